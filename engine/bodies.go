@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"reflect"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/api/types/swarm"
+)
+
+// ContainerCreate is the daemon's create request, with no nil parts to check for.
+type ContainerCreate struct {
+	container.Config
+	HostConfig       container.HostConfig
+	NetworkingConfig network.NetworkingConfig
+}
+
+// Credential stands in for a field that only the daemon may see: decoding forgets its value.
+type Credential struct{}
+
+// UnmarshalJSON drops the value.
+func (*Credential) UnmarshalJSON([]byte) error { return nil }
+
+// Login is the body of a registry login.
+type Login struct {
+	ServerAddress string `json:"serveraddress"`
+
+	Username, Password, Auth, Email, IdentityToken, RegistryToken Credential `json:",omitzero"`
+}
+
+// SecretSpec is a secret without its data.
+type SecretSpec struct {
+	swarm.SecretSpec
+	Data Credential `json:",omitzero"`
+}
+
+// SwarmSpec is a Swarm's settings without its certificate authority, which may hold a key.
+type SwarmSpec struct {
+	swarm.Spec
+	CAConfig Credential `json:",omitzero"`
+}
+
+// SwarmInit is the request that makes a Swarm.
+type SwarmInit struct {
+	swarm.InitRequest
+	Spec SwarmSpec
+}
+
+// SwarmJoin is a join request without its token.
+type SwarmJoin struct {
+	swarm.JoinRequest
+	JoinToken Credential `json:",omitzero"`
+}
+
+// SwarmUnlock is an unlock request without its key.
+type SwarmUnlock struct {
+	UnlockKey Credential `json:",omitzero"`
+}
+
+// harmlessKeys are keys that the types lack but that ask nothing of the host: fields of newer
+// APIs, and options that SDKs leak into the body and the daemon ignores.
+var harmlessKeys = map[reflect.Type][]string{
+	body[ContainerCreate]():            {"name", "platform"},
+	body[container.ExecOptions]():      {"Container", "containerId"},
+	body[container.ExecStartOptions](): {"hijack", "stdin", "execId"},
+	body[swarm.ResourceRequirements](): {"SwapBytes", "MemorySwappiness"},
+}

@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/filters"
+)
+
+// Kind is a kind of object, spelled as its resource.
+type Kind string
+
+// The kinds. An Exec belongs to its container and goes by that container's name.
+const (
+	Container Kind = "containers"
+	Exec      Kind = "exec"
+	Image     Kind = "images"
+	Volume    Kind = "volumes"
+	Network   Kind = "networks"
+	Service   Kind = "services"
+	Task      Kind = "tasks"
+	Node      Kind = "nodes"
+	Secret    Kind = "secrets"
+	Config    Kind = "configs"
+	Plugin    Kind = "plugins"
+)
+
+// Role is what a request does with a name.
+type Role int
+
+// The roles.
+const (
+	// Existing names an object that must be there.
+	Existing Role = iota
+	// Implicit names a volume that the daemon creates if it is missing.
+	Implicit
+	// New is a name that the request gives to an object.
+	New
+	// Filter narrows a list.
+	Filter
+	// Remote names something in a registry.
+	Remote
+)
+
+// Cell is one place where a request names objects.
+type Cell struct {
+	Where string // "path", "?parameter", "filters.key" or a field of the body
+	Kind  Kind
+	Role  Role
+	// Main says that the route's own right is asked for under this name.
+	Main bool
+	// Needs are further rights that the caller must hold on the object.
+	Needs []Need
+	// Touches says that the caller must also hold the privileges that the object holds.
+	Touches bool
+	// AllTags says that an image name without a tag stands for every tag, not for "latest".
+	AllTags bool
+
+	// each calls rename on every name in the cell, in a fixed order, and stores the results.
+	each func(r *Request, rename Rename)
+}
+
+// Rename maps a name to the one that should take its place.
+type Rename func(name string) string
+
+func cells(list ...Cell) []Cell { return list }
+
+func (c Cell) as(role Role) Cell          { c.Role = role; return c }
+func (c Cell) main() Cell                 { c.Main = true; return c }
+func (c Cell) secondary() Cell            { c.Main = false; return c }
+func (c Cell) needing(needs ...Need) Cell { c.Needs = needs; return c }
+func (c Cell) touching() Cell             { c.Touches = true; return c }
+func (c Cell) untaggedMeansAll() Cell     { c.AllTags = true; return c }
+
+// tagged joins the "tag" parameter to the cell's image name, as the daemon does.
+func (c Cell) tagged() Cell {
+	each := c.each
+	c.each = func(r *Request, rename Rename) {
+		each(r, func(name string) string {
+			whole := withTag(name, r.Query.Get("tag"))
+			if renamed := rename(whole); renamed != whole {
+				r.SetQuery("tag")
+				return renamed
+			}
+			return name
+		})
+	}
+	return c
+}
+
+func inPath(kind Kind) Cell {
+	return Cell{Where: "path", Kind: kind, Main: true, each: func(r *Request, rename Rename) { r.name = rename(r.name) }}
+}
+
+func inQuery(key string, kind Kind) Cell {
+	return Cell{Where: "?" + key, Kind: kind, each: func(r *Request, rename Rename) {
+		names := slices.Clone(r.Query[key])
+		renameAll(names, rename)
+		r.SetQuery(key, names...)
+	}}
+}
+
+func inFilter(key string, kind Kind) Cell {
+	return Cell{Where: "filters." + key, Kind: kind, Role: Filter, each: func(r *Request, rename Rename) {
+		args, err := r.Filters()
+		if err != nil || !args.Contains(key) {
+			return // the daemon reports a broken filter
+		}
+		names := slices.Sorted(slices.Values(args.Get(key)))
+		renamed := slices.Clone(names)
+		if renameAll(renamed, rename); !slices.Equal(names, renamed) {
+			SetFilter(args, key, renamed...)
+			r.SetFilters(args)
+		}
+	}}
+}
+
+// SetFilter replaces the values of one filter.
+func SetFilter(args filters.Args, key string, values ...string) {
+	for _, old := range args.Get(key) {
+		args.Del(key, old)
+	}
+	for _, value := range values {
+		args.Add(key, value)
+	}
+}
+
+func inBody[T any](field string, kind Kind, each func(body *T, rename Rename)) Cell {
+	return Cell{Where: field, Kind: kind, each: func(r *Request, rename Rename) {
+		each(r.Body.(*T), func(name string) string {
+			renamed := rename(name)
+			if renamed != name {
+				r.BodyChanged()
+			}
+			return renamed
+		})
+	}}
+}
+
+func renameAll(names []string, rename Rename) {
+	for i, name := range names {
+		names[i] = rename(name)
+	}
+}
+
+func renameKeys[V any](values map[string]V, rename Rename) {
+	old := maps.Clone(values)
+	clear(values)
+	for _, key := range slices.Sorted(maps.Keys(old)) {
+		values[rename(key)] = old[key]
+	}
+}
+
+// beforeColon renames the NAME of "NAME[:rest]".
+func beforeColon(rename Rename) Rename {
+	return func(text string) string {
+		name, _, _ := strings.Cut(text, ":")
+		return rename(name) + text[len(name):]
+	}
+}
+
+// volumeOfBind renames the volume of "VOLUME:TARGET[:mode]", and skips host paths and lone targets.
+func volumeOfBind(rename Rename) Rename {
+	return func(bind string) string {
+		if strings.HasPrefix(bind, "/") || !strings.Contains(bind, ":") {
+			return bind
+		}
+		return beforeColon(rename)(bind)
+	}
+}
+
+// containerOfLink renames the container of "NAME[:alias]". The alias defaults to the name as typed.
+func containerOfLink(rename Rename) Rename {
+	return func(link string) string {
+		renamed := beforeColon(rename)(link)
+		if renamed != link && !strings.Contains(link, ":") {
+			return renamed + ":" + link
+		}
+		return renamed
+	}
+}
+
+const containerMode = "container:"
+
+// containerOfMode renames the container of "container:NAME", and skips other modes.
+func containerOfMode[T ~string](mode T, rename Rename) T {
+	if name, ok := strings.CutPrefix(string(mode), containerMode); ok {
+		return T(containerMode + rename(name))
+	}
+	return mode
+}
+
+// networkOfMode renames a network mode that names a network.
+func networkOfMode[T ~string](mode T, rename Rename) T {
+	if strings.HasPrefix(string(mode), containerMode) {
+		return mode
+	}
+	return T(rename(string(mode)))
+}

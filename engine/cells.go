@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/api/types/swarm"
+	"github.com/docker/docker/api/types/volume"
+)
+
+// Sharing a container's mounts or namespaces reaches as far as a process inside it.
+func (c Cell) sharing() Cell  { return c.touching().needing("create containers/exec") }
+func (c Cell) joining() Cell  { return c.touching().needing("get networks") }
+func (c Cell) mounting() Cell { return c.as(Implicit).touching().needing("get volumes") }
+
+// A link on the default bridge copies the linked container's environment.
+func (c Cell) linking() Cell { return c.needing("get containers/env") }
+
+var newTag = inQuery("repo", Image).tagged().as(New).main()
+
+var containerFilters = cells(
+	inFilter("before", Container), inFilter("since", Container),
+	inFilter("ancestor", Image), inFilter("volume", Volume), inFilter("network", Network),
+)
+
+var containerCreateCells = cells(
+	inQuery("name", Container).as(New),
+	inBody("Image", Image, func(b *ContainerCreate, rename Rename) { b.Image = rename(b.Image) }).needing("get images"),
+	inBody("HostConfig.Mounts[image].Source", Image, func(b *ContainerCreate, rename Rename) {
+		renameMounts(b.HostConfig.Mounts, mount.TypeImage, rename)
+	}).needing("get images"),
+	inBody("HostConfig.Mounts[volume].Source", Volume, func(b *ContainerCreate, rename Rename) {
+		renameMounts(b.HostConfig.Mounts, mount.TypeVolume, rename)
+	}).mounting(),
+	inBody("HostConfig.Binds", Volume, func(b *ContainerCreate, rename Rename) {
+		renameAll(b.HostConfig.Binds, volumeOfBind(rename))
+	}).mounting(),
+	inBody("HostConfig.VolumesFrom", Container, func(b *ContainerCreate, rename Rename) {
+		renameAll(b.HostConfig.VolumesFrom, beforeColon(rename))
+	}).sharing(),
+	inBody("HostConfig.PidMode", Container, func(b *ContainerCreate, rename Rename) {
+		b.HostConfig.PidMode = containerOfMode(b.HostConfig.PidMode, rename)
+	}).sharing(),
+	inBody("HostConfig.IpcMode", Container, func(b *ContainerCreate, rename Rename) {
+		b.HostConfig.IpcMode = containerOfMode(b.HostConfig.IpcMode, rename)
+	}).sharing(),
+	inBody("HostConfig.NetworkMode[container]", Container, func(b *ContainerCreate, rename Rename) {
+		b.HostConfig.NetworkMode = containerOfMode(b.HostConfig.NetworkMode, rename)
+	}).sharing(),
+	inBody("HostConfig.NetworkMode", Network, func(b *ContainerCreate, rename Rename) {
+		b.HostConfig.NetworkMode = networkOfMode(b.HostConfig.NetworkMode, rename)
+	}).joining(),
+	inBody("HostConfig.Links", Container, func(b *ContainerCreate, rename Rename) {
+		renameAll(b.HostConfig.Links, containerOfLink(rename))
+	}).linking(),
+	inBody("NetworkingConfig.EndpointsConfig.*.NetworkID", Network, func(b *ContainerCreate, rename Rename) {
+		for _, endpoint := range b.endpoints() {
+			endpoint.NetworkID = rename(endpoint.NetworkID)
+		}
+	}).joining(),
+	inBody("NetworkingConfig.EndpointsConfig.*.Links", Container, func(b *ContainerCreate, rename Rename) {
+		for _, endpoint := range b.endpoints() {
+			renameAll(endpoint.Links, containerOfLink(rename))
+		}
+	}).linking(),
+	// The keys go last, as they set the order of the cells above.
+	inBody("NetworkingConfig.EndpointsConfig", Network, func(b *ContainerCreate, rename Rename) {
+		renameKeys(b.NetworkingConfig.EndpointsConfig, rename)
+	}).joining(),
+)
+
+func (b *ContainerCreate) endpoints() (endpoints []*network.EndpointSettings) {
+	for _, name := range slices.Sorted(maps.Keys(b.NetworkingConfig.EndpointsConfig)) {
+		if endpoint := b.NetworkingConfig.EndpointsConfig[name]; endpoint != nil {
+			endpoints = append(endpoints, endpoint)
+		}
+	}
+	return endpoints
+}
+
+func renameMounts(mounts []mount.Mount, kind mount.Type, rename Rename) {
+	for i, m := range mounts {
+		if m.Type == kind {
+			mounts[i].Source = rename(m.Source)
+		}
+	}
+}
+
+var buildCells = cells(
+	inQuery("t", Image).as(New),
+	inBuildNetworkMode("?networkmode[container]", Container, containerOfMode).sharing(),
+	inBuildNetworkMode("?networkmode", Network, networkOfMode).joining(),
+)
+
+func inBuildNetworkMode(where string, kind Kind, part func(string, Rename) string) Cell {
+	parameter := inQuery("networkmode", kind)
+	return Cell{Where: where, Kind: kind, each: func(r *Request, rename Rename) {
+		parameter.each(r, func(mode string) string { return part(mode, rename) })
+	}}
+}
+
+var volumeCreateCells = cells(
+	inBody("Name", Volume, func(b *volume.CreateOptions, rename Rename) { b.Name = rename(b.Name) }).as(New),
+)
+
+var networkCreateCells = cells(
+	inBody("Name", Network, func(b *network.CreateRequest, rename Rename) { b.Name = rename(b.Name) }).as(New),
+	inBody("ConfigFrom.Network", Network, func(b *network.CreateRequest, rename Rename) {
+		if b.ConfigFrom != nil {
+			b.ConfigFrom.Network = rename(b.ConfigFrom.Network)
+		}
+	}).joining(),
+)
+
+var connectCells = cells(
+	inPath(Network).touching(),
+	inBody("Container", Container, func(b *network.ConnectOptions, rename Rename) {
+		b.Container = rename(b.Container)
+	}).touching().needing("update containers"),
+	inBody("EndpointConfig.NetworkID", Network, func(b *network.ConnectOptions, rename Rename) {
+		if b.EndpointConfig != nil {
+			b.EndpointConfig.NetworkID = rename(b.EndpointConfig.NetworkID)
+		}
+	}).touching().needing("update networks/connect"),
+	inBody("EndpointConfig.Links", Container, func(b *network.ConnectOptions, rename Rename) {
+		if b.EndpointConfig != nil {
+			renameAll(b.EndpointConfig.Links, containerOfLink(rename))
+		}
+	}).linking(),
+)
+
+var disconnectCells = cells(
+	inPath(Network),
+	inBody("Container", Container, func(b *network.DisconnectOptions, rename Rename) {
+		b.Container = rename(b.Container)
+	}).touching().needing("update containers"),
+)
+
+var serviceCells = cells(
+	inBody("TaskTemplate.Networks.Target", Network, func(b *swarm.ServiceSpec, rename Rename) {
+		//nolint:staticcheck // The daemon reads the top-level list below API 1.44.
+		for _, attachments := range [][]swarm.NetworkAttachmentConfig{b.TaskTemplate.Networks, b.Networks} {
+			for i := range attachments {
+				attachments[i].Target = rename(attachments[i].Target)
+			}
+		}
+	}).joining(),
+	inTask("Mounts[volume].Source", Volume, func(spec *swarm.ContainerSpec, rename Rename) {
+		renameMounts(spec.Mounts, mount.TypeVolume, rename)
+	}).mounting(),
+	inTask("Secrets.SecretID", Secret, func(spec *swarm.ContainerSpec, rename Rename) {
+		for _, secret := range spec.Secrets {
+			if secret != nil {
+				secret.SecretID = rename(secret.SecretID)
+			}
+		}
+	}).needing("get secrets"),
+	inTask("Configs.ConfigID", Config, func(spec *swarm.ContainerSpec, rename Rename) {
+		for _, config := range spec.Configs {
+			if config != nil {
+				config.ConfigID = rename(config.ConfigID)
+			}
+		}
+	}).needing("get configs"),
+)
+
+func inTask(field string, kind Kind, each func(*swarm.ContainerSpec, Rename)) Cell {
+	return inBody("TaskTemplate.ContainerSpec."+field, kind, func(b *swarm.ServiceSpec, rename Rename) {
+		if b.TaskTemplate.ContainerSpec != nil {
+			each(b.TaskTemplate.ContainerSpec, rename)
+		}
+	})
+}

@@ -1,0 +1,182 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Client makes dockgate's own calls to the daemon. They name no API version, so they work
+// whatever the daemon's floor is, and get its newest.
+type Client struct {
+	Transport http.RoundTripper
+}
+
+// Do sends in, if not nil, as JSON. A reply that reports a failure becomes an [*Error] in the
+// daemon's words; otherwise the caller closes the body.
+func (c *Client) Do(ctx context.Context, method, path string, query url.Values, in any) (reply *http.Response, err error) {
+	var data []byte
+	if in != nil {
+		if data, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	header := http.Header{"User-Agent": {"dockgate"}}
+	reply, err = c.Transport.RoundTrip(newHTTP(ctx, method, &url.URL{Path: path, RawQuery: query.Encode()}, header, data))
+	if err == nil && reply.StatusCode >= http.StatusMultipleChoices && reply.StatusCode != http.StatusNotModified {
+		return nil, ReadError(reply)
+	}
+	return reply, err
+}
+
+// Call is [Client.Do] with the reply decoded into out, unless that is nil.
+func (c *Client) Call(ctx context.Context, method, path string, query url.Values, in, out any) error {
+	reply, err := c.Do(ctx, method, path, query, in)
+	if err != nil {
+		return err
+	}
+	data, err := ReadReply(reply)
+	if raw, ok := out.(*json.RawMessage); ok {
+		*raw = data
+	} else if err == nil && out != nil {
+		err = json.Unmarshal(data, out)
+	}
+	return err
+}
+
+// Get is [Client.Call] for a read.
+func (c *Client) Get(ctx context.Context, path string, query url.Values, out any) error {
+	return c.Call(ctx, http.MethodGet, path, query, nil, out)
+}
+
+// APIVersion asks for the newest API version that the daemon serves.
+func (c *Client) APIVersion(ctx context.Context) (string, error) {
+	reply, err := c.Do(ctx, http.MethodHead, "/_ping", nil, nil)
+	if err != nil {
+		return "", err
+	}
+	return reply.Header.Get("Api-Version"), reply.Body.Close()
+}
+
+// MaxReply is the size of the largest reply that is read whole, to be judged or rewritten.
+const MaxReply = 128 << 20
+
+// ReadReply reads and closes the body of a finite reply.
+func ReadReply(reply *http.Response) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(reply.Body, MaxReply+1))
+	_ = reply.Body.Close()
+	switch {
+	case err != nil:
+		return nil, &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply broke off", Cause: err}
+	case len(data) > MaxReply:
+		return nil, Errorf(http.StatusBadGateway, "the Docker daemon's reply is larger than the limit of %d bytes", MaxReply)
+	}
+	return data, nil
+}
+
+// Inspect returns the daemon's description of one object. The error is a 404 if there is none.
+func (c *Client) Inspect(ctx context.Context, kind Kind, name string) (description json.RawMessage, err error) {
+	if kind == Container {
+		name = strings.TrimPrefix(name, "/")
+	}
+	target := "/" + string(kind) + "/" + name
+	if kind == Container || kind == Exec || kind == Image || kind == Plugin {
+		target += "/json"
+	}
+	// A name from a body can hold anything, and must not steer the call to another route.
+	if _, matched := Match(http.MethodGet, target, nil); matched != name || name == "" || path.Clean(target) != target {
+		return nil, Errorf(http.StatusNotFound, "no such object: %s", name)
+	}
+	err = c.Get(ctx, target, nil, &description)
+	return description, err
+}
+
+// Resolve looks ref up, once, and from then on addresses it so that a rename cannot swap it.
+// It returns nil for an object that does not exist, having set ref.Missing unless the request
+// would create it. A later stage that needs an object calls this; others cost no look-up.
+func (c *Client) Resolve(ctx context.Context, ref *Ref) (*Object, error) {
+	if ref.object != nil || ref.Missing != nil {
+		return ref.object, nil
+	}
+	err := c.resolve(ctx, ref)
+	if !IsNotFound(err) {
+		return ref.object, err
+	}
+	if ref.Role == Existing {
+		ref.Missing = err
+	}
+	if ref.Names == nil {
+		ref.Names = []string{ref.Typed}
+	}
+	return nil, nil
+}
+
+// identity holds the ID and name of any kind of object.
+type identity struct {
+	ID, Name, ContainerID string
+	RepoTags              []string
+	Spec                  struct{ Name string }
+	Description           struct{ Hostname string }
+}
+
+func (c *Client) resolve(ctx context.Context, ref *Ref) (err error) {
+	object, found := &Object{}, identity{}
+	inspect := func(kind Kind, name string) error {
+		if object.JSON, err = c.Inspect(ctx, kind, name); err != nil {
+			return err
+		}
+		if err := json.Unmarshal(object.JSON, &found); err != nil {
+			return fmt.Errorf("inspecting %s %q: %w", kind, name, err)
+		}
+		return nil
+	}
+	address := ref.Address
+	if ref.Kind == Network && address == "default" {
+		address = "bridge"
+	}
+	if err = inspect(ref.Kind, address); err == nil && ref.Kind == Exec {
+		object.Exec = object.JSON
+		err = inspect(Container, found.ContainerID)
+	}
+	if err != nil {
+		return err
+	}
+	object.ID, ref.object = found.ID, object
+	names, pin := found.names(ref.Kind, address)
+	if ref.Names == nil {
+		ref.Names = names
+	}
+	if pin {
+		ref.Address = found.ID
+	}
+	return nil
+}
+
+// names says what rules call the object, and whether to address it by ID. Names that cannot
+// change stay, as the daemon stores them: an image's tag, and a network's or volume's name.
+func (i identity) names(kind Kind, address string) (names []string, pin bool) {
+	switch kind {
+	case Container, Exec:
+		return []string{strings.TrimPrefix(i.Name, "/")}, kind == Container
+	case Image:
+		if name := ImageName(address, false); slices.Contains(i.RepoTags, name) || !MayBeID(strings.TrimPrefix(address, "sha256:")) {
+			return []string{name}, false
+		}
+		if len(i.RepoTags) > 0 {
+			return i.RepoTags, true
+		}
+	case Volume, Network, Plugin:
+		return []string{i.Name}, kind != Volume && address != i.Name
+	case Node:
+		return []string{i.Description.Hostname}, true
+	case Service, Secret, Config:
+		return []string{i.Spec.Name}, true
+	}
+	return []string{i.ID}, true
+}

@@ -1,0 +1,178 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/filters"
+)
+
+// Request is a parsed call. It is judged with the names that the client typed; then [Request.Bind]
+// and any other changes make it the call that [Request.HTTP] sends to the daemon.
+type Request struct {
+	Route   *Route
+	Version string // as the client wrote it; empty means the daemon's newest
+	Path    string // as the client sent it, decoded and without the version
+	// Query is changed through SetQuery.
+	Query  url.Values
+	Header http.Header
+	// Body points to a value of the type Route.Body, or is nil. Call BodyChanged after changing it.
+	Body any
+	// Unknown lists the fields of the body that have a value but are not in its type.
+	Unknown []string
+	// Refs are the objects that the request names.
+	Refs []*Ref
+	// Upload is the unread archive, of UploadLength bytes or -1, on a route that takes one.
+	Upload       io.Reader
+	UploadLength int64
+
+	name, typedName string // in the path
+	rawQuery        string // as sent, until the query changes
+	data            []byte // the JSON as sent
+	extras          []extra
+	bodyChanged     bool
+}
+
+// Target is the object that the route's own right is asked for, or nil.
+func (r *Request) Target() *Ref {
+	for _, ref := range r.Refs {
+		if ref.Main {
+			return ref
+		}
+	}
+	return nil
+}
+
+// Bool reads a query parameter by the daemon's rule, under which "off" is true.
+func (r *Request) Bool(key string) bool {
+	return !slices.Contains([]string{"", "0", "no", "false", "none"}, strings.ToLower(strings.TrimSpace(r.Query.Get(key))))
+}
+
+// SetQuery replaces a query parameter, or removes it if there are no values.
+func (r *Request) SetQuery(key string, values ...string) {
+	if slices.Equal(r.Query[key], values) {
+		return
+	}
+	r.rawQuery = ""
+	if r.Query == nil {
+		r.Query = url.Values{}
+	}
+	r.Query[key] = values
+	if len(values) == 0 {
+		delete(r.Query, key)
+	}
+}
+
+// Filters decodes the "filters" parameter, in either of its forms.
+func (r *Request) Filters() (filters.Args, error) {
+	args, err := filters.FromJSON(r.Query.Get("filters"))
+	if err != nil {
+		return args, badRequest("%v", err)
+	}
+	return args.Clone(), nil
+}
+
+// SetFilters replaces the "filters" parameter.
+func (r *Request) SetFilters(args filters.Args) { r.SetQuery("filters", FilterQuery(args)["filters"]...) }
+
+// FilterQuery is a query with only the given filters.
+func FilterQuery(args filters.Args) url.Values {
+	text, _ := filters.ToJSON(args) // maps of strings always encode
+	return url.Values{"filters": {text}}
+}
+
+// BodyChanged makes the daemon get Body, in place of the bytes that the client sent.
+func (r *Request) BodyChanged() { r.bodyChanged = true }
+
+// Bind writes each Ref's Address where its name was. Call it once, before any other change.
+func (r *Request) Bind() {
+	if !slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Address != ref.Typed }) {
+		return
+	}
+	next := 0
+	r.eachName(func(*Cell, string) string {
+		next++
+		return r.Refs[next-1].Address
+	})
+}
+
+func (r *Request) eachName(rename func(*Cell, string) string) {
+	for i := range r.Route.Names {
+		cell := &r.Route.Names[i]
+		cell.each(r, func(name string) string {
+			if name == "" {
+				return name
+			}
+			return rename(cell, name)
+		})
+	}
+}
+
+// URL is the target that the daemon is sent.
+func (r *Request) URL() *url.URL {
+	target := &url.URL{Path: r.Path, RawQuery: r.rawQuery}
+	if r.name != r.typedName {
+		start := strings.IndexByte(r.Route.Path, '{')
+		target.Path = r.Path[:start] + r.name + r.Path[start+len(r.typedName):]
+	}
+	if r.Version != "" {
+		target.Path = "/v" + r.Version + target.Path
+	}
+	if target.RawQuery == "" {
+		target.RawQuery = r.Query.Encode()
+	}
+	return target
+}
+
+// Shown is the body as a plugin may see it: the JSON that the daemon is sent, less credentials.
+func (r *Request) Shown() ([]byte, error) {
+	switch {
+	case r.Route.Has(Withheld):
+		return nil, nil
+	case r.Route.Has(Redacted):
+		return json.Marshal(r.Body)
+	}
+	return r.encode()
+}
+
+// HopHeaders concern one connection, and so are never passed on.
+var HopHeaders = []string{"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Expect", "Proxy-Authorization", "Http2-Settings"}
+
+// HTTP builds the call to the daemon from the parse. It shares Header with r.
+func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
+	data, err := r.encode()
+	if err != nil {
+		return nil, err
+	}
+	upgrade := r.Header["Upgrade"]
+	for _, key := range HopHeaders {
+		delete(r.Header, key)
+	}
+	if r.Route.Has(Hijack) && len(upgrade) > 0 {
+		r.Header["Upgrade"], r.Header["Connection"] = upgrade, []string{"Upgrade"}
+	}
+	out := newHTTP(ctx, r.Route.Method, r.URL(), r.Header, data)
+	if r.Upload != nil {
+		out.Body, out.ContentLength = io.NopCloser(r.Upload), r.UploadLength
+	}
+	return out, nil
+}
+
+// newHTTP makes a request whose body, if any, is in memory, which GetBody tells [Transport].
+func newHTTP(ctx context.Context, method string, target *url.URL, header http.Header, data []byte) *http.Request {
+	out := &http.Request{Method: method, URL: target, Host: "docker", Header: header}
+	if len(data) > 0 {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
+		if MediaType(header) != jsonType {
+			header.Set("Content-Type", jsonType)
+		}
+	}
+	return out.WithContext(ctx)
+}

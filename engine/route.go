@@ -1,0 +1,167 @@
+// Package engine is what dockgate knows of the Docker Engine API: the table of routes, how the
+// daemon parses a request, where requests and replies name objects, and how to reach the daemon.
+package engine
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/gorilla/mux"
+)
+
+// Route is one endpoint: one row of [Routes].
+type Route struct {
+	// Endpoint is the method and path. {*} stands for any text, slashes included, and {} for
+	// one segment; the first of them is the name in the path.
+	Endpoint string
+	// When, if set, is a query parameter without which the row does not apply.
+	When string
+	// Need is the right that the call takes. A call on no resource gives only its verb.
+	Need Need
+	Is   Trait
+	// Body is the type of the JSON body, or nil if the route takes none.
+	Body reflect.Type
+	// Names are the places where the request names objects.
+	Names []Cell
+	// Reply holds the places where the reply names objects.
+	Reply *Shape
+	// Env holds the environment values in the reply, which are blank for a caller without EnvNeed.
+	Env     *Shape
+	EnvNeed Need
+
+	// The parts of Endpoint and Need.
+	Method, Path                string
+	Verb, Resource, Subresource string
+}
+
+// Need is a right, spelled "VERB RESOURCE[/SUBRESOURCE]".
+type Need string
+
+// Split returns the parts of the right.
+func (n Need) Split() (verb, resource, subresource string) {
+	verb, resource, _ = strings.Cut(string(n), " ")
+	resource, subresource, _ = strings.Cut(resource, "/")
+	return verb, resource, subresource
+}
+
+// Trait is a set of facts about how a route behaves.
+type Trait uint16
+
+// The traits.
+const (
+	// Stream: the reply comes over time, so nothing may hold it back.
+	Stream Trait = 1 << iota
+	// Upload: the request body is an archive, passed on unread.
+	Upload
+	// Hijack: the daemon may take the connection over.
+	Hijack
+	// Sensitive: a read that shows logs, files or secrets.
+	Sensitive
+	// Withheld: the bodies hold credentials, so no plugin sees either.
+	Withheld
+	// Redacted: plugins see the request body without its secret fields.
+	Redacted
+)
+
+// Has reports whether the route has any of the traits.
+func (r *Route) Has(t Trait) bool { return r.Is&t != 0 }
+
+// Reads reports whether the route changes nothing.
+func (r *Route) Reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
+
+// Routes lists every endpoint. Among rows of one method, the first match wins, in the daemon's order.
+var Routes = slices.Concat(containerRoutes, imageRoutes, systemRoutes, volumeRoutes, networkRoutes, swarmRoutes, pluginRoutes)
+
+type routerKey struct{ method, segment string }
+
+// routers splits the table by method and first path segment, so that a match tries few patterns.
+// fixed holds the rows with no pattern at all.
+var routers, fixed = index(Routes)
+
+type routeHandler struct {
+	http.Handler
+	route *Route
+}
+
+var patterns = strings.NewReplacer("{*}", "{name:.*}", "{}/checkpoints/{}", "{name}/checkpoints/{rest}", "{}", "{name}")
+
+func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) {
+	routers, fixed := map[routerKey]*mux.Router{}, map[routerKey][]*Route{}
+	for _, route := range routes {
+		route.Method, route.Path, _ = strings.Cut(route.Endpoint, " ")
+		route.Verb, route.Resource, route.Subresource = route.Need.Split()
+		if !strings.Contains(route.Path, "{") {
+			key := routerKey{route.Method, route.Path}
+			fixed[key] = append(fixed[key], route)
+			continue
+		}
+		key := keyOf(route.Method, route.Path)
+		if routers[key] == nil {
+			routers[key] = mux.NewRouter()
+		}
+		row := routers[key].Path(patterns.Replace(route.Path)).Handler(routeHandler{route: route})
+		if route.When != "" {
+			row.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return route.applies(r.Form) })
+		}
+	}
+	return routers, fixed
+}
+
+func keyOf(method, path string) routerKey {
+	if method == http.MethodOptions {
+		return routerKey{method: method}
+	}
+	segment, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return routerKey{method, segment}
+}
+
+func (r *Route) applies(query url.Values) bool { return r.When == "" || query.Get(r.When) != "" }
+
+// Match finds the route for a decoded path without its version prefix, and the name in that
+// path. It returns nil if there is none.
+func Match(method, path string, query url.Values) (route *Route, name string) {
+	for _, route := range fixed[routerKey{method, path}] {
+		if route.applies(query) {
+			return route, ""
+		}
+	}
+	router := routers[keyOf(method, path)]
+	var match mux.RouteMatch
+	if router == nil || !router.Match(&http.Request{URL: &url.URL{Path: path}, Form: query}, &match) {
+		return nil, ""
+	}
+	return match.Handler.(routeHandler).route, match.Vars["name"]
+}
+
+// Usable lists the resources that take the verb "use": what admission asks about.
+var Usable = []string{
+	"privileges", "capabilities", "hostpaths", "hostpaths/readonly", "registries", "repositories",
+	"hostimages", "hostvolumes", "hostnetworks",
+}
+
+// Vocabulary maps each resource, or resource/subresource, to the verbs that some request needs on it.
+func Vocabulary() map[string][]string {
+	needs := map[Need]bool{}
+	for _, resource := range Usable {
+		needs[Need("use "+resource)] = true
+	}
+	for _, route := range Routes {
+		needs[route.Need], needs[route.EnvNeed] = true, true
+		for _, cell := range route.Names {
+			for _, need := range cell.Needs {
+				needs[need] = true
+			}
+		}
+	}
+	verbs := map[string][]string{}
+	for _, need := range slices.Sorted(maps.Keys(needs)) {
+		if verb, resource, ok := strings.Cut(string(need), " "); ok {
+			verbs[resource] = append(verbs[resource], verb)
+		}
+	}
+	return verbs
+}
