@@ -1,0 +1,192 @@
+package tls
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Options says where a Server finds its files.
+type Options struct {
+	Authority  *Authority // its files stand in for Cert, Key and ClientCA where those are empty
+	Cert, Key  string
+	ClientCA   string
+	CRL        string // optional
+	LookupUser string // no certificate may claim this name
+}
+
+// Server holds the gateway's certificate and decides which client certificates count.
+type Server struct {
+	options     Options
+	renews      bool
+	certificate atomic.Pointer[tls.Certificate]
+	trust       atomic.Pointer[trust]
+
+	reloading sync.Mutex
+	renewal   *time.Timer
+}
+
+// ErrNoCertificate is Identify's answer to a client that presented none.
+var ErrNoCertificate = errors.New("no client certificate")
+
+// Open reads the files. From then on the built-in server certificate renews itself.
+func Open(o Options) (*Server, error) {
+	s := &Server{renews: o.Cert == ""}
+	o.Cert = cmp.Or(o.Cert, o.Authority.path(serverCertFile))
+	o.Key = cmp.Or(o.Key, o.Authority.path(serverKeyFile))
+	o.ClientCA = cmp.Or(o.ClientCA, o.Authority.path(caCertFile))
+	s.options = o
+	if err := s.Reload(); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close stops the renewals.
+func (s *Server) Close() {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	s.renews = false
+	if s.renewal != nil {
+		s.renewal.Stop()
+	}
+}
+
+// Config requests a client certificate but leaves judging it to Identify, so that a bad one gets
+// a 401 instead of a failed handshake, and a resumed session is judged like a new one.
+func (s *Server) Config() *tls.Config {
+	return &tls.Config{
+		MinVersion:                  tls.VersionTLS12,
+		NextProtos:                  []string{"http/1.1"},
+		ClientAuth:                  tls.RequestClientCert,
+		DynamicRecordSizingDisabled: true, // Small first records help browsers and only cost us.
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return s.certificate.Load(), nil
+		},
+	}
+}
+
+// Identify verifies the chain that a client presented. The error is for the log, not the client.
+func (s *Server) Identify(chain []*x509.Certificate) (*Identity, error) {
+	if len(chain) == 0 {
+		return nil, ErrNoCertificate
+	}
+	return s.trust.Load().identify(chain)
+}
+
+// Valid reports whether id still counts: not expired, not revoked, and from a CA that is still
+// trusted. It takes no lock, but for the first call after a reload. An identity that came from no
+// certificate, as a local account's does, stays valid.
+func (s *Server) Valid(id *Identity) bool {
+	if len(id.Chain) == 0 {
+		return true
+	}
+	if current := s.trust.Load(); id.verifiedBy.Load() != current {
+		fresh, err := current.identify(id.Chain)
+		if err != nil || !slices.Equal(fresh.Groups, id.Groups) {
+			return false
+		}
+		id.verifiedBy.Store(current)
+	}
+	return !id.expired()
+}
+
+func (id *Identity) expired() bool { return time.Now().After(id.Expires) }
+
+// Certificate is the server certificate now in use.
+func (s *Server) Certificate() *x509.Certificate { return s.certificate.Load().Leaf }
+
+// ClientCAs are the CAs now trusted.
+func (s *Server) ClientCAs() []*x509.Certificate { return s.trust.Load().cas }
+
+// Dirs lists the files and folders whose change calls for a Reload.
+func (s *Server) Dirs() []string {
+	o := s.options
+	paths := []string{o.Cert, o.Key, o.ClientCA, o.CRL, o.Authority.path(revokedDir)}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// Reload reads the files again. A bad one keeps its last good content and does not hold up the
+// others, so a half-finished rotation never delays a revocation.
+func (s *Server) Reload() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	return errors.Join(s.reloadTrust(), s.reloadCertificate())
+}
+
+func (s *Server) reloadTrust() error {
+	var files trustFiles
+	if last := s.trust.Load(); last != nil {
+		files = last.trustFiles
+	}
+	var problems []error
+	good := func(err error) bool {
+		problems = append(problems, err)
+		return err == nil
+	}
+	if cas, err := ReadCertificates(s.options.ClientCA); good(err) {
+		files.cas = cas
+	}
+	if ca, err := s.options.Authority.Certificate(); !errors.Is(err, fs.ErrNotExist) && good(err) {
+		files.builtIn = ca
+	}
+	if revoked, err := s.options.Authority.revokedSerials(); good(err) {
+		files.revoked = revoked
+	}
+	if s.options.CRL != "" {
+		if listed, err := readRevocationList(s.options.CRL); good(err) {
+			files.listed = listed
+		}
+	}
+	if next, err := newTrust(files, s.options.LookupUser); good(err) {
+		s.trust.Store(next)
+	}
+	return errors.Join(problems...)
+}
+
+func (s *Server) reloadCertificate() error {
+	if s.renews {
+		if err := s.options.Authority.renewServer(); err != nil {
+			slog.Warn("cannot renew the server certificate", "error", err)
+		}
+		defer s.scheduleRenewal()
+	}
+	pair, err := readKeyPair(s.options.Cert, s.options.Key)
+	if err != nil {
+		return err
+	}
+	if time.Now().After(pair.Leaf.NotAfter) {
+		slog.Warn("the server certificate has expired", "file", s.options.Cert, "expired", pair.Leaf.NotAfter)
+	}
+	s.certificate.Store(pair)
+	return nil
+}
+
+// scheduleRenewal looks again when renewal is due, and at least hourly: an attempt may have
+// failed, and timers stand still while a machine sleeps.
+func (s *Server) scheduleRenewal() {
+	wait := time.Hour
+	if pair := s.certificate.Load(); pair != nil {
+		if due := time.Until(renewalTime(pair.Leaf)); due > 0 {
+			wait = min(wait, due)
+		}
+	}
+	if s.renewal != nil {
+		s.renewal.Stop()
+	}
+	s.renewal = time.AfterFunc(wait, func() {
+		s.reloading.Lock()
+		defer s.reloading.Unlock()
+		if err := s.reloadCertificate(); err != nil {
+			slog.Error("cannot reload the server certificate", "error", err)
+		}
+	})
+}

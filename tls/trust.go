@@ -1,0 +1,101 @@
+package tls
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"dockgate/authz"
+)
+
+// remembered is how many verified certificates skip the signature checks on a new connection.
+const remembered = 4096
+
+// trust is whom to believe at one moment. A reload replaces it whole, cache included.
+type trust struct {
+	trustFiles
+	lookupUser string
+	roots      *x509.CertPool
+	verified   *lru.Cache[[sha256.Size]byte, *Identity]
+}
+
+// trustFiles is the last good content of each file that decides whom to believe.
+type trustFiles struct {
+	cas     []*x509.Certificate
+	builtIn *x509.Certificate // nil if there is no built-in CA
+	revoked map[string]bool   // serials of the built-in CA
+	listed  revocationList
+}
+
+func newTrust(files trustFiles, lookupUser string) (*trust, error) {
+	verified, err := lru.New[[sha256.Size]byte, *Identity](remembered)
+	t := &trust{trustFiles: files, lookupUser: lookupUser, roots: x509.NewCertPool(), verified: verified}
+	for _, ca := range files.cas {
+		t.roots.AddCert(ca)
+	}
+	return t, err
+}
+
+func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
+	hash := sha256.New()
+	for _, cert := range chain {
+		hash.Write(cert.Raw)
+	}
+	key := [sha256.Size]byte(hash.Sum(nil))
+	if id, ok := t.verified.Get(key); ok && !id.expired() {
+		return id, nil
+	}
+	id, err := t.verify(chain)
+	if err != nil {
+		return nil, fmt.Errorf("certificate %s of %.80q: %w", serialOf(chain[0]), chain[0].Subject.CommonName, err)
+	}
+	id.verifiedBy.Store(t)
+	t.verified.Add(key, id)
+	return id, nil
+}
+
+func (t *trust) verify(chain []*x509.Certificate) (*Identity, error) {
+	leaf := chain[0]
+	intermediates := x509.NewCertPool()
+	for _, cert := range chain[1:] {
+		intermediates.AddCert(cert)
+	}
+	paths, err := leaf.Verify(x509.VerifyOptions{
+		Roots:         t.roots,
+		Intermediates: intermediates,
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if err != nil {
+		return nil, err
+	}
+	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
+		return len(path) == 2 && path[1].Equal(t.builtIn)
+	})
+	// Every path counts: trusting an intermediate directly must not undo its revocation.
+	if builtIn && t.revoked[serialOf(leaf)] || slices.ContainsFunc(slices.Concat(paths...), t.listed.has) {
+		return nil, errors.New("it has been revoked")
+	}
+	claims, err := claimsOf(leaf)
+	if err != nil {
+		return nil, err
+	}
+	if err := claims.check(t.lookupUser); err != nil {
+		return nil, err
+	}
+	if !builtIn {
+		claims.Groups = slices.DeleteFunc(claims.Groups, func(group string) bool { return group == authz.Masters })
+	}
+	first := slices.MinFunc(paths[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return &Identity{
+		User:      claims.User,
+		Groups:    slices.Clip(claims.AsUser().Groups),
+		Namespace: claims.Namespace,
+		Serial:    serialOf(leaf),
+		Expires:   first.NotAfter,
+		Chain:     chain,
+	}, nil
+}
