@@ -1,0 +1,186 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"dockgate/internal/span"
+)
+
+// A reload waits until files have been quiet for a moment, though not for ever.
+const (
+	reloadQuiet    = 40 * time.Millisecond
+	reloadMaxDelay = 400 * time.Millisecond
+)
+
+// reloadable is something built from files. Reload keeps the last good state when it fails.
+type reloadable interface {
+	Reload() error
+	// Dirs lists files, and folders with all that is below them. They need not exist.
+	// With none, only SIGHUP reloads.
+	Dirs() []string
+}
+
+// reloader takes an event only as a reason to look, and reloads the targets whose files differ
+// from last time. So it does not matter how a change was made, or what else shares the folder.
+type reloader struct {
+	targets map[string]reloadable
+	seen    map[string]fileStates
+	watcher *fsnotify.Watcher
+	reloads metric.Int64Counter
+}
+
+// fileStates tells one version of each file from the next.
+type fileStates map[string]fileState
+
+type fileState struct {
+	inode          uint64
+	size, modified int64
+	mode           fs.FileMode
+}
+
+// startReloading reloads each target when its files change and on SIGHUP, until ctx ends.
+// The keys name the targets in the log and in metrics.
+func startReloading(ctx context.Context, targets map[string]reloadable) error {
+	reloads, err := otel.Meter(span.Scope).Int64Counter("dockgate.reloads", metric.WithDescription("Reloads of files, by target and result."))
+	if err != nil {
+		return err
+	}
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return fmt.Errorf("watch for changed files: %w", err)
+	}
+	hangup := make(chan os.Signal, 1)
+	signal.Notify(hangup, syscall.SIGHUP)
+	r := &reloader{targets: targets, seen: map[string]fileStates{}, watcher: watcher, reloads: reloads}
+	for name, target := range targets {
+		// A file may have changed between the first load and the first watch.
+		r.seen[name] = r.survey(target)
+		if err := target.Reload(); err != nil {
+			r.report(ctx, name, err)
+		}
+	}
+	go r.run(ctx, hangup)
+	return nil
+}
+
+func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
+	var quiet, overdue <-chan time.Time
+	for {
+		everything, look := false, true
+		select {
+		case <-ctx.Done():
+			_ = r.watcher.Close() // Nothing is left to do about a failure.
+			return
+		case <-r.watcher.Events:
+			look = false
+		case err := <-r.watcher.Errors:
+			slog.Warn("watching for changed files", "error", err)
+			look = false
+		case <-hangup:
+			everything = true
+		case <-quiet:
+		case <-overdue:
+		}
+		if look {
+			quiet, overdue = nil, nil
+			r.reload(ctx, everything)
+		} else if quiet = time.After(reloadQuiet); overdue == nil {
+			overdue = time.After(reloadMaxDelay)
+		}
+	}
+}
+
+func (r *reloader) reload(ctx context.Context, everything bool) {
+	for name, target := range r.targets {
+		// A reload may change what Dirs lists, so look again until nothing is new.
+		for force := everything; ctx.Err() == nil; force = false {
+			now := r.survey(target)
+			if !force && maps.Equal(now, r.seen[name]) {
+				break
+			}
+			r.seen[name] = now
+			r.report(ctx, name, target.Reload())
+		}
+	}
+}
+
+func (r *reloader) report(ctx context.Context, name string, err error) {
+	result := "success"
+	if err == nil {
+		slog.Info("reloaded " + name)
+	} else {
+		result = "failure"
+		for problem := range strings.Lines(err.Error()) {
+			slog.Error("cannot reload "+name+"; the last good state stays in force", "error", strings.TrimSpace(problem))
+		}
+	}
+	r.reloads.Add(ctx, 1, metric.WithAttributes(attribute.String("target", name), attribute.String("result", result)))
+}
+
+// survey watches each folder before it reads it, so no change falls between the two.
+func (r *reloader) survey(target reloadable) fileStates {
+	states := fileStates{}
+	for _, root := range target.Dirs() {
+		r.watchParent(root)
+		r.visit(root, states, map[string]bool{})
+	}
+	return states
+}
+
+func (r *reloader) visit(path string, states fileStates, visited map[string]bool) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return
+	}
+	r.watchParent(resolved)
+	info, err := os.Stat(resolved)
+	if err != nil {
+		return
+	}
+	if !info.IsDir() {
+		states[path] = fileState{info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano(), info.Mode()}
+		return
+	}
+	if visited[resolved] {
+		return
+	}
+	visited[resolved] = true
+	r.watch(resolved)
+	entries, _ := os.ReadDir(resolved) // Reload reports what cannot be read.
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") { // editors' and Kubernetes' working files
+			r.visit(filepath.Join(path, entry.Name()), states, visited)
+		}
+	}
+}
+
+// watchParent watches the nearest folder above path that exists, to see path come and go.
+func (r *reloader) watchParent(path string) {
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		if resolved, err := filepath.EvalSymlinks(parent); err == nil {
+			r.watch(resolved)
+			return
+		}
+	}
+}
+
+func (r *reloader) watch(dir string) {
+	if err := r.watcher.Add(dir); err != nil && !os.IsNotExist(err) && !os.IsPermission(err) {
+		slog.Warn("cannot watch a folder; send SIGHUP after changing it", "folder", dir, "error", err)
+	}
+}

@@ -1,0 +1,211 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caarlos0/env/v11"
+	"github.com/spf13/cobra"
+
+	"dockgate/tls"
+)
+
+const envPrefix = "DOCKGATE_"
+
+// settings is every setting. A field is the variable DOCKGATE_<env> and a flag, whose name is
+// the same in lower case unless a flag tag gives one. Each needs a row in docs/settings.md.
+type settings struct {
+	Dir              string   `env:"DIR" help:"the state folder, which holds pki/, policy/ and users/"`
+	Listen           string   `env:"LISTEN" envDefault:"127.0.0.1:2376" help:"the host:port that clients connect to"`
+	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix://PATH, or tcp://HOST:PORT with TLS"`
+	UpstreamCertPath string   `env:"UPSTREAM_CERT_PATH" help:"a folder with ca.pem, cert.pem and key.pem for a tcp:// upstream"`
+	TLSCert          string   `env:"TLS_CERT" help:"a server certificate in place of the built-in one"`
+	TLSKey           string   `env:"TLS_KEY" help:"the key of that certificate"`
+	TLSClientCA      string   `env:"TLS_CLIENT_CA" help:"the CAs that sign client certificates, in place of the built-in one"`
+	TLSCRL           string   `env:"TLS_CRL" help:"certificate revocation lists, PEM or DER"`
+	LookupUser       string   `env:"LOOKUP_USER" envDefault:"system:dockgate" help:"the user name of dockgate's own calls to the daemon"`
+	Plugins          []string `env:"AUTHORIZATION_PLUGINS" flag:"authorization-plugin" help:"a Docker authorization plugin: a name, or the path of a socket or spec file (repeatable)"`
+	AuditLog         string   `env:"AUDIT_LOG" envDefault:"-" help:"the file for audit events; - is standard output"`
+	AuditReads       bool     `env:"AUDIT_READS" help:"audit plain reads too"`
+	MetricsListen    string   `env:"METRICS_LISTEN" help:"a host:port for /metrics, /healthz and /readyz"`
+	Socket           string   `env:"SOCKET" help:"a unix socket to listen on, where the caller's account is the user"`
+	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"a host folder for the sockets that are handed to containers"`
+}
+
+// showsAllSettings names the commands whose help lists every setting. Others list only --dir.
+var showsAllSettings = []string{"serve", "init", "doctor"}
+
+func flagName(field reflect.StructField) string {
+	return cmp.Or(field.Tag.Get("flag"), strings.ToLower(strings.ReplaceAll(field.Tag.Get("env"), "_", "-")))
+}
+
+func init() {
+	flags := rootCmd.PersistentFlags()
+	for field := range reflect.TypeFor[settings]().Fields() {
+		help := fmt.Sprintf("%s [$%s%s]", field.Tag.Get("help"), envPrefix, field.Tag.Get("env"))
+		switch field.Type.Kind() {
+		case reflect.Slice:
+			flags.StringArray(flagName(field), nil, help)
+		case reflect.Bool:
+			flags.Bool(flagName(field), false, help)
+		default:
+			flags.String(flagName(field), field.Tag.Get("envDefault"), help)
+		}
+	}
+	showHelp := rootCmd.HelpFunc()
+	rootCmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		for field := range reflect.TypeFor[settings]().Fields() {
+			flags.Lookup(flagName(field)).Hidden = field.Name != "Dir" && !slices.Contains(showsAllSettings, cmd.Name())
+		}
+		showHelp(cmd, args)
+	})
+}
+
+// loadSettings reads the flags, then the environment, then the defaults.
+func loadSettings() (*settings, error) {
+	given, err := givenSettings()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	s, err := env.ParseAsWithOptions[settings](env.Options{Prefix: envPrefix, Environment: given})
+	if wrong := (env.ParseError{}); errors.As(err, &wrong) {
+		field, _ := reflect.TypeFor[settings]().FieldByName(wrong.Name)
+		name := envPrefix + field.Tag.Get("env")
+		return nil, usagef("%s: %q is not a valid %s", name, given[name], field.Type)
+	}
+	if err = errors.Join(err, s.check()); err != nil {
+		return nil, usageError{err}
+	}
+	if s.Dir == "" {
+		if s.Dir, err = defaultDir(); err != nil {
+			return nil, usagef("%w: set DOCKGATE_DIR", err)
+		}
+	}
+	s.Dir, err = filepath.Abs(s.Dir)
+	return &s, err
+}
+
+// givenSettings is the DOCKGATE_* variables with the flags laid over them. An empty value is
+// refused: it is usually an unset shell variable, and the default may be the laxer choice.
+func givenSettings() (map[string]string, error) {
+	given := map[string]string{}
+	var known []string
+	var problems []error
+	flags := rootCmd.PersistentFlags()
+	for field := range reflect.TypeFor[settings]().Fields() {
+		name := envPrefix + field.Tag.Get("env")
+		known = append(known, name)
+		value, set := os.LookupEnv(name)
+		source := name
+		if flag := flags.Lookup(flagName(field)); flag.Changed {
+			value, set, source = flag.Value.String(), true, "--"+flag.Name
+			if list, ok := flag.Value.(interface{ GetSlice() []string }); ok {
+				value = strings.Join(list.GetSlice(), ",")
+			}
+		}
+		if !set {
+			continue
+		}
+		items := []string{value}
+		if field.Type.Kind() == reflect.Slice {
+			items = strings.Split(value, ",")
+		}
+		for i := range items {
+			items[i] = strings.TrimSpace(items[i])
+		}
+		if slices.Contains(items, "") {
+			problems = append(problems, fmt.Errorf("%s has an empty value: give it one, or leave it out", source))
+		}
+		given[name] = strings.Join(items, ",")
+	}
+	warnOfUnknown(known)
+	return given, errors.Join(problems...)
+}
+
+func warnOfUnknown(known []string) {
+	suggester := &cobra.Command{SuggestionsMinimumDistance: 2}
+	for _, name := range known {
+		suggester.AddCommand(&cobra.Command{Use: name, Run: func(*cobra.Command, []string) {}})
+	}
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(name, envPrefix) || slices.Contains(known, name) {
+			continue
+		}
+		hint := "'dockgate serve --help' lists them"
+		if near := suggester.SuggestionsFor(name); len(near) > 0 {
+			hint = "did you mean " + strings.Join(near, " or ") + "?"
+		}
+		warnf("%s is not a setting; %s", name, hint)
+	}
+}
+
+func (s *settings) check() error {
+	var problems []error
+	require := func(holds bool, format string, args ...any) {
+		if !holds {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	overTCP := strings.HasPrefix(s.Upstream, "tcp://")
+	require(isAddress(s.Listen), "DOCKGATE_LISTEN must look like 127.0.0.1:2376 or :2376, not %q", s.Listen)
+	require(s.MetricsListen == "" || isAddress(s.MetricsListen), "DOCKGATE_METRICS_LISTEN must look like 127.0.0.1:9376 or :9376, not %q", s.MetricsListen)
+	require(overTCP || strings.HasPrefix(s.Upstream, "unix://"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", s.Upstream)
+	require(overTCP == (s.UpstreamCertPath != ""), "a tcp:// DOCKGATE_UPSTREAM and DOCKGATE_UPSTREAM_CERT_PATH go together: set both or neither")
+	require((s.TLSCert == "") == (s.TLSKey == ""), "DOCKGATE_TLS_CERT and DOCKGATE_TLS_KEY go together: set both or neither")
+	require(!strings.HasPrefix(s.LookupUser, tls.LocalPrefix), "DOCKGATE_LOOKUP_USER cannot start with %q, which is kept for local accounts", tls.LocalPrefix)
+	return errors.Join(problems...)
+}
+
+func isAddress(address string) bool {
+	_, port, splitErr := net.SplitHostPort(address)
+	_, err := strconv.ParseUint(port, 10, 16)
+	return splitErr == nil && err == nil
+}
+
+// defaultDir is the platform's place for state.
+func defaultDir() (string, error) {
+	switch state := os.Getenv("XDG_STATE_HOME"); {
+	case runtime.GOOS == "darwin":
+		support, err := os.UserConfigDir()
+		return filepath.Join(support, "dockgate"), err
+	case os.Geteuid() == 0:
+		return "/var/lib/dockgate", nil
+	case filepath.IsAbs(state):
+		return filepath.Join(state, "dockgate"), nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "state", "dockgate"), err
+}
+
+// withSettings makes a cobra RunE of a function that needs the settings.
+func withSettings(run func(cmd *cobra.Command, s *settings, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := loadSettings()
+		if err != nil {
+			return err
+		}
+		return run(cmd, s, args)
+	}
+}
+
+func (s *settings) policyDir() string { return filepath.Join(s.Dir, "policy") }
+
+// authority is the built-in CA. Its Current method gives a user's groups and namespaces.
+func (s *settings) authority() *tls.Authority {
+	return &tls.Authority{Dir: s.Dir, LookupUser: s.LookupUser}
+}
+
+// openTLS reads the server certificate and what decides which clients count.
+func (s *settings) openTLS() (*tls.Server, error) {
+	return tls.Open(tls.Options{Authority: s.authority(), Cert: s.TLSCert, Key: s.TLSKey, ClientCA: s.TLSClientCA, CRL: s.TLSCRL, LookupUser: s.LookupUser})
+}
