@@ -1,0 +1,89 @@
+#!/bin/bash
+# Fills the cache with the real engines, clients and tools that the tests use.
+#
+#   integration/fetch.sh            everything
+#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools lint
+#
+# Needs root on Debian; "tools" and "lint" need micromamba. A part that is already there
+# costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
+set -euo pipefail
+
+cache=${DOCKGATE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dockgate-test}
+host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
+
+die() {
+	echo "fetch.sh: $*" >&2
+	exit 1
+}
+
+# host installs what runs outside the engines' own file systems.
+host() {
+	dpkg -s "${host_packages[@]}" >/dev/null 2>&1 && return
+	[ "$(id -u)" = 0 ] || die "run as root: ${host_packages[*]} must be installed"
+	apt-get update -qq
+	# RUNLEVEL=1 keeps the packages from starting their servers.
+	RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${host_packages[@]}" >/dev/null
+}
+
+# mirror prints the Debian archive that this machine's apt uses.
+mirror() {
+	# shellcheck disable=SC2016 # apt expands the field
+	apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}
+
+# debian DIR SUITE PACKAGES makes a file system of one Debian suite.
+debian() {
+	[ "$(id -u)" = 0 ] || die "run as root: debootstrap needs it"
+	[ -n "$(mirror)" ] || apt-get update -qq
+	[ -n "$(mirror)" ] || die "apt's sources name no Debian archive"
+	# In its own mount namespace, an interrupted debootstrap leaves nothing mounted.
+	unshare --mount debootstrap --variant=minbase --include="docker.io,iptables,iproute2,xz-utils$3" "$2" "$1" "$(mirror)"
+	rm -rf "$1/var/cache/apt"
+}
+
+# conda DIR PACKAGE... installs programs from conda-forge into DIR/bin.
+conda() {
+	command -v micromamba >/dev/null || die "micromamba is needed for ${*:2}"
+	micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# once NAME COMMAND ARG... runs COMMAND DIR ARG... unless the same recipe has already filled DIR.
+once() (
+	dir=$cache/$1
+	exec 9>"$dir.lock"
+	flock 9
+	[ "$(cat "$dir/.done" 2>/dev/null)" = "$*" ] && return
+	echo "fetching $1 into $dir"
+	rm -rf --one-file-system "$dir"
+	trap 'tail -n 20 "$dir.log" >&3; echo "fetch.sh: $dir is incomplete; see $dir.log" >&3' EXIT
+	exec 3>&2 >"$dir.log" 2>&1
+	"$2" "$dir" "${@:3}"
+	echo "$*" >"$dir/.done"
+	trap - EXIT
+)
+
+part() {
+	case $1 in
+	host) ;;
+	28) once engine-28 debian sid ,docker-cli,docker-buildx,docker-compose,python3-docker,docker-registry ;;
+	26) once engine-26 debian trixie ,docker-cli,docker-buildx,docker-compose ;;
+	20.10) once engine-20.10 debian bookworm "" ;;
+	tools) once tools conda 'docker-cli=29' opa traefik prometheus jaeger-all-in-one ;;
+	lint) once lint conda golangci-lint ;;
+	*) die "unknown part $1; choose from: host 28 26 20.10 tools lint" ;;
+	esac
+}
+
+[ $# -gt 0 ] || set -- 28 26 20.10 tools lint
+mkdir -p "$cache"
+[ "$*" = lint ] || host
+pids=()
+for name; do
+	part "$name" &
+	pids+=($!)
+done
+status=0
+for pid in "${pids[@]}"; do
+	wait "$pid" || status=1
+done
+exit $status

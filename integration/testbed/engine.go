@@ -1,0 +1,207 @@
+package testbed
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+// Image is on every engine: a static busybox with all its applets, whose default command is sh.
+const Image = "busybox:latest"
+
+// HostIP is the tests' own address, as private engines and containers reach it. It is also called gateway.test.
+const HostIP = "198.18.0.1"
+
+// EngineOptions describe a private engine. The zero value is one like the shared engine.
+type EngineOptions struct {
+	Version         string   // "28", "26" or "20.10"; by default EngineVersion()
+	ContainerdStore bool     // use the containerd image store
+	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
+	Quiet           bool     // no debug log, for benchmarks; Requests and Saw then do not work
+	PKI             *PKI     // also listen at Engine.TLSAddr, for clients of this authority
+	Flags           []string // more dockerd flags
+	Env             []string // more NAME=value settings for dockerd
+}
+
+// Engine is a real dockerd.
+type Engine struct {
+	Version string
+	Socket  string // path of its unix socket
+	IP      string // where tests and other engines reach its published ports; a Swarm's --advertise-addr
+	TLSAddr string // host:port, if EngineOptions.PKI was set
+
+	options EngineOptions
+	dir     string
+	netns   string // empty for the tests' own
+	process *Process
+	oldLog  string
+}
+
+// EngineVersion is the version under test, from DOCKGATE_TEST_ENGINE.
+func EngineVersion() string { return cmp.Or(os.Getenv("DOCKGATE_TEST_ENGINE"), "28") }
+
+var sharedEngine Shared[Engine]
+
+// SharedEngine returns the engine that all tests share. It is on the tests' own loopback.
+// Give objects a Name, and do not prune, restart or start a Swarm there.
+func SharedEngine(t testing.TB) *Engine {
+	t.Helper()
+	Require(t, "engine-"+EngineVersion())
+	return sharedEngine.Get(t, func(t testing.TB) *Engine { return startEngine(t, &Engine{IP: HostIP}) })
+}
+
+var privateEngines atomic.Int64
+
+// NewEngine starts an engine for this test alone, in a network namespace of its own.
+// One bridge joins it to the tests and to every other engine.
+func NewEngine(t testing.TB, options EngineOptions) *Engine {
+	t.Helper()
+	Require(t, "engine-"+cmp.Or(options.Version, EngineVersion()))
+	e := &Engine{options: options, netns: Name("host"), IP: fmt.Sprint("198.18.0.", 1+privateEngines.Add(1))}
+	Command("sh", "-euc", `
+		ip netns add $0
+		ip link add $0 type veth peer name eth0 netns $0
+		ip link set $0 master lan up
+		ip -n $0 address add $1/24 dev eth0
+		ip -n $0 link set eth0 up
+		ip -n $0 link set lo up
+		ip -n $0 route add default via $2`, e.netns, e.IP, HostIP).OK(t)
+	return startEngine(t, e)
+}
+
+func startEngine(t testing.TB, e *Engine) *Engine {
+	t.Helper()
+	e.Version = cmp.Or(e.options.Version, EngineVersion())
+	e.dir = scratch(t, "engine")
+	e.Socket = filepath.Join(e.dir, "docker.sock")
+	if e.options.PKI != nil {
+		e.TLSAddr = net.JoinHostPort(e.IP, "2376")
+	}
+	writeFile(t, filepath.Join(e.dir, "daemon.json"), fmt.Sprintf(`{"features": {"containerd-snapshotter": %t}}`, e.options.ContainerdStore))
+	t.Cleanup(func() {
+		if e.process != nil && e.process.Running() {
+			e.Stop(t)
+		}
+	})
+	e.Start(t)
+	Command(script("busybox.sh"), Image).WithEnv(e.Raw(t).Env()...).OK(t)
+	return e
+}
+
+func (e *Engine) flags(t testing.TB) []string {
+	t.Helper()
+	flags := []string{
+		"--config-file", filepath.Join(e.dir, "daemon.json"), "--pidfile", filepath.Join(e.dir, "pid"),
+		"--data-root", filepath.Join(e.dir, "data"), "--exec-root", filepath.Join(e.dir, "run"),
+		"--host", "unix://" + e.Socket, "--group", "root", "--shutdown-timeout", "1",
+		"--cgroup-parent", "/" + filepath.Base(work) + "/" + filepath.Base(e.dir),
+		"--insecure-registry", "198.18.0.0/24", fmt.Sprint("--debug=", !e.options.Quiet),
+	}
+	if !e.options.StockPools {
+		flags = append(flags, "--default-address-pool", "base=172.16.0.0/12,size=24")
+	}
+	if e.options.PKI != nil {
+		dir := e.options.PKI.Server(t, e.IP)
+		flags = append(flags, "--host", "tcp://"+e.TLSAddr, "--tlsverify",
+			"--tlscacert", dir+"/ca.pem", "--tlscert", dir+"/cert.pem", "--tlskey", dir+"/key.pem")
+	}
+	return append(flags, e.options.Flags...)
+}
+
+// Start starts a stopped engine again, with its data, and waits until it answers.
+func (e *Engine) Start(t testing.TB) {
+	t.Helper()
+	e.oldLog = e.Log()
+	args := append([]string{rootfs(e.Version), "dockerd"}, e.flags(t)...)
+	e.process = e.Command(script("inside.sh"), args...).WithEnv(e.options.Env...).launch(t)
+	e.process.WaitFor(t, "API listen on "+e.Socket)
+}
+
+// Stop shuts the engine down, and its containers with it.
+func (e *Engine) Stop(t testing.TB) {
+	t.Helper()
+	e.process.Stop(t)
+}
+
+// Command prepares a program that runs in the engine's network namespace, where containers' addresses are reachable.
+func (e *Engine) Command(path string, args ...string) *Cmd {
+	if e.netns == "" {
+		return Command(path, args...)
+	}
+	return Command("nsenter", append([]string{"--net=/run/netns/" + e.netns, path}, args...)...)
+}
+
+// Raw returns a client of the engine's own socket.
+func (e *Engine) Raw(t testing.TB) *Client {
+	t.Helper()
+	return NewClient(t, "unix://"+e.Socket, "")
+}
+
+// Log is everything that the engine has logged.
+func (e *Engine) Log() string {
+	if e.process == nil {
+		return ""
+	}
+	return e.oldLog + e.process.Stderr()
+}
+
+var (
+	logField   = regexp.MustCompile(` ([\w-]+)=("(?:[^"\\]|\\.)*"|\S*)`)
+	logRequest = regexp.MustCompile(`msg="(handling [A-Z]+ request|Calling [A-Z]+ /|form data: )`)
+)
+
+// Requests lists what reached the engine's handlers, as "METHOD /path?query", from its debug log.
+// A JSON body under 4 KiB follows on the same line, with its keys sorted and its secrets masked.
+// A request is listed before the engine acts on it.
+func (e *Engine) Requests() []string {
+	var requests []string
+	for line := range strings.Lines(e.Log()) {
+		if !logRequest.MatchString(line) {
+			continue
+		}
+		fields := map[string]string{}
+		for _, match := range logField.FindAllStringSubmatch(line, -1) {
+			value, _ := strconv.Unquote(match[2]) // not every value is quoted
+			fields[match[1]] = cmp.Or(value, match[2])
+		}
+		// Engines before 28 log the body on a line of its own, which another request's may precede.
+		if body, ok := strings.CutPrefix(fields["msg"], "form data: "); ok && json.Valid([]byte(body)) {
+			for i, request := range slices.Backward(requests) {
+				if strings.HasPrefix(request, "POST ") {
+					requests[i] += " " + body
+					break
+				}
+			}
+		} else if request, ok := strings.CutPrefix(fields["msg"], "Calling "); ok {
+			requests = append(requests, request)
+		} else {
+			requests = append(requests, strings.TrimSpace(fields["method"]+" "+fields["request-url"]+" "+fields["form-data"]))
+		}
+	}
+	return requests
+}
+
+// Saw returns the Requests that contain all of the parts.
+func (e *Engine) Saw(parts ...string) []string {
+	return slices.DeleteFunc(e.Requests(), func(request string) bool { return !containsAll(request, parts) })
+}
+
+// NeverSaw fails the test if one of the Requests contains all of the parts. Include a Name among them.
+func (e *Engine) NeverSaw(t testing.TB, parts ...string) {
+	t.Helper()
+	if e.options.Quiet {
+		t.Fatal("a Quiet engine does not record requests")
+	}
+	if seen := e.Saw(parts...); len(seen) > 0 {
+		t.Errorf("the daemon received:\n%s", strings.Join(seen, "\n"))
+	}
+}
