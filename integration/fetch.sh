@@ -16,10 +16,16 @@ die() {
 	exit 1
 }
 
+# cannot gives up on what this machine cannot fetch. The tests that need it are skipped, except in CI.
+cannot() {
+	[ "${CI:-}" != true ] || die "$*"
+	echo "fetch.sh: $*; what needs it will be skipped" >&2
+	exit 0
+}
+
 # host installs what runs outside the engines' own file systems.
 host() {
 	dpkg -s "${host_packages[@]}" >/dev/null 2>&1 && return
-	[ "$(id -u)" = 0 ] || die "run as root: ${host_packages[*]} must be installed"
 	apt-get update -qq
 	# RUNLEVEL=1 keeps the packages from starting their servers.
 	RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${host_packages[@]}" >/dev/null
@@ -33,7 +39,6 @@ mirror() {
 
 # debian DIR SUITE PACKAGES makes a file system of one Debian suite.
 debian() {
-	[ "$(id -u)" = 0 ] || die "run as root: debootstrap needs it"
 	[ -n "$(mirror)" ] || apt-get update -qq
 	[ -n "$(mirror)" ] || die "apt's sources name no Debian archive"
 	# In its own mount namespace, an interrupted debootstrap leaves nothing mounted.
@@ -43,7 +48,6 @@ debian() {
 
 # conda DIR PACKAGE... installs programs from conda-forge into DIR/bin.
 conda() {
-	command -v micromamba >/dev/null || die "micromamba is needed for ${*:2}"
 	micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
@@ -53,6 +57,7 @@ once() (
 	exec 9>"$dir.lock"
 	flock 9
 	[ "$(cat "$dir/.done" 2>/dev/null)" = "$*" ] && return
+	[ "$2" != conda ] || command -v micromamba >/dev/null || cannot "fetching $1 takes micromamba"
 	echo "fetching $1 into $dir"
 	rm -rf --one-file-system "$dir"
 	trap 'tail -n 20 "$dir.log" >&3; echo "fetch.sh: $dir is incomplete; see $dir.log" >&3' EXIT
@@ -76,7 +81,10 @@ part() {
 
 [ $# -gt 0 ] || set -- 28 26 20.10 tools lint
 mkdir -p "$cache"
-[ "$*" = lint ] || host
+if [ "$*" != lint ]; then
+	[ "$(id -u)" = 0 ] && [ -e /etc/debian_version ] || cannot "fetching an engine takes root on Debian"
+	host
+fi
 pids=()
 for name; do
 	part "$name" &

@@ -99,13 +99,7 @@ func startEngine(t testing.TB, e *Engine) *Engine {
 
 func (e *Engine) flags(t testing.TB) []string {
 	t.Helper()
-	flags := []string{
-		"--config-file", filepath.Join(e.dir, "daemon.json"), "--pidfile", filepath.Join(e.dir, "pid"),
-		"--data-root", filepath.Join(e.dir, "data"), "--exec-root", filepath.Join(e.dir, "run"),
-		"--host", "unix://" + e.Socket, "--group", "root", "--shutdown-timeout", "1",
-		"--cgroup-parent", "/" + filepath.Base(work) + "/" + filepath.Base(e.dir),
-		"--insecure-registry", "198.18.0.0/24", fmt.Sprint("--debug=", !e.options.Quiet),
-	}
+	flags := []string{"--host", "unix://" + e.Socket, "--insecure-registry", "198.18.0.0/24", fmt.Sprint("--debug=", !e.options.Quiet)}
 	if !e.options.StockPools {
 		flags = append(flags, "--default-address-pool", "base=172.16.0.0/12,size=24")
 	}
@@ -121,8 +115,8 @@ func (e *Engine) flags(t testing.TB) []string {
 func (e *Engine) Start(t testing.TB) {
 	t.Helper()
 	e.oldLog = e.Log()
-	args := append([]string{rootfs(e.Version), "dockerd"}, e.flags(t)...)
-	e.process = e.Command(script("inside.sh"), args...).WithEnv(e.options.Env...).launch(t)
+	args := append([]string{rootfs(e.Version), e.dir}, e.flags(t)...)
+	e.process = e.Command(script("dockerd.sh"), args...).WithEnv(workVariable + "=" + work).WithEnv(e.options.Env...).launch(t)
 	e.process.WaitFor(t, "API listen on "+e.Socket)
 }
 

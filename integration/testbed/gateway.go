@@ -171,9 +171,9 @@ func (g *Gateway) Reload(t testing.TB) {
 	g.reload(t)
 }
 
-const policyLoaded = "reloaded"
+const policyLoaded = "reloaded policy"
 
-var reloadOutcome = regexp.MustCompile(`(?m)^.*(reload.*policy|policy.*reload).*$`)
+var reloadOutcome = regexp.MustCompile(`(?m)^.*(reloaded|cannot reload) policy.*$`)
 
 // reload returns the log line that gives the outcome. It goes round twice,
 // as the first outcome may be that of a reload which began before the caller's change.

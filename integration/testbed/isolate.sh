@@ -17,7 +17,8 @@ if [ $$ != 1 ]; then
 		rmdir "$work"
 	}
 	trap cleanup EXIT
-	DOCKGATE_TEST_WORK=$work setpriv --pdeathsig KILL unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@" &
+	env --default-signal DOCKGATE_TEST_WORK="$work" setpriv --pdeathsig KILL \
+		unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@" &
 	wait $!
 	exit
 fi

@@ -1,0 +1,28 @@
+CACHE := $(or $(DOCKGATE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dockgate-test)
+# Integration tests mostly wait for the engine, so more of them run at once than there are cores.
+GOTEST := go test -race -count=1 -parallel=6 -timeout=20m
+# A pattern of benchmark names, such as BENCH=Proxy/static/ping.
+BENCH ?= .
+
+.PHONY: build run test lint bench
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
+
+run: build
+	@integration/run.sh bin/dockgate serve
+
+test:
+	integration/fetch.sh 28 26 20.10 tools
+	$(GOTEST) ./...
+	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
+	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
+
+lint:
+	integration/fetch.sh lint
+	go vet ./...
+	PATH="$(CACHE)/lint/bin:$$PATH" golangci-lint run
+
+bench:
+	integration/fetch.sh 28
+	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=30m ./integration/bench
