@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -41,9 +40,10 @@ func (c *Client) Call(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return err
 	}
-	data, err := ReadReply(reply)
+	data, err := Hold(reply)
+	defer reply.Body.Close() //nolint:errcheck // It only frees memory.
 	if raw, ok := out.(*json.RawMessage); ok {
-		*raw = data
+		*raw = slices.Clone(data)
 	} else if err == nil && out != nil {
 		err = json.Unmarshal(data, out)
 	}
@@ -62,22 +62,6 @@ func (c *Client) APIVersion(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return reply.Header.Get("Api-Version"), reply.Body.Close()
-}
-
-// MaxReply is the size of the largest reply that is read whole, to be judged or rewritten.
-const MaxReply = 128 << 20
-
-// ReadReply reads and closes the body of a finite reply.
-func ReadReply(reply *http.Response) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(reply.Body, MaxReply+1))
-	_ = reply.Body.Close()
-	switch {
-	case err != nil:
-		return nil, &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply broke off", Cause: err}
-	case len(data) > MaxReply:
-		return nil, Errorf(http.StatusBadGateway, "the Docker daemon's reply is larger than the limit of %d bytes", MaxReply)
-	}
-	return data, nil
 }
 
 // Inspect returns the daemon's description of one object. The error is a 404 if there is none.

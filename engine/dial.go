@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const dialTimeout = 5 * time.Second
+
+// Connect returns a Transport to the daemon at address: unix://PATH, or tcp://HOST:PORT with TLS.
+// For tcp, certDir holds ca.pem, cert.pem and key.pem, as DOCKER_CERT_PATH would.
+func Connect(address, certDir string) (*Transport, error) {
+	target, err := url.Parse(address)
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	switch {
+	case err == nil && target.Scheme == "unix" && target.Path != "":
+		return &Transport{Dial: func(ctx context.Context) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", target.Host+target.Path)
+		}}, nil
+	case err != nil || target.Scheme != "tcp" || target.Port() == "":
+		return nil, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", address)
+	}
+	if _, err := clientTLS(certDir); err != nil {
+		return nil, fmt.Errorf("%s needs TLS: %w", address, err)
+	}
+	return &Transport{Dial: func(ctx context.Context) (net.Conn, error) {
+		config, err := clientTLS(certDir) // read each time, so that renewed files need no restart
+		if err != nil {
+			return nil, err
+		}
+		return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", target.Host)
+	}}, nil
+}
+
+func clientTLS(dir string) (*tls.Config, error) {
+	if dir == "" {
+		return nil, errors.New("no folder with ca.pem, cert.pem and key.pem is set")
+	}
+	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem"))
+	if err != nil {
+		return nil, err
+	}
+	authority, err := os.ReadFile(filepath.Join(dir, "ca.pem"))
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(authority) {
+		return nil, fmt.Errorf("%s holds no certificate", filepath.Join(dir, "ca.pem"))
+	}
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+}
