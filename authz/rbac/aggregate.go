@@ -1,0 +1,100 @@
+package rbac
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"dockgate/internal/suggest"
+)
+
+// Aggregation makes a ClusterRole's rules those of every ClusterRole that a selector matches.
+type Aggregation struct {
+	Selectors []Selector `yaml:"clusterRoleSelectors"`
+}
+
+// Selector is Kubernetes' label selector. All its parts must match.
+type Selector struct {
+	MatchLabels      map[string]string `yaml:"matchLabels,omitempty"`
+	MatchExpressions []Requirement     `yaml:"matchExpressions,omitempty"`
+}
+
+// Requirement is one of a selector's expressions.
+type Requirement struct {
+	Key      string   `yaml:"key"`
+	Operator string   `yaml:"operator"`
+	Values   []string `yaml:"values,flow,omitempty"`
+}
+
+var operators = []string{"In", "NotIn", "Exists", "DoesNotExist"}
+
+// Matches reports whether labels satisfy the selector.
+func (s Selector) Matches(labels map[string]string) bool {
+	for key, want := range s.MatchLabels {
+		if got, ok := labels[key]; !ok || got != want {
+			return false
+		}
+	}
+	for _, r := range s.MatchExpressions {
+		value, found := labels[r.Key]
+		if r.Operator == "In" || r.Operator == "NotIn" {
+			found = found && slices.Contains(r.Values, value)
+		}
+		if found != (r.Operator == "In" || r.Operator == "Exists") {
+			return false
+		}
+	}
+	return true
+}
+
+// Validate reports the selector's faults as errors of the given field.
+func (s Selector) Validate(field string) error {
+	var found faults
+	for i, r := range s.MatchExpressions {
+		at := fmt.Sprintf("%s.matchExpressions[%d]", field, i)
+		switch {
+		case r.Key == "":
+			found.addf(at, "key is missing; name a label")
+		case !slices.Contains(operators, r.Operator):
+			found.add(at+".operator", suggest.Unknown("operator", r.Operator, operators))
+		case (r.Operator == "In" || r.Operator == "NotIn") != (len(r.Values) > 0):
+			found.addf(at+".values", "In and NotIn need values, and Exists and DoesNotExist take none")
+		}
+	}
+	return errors.Join(found...)
+}
+
+// aggregate returns each role's rules. Aggregation is transitive, and a cycle adds nothing.
+func aggregate(roles []Role) [][]Rule {
+	members := map[int][]int{}
+	for i, role := range roles {
+		if role.Aggregation == nil {
+			continue
+		}
+		for j, other := range roles {
+			matches := func(s Selector) bool { return s.Matches(other.Labels) }
+			if other.Namespace == "" && slices.ContainsFunc(role.Aggregation.Selectors, matches) {
+				members[i] = append(members[i], j)
+			}
+		}
+	}
+	rules := make([][]Rule, len(roles))
+	seenBy := slices.Repeat([]int{none}, len(roles))
+	var collect func(into, from int)
+	collect = func(into, from int) {
+		if seenBy[from] == into {
+			return
+		}
+		seenBy[from] = into
+		if roles[from].Aggregation == nil {
+			rules[into] = append(rules[into], roles[from].Rules...)
+		}
+		for _, member := range members[from] {
+			collect(into, member)
+		}
+	}
+	for i := range roles {
+		collect(i, i)
+	}
+	return rules
+}

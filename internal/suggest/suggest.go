@@ -1,0 +1,50 @@
+// Package suggest words the fix for a misspelt name.
+package suggest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+)
+
+const (
+	maxWord   = 100 // a longer word is no typo, and would be slow to compare
+	maxListed = 20
+)
+
+// Unknown is the error for a word that is none of the known ones. It names the nearest, or
+// else lists them.
+func Unknown(what, word string, known []string) error {
+	return fmt.Errorf("unknown %s %.100q%s", what, word, Hint(word, known))
+}
+
+// Hint is the end of a message about word, starting with its punctuation. It may be empty.
+func Hint(word string, known []string) string {
+	known = slices.Compact(slices.Sorted(slices.Values(known)))
+	if nearest := nearest(word, known); nearest != "" {
+		return fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	if len(known) == 0 {
+		return ""
+	}
+	if len(known) > maxListed {
+		known = append(known[:maxListed], "...")
+	}
+	return "; use one of: " + strings.Join(known, ", ")
+}
+
+func nearest(word string, known []string) (best string) {
+	if len(word) > maxWord {
+		return ""
+	}
+	word = strings.ToLower(word)
+	limit := max(3, len(word)/3+1)
+	for _, candidate := range known {
+		if distance := levenshtein.Distance(word, strings.ToLower(candidate), nil); distance < limit {
+			best, limit = candidate, distance
+		}
+	}
+	return best
+}
