@@ -1,0 +1,171 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"dockgate/internal/suggest"
+)
+
+// decode fills the value that target points to, by its yaml tags, and says whether all went
+// well. Unlike the YAML library it goes on after a mistake, and reports each unknown key and
+// misshapen value with a suggestion. Keys named in others are left for another reader.
+func (s section) decode(target any, others ...string) bool {
+	if s.node == nil {
+		return true
+	}
+	d := decoder{section: s, others: others}
+	d.value(s.node, reflect.ValueOf(target).Elem())
+	return !d.failed
+}
+
+type decoder struct {
+	section
+	others []string
+	trail  []string // keys and indexes from the section down
+	failed bool
+}
+
+func (d *decoder) reject(node *yaml.Node, err error) {
+	at := d.section
+	for _, step := range d.trail {
+		at = at.at(step)
+	}
+	at.line, d.failed = node.Line, true
+	at.fail(err)
+}
+
+func (d *decoder) below(step string, node *yaml.Node, into reflect.Value) {
+	d.trail = append(d.trail, step)
+	d.value(node, into)
+	d.trail = d.trail[:len(d.trail)-1]
+}
+
+var (
+	nodeType        = reflect.TypeFor[yaml.Node]()
+	unmarshalerType = reflect.TypeFor[yaml.Unmarshaler]()
+)
+
+func (d *decoder) value(node *yaml.Node, into reflect.Value) {
+	switch kind := into.Kind(); {
+	case d.loader.problems.full():
+		d.failed = true
+	case into.Type() == nodeType:
+		into.Set(reflect.ValueOf(node).Elem())
+	case isNull(node):
+		if kind == reflect.Slice { // a list that is there but empty differs from an absent one
+			into.Set(reflect.MakeSlice(into.Type(), 0, 0))
+		}
+	case kind == reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		d.value(node, into.Elem())
+	case into.Addr().Type().Implements(unmarshalerType):
+		d.scalar(node, into)
+	case kind == reflect.Struct || kind == reflect.Map:
+		d.mapping(node, into)
+	case kind == reflect.Slice:
+		d.list(node, into)
+	case kind == reflect.String && node.Kind == yaml.ScalarNode:
+		into.SetString(node.Value)
+	default:
+		d.scalar(node, into)
+	}
+}
+
+func (d *decoder) scalar(node *yaml.Node, into reflect.Value) {
+	err := node.Decode(into.Addr().Interface())
+	if _, misshapen := errors.AsType[*yaml.TypeError](err); misshapen {
+		switch {
+		case into.Type() == reflect.TypeFor[time.Duration]():
+			err = expected("a duration such as 30s", node)
+		case into.CanInt() || into.CanUint():
+			err = expected("a whole number", node)
+		case into.Kind() == reflect.Bool:
+			err = expected("true or false", node)
+		case into.Kind() == reflect.String:
+			err = expected("one value", node)
+		}
+	}
+	if err != nil {
+		d.reject(node, err)
+	}
+}
+
+func expected(what string, found *yaml.Node) error {
+	shapes := map[yaml.Kind]string{yaml.MappingNode: "keys and values", yaml.SequenceNode: "a list"}
+	return fmt.Errorf("expected %s, found %s", what, cmp.Or(shapes[found.Kind], fmt.Sprintf("%.60q", found.Value)))
+}
+
+func (d *decoder) list(node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.SequenceNode {
+		d.reject(node, fmt.Errorf(`%w; put it in [ ], or start each item with "- "`, expected("a list", node)))
+		return
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
+	for i, child := range node.Content {
+		d.below("["+strconv.Itoa(i)+"]", child, into.Index(i))
+	}
+}
+
+func (d *decoder) mapping(node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.MappingNode {
+		d.reject(node, fmt.Errorf(`%w; write each as "key: value"`, expected("keys and values", node)))
+		return
+	}
+	if into.Kind() == reflect.Map {
+		into.Set(reflect.MakeMap(into.Type()))
+		for i := 0; i < len(node.Content); i += 2 {
+			key, value := reflect.New(into.Type().Key()).Elem(), reflect.New(into.Type().Elem()).Elem()
+			d.value(node.Content[i], key)
+			d.below(node.Content[i].Value, node.Content[i+1], value)
+			into.SetMapIndex(key, value)
+		}
+		return
+	}
+	fields := fieldsOf(into.Type())
+	var others []string
+	if len(d.trail) == 0 {
+		others = d.others
+	}
+	for i := 0; i < len(node.Content) && !d.loader.problems.full(); i += 2 {
+		key := node.Content[i]
+		if index, ok := fields[key.Value]; ok {
+			d.below(key.Value, node.Content[i+1], into.FieldByIndex(index))
+		} else if !slices.Contains(others, key.Value) {
+			d.reject(key, suggest.Unknown("key", key.Value, append(slices.Collect(maps.Keys(fields)), others...)))
+		}
+	}
+}
+
+var fieldCache sync.Map
+
+// fieldsOf maps a struct's YAML keys to the indexes of its fields.
+func fieldsOf(t reflect.Type) map[string][]int {
+	cached, _ := fieldCache.Load(t)
+	if fields, ok := cached.(map[string][]int); ok {
+		return fields
+	}
+	fields := map[string][]int{}
+	for field := range t.Fields() {
+		name, flags, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if strings.Contains(flags, "inline") {
+			for name, index := range fieldsOf(field.Type) {
+				fields[name] = slices.Concat(field.Index, index)
+			}
+		} else if field.IsExported() && name != "-" {
+			fields[cmp.Or(name, strings.ToLower(field.Name))] = field.Index
+		}
+	}
+	fieldCache.Store(t, fields)
+	return fields
+}

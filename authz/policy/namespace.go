@@ -1,0 +1,138 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"dockgate/authz"
+	"dockgate/authz/rbac"
+	"dockgate/internal/suggest"
+)
+
+const kindNamespace = "Namespace"
+
+// Namespace is a Docker of one's own.
+type Namespace struct {
+	Name     string
+	Labels   map[string]string
+	Quota    Quota
+	Defaults Defaults
+}
+
+// Quota limits what a namespace holds in all. Nil is no limit, and Memory is in bytes.
+type Quota struct{ Containers, Volumes, Networks, Memory, NanoCPUs *int64 }
+
+// Defaults are the limits of a container that sets none. Zero is no default.
+type Defaults struct{ Memory, NanoCPUs, Pids int64 }
+
+var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// CheckNamespaceName says why name cannot be a namespace's, if so.
+func CheckNamespaceName(name string) error {
+	if !dnsLabel.MatchString(name) {
+		return fmt.Errorf("%q cannot name a namespace; use up to 63 lower-case letters, digits and inner hyphens", name)
+	}
+	return nil
+}
+
+// namespaces is the snapshot's index of them.
+type namespaces struct {
+	byName     map[string]*Namespace
+	defaultFor map[rbac.Ref][]*Namespace
+}
+
+// Namespaces returns every namespace, by name.
+func (n *namespaces) Namespaces() []*Namespace {
+	return slices.SortedFunc(maps.Values(n.byName), func(a, b *Namespace) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// NamespaceFor returns the namespace that a user's requests act in: the one in the
+// certificate, else the one whose defaultFor names the user or a group. Nil is host-wide.
+func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Namespace, error) {
+	if fromCertificate != "" {
+		if found := n.byName[fromCertificate]; found != nil {
+			return found, nil
+		}
+		// The caller reads this, so it suggests no other namespace's name.
+		return nil, fmt.Errorf("User %q acts in the namespace %q, which does not exist: an administrator can define it in the policy folder (kind: Namespace)", user.Name, fromCertificate)
+	}
+	var found, other *Namespace
+	consider := func(kind, name string) {
+		for _, candidate := range n.defaultFor[rbac.Ref{Kind: kind, Name: name}] {
+			if found = cmp.Or(found, candidate); candidate != found {
+				other = candidate
+			}
+		}
+	}
+	consider(rbac.KindUser, user.Name)
+	for _, group := range user.Groups {
+		consider(rbac.KindGroup, group)
+	}
+	if other != nil {
+		return nil, fmt.Errorf("User %q is ambiguous between the namespaces %q and %q: an administrator can remove one defaultFor entry, or issue a certificate with --namespace", user.Name, found.Name, other.Name)
+	}
+	return found, nil
+}
+
+// missing is the administrator's error for an undefined namespace.
+func (n *namespaces) missing(name string) error {
+	const maxCompared = 500
+	var hint string
+	if len(n.byName) <= maxCompared {
+		hint = suggest.Hint(name, slices.Collect(maps.Keys(n.byName)))
+	}
+	return fmt.Errorf("no file defines the Namespace %q%s", name, hint)
+}
+
+type namespaceSpec struct {
+	DefaultFor []rbac.Ref `yaml:"defaultFor"`
+	Quota      struct{ Containers, Volumes, Networks, Memory, CPUs yaml.Node }
+	Defaults   struct{ Memory, CPUs, Pids yaml.Node }
+	Finalizers []string // in every Namespace that Kubernetes exports
+}
+
+func compileNamespaces(l *loader) {
+	index := namespaces{map[string]*Namespace{}, map[rbac.Ref][]*Namespace{}}
+	for _, d := range l.take(kindNamespace) {
+		var body struct{ Spec namespaceSpec }
+		d.decode(&body)
+		if d.named(false) {
+			d.at("metadata.name").fail(CheckNamespaceName(d.Name))
+		}
+		d.fail(rbac.ValidateSubjects("spec.defaultFor", body.Spec.DefaultFor))
+		namespace := &Namespace{Name: d.Name, Labels: d.Labels}
+		namespace.readLimits(d.at("spec.quota"), d.at("spec.defaults"))
+		index.byName[d.Name] = namespace
+		for _, subject := range body.Spec.DefaultFor {
+			subject.APIGroup = ""
+			index.defaultFor[subject] = append(index.defaultFor[subject], namespace)
+		}
+	}
+	l.snapshot.namespaces = index
+}
+
+func (n *Namespace) readLimits(quota, defaults section) {
+	n.Quota = Quota{
+		Containers: count.read(quota.at("containers")),
+		Volumes:    count.read(quota.at("volumes")),
+		Networks:   count.read(quota.at("networks")),
+		Memory:     memory.read(quota.at("memory")),
+		NanoCPUs:   cpus.read(quota.at("cpus")),
+	}
+	within := func(u unit, key string, limit *int64) int64 {
+		value := u.read(defaults.at(key))
+		if value == nil {
+			return 0
+		}
+		if limit != nil && *value > *limit {
+			defaults.at(key).failf("is more than the whole quota, so no container could start; lower it or raise the quota")
+		}
+		return *value
+	}
+	n.Defaults = Defaults{within(memory, "memory", n.Quota.Memory), within(cpus, "cpus", n.Quota.NanoCPUs), within(count, "pids", nil)}
+}

@@ -1,0 +1,52 @@
+// Package policy turns a folder of Kubernetes-style manifests into an immutable [Snapshot],
+// keeps the last good one in a [Store], and edits the folder for the commands.
+package policy
+
+import (
+	"sync"
+
+	"dockgate/authz"
+	"dockgate/authz/rbac"
+	"dockgate/engine"
+)
+
+// Options says where the policy is and what its authorizers need. Commands that only read or
+// edit the folder set nothing but Dir, so loading must not need a daemon or the network.
+type Options struct {
+	Dir        string
+	LookupUser string
+}
+
+// Snapshot is the policy at one moment. It never changes.
+type Snapshot struct {
+	// Chain authorizes callers.
+	Chain authz.Chain
+	// Lookups authorizes the gateway's own calls: Chain, then the look-up user's read-only role.
+	Lookups authz.Authorizer
+	// Warnings are the parts of the policy that load but have no effect.
+	Warnings Problems
+	// Objects counts the documents in the folder by kind.
+	Objects map[string]int
+
+	namespaces
+}
+
+// compilers run in order. Each takes the documents of its kinds from the loader, reports their
+// problems and fills in its part of the snapshot. A kind that none takes is unknown.
+var compilers = []func(*loader){
+	compileNamespaces,
+	compileRBAC,
+	compileChain,
+}
+
+// Vocabulary is the verbs and resources that a rule can name.
+var Vocabulary = sync.OnceValue(func() rbac.Vocabulary { return rbac.NewVocabulary(engine.Vocabulary()) })
+
+// Load reads the folder once. If it does not load, the error is [Problems].
+func Load(options Options) (*Snapshot, error) {
+	l := load(options, scan(options.Dir))
+	if err := l.err(); err != nil {
+		return nil, err
+	}
+	return l.snapshot, nil
+}

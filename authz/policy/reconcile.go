@@ -1,0 +1,248 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"dockgate/authz/rbac"
+)
+
+// ReconcileOptions changes how [Reconcile] works. By default it only adds.
+type ReconcileOptions struct {
+	DryRun                 bool
+	RemoveExtraPermissions bool
+	RemoveExtraSubjects    bool
+}
+
+// What reconciling did to an object.
+const (
+	Created   = "created"
+	Updated   = "updated"
+	Unchanged = "unchanged"
+	Protected = "protected" // by the autoupdate annotation
+	Skipped   = "skipped"   // not a role or a binding
+)
+
+// Change is what happened to one object.
+type Change struct {
+	Kind            string      `json:"kind"`
+	Namespace       string      `json:"namespace,omitempty"`
+	Name            string      `json:"name"`
+	Result          string      `json:"result"`
+	File            string      `json:"file,omitempty"`
+	AddedRules      []rbac.Rule `json:"addedRules,omitempty"`
+	RemovedRules    []rbac.Rule `json:"removedRules,omitempty"`
+	AddedSubjects   []rbac.Ref  `json:"addedSubjects,omitempty"`
+	RemovedSubjects []rbac.Ref  `json:"removedSubjects,omitempty"`
+}
+
+// Reconcile makes the folder hold at least the roles and bindings in a manifest. Objects that
+// exist are changed where they are; new ones go to a file named after the manifest.
+func Reconcile(dir, name string, manifest []byte, options ReconcileOptions) (changes []Change, err error) {
+	wanted, err := readManifest(name, manifest)
+	if err != nil {
+		return nil, err
+	}
+	base := filepath.Base(name)
+	file := filepath.Join(dir, fileName(base[:len(base)-len(filepath.Ext(base))]))
+	err = edit(dir, options.DryRun, func(e *editor) (err error) {
+		changes, err = e.reconcile(wanted, file, options)
+		return err
+	})
+	return changes, err
+}
+
+// object is a document with its body, of which at most one is set.
+type object struct {
+	*document
+	role    *rbac.Role
+	binding *rbac.Binding
+}
+
+func (d *document) object() object {
+	switch d.Kind {
+	case rbac.KindRole, rbac.KindClusterRole:
+		role, _ := d.role()
+		return object{document: d, role: &role}
+	case rbac.KindRoleBinding, rbac.KindClusterRoleBinding:
+		binding, _ := d.binding()
+		return object{document: d, binding: &binding}
+	}
+	return object{document: d}
+}
+
+func readManifest(name string, manifest []byte) (objects []object, err error) {
+	l := newLoader(Options{})
+	l.addFiles([]entry{{path: name}}, func(string) ([]byte, error) { return manifest, nil })
+	for _, d := range l.documents {
+		objects = append(objects, d.object())
+	}
+	return objects, l.err()
+}
+
+func (e *editor) reconcile(wanted []object, file string, options ReconcileOptions) (changes []Change, err error) {
+	for _, want := range wanted {
+		change := Change{Kind: want.Kind, Namespace: want.Namespace, Name: want.Name, File: file}
+		switch have := e.byID[want.id()]; {
+		case want.role == nil && want.binding == nil:
+			change.Result, change.File = Skipped, ""
+		case have == nil:
+			change.Result, err = Created, e.create(file, want.node)
+			if want.role != nil {
+				change.AddedRules = want.role.Rules
+			} else {
+				change.AddedSubjects = want.binding.Subjects
+			}
+		case have.Annotations["rbac.authorization.kubernetes.io/autoupdate"] == "false":
+			change.Result, change.File = Protected, have.file
+		default:
+			err = e.update(have.object(), want, options, &change)
+		}
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change)
+	}
+	return changes, nil
+}
+
+// step is one change to a document's node.
+type step func(root *yaml.Node)
+
+func (e *editor) update(have, want object, options ReconcileOptions, change *Change) (err error) {
+	steps := slices.Concat(
+		addKeys("labels", have.Labels, want.Labels),
+		addKeys("annotations", have.Annotations, want.Annotations),
+	)
+	if want.role == nil {
+		steps = append(steps, bindingSteps(have, want, options.RemoveExtraSubjects, change)...)
+	} else if (have.role.Aggregation == nil) != (want.role.Aggregation == nil) {
+		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.file, want.file)
+	} else {
+		steps = append(steps, roleSteps(have, want, options.RemoveExtraPermissions, change)...)
+	}
+	if len(steps) == 0 {
+		change.Result, change.File = Unchanged, have.file
+		return nil
+	}
+	change.Result = Updated
+	root := have.node
+	if have.builtIn {
+		err = e.create(change.File, root) // the changed copy replaces the built-in object
+	} else {
+		change.File = have.file
+		root, err = e.open(have.document)
+	}
+	for _, apply := range steps {
+		if err == nil {
+			apply(root)
+		}
+	}
+	return err
+}
+
+func roleSteps(have, want object, removeExtra bool, change *Change) (steps []step) {
+	if want.role.Aggregation != nil {
+		in := func(list []rbac.Selector) func(rbac.Selector) bool {
+			return func(s rbac.Selector) bool {
+				return slices.ContainsFunc(list, func(other rbac.Selector) bool { return reflect.DeepEqual(s, other) })
+			}
+		}
+		steps, _, _ = mergeList(want, have.role.Aggregation.Selectors, want.role.Aggregation.Selectors, in, removeExtra, "aggregationRule", "clusterRoleSelectors")
+		return steps
+	}
+	steps, change.AddedRules, change.RemovedRules = mergeList(want, have.role.Rules, want.role.Rules, rbac.Coverage, removeExtra, "rules")
+	return steps
+}
+
+func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []step) {
+	in := func(list []rbac.Ref) func(rbac.Ref) bool {
+		set := make(map[[2]string]bool, len(list))
+		for _, subject := range list {
+			set[[2]string{subject.Kind, subject.Name}] = true
+		}
+		return func(subject rbac.Ref) bool { return set[[2]string{subject.Kind, subject.Name}] }
+	}
+	// Those who were given the old role must not come by the new one unasked.
+	otherRole := !have.binding.RoleRef.Is(want.binding.RoleRef)
+	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.binding.Subjects, want.binding.Subjects, in, removeExtra || otherRole, "subjects")
+	if otherRole {
+		steps = append(steps, func(root *yaml.Node) {
+			child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
+			child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
+		})
+	}
+	return steps
+}
+
+// mergeList plans the change to the list at path: out go, if asked, the items that the wanted
+// ones do not cover, and in come the wanted items that the rest do not cover.
+func mergeList[T any](source object, have, want []T, coverage func([]T) func(T) bool, removeExtra bool, path ...string) (steps []step, added, removed []T) {
+	var kept []T
+	var keptAt, addedAt []int
+	wanted := coverage(want)
+	for i, item := range have {
+		if removeExtra && !wanted(item) {
+			removed = append(removed, item)
+		} else {
+			kept, keptAt = append(kept, item), append(keptAt, i)
+		}
+	}
+	held := coverage(kept)
+	for i, item := range want {
+		if !held(item) {
+			added, addedAt = append(added, item), append(addedAt, i)
+		}
+	}
+	if len(added)+len(removed) == 0 {
+		return nil, nil, nil
+	}
+	return []step{func(root *yaml.Node) {
+		list, from := child(root, yaml.SequenceNode, path...), child(source.node, yaml.SequenceNode, path...)
+		old := list.Content
+		list.Content = nil
+		for _, i := range keptAt {
+			list.Content = append(list.Content, old[i])
+		}
+		for _, i := range addedAt {
+			list.Content = append(list.Content, from.Content[i])
+		}
+	}}, added, removed
+}
+
+// addKeys plans to add the labels or annotations that are missing. Existing values win.
+func addKeys(field string, have, want map[string]string) (steps []step) {
+	for _, key := range slices.Sorted(maps.Keys(want)) {
+		if _, exists := have[key]; !exists {
+			steps = append(steps, func(root *yaml.Node) {
+				child(root, yaml.ScalarNode, "metadata", field, key).SetString(want[key])
+			})
+		}
+	}
+	return steps
+}
+
+// child returns the node at path, making what is absent or null.
+func child(node *yaml.Node, kind yaml.Kind, path ...string) *yaml.Node {
+	if isNull(node) || node.Kind == 0 {
+		node.Kind, node.Tag, node.Value = kind, "", ""
+		if len(path) > 0 {
+			node.Kind = yaml.MappingNode
+		}
+	}
+	if len(path) == 0 {
+		return node
+	}
+	key, value := lookUp(node, path[0])
+	if key == nil {
+		key, value = &yaml.Node{}, &yaml.Node{}
+		key.SetString(path[0])
+		node.Content = append(node.Content, key, value)
+	}
+	return child(value, kind, path[1:]...)
+}

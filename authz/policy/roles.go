@@ -1,0 +1,86 @@
+package policy
+
+import (
+	"fmt"
+
+	"dockgate/authz/rbac"
+	"dockgate/internal/suggest"
+)
+
+// lookupRole is the ClusterRole that the look-up user holds without a binding.
+const lookupRole = "system:lookup"
+
+func (d *document) role() (role rbac.Role, ok bool) {
+	role = rbac.Role{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}
+	ok = d.named(d.Kind == rbac.KindRole)
+	d.decode(&role)
+	if !d.loader.problems.full() {
+		fault, idle := role.Validate(Vocabulary())
+		d.fail(fault)
+		d.warn(idle)
+	}
+	return role, ok
+}
+
+func (d *document) binding() (binding rbac.Binding, ok bool) {
+	binding = rbac.Binding{Name: d.Name, Namespace: d.Namespace}
+	named, decoded := d.named(d.Kind == rbac.KindRoleBinding), d.decode(&binding)
+	if named && decoded {
+		d.fail(binding.Validate())
+	}
+	return binding, named && decoded
+}
+
+func compileRBAC(l *loader) {
+	var roles []rbac.Role
+	for _, d := range l.take(rbac.KindRole, rbac.KindClusterRole) {
+		if role, ok := d.role(); ok {
+			roles = append(roles, role)
+		}
+	}
+	var bindings []rbac.Binding
+	var sources []*document
+	for _, d := range l.take(rbac.KindRoleBinding, rbac.KindClusterRoleBinding) {
+		if binding, ok := d.binding(); ok {
+			bindings, sources = append(bindings, binding), append(sources, d)
+		}
+	}
+	l.rbac = rbac.New(roles, bindings)
+
+	// These only warn. Otherwise deleting a role or a namespace would keep the old policy, and
+	// the rights with it, in force.
+	for i, d := range sources {
+		if l.snapshot.Warnings.full() {
+			break
+		}
+		if _, exists := l.rbac.RoleRules(&bindings[i]); !exists {
+			d.at("roleRef.name").warn(l.missingRole(bindings[i].RoleRef, d.Namespace))
+		}
+		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
+			d.at("metadata.namespace").warn(l.snapshot.missing(d.Namespace))
+		}
+	}
+
+	own := []rbac.Binding{{
+		Name:     lookupRole,
+		RoleRef:  rbac.Ref{Kind: rbac.KindClusterRole, Name: lookupRole},
+		Subjects: []rbac.Ref{{Kind: rbac.KindUser, Name: l.LookupUser}},
+	}}
+	rules, _ := l.rbac.RoleRules(&own[0])
+	l.lookups = rbac.New([]rbac.Role{{Name: lookupRole, Rules: rules}}, own)
+}
+
+func (l *loader) missingRole(role rbac.Ref, namespace string) error {
+	const maxCompared = 500
+	var names []string
+	for _, d := range l.documents {
+		usable := d.Kind == rbac.KindClusterRole || d.Kind == rbac.KindRole && d.Namespace == namespace
+		if usable && d.Name == role.Name {
+			return fmt.Errorf("there is no %s; did you mean kind: %s?", role, d.Kind)
+		}
+		if usable && (d.builtIn || len(names) < maxCompared) {
+			names = append(names, d.Name)
+		}
+	}
+	return fmt.Errorf("there is no %s%s", role, suggest.Hint(role.Name, names))
+}

@@ -1,0 +1,121 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	maxFileSize    = 16 << 20
+	maxFolderSize  = 64 << 20
+	maxFolderDepth = 8
+)
+
+// entry is a file or folder as it was when the policy folder was listed.
+type entry struct {
+	path string
+	info fs.FileInfo // nil if it could not be read
+}
+
+func (e entry) matches(other entry) bool {
+	if e.info == nil || other.info == nil {
+		return e.path == other.path && e.info == other.info
+	}
+	return e.path == other.path && os.SameFile(e.info, other.info) &&
+		e.info.ModTime().Equal(other.info.ModTime()) && e.info.Size() == other.info.Size()
+}
+
+// listing is the policy folder's contents.
+type listing struct {
+	folders, files []entry
+	drafts         map[string][]byte // new contents of files, not yet written
+	size           int64
+	problems       Problems
+}
+
+func (s *listing) matches(other *listing) bool {
+	return slices.EqualFunc(s.folders, other.folders, entry.matches) && slices.EqualFunc(s.files, other.files, entry.matches)
+}
+
+// scan lists the policy files under dir. It follows symbolic links and skips names that start
+// with a dot, which covers editors' swap files and the inside of a mounted ConfigMap.
+func scan(dir string) *listing {
+	s := &listing{}
+	info, err := os.Stat(dir)
+	if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			err = errors.New("the policy folder is missing; restore it, or create an empty folder to allow only administrators")
+		}
+		s.folders = []entry{{path: dir}}
+		s.fail(dir, err)
+		return s
+	}
+	s.walk(entry{filepath.Clean(dir), info}, 0)
+	if s.size > maxFolderSize {
+		s.files = nil
+		s.fail(dir, fmt.Errorf("the policy files are larger than %d MiB in all; move what is not policy out of the folder", maxFolderSize>>20))
+	}
+	return s
+}
+
+func (s *listing) fail(path string, err error) { s.problems.add(fileProblem(path, err)) }
+
+func fileProblem(path string, err error) Problem {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failure.Err
+	}
+	return Problem{File: path, Message: err.Error()}
+}
+
+func (s *listing) walk(folder entry, depth int) {
+	if depth > maxFolderDepth {
+		s.fail(folder.path, fmt.Errorf("folders are nested more than %d deep; look for a symbolic link to a parent", maxFolderDepth))
+		return
+	}
+	s.folders = append(s.folders, folder)
+	children, err := os.ReadDir(folder.path)
+	if err != nil {
+		s.fail(folder.path, err)
+	}
+	for _, child := range children {
+		if strings.HasPrefix(child.Name(), ".") || s.problems.full() {
+			continue
+		}
+		path := filepath.Join(folder.path, child.Name())
+		info, err := os.Stat(path)
+		switch {
+		case err == nil && info.IsDir():
+			s.walk(entry{path, info}, depth+1)
+		case !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+		case err != nil:
+			s.fail(path, err)
+		case !info.Mode().IsRegular():
+			s.fail(path, errors.New("not a regular file; remove it from the policy folder"))
+		default:
+			s.files = append(s.files, entry{path, info})
+			s.size += min(info.Size(), maxFileSize)
+		}
+	}
+}
+
+func (s *listing) read(path string) ([]byte, error) {
+	if draft, ok := s.drafts[path]; ok {
+		return draft, nil
+	}
+	return readFile(path)
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	return data, errors.Join(err, file.Close())
+}
