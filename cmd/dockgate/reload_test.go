@@ -1,0 +1,104 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// watchedFile keeps the content of one file, as of its last reload.
+type watchedFile struct {
+	path    string
+	dirs    []string
+	content atomic.Value
+	reloads atomic.Int32
+}
+
+func (w *watchedFile) Dirs() []string { return w.dirs }
+
+func (w *watchedFile) Reload() error {
+	data, _ := os.ReadFile(w.path) // A missing file reads as empty.
+	w.content.Store(string(data))
+	w.reloads.Add(1)
+	return nil
+}
+
+func (w *watchedFile) start(t *testing.T) {
+	t.Helper()
+	if err := startReloading(t.Context(), map[string]reloadable{"file": w}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (w *watchedFile) await(t *testing.T, want string) {
+	t.Helper()
+	for deadline := time.Now().Add(10 * time.Second); w.content.Load() != want; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("loaded %q, want %q", w.content.Load(), want)
+		}
+	}
+}
+
+func runShell(t *testing.T, dir, script, value string) {
+	t.Helper()
+	cmd := exec.Command("sh", "-ec", script, "sh", value)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+}
+
+func TestReloadFollowsEveryWayOfSaving(t *testing.T) {
+	for name, c := range map[string]struct{ watch, file, save string }{
+		"in place":        {"p", "p/f", `mkdir -p p; printf $1 >p/f`},
+		"editor's rename": {"p", "p/f", `mkdir -p p; printf $1 >p/.f.swp; mv p/.f.swp p/f`},
+		"new sub-folders": {"p", "p/a/b/f", `rm -rf p/a; mkdir -p p/a/b; printf $1 >p/a/b/f`},
+		"folder replaced": {"p", "p/f", `mkdir n; printf $1 >n/f; rm -rf p; mv n p`},
+		"folder link":     {"p", "p/f", `mkdir $1; printf $1 >$1/f; ln -sfn $1 p`},
+		"link's target":   {"p", "p/f", `mkdir -p p away; ln -sf ../away/f p/g; [ -L p/f ] || mv p/g p/f; printf $1 >away/f`},
+		"link loop":       {"p", "p/f", `mkdir -p p; ln -sfn . p/self; printf $1 >p/f`},
+		"single file":     {"p/f", "p/f", `mkdir -p p; printf $1 >p/new; mv p/new p/f`},
+		"Kubernetes":      {"p", "p/f", `mkdir -p p/..$1; printf $1 >p/..$1/f; ln -sfn ..$1 p/..data; [ -L p/f ] || ln -s ..data/f p/f`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			w := &watchedFile{path: filepath.Join(dir, c.file), dirs: []string{filepath.Join(dir, c.watch)}}
+			w.start(t)
+			for _, value := range []string{"one", "two", "six"} {
+				runShell(t, dir, c.save, value)
+				w.await(t, value)
+			}
+		})
+	}
+}
+
+func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
+	dir := t.TempDir()
+	w := &watchedFile{path: filepath.Join(dir, "cert"), dirs: []string{filepath.Join(dir, "cert")}}
+	w.start(t)
+	runShell(t, dir, `printf $1 >new; mv new cert`, "one")
+	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 2*reloadMaxDelay; time.Sleep(reloadQuiet / 8) {
+		if err := os.WriteFile(filepath.Join(dir, "log"), []byte("line"), 0o600); err != nil || time.Since(begun) > 10*time.Second {
+			t.Fatalf("no reload; %v", err)
+		}
+	}
+	if got := w.reloads.Load(); got != 2 {
+		t.Errorf("%d reloads, want the first and one more", got)
+	}
+}
+
+func TestHangupReloadsWhatIsNotWatched(t *testing.T) {
+	dir := t.TempDir()
+	w := &watchedFile{path: filepath.Join(dir, "f")}
+	w.start(t)
+	runShell(t, dir, `printf $1 >f`, "one")
+	if err := syscall.Kill(os.Getpid(), syscall.SIGHUP); err != nil {
+		t.Fatal(err)
+	}
+	w.await(t, "one")
+}

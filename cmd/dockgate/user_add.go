@@ -1,0 +1,201 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/spf13/cobra"
+
+	"dockgate/authz/policy"
+	"dockgate/tls"
+)
+
+type userAdd struct {
+	role, namespace, out string
+	hostWide             bool
+	groups               []string
+	ttl                  lifetime
+}
+
+func init() {
+	o := userAdd{ttl: lifetime(tls.Year)}
+	cmd := &cobra.Command{
+		Use:   "add NAME",
+		Short: "Issue a client bundle and bind the user to a role",
+		Example: `  dockgate user add alice                        # role edit in the namespace alice
+  dockgate user add bob --namespace team-a
+  dockgate user add ci --role view --host-wide
+  dockgate user add carol --role none --group ops --ttl 12h --out ./carol`,
+		Args: oneName,
+		RunE: withSettings(o.run),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.role, "role", "edit", "the role to bind, or none to issue only the certificate")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "the namespace to work in (default: one named after the user)")
+	flags.BoolVar(&o.hostWide, "host-wide", false, "see the daemon as it is, outside any namespace; needs --role")
+	flags.StringArrayVar(&o.groups, "group", nil, "a group of the user (repeatable)")
+	flags.Var(&o.ttl, "ttl", "how long the certificate lasts, such as 12h or 90d")
+	flags.StringVar(&o.out, "out", "", "the folder for the bundle (default: users/NAME in the state folder)")
+	userCmd.AddCommand(cmd)
+}
+
+func oneName(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("'%s' takes one user name", cmd.CommandPath())
+	}
+	return refuseEmptyFlags(cmd, "role", "namespace", "out", "serial")
+}
+
+// refuseEmptyFlags keeps an unset shell variable from choosing the default.
+func refuseEmptyFlags(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s has an empty value: give it one, or leave it out", name)
+		}
+	}
+	return nil
+}
+
+func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
+	claims := tls.Claims{User: args[0], Groups: slices.Compact(slices.Sorted(slices.Values(o.groups))), Namespace: o.namespace}
+	switch {
+	case o.hostWide && o.namespace != "":
+		return usagef("choose one of --namespace and --host-wide")
+	case o.hostWide && !cmd.Flags().Changed("role"):
+		return usagef("--host-wide needs an explicit --role, such as view: a host-wide role that can write reaches everyone's containers")
+	case !o.hostWide && o.namespace == "" && o.role != policy.NoRole:
+		claims.Namespace = ownNamespace(claims.User)
+	}
+	if err := s.requireCA(); err != nil {
+		return err
+	}
+	request, err := s.request(claims, time.Duration(o.ttl), o.out)
+	if err != nil {
+		return err
+	}
+	ca := s.authority()
+	return ca.Locked(func() error {
+		if err := ca.Check(request); errors.Is(err, tls.ErrBundleExists) {
+			return fmt.Errorf("%w: add --out DIR for a second one, or replace it with 'dockgate user renew %s'", err, shellescape.Quote(claims.User))
+		} else if err != nil {
+			return err
+		}
+		earlier, err := ca.Records()
+		if err != nil {
+			return err
+		}
+		if o.role != policy.NoRole || claims.Namespace != "" {
+			if err := policy.AddUser(s.policyDir(), claims.User, o.role, claims.Namespace); err != nil {
+				return err
+			}
+		}
+		record, err := ca.Issue(request)
+		if err != nil {
+			return err
+		}
+		o.report(record, ca.BundleDir(record.User, record.Bundle), earlier)
+		return nil
+	})
+}
+
+func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record) {
+	access := "role " + o.role
+	if o.role == policy.NoRole {
+		access = "no role"
+	}
+	if record.Namespace != "" {
+		access += " in the namespace " + record.Namespace
+	} else if o.role != policy.NoRole {
+		access += ", host-wide"
+	}
+	fmt.Printf("Added %s with %s, until %s.\n", record.User, access, formatTime(record.Expires))
+	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Revoked && r.Bundle == record.Bundle }) {
+		fmt.Println("This bundle takes the place of a revoked one, whose certificate stays revoked.")
+	}
+	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.User == record.User }) {
+		fmt.Println("The name has had a certificate before, and keeps any other rights that the policy gives it.")
+	}
+	fmt.Print(connectHelp(bundle))
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+
+// ownNamespace is the user's name if that can name a namespace. Otherwise a hash keeps names that
+// differ only in case or punctuation, such as a.b@c and a@b.c, from sharing one.
+func ownNamespace(user string) string {
+	if tls.IsNamespaceName(user) {
+		return user
+	}
+	stem := notInLabel.ReplaceAllString(strings.ToLower(user), "-")
+	stem = strings.Trim(stem[:min(len(stem), 40)], "-")
+	hash := sha256.Sum256([]byte(user))
+	return strings.TrimPrefix(fmt.Sprintf("%s-%x", stem, hash[:5]), "-")
+}
+
+// request completes claims with what a client needs to reach and trust this gateway.
+func (s *settings) request(claims tls.Claims, ttl time.Duration, out string) (r tls.Request, err error) {
+	r = tls.Request{Claims: claims, TTL: ttl, Address: s.clientAddress()}
+	if out != "" {
+		if r.Bundle, err = filepath.Abs(out); err != nil {
+			return r, err
+		}
+	}
+	if s.TLSClientCA != "" {
+		builtIn, builtInErr := s.authority().Certificate()
+		trusted, err := tls.ReadCertificates(s.TLSClientCA)
+		if err := errors.Join(builtInErr, err); err != nil {
+			return r, err
+		}
+		if !slices.ContainsFunc(trusted, builtIn.Equal) {
+			return r, errors.New("the gateway would refuse this certificate, as DOCKGATE_TLS_CLIENT_CA does not hold the built-in CA: append pki/ca.pem to that file, or issue from your own CA")
+		}
+	}
+	if s.TLSCert != "" {
+		chain, err := tls.ReadCertificates(s.TLSCert)
+		if err != nil {
+			return r, err
+		}
+		r.ServerCAs = chain[len(chain)-1:]
+	}
+	return r, nil
+}
+
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
+
+const day = 24 * time.Hour
+
+// lifetime is a duration flag that also takes days.
+type lifetime time.Duration
+
+func (l *lifetime) Type() string { return "duration" }
+
+func (l *lifetime) String() string {
+	if d := time.Duration(*l); d%day != 0 {
+		return d.String()
+	} else if d == 0 {
+		return "0"
+	}
+	return strconv.Itoa(int(time.Duration(*l)/day)) + "d"
+}
+
+func (l *lifetime) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(count, 10, 16)
+		d = time.Duration(days) * day
+	}
+	if err != nil || d < time.Second {
+		return errors.New("use a length of time such as 30m, 12h or 90d")
+	}
+	*l = lifetime(d)
+	return nil
+}
