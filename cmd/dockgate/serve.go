@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/proxy"
+)
+
+func init() {
+	rootCmd.AddCommand(&cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway",
+		Long: "Run the gateway. The first start creates the CA, server certificate, policy folder and admin bundle.\n" +
+			"SIGHUP reloads every file. SIGTERM lets open requests finish first, and a second one ends them.",
+		Args: cobra.NoArgs,
+		RunE: withSettings(func(cmd *cobra.Command, s *settings, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
+			defer stop()
+			context.AfterFunc(ctx, stop)
+			return s.serve(ctx)
+		}),
+	})
+}
+
+// openDaemon returns the way to the Docker daemon. It does not connect yet.
+func (s *settings) openDaemon() (http.RoundTripper, error) {
+	daemon, err := engine.Connect(s.Upstream, s.UpstreamCertPath)
+	if err != nil {
+		return nil, usagef("DOCKGATE_UPSTREAM: %w", err)
+	}
+	return daemon, nil
+}
+
+// openGateway loads the policy into a gateway to daemon.
+func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway, err error) {
+	gateway = proxy.New(daemon, s.LookupUser, slog.Default())
+	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	return gateway, err
+}
+
+func (s *settings) serve(ctx context.Context) error {
+	daemon, err := s.openDaemon()
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", s.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; DOCKGATE_LISTEN chooses another address", err)
+	}
+	if err := s.setUp(); err != nil {
+		return err
+	}
+	pki, err := s.openTLS()
+	if err != nil {
+		return err
+	}
+	defer pki.Close()
+	gateway, err := s.openGateway(daemon)
+	if err != nil {
+		return err
+	}
+	// Reloading outlasts ctx, so that a revocation still counts while requests drain.
+	if err := startReloading(context.WithoutCancel(ctx), map[string]reloadable{"policy": gateway.Policy, "certificates": pki}); err != nil {
+		return err
+	}
+	go func() {
+		if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
+			slog.Warn("requests fail until the Docker daemon answers", "upstream", s.Upstream, "error", err)
+		}
+	}()
+
+	server := proxy.NewServer(gateway)
+	listeners, running := errgroup.WithContext(ctx)
+	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
+	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
+	server.Run(running)
+	return listeners.Wait()
+}

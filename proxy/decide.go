@@ -1,0 +1,93 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"dockgate/authz"
+	"dockgate/engine"
+	"dockgate/tls"
+)
+
+func (g *Gateway) parse(x *exchange) (err error) {
+	if x.r.ContentLength != 0 {
+		_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Body)) // fails only on a closed connection
+	}
+	if x.Request, err = engine.Parse(x.r); err != nil {
+		return err
+	}
+	if x.r.ContentLength != 0 {
+		_ = x.conn.SetReadDeadline(time.Time{})
+	}
+	if x.Route.Has(engine.Hijack) {
+		// A client may close its sending side at once, which net/http takes for leaving.
+		x.ctx = context.WithoutCancel(x.ctx)
+	}
+	return nil
+}
+
+// decide judges the request without side effects. Before refusing, it checks for a policy file
+// that was just written, so that a grant works as soon as its command returns.
+func (g *Gateway) decide(x *exchange) error {
+	err := g.judge(x)
+	if err == nil || engine.AsError(err).Status != http.StatusForbidden {
+		return err
+	}
+	if g.Policy.Refresh(); g.Policy.Current() == x.policy {
+		return err
+	}
+	x.ForgetLookups()
+	return g.judge(x)
+}
+
+// judge runs the stages resolve, authorize and admit under one snapshot of the policy.
+func (g *Gateway) judge(x *exchange) error {
+	x.policy = g.Policy.Current()
+	user := authz.User{Name: x.caller.User, Groups: x.caller.Groups}
+	x.Call = authz.Call{Request: x.Request, User: user, Authorizer: x.policy.Chain, Daemon: g.Lookups}
+	if err := g.resolve(x); err != nil {
+		return err
+	}
+	if err := g.authorize(x); err != nil {
+		return err
+	}
+	if err := x.Missing(); err != nil {
+		return err
+	}
+	if err := g.admit(x); err != nil {
+		return err
+	}
+	return x.Missing()
+}
+
+func (g *Gateway) authorize(x *exchange) error {
+	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
+		return err
+	}
+	target := x.Target()
+	if target != nil && target.Kind == engine.Task {
+		target = nil // the right is on services, and a task's name is not its service's
+	}
+	answer, err := x.Holds(x.ctx, x.Route.EnvNeed, target)
+	x.hideEnv = !answer.Allowed()
+	return err
+}
+
+// Verdict is a request that the gateway would forward.
+type Verdict struct {
+	*authz.Call
+	// HidesEnv says that the gateway would blank the environment values in the reply.
+	HidesEnv bool
+}
+
+// Decide parses and judges r for caller exactly as if it had arrived, and forwards nothing.
+// With a refusal, the Verdict says how far the request got.
+func (g *Gateway) Decide(ctx context.Context, caller *tls.Identity, r *http.Request) (_ Verdict, err error) {
+	x := &exchange{ctx: ctx, r: r, caller: caller}
+	defer x.release()
+	if x.Request, err = engine.Parse(r); err == nil {
+		err = g.decide(x)
+	}
+	return Verdict{&x.Call, x.hideEnv}, err
+}

@@ -1,0 +1,43 @@
+package proxy
+
+import (
+	"net/http"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"dockgate/engine"
+	"dockgate/internal/span"
+)
+
+// forward sends the request, and returns as soon as the reply's header is in.
+func (g *Gateway) forward(x *exchange) (*http.Response, error) {
+	if x.Route.Has(engine.Stream | engine.Upload | engine.Hijack) {
+		if err := g.countAsStream(x); err != nil {
+			return nil, err
+		}
+	}
+	if x.Upload != nil {
+		// The daemon may answer while the upload goes on, or stop reading it half-way.
+		x.w.Header().Set("Connection", "close")
+		if err := http.NewResponseController(x.w).EnableFullDuplex(); err != nil {
+			return nil, err
+		}
+	}
+	return g.send(x)
+}
+
+// send makes the one call to the daemon that the request now describes.
+func (g *Gateway) send(x *exchange) (reply *http.Response, err error) {
+	ctx, s := span.Start(x.ctx, "daemon", trace.WithSpanKind(trace.SpanKindClient))
+	defer func() { span.End(s, err) }()
+	out, err := x.HTTP(ctx)
+	if err != nil {
+		return nil, err
+	}
+	span.Inject(ctx, out.Header)
+	if reply, err = g.daemon.RoundTrip(out); err == nil && s.IsRecording() {
+		s.SetAttributes(attribute.String("http.request.method", out.Method), attribute.String("url.template", x.Route.Path), attribute.Int("http.response.status_code", reply.StatusCode))
+	}
+	return reply, err
+}

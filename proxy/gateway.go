@@ -1,0 +1,91 @@
+// Package proxy is the gateway: it accepts connections, takes each request through the stages in
+// [Gateway.serve], and forwards what passes them all.
+package proxy
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+
+	"dockgate/authz"
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/tls"
+)
+
+// Gateway decides requests and forwards them to one daemon. Make one with [New].
+type Gateway struct {
+	// Policy must be set before the first request.
+	Policy *policy.Store
+	// Lookups makes the gateway's own reads, as the look-up user.
+	Lookups *engine.Client
+	Limits  Limits
+
+	daemon http.RoundTripper
+	log    *slog.Logger
+	users  accounts
+}
+
+// New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
+func New(daemon http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
+	g := &Gateway{daemon: daemon, log: log, Limits: DefaultLimits}
+	g.Lookups = &engine.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}}
+	return g
+}
+
+// exchange is one request on its way through the stages.
+type exchange struct {
+	authz.Call
+	ctx    context.Context
+	w      http.ResponseWriter
+	r      *http.Request
+	conn   *conn
+	caller *tls.Identity
+	policy *policy.Snapshot
+
+	holds   chan struct{} // the slot that the request takes of its user's limits
+	hideEnv bool
+	status  int // once the reply has begun
+}
+
+func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{ctx: r.Context(), w: w, r: r, conn: connFrom(r.Context())}
+	defer x.release()
+	finish := g.observe(x)
+	err := g.serve(x)
+	brokeOff := err != nil && x.status != 0
+	if err != nil && !brokeOff {
+		refusal := engine.AsError(err)
+		x.status = refusal.Status
+		refusal.Write(w)
+	}
+	finish(err)
+	if brokeOff {
+		panic(http.ErrAbortHandler) // so that the client cannot take a part for the whole
+	}
+}
+
+// serve is the path of a request. Any error ends it, and before forward the daemon has seen nothing of it.
+func (g *Gateway) serve(x *exchange) error {
+	if err := g.authenticate(x); err != nil {
+		return err
+	}
+	if err := g.limit(x); err != nil {
+		return err
+	}
+	if err := g.parse(x); err != nil {
+		return err
+	}
+	if err := g.decide(x); err != nil {
+		return err
+	}
+	if err := g.rewrite(x); err != nil {
+		return err
+	}
+	reply, err := g.forward(x)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	return g.respond(x, reply)
+}

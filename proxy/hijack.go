@@ -1,0 +1,80 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"dockgate/engine"
+	"dockgate/internal/socket"
+)
+
+// linger is how long a client has to read the end of a stream. Closing a socket with unread
+// input resets it, which could lose that output.
+const linger = 10 * time.Second
+
+// hijackedClient reads first what net/http had buffered.
+type hijackedClient struct {
+	engine.Duplex
+	input io.Reader
+}
+
+func (h hijackedClient) Read(p []byte) (int, error) { return h.input.Read(p) }
+
+// hijack takes the client's connection from net/http and sends it reply's header as it is.
+// The caller closes the connection.
+func (x *exchange) hijack(reply *http.Response) (engine.Duplex, error) {
+	client, buffered, err := http.NewResponseController(x.w).Hijack()
+	if err != nil {
+		return nil, err
+	}
+	x.status = reply.StatusCode
+	early, _ := buffered.Peek(buffered.Reader.Buffered()) // cannot fail for what is buffered
+	head := bytes.NewBufferString(fmt.Sprintf("%s %s\r\n", reply.Proto, reply.Status))
+	_ = reply.Header.Write(head) // a Buffer takes everything
+	head.WriteString("\r\n")
+	if _, err := head.WriteTo(client); err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return hijackedClient{client.(engine.Duplex), io.MultiReader(bytes.NewReader(bytes.Clone(early)), client)}, nil
+}
+
+// join copies bytes both ways between the client and a connection that the daemon has taken
+// over. The end of either side's data is passed on as a half-close.
+func (x *exchange) join(reply *http.Response, daemon engine.Duplex) error {
+	probe, err := socket.NewProbe(x.conn)
+	if err != nil {
+		return err
+	}
+	client, err := x.hijack(reply)
+	if err != nil {
+		return err
+	}
+	clientGone := make(chan struct{})
+	go func() {
+		defer close(clientGone)
+		err := pump(client, func(data []byte, _ bool) error {
+			_, _ = daemon.Write(data) // a command that stops reading its input may still have output
+			return nil
+		})
+		// Some clients half-close the socket under TLS without telling TLS.
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			_ = daemon.CloseWrite() // if this fails, so does the reading below
+			probe.AwaitHangUp()
+		}
+		_ = daemon.Close()
+	}()
+	_ = pump(daemon, func(data []byte, _ bool) error { // the stream has no way to report an error
+		return x.conn.batched(func() error {
+			_, err := client.Write(data)
+			return err
+		})
+	})
+	_ = errors.Join(daemon.Close(), client.CloseWrite(), x.conn.CloseWrite(), client.SetReadDeadline(time.Now().Add(linger)))
+	<-clientGone
+	_ = x.conn.Close() // both sides are done
+	return nil
+}

@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"dockgate/engine"
+)
+
+// Limits bound what clients can take of the gateway.
+type Limits struct {
+	// Header is the time for the TLS handshake, and then for each request's header.
+	Header time.Duration
+	// Body is the time for a JSON body. Uploads and streams have no deadline.
+	Body time.Duration
+	// Idle is how long a connection is kept between requests.
+	Idle time.Duration
+	// Drain is how long open requests and streams may go on after a request to stop.
+	Drain       time.Duration
+	HeaderBytes int
+	// Strangers is how many connections from one address may be not yet authenticated.
+	Strangers int
+
+	// The rest are for each user.
+	Connections, Streams int
+	// InFlight is how many other requests are worked on at once. More wait their turn, so that
+	// a flood queues behind itself and not in front of other users.
+	InFlight    int
+	Rate, Burst int // requests a second, and in one go
+}
+
+// DefaultLimits are far above real use: "docker stats" holds a stream for each container.
+var DefaultLimits = Limits{
+	Header: 10 * time.Second, Body: 30 * time.Second, Idle: 5 * time.Minute, Drain: 25 * time.Second,
+	HeaderBytes: 256 << 10, Strangers: 1024,
+	Connections: 10_000, Streams: 8_000, InFlight: 128, Rate: 5_000, Burst: 20_000,
+}
+
+// account is what one user has taken.
+type account struct {
+	rate                           *rate.Limiter
+	connections, streams, inFlight chan struct{}
+}
+
+// accounts has an entry for each user who ever connected, which only an administrator can add to.
+type accounts struct{ sync.Map }
+
+func (a *accounts) of(user string, limits Limits) *account {
+	found, ok := a.Load(user)
+	if !ok {
+		found, _ = a.LoadOrStore(user, &account{
+			rate:        rate.NewLimiter(rate.Limit(limits.Rate), limits.Burst),
+			connections: make(chan struct{}, limits.Connections),
+			streams:     make(chan struct{}, limits.Streams),
+			inFlight:    make(chan struct{}, limits.InFlight),
+		})
+	}
+	return found.(*account)
+}
+
+func tryTake(slots chan struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (x *exchange) tooMany(limit int, what string) error {
+	x.w.Header().Set("Retry-After", "1")
+	return engine.Errorf(http.StatusTooManyRequests, "too many requests: User %q is at the limit of %d %s; try again later", x.caller.User, limit, what)
+}
+
+// limit counts the request, and a new connection, against its user.
+func (g *Gateway) limit(x *exchange) error {
+	if x.conn.caller.Load() == nil && !x.conn.claim(x.caller, g.users.of(x.caller.User, g.Limits)) {
+		x.w.Header().Set("Connection", "close")
+		return x.tooMany(g.Limits.Connections, "open connections")
+	}
+	account := x.conn.account
+	if !account.rate.Allow() {
+		return x.tooMany(g.Limits.Rate, "requests a second")
+	}
+	if !tryTake(account.inFlight) {
+		select {
+		case account.inFlight <- struct{}{}:
+		case <-x.ctx.Done():
+			return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: x.ctx.Err()}
+		}
+	}
+	x.holds = account.inFlight
+	return nil
+}
+
+// countAsStream moves a request that may stay open for long from the short queue to the user's streams.
+func (g *Gateway) countAsStream(x *exchange) error {
+	if !tryTake(x.conn.account.streams) {
+		return x.tooMany(g.Limits.Streams, "open streams")
+	}
+	<-x.holds
+	x.holds = x.conn.account.streams
+	return nil
+}
+
+func (x *exchange) release() {
+	if x.holds != nil {
+		<-x.holds
+	}
+}

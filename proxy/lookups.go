@@ -1,0 +1,40 @@
+package proxy
+
+import (
+	"net/http"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"dockgate/authz"
+	"dockgate/engine"
+	"dockgate/internal/span"
+)
+
+// lookups carries the gateway's own reads. They pass the authorizers as the look-up user, and skip plugins.
+type lookups struct {
+	gateway *Gateway
+	user    authz.User
+}
+
+func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
+	request, err := engine.ParseTarget(r.Method, r.URL)
+	if err != nil {
+		return nil, err
+	}
+	ctx, s := span.Start(r.Context(), "look-up", trace.WithSpanKind(trace.SpanKindClient))
+	defer func() { span.End(s, err) }()
+	if s.IsRecording() {
+		s.SetAttributes(attribute.String("user.name", l.user.Name), attribute.String("http.request.method", r.Method), attribute.String("url.template", request.Route.Path))
+	}
+	call := authz.Call{Request: request, User: l.user, Authorizer: l.gateway.Policy.Current().Lookups}
+	var target *engine.Ref
+	if name := request.NameInPath(); name != "" {
+		target = &engine.Ref{Names: []string{name}} // as it is: finding the real name is this call's job
+	}
+	if err := call.Require(ctx, request.Route.Need, target); err != nil || !request.Route.Reads() {
+		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(request.Route.Need) + "; its log has the cause", Cause: err}
+	}
+	span.Inject(ctx, r.Header)
+	return l.gateway.daemon.RoundTrip(r)
+}
