@@ -9,12 +9,15 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // Client makes dockgate's own calls to the daemon. They name no API version, so they work
 // whatever the daemon's floor is, and get its newest.
 type Client struct {
 	Transport http.RoundTripper
+
+	defaults atomic.Pointer[Defaults]
 }
 
 // Do sends in, if not nil, as JSON. A reply that reports a failure becomes an [*Error] in the
