@@ -3,18 +3,22 @@ package proxy
 import (
 	"net/http"
 
-	"dockgate/authz"
+	"dockgate/authz/admission"
 	"dockgate/engine"
 )
 
 // admit judges what the request asks of the host.
-func (g *Gateway) admit(x *exchange) error {
-	if x.Route.Reads() {
+func (g *Gateway) admit(x *exchange) (err error) {
+	x.grant, err = admission.Check(x.ctx, &x.Call)
+	return err
+}
+
+// explainMounts rewords a failed start, where the daemon reports a confined bind under names that
+// the user never typed.
+func explainMounts(x *exchange, reply *http.Response) error {
+	starts := x.Route.Subresource == "start" || x.Route.Subresource == "restart"
+	if !starts || reply.StatusCode < http.StatusBadRequest {
 		return nil
 	}
-	answer := x.Ask(x.ctx, authz.Attributes{Verb: authz.Use, Resource: "privileges"})
-	if !answer.Allowed() {
-		return engine.Errorf(http.StatusForbidden, "%s", answer.Forbidden(answer.Reason))
-	}
-	return nil
+	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, admission.Explain(in)...), nil })
 }

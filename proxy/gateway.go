@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"dockgate/authz"
+	"dockgate/authz/admission"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/tls"
@@ -42,6 +43,7 @@ type exchange struct {
 	conn   *conn
 	caller *tls.Identity
 	policy *policy.Snapshot
+	grant  *admission.Grant
 
 	holds   chan struct{} // the slot that the request takes of its user's limits
 	hideEnv bool

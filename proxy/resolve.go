@@ -21,5 +21,6 @@ func (g *Gateway) resolve(x *exchange) error {
 // rewrite turns the request that was judged into the one that the daemon gets.
 func (g *Gateway) rewrite(x *exchange) error {
 	x.Bind()
+	x.grant.Apply(x.Request) // last: the volumes that it adds belong to no namespace
 	return nil
 }

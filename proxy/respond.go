@@ -18,6 +18,9 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 	if reply.StatusCode < http.StatusOK {
 		return engine.Errorf(http.StatusBadGateway, "the Docker daemon switched protocols on a route that does not")
 	}
+	if err := explainMounts(x, reply); err != nil {
+		return err
+	}
 	if x.hideEnv && reply.StatusCode == http.StatusOK {
 		if err := x.Route.Env.EditReply(reply, engine.BlankEnv); err != nil {
 			return err

@@ -132,12 +132,12 @@ func throughCarrier(m mount.Mount, folder, source string) mount.Mount {
 
 var (
 	missingBelow = regexp.MustCompile(`cannot access path \S*/` + carrierPrefix + `\w+/_data/(.*?): .*no such file or directory`)
-	escapesBelow = regexp.MustCompile(`path concatenation escapes the base directory`)
+	escapesBelow = regexp.MustCompile(`path concatenation escapes the base directory, base: \S*/` + carrierPrefix + `\w+/_data`)
 )
 
 // Explain puts the daemon's errors about a mount that [Grant.Apply] made into the user's terms.
-// It returns any other message as it is.
-func Explain(message string) string {
-	message = missingBelow.ReplaceAllString(message, `"$1" does not exist in the granted host folder, and is not created for you: mount the folder itself and create it first`)
-	return escapesBelow.ReplaceAllString(message, "$0: a symlink leads out of the granted host folder or the volume")
+// It takes the JSON of a failed start, and leaves any other error as it is.
+func Explain(reply []byte) []byte {
+	reply = missingBelow.ReplaceAll(reply, []byte("$1 does not exist in the granted host folder, and is not created for you: mount the folder itself and create it first"))
+	return escapesBelow.ReplaceAll(reply, []byte("a symlink leads out of the granted host folder"))
 }
