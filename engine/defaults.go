@@ -25,6 +25,8 @@ func (c *Client) Defaults(ctx context.Context) (Defaults, error) {
 	if err := c.Get(ctx, "/info", nil, &defaults); err != nil {
 		return Defaults{}, err
 	}
-	c.defaults.Store(&defaults)
+	if !roams(ctx) { // or another manager's answer would judge calls on the home node
+		c.defaults.Store(&defaults)
+	}
 	return defaults, nil
 }
