@@ -9,6 +9,9 @@ import (
 
 // admit judges what the request asks of the host.
 func (g *Gateway) admit(x *exchange) (err error) {
+	if err := x.policy.Nodes.Admit(x.ctx, &x.Call); err != nil {
+		return err
+	}
 	x.grant, err = admission.Check(x.ctx, &x.Call)
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dockgate/authz"
+	"dockgate/authz/admission"
 	"dockgate/engine"
 	"dockgate/tls"
 )
@@ -49,6 +50,7 @@ func (g *Gateway) judge(x *exchange) error {
 	if err := g.resolve(x); err != nil {
 		return err
 	}
+	g.place(x)
 	if err := g.authorize(x); err != nil {
 		return err
 	}
@@ -79,6 +81,8 @@ type Verdict struct {
 	*authz.Call
 	// HidesEnv says that the gateway would blank the environment values in the reply.
 	HidesEnv bool
+	// Grant holds the changes that the gateway would make to the request's binds.
+	Grant *admission.Grant
 }
 
 // Decide parses and judges r for caller exactly as if it had arrived, and forwards nothing.
@@ -89,5 +93,5 @@ func (g *Gateway) Decide(ctx context.Context, caller *tls.Identity, r *http.Requ
 	if x.Request, err = engine.Parse(r); err == nil {
 		err = g.decide(x)
 	}
-	return Verdict{&x.Call, x.hideEnv}, err
+	return Verdict{&x.Call, x.hideEnv, x.grant}, err
 }

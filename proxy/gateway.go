@@ -9,6 +9,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/admission"
+	"dockgate/authz/plugin"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/tls"
@@ -43,6 +44,7 @@ type exchange struct {
 	conn   *conn
 	caller *tls.Identity
 	policy *policy.Snapshot
+	review *plugin.Review
 	grant  *admission.Grant
 
 	holds   chan struct{} // the slot that the request takes of its user's limits
@@ -84,10 +86,16 @@ func (g *Gateway) serve(x *exchange) error {
 	if err := g.rewrite(x); err != nil {
 		return err
 	}
+	if err := g.askPlugins(x); err != nil {
+		return err
+	}
 	reply, err := g.forward(x)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	if err := x.askPluginsAboutReply(reply); err != nil {
+		return err
+	}
 	return g.respond(x, reply)
 }

@@ -24,6 +24,7 @@ type authorizerType struct {
 }
 
 var authorizerTypes = []authorizerType{
+	{name: "Node", standard: true, build: buildNode},
 	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ section) authz.Authorizer { return l.rbac }},
 	{name: "AlwaysAllow", build: always(authz.Allow, "allowed by AlwaysAllow")},
 	{name: "AlwaysDeny", build: always(authz.Deny, "denied by AlwaysDeny")},
@@ -40,6 +41,7 @@ func always(decision authz.Decision, reason string) func(*loader, string, sectio
 // configuration is the keys of an AuthorizationConfiguration.
 type configuration struct {
 	Authorizers yaml.Node `yaml:"authorizers"`
+	Plugins     yaml.Node `yaml:"plugins"`
 }
 
 // configuration returns the AuthorizationConfiguration, or an absent section if there is none.

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"dockgate/authz"
+	"dockgate/authz/node"
+	"dockgate/authz/plugin"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
 )
@@ -15,6 +17,10 @@ import (
 type Options struct {
 	Dir        string
 	LookupUser string
+	// Plugins come before those of the AuthorizationConfiguration.
+	Plugins []string
+	// Daemon makes the look-ups of the Node authorizer, and finds managed plugins.
+	Daemon *engine.Client
 }
 
 // Snapshot is the policy at one moment. It never changes.
@@ -23,6 +29,10 @@ type Snapshot struct {
 	Chain authz.Chain
 	// Lookups authorizes the gateway's own calls: Chain, then the look-up user's read-only role.
 	Lookups authz.Authorizer
+	// Nodes is the Node authorizer, or nil if Chain has none.
+	Nodes *node.Authorizer
+	// Plugins each have a veto over what Chain allows.
+	Plugins plugin.Chain
 	// Warnings are the parts of the policy that load but have no effect.
 	Warnings Problems
 	// Objects counts the documents in the folder by kind.
@@ -37,6 +47,7 @@ var compilers = []func(*loader){
 	compileNamespaces,
 	compileRBAC,
 	compileChain,
+	compilePlugins,
 }
 
 // Vocabulary is the verbs and resources that a rule can name.

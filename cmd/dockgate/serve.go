@@ -34,19 +34,10 @@ func init() {
 	})
 }
 
-// openDaemon returns the way to the Docker daemon. It does not connect yet.
-func (s *settings) openDaemon() (http.RoundTripper, error) {
-	daemon, err := engine.Connect(s.Upstream, s.UpstreamCertPath)
-	if err != nil {
-		return nil, usagef("DOCKGATE_UPSTREAM: %w", err)
-	}
-	return daemon, nil
-}
-
 // openGateway loads the policy into a gateway to daemon.
 func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway, err error) {
 	gateway = proxy.New(daemon, s.LookupUser, slog.Default())
-	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err
 }
 

@@ -26,7 +26,7 @@ const envPrefix = "DOCKGATE_"
 type settings struct {
 	Dir              string   `env:"DIR" help:"the state folder, which holds pki/, policy/ and users/"`
 	Listen           string   `env:"LISTEN" envDefault:"127.0.0.1:2376" help:"the host:port that clients connect to"`
-	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix://PATH, or tcp://HOST:PORT with TLS"`
+	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix://PATH, or tcp://HOST:PORT with TLS; or several managers of one Swarm, with commas"`
 	UpstreamCertPath string   `env:"UPSTREAM_CERT_PATH" help:"a folder with ca.pem, cert.pem and key.pem for a tcp:// upstream"`
 	TLSCert          string   `env:"TLS_CERT" help:"a server certificate in place of the built-in one"`
 	TLSKey           string   `env:"TLS_KEY" help:"the key of that certificate"`
@@ -156,10 +156,14 @@ func (s *settings) check() error {
 			problems = append(problems, fmt.Errorf(format, args...))
 		}
 	}
-	overTCP := strings.HasPrefix(s.Upstream, "tcp://")
+	overTCP := false
+	for _, address := range s.upstreams() {
+		tcp := strings.HasPrefix(address, "tcp://")
+		require(tcp || strings.HasPrefix(address, "unix://"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", address)
+		overTCP = overTCP || tcp
+	}
 	require(isAddress(s.Listen), "DOCKGATE_LISTEN must look like 127.0.0.1:2376 or :2376, not %q", s.Listen)
 	require(s.MetricsListen == "" || isAddress(s.MetricsListen), "DOCKGATE_METRICS_LISTEN must look like 127.0.0.1:9376 or :9376, not %q", s.MetricsListen)
-	require(overTCP || strings.HasPrefix(s.Upstream, "unix://"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", s.Upstream)
 	require(overTCP == (s.UpstreamCertPath != ""), "a tcp:// DOCKGATE_UPSTREAM and DOCKGATE_UPSTREAM_CERT_PATH go together: set both or neither")
 	require((s.TLSCert == "") == (s.TLSKey == ""), "DOCKGATE_TLS_CERT and DOCKGATE_TLS_KEY go together: set both or neither")
 	require(!strings.HasPrefix(s.LookupUser, tls.LocalPrefix), "DOCKGATE_LOOKUP_USER cannot start with %q, which is kept for local accounts", tls.LocalPrefix)

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io/fs"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/api/types/versions"
+
+	"dockgate/engine"
+)
+
+const (
+	doctorTimeout = 10 * time.Second
+	// stockNetworks is how many networks Docker's own address pools have room for.
+	stockNetworks = 31
+	poolsFix      = `set "default-address-pools": [{"base": "10.200.0.0/14", "size": 24}], or another free range, in daemon.json and restart the daemon`
+)
+
+// checkDaemons returns the home node's client, if it answers.
+func (d *doctor) checkDaemons(ctx context.Context) (home *engine.Client) {
+	addresses, swarmID := d.upstreams(), ""
+	for i, address := range addresses {
+		ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
+		daemon, info := d.checkDaemon(ctx, address)
+		if daemon != nil && i == 0 {
+			home = daemon
+			d.checkPools(ctx, daemon, info)
+		}
+		cancel()
+		switch {
+		case daemon == nil || len(addresses) == 1:
+		case info.Swarm.Cluster == nil || info.Swarm.Cluster.ID == "":
+			d.fail("swarm", "`docker node promote` it, or take it out of DOCKGATE_UPSTREAM", "%s is not a working Swarm manager", address)
+		case swarmID != "" && info.Swarm.Cluster.ID != swarmID:
+			d.fail("swarm", "take it out of DOCKGATE_UPSTREAM", "%s manages another Swarm, so it is never used", address)
+		default:
+			swarmID = info.Swarm.Cluster.ID
+			d.ok("swarm", "%s manages Swarm %s", address, swarmID)
+		}
+	}
+	return home
+}
+
+func (d *doctor) checkDaemon(ctx context.Context, address string) (*engine.Client, *system.Info) {
+	transport, err := engine.Connect(address, d.UpstreamCertPath)
+	if err != nil {
+		d.fail("daemon", "correct DOCKGATE_UPSTREAM or DOCKGATE_UPSTREAM_CERT_PATH", "%v", err)
+		return nil, nil
+	}
+	daemon, info := &engine.Client{Transport: transport}, &system.Info{}
+	api, err := daemon.APIVersion(ctx)
+	if err == nil {
+		err = daemon.Get(ctx, "/info", nil, info)
+	}
+	if err != nil {
+		d.fail("daemon", daemonFix(err), "%s: %s", address, strings.ReplaceAll(err.Error(), "\n", ": "))
+		return nil, nil
+	}
+	d.ok("daemon", "%s is Engine %s, API %s", address, info.ServerVersion, api)
+	if versions.LessThan(api, "1.45") {
+		d.warn("daemon", "upgrade to Engine 26 or later", "below API 1.45 a hostpaths grant covers only the exact path, not what is below it")
+	}
+	if path, local := strings.CutPrefix(address, "unix://"); local {
+		if socket, err := os.Stat(path); err == nil && socket.Mode().Perm()&0o002 != 0 {
+			d.warn("daemon", "chmod 660 it", "every account can open %s, and so go round the gateway", path)
+		}
+	}
+	for _, warning := range info.Warnings {
+		if strings.Contains(warning, "without encryption") || strings.Contains(warning, "without TLS client verification") {
+			d.warn("daemon", "remove the daemon's tcp:// host, or give it --tlsverify", "it also listens on TCP without checking clients, which goes round the gateway")
+		}
+	}
+	return daemon, info
+}
+
+func daemonFix(err error) string {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return "add this account to the socket's group, usually docker, or run as root"
+	case untrusted || strings.Contains(err.Error(), "tls: "):
+		return "put the daemon's CA, and a client certificate that it trusts, in DOCKGATE_UPSTREAM_CERT_PATH"
+	case engine.AsError(err).Status == http.StatusForbidden:
+		return "an authorization plugin in the daemon must allow this account's calls"
+	}
+	return "start the daemon, or set DOCKGATE_UPSTREAM to its address"
+}
+
+// checkPools matters because each namespace and each Compose project takes a network.
+func (d *doctor) checkPools(ctx context.Context, daemon *engine.Client, info *system.Info) {
+	var networks []network.Summary
+	if err := daemon.Get(ctx, "/networks", nil, &networks); err != nil {
+		d.fail("address pools", daemonFix(err), "cannot list the networks: %v", err)
+		return
+	}
+	room, used := 0, 0
+	for _, pool := range info.DefaultAddressPools {
+		if base, err := netip.ParsePrefix(pool.Base); err == nil && base.Addr().Is4() {
+			room += 1 << max(pool.Size-base.Bits(), 0)
+		}
+	}
+	for _, n := range networks {
+		if n.Driver == "bridge" {
+			used++
+		}
+	}
+	switch {
+	case room == 0:
+		d.warn("address pools", poolsFix, "Docker's own pools end at about %d networks, %d are in use, and each namespace takes one", stockNetworks, used)
+	case used*5 >= room*4:
+		d.warn("address pools", "remove unused networks, or "+poolsFix, "%d of about %d networks are in use", used, room)
+	default:
+		d.ok("address pools", "%d of about %d networks are in use", used, room)
+	}
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"net/http"
+	"strings"
+
+	"dockgate/engine"
+)
+
+// upstreams lists the daemons, the home node first.
+func (s *settings) upstreams() []string {
+	addresses := strings.Split(s.Upstream, ",")
+	for i := range addresses {
+		addresses[i] = strings.TrimSpace(addresses[i])
+	}
+	return addresses
+}
+
+// openDaemon returns the way to the Docker daemon, or to a Swarm's managers. It does not connect yet.
+func (s *settings) openDaemon() (daemon http.RoundTripper, err error) {
+	if addresses := s.upstreams(); len(addresses) > 1 {
+		daemon, err = engine.NewManagers(addresses, s.UpstreamCertPath)
+	} else {
+		daemon, err = engine.Connect(s.Upstream, s.UpstreamCertPath)
+	}
+	if err != nil {
+		return nil, usagef("DOCKGATE_UPSTREAM: %w", err)
+	}
+	return daemon, nil
+}

@@ -1,0 +1,111 @@
+// Package asplugin lets a daemon ask the gateway's policy, as its authorization plugin.
+// A plugin sees less than a proxy and can change nothing. So it refuses whatever it cannot see,
+// and whatever the gateway would pass on only in another form.
+package asplugin
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+
+	"dockgate/authz"
+	"dockgate/authz/admission"
+	"dockgate/authz/plugin"
+	"dockgate/engine"
+	"dockgate/proxy"
+	"dockgate/tls"
+)
+
+// anonymous is every caller without a certificate, as on the daemon's own socket.
+var anonymous = &tls.Identity{User: "system:anonymous", Groups: []string{"system:unauthenticated"}}
+
+// Plugin judges a daemon's messages.
+type Plugin struct {
+	// Gateway must reach the daemon through Lookups.
+	Gateway *proxy.Gateway
+	Lookups *Lookups
+	PKI     *tls.Server
+}
+
+// Judge is a [plugin.Judge].
+func (p *Plugin) Judge(ctx context.Context, m *plugin.Message) error {
+	if p.Lookups.redeem(m) {
+		return nil
+	}
+	caller, err := p.identify(m)
+	if err == nil {
+		err = p.decide(ctx, caller, m)
+	}
+	if err != nil {
+		slog.Info("refused", "user", m.User, "method", m.RequestMethod, "path", pathOf(m), "error", err)
+	}
+	return err
+}
+
+// identify verifies the certificate again, as the daemon knows nothing of revocation, nor of
+// which CA may name system:masters.
+func (p *Plugin) identify(m *plugin.Message) (*tls.Identity, error) {
+	if m.User == "" && len(m.RequestPeerCertificates) == 0 {
+		return anonymous, nil
+	}
+	var caller *tls.Identity
+	chain, err := m.Certificates()
+	if err == nil {
+		caller, err = p.PKI.Identify(chain)
+	}
+	if err != nil || !p.PKI.Valid(caller) {
+		return nil, &engine.Error{Status: http.StatusUnauthorized, Message: "Unauthorized", Cause: err}
+	}
+	return caller, nil
+}
+
+func (p *Plugin) decide(ctx context.Context, caller *tls.Identity, m *plugin.Message) error {
+	r, blind, err := request(m)
+	if err != nil {
+		return err
+	}
+	verdict, err := p.Gateway.Decide(ctx, caller, r)
+	switch {
+	case verdict.Namespace != "" && verdict.Route.Resource != "", verdict.Namespace != "" && verdict.Path == "/info":
+		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", caller.User, verdict.Namespace)
+	case err != nil && !inspectsMissing(verdict.Call, err):
+		return err
+	case verdict.HidesEnv:
+		return require(ctx, verdict.Call, verdict.Route.EnvNeed, "", "a plugin cannot blank environment values")
+	case verdict.Route.Need == "create builds":
+		if err := require(ctx, verdict.Call, "use privileges", admission.UncheckedBuild.Name, "a plugin cannot see into a build"); err != nil {
+			return err
+		}
+	case blind && verdict.Route.Need == "create images/import":
+		// A form in place of the archive would turn the import into a pull from anywhere.
+		if err := require(ctx, verdict.Call, "use privileges", "*", "a plugin cannot tell an archive from a form that overrides the query"); err != nil {
+			return err
+		}
+	}
+	if err := keepsBinds(verdict); err != nil {
+		return err
+	}
+	return keepsNames(ctx, verdict.Call)
+}
+
+// inspectsMissing lets the daemon give its own 404 to an inspect, which is how clients probe.
+// Any other call on a missing object is refused, as admission has not seen it.
+func inspectsMissing(call *authz.Call, err error) bool {
+	return engine.IsNotFound(err) && call.Request != nil && call.Missing() != nil && call.Route.Verb == "get" && call.Route.Subresource == ""
+}
+
+// require asks for a right that the request would not need through the gateway.
+func require(ctx context.Context, call *authz.Call, need engine.Need, name, why string) error {
+	a := authz.Attributes{Name: name}
+	a.Verb, a.Resource, a.Subresource = need.Split()
+	if err := call.Ask(ctx, a).Refusal(); err != nil {
+		refusal := engine.AsError(err)
+		refusal.Message = why + ", and " + refusal.Message
+		return refusal
+	}
+	return nil
+}
+
+func needsProxy(format string, args ...any) error {
+	return engine.Errorf(http.StatusForbidden, format+"\nThis works through the gateway, `dockgate serve`.", args...)
+}
