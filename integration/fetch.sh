@@ -42,7 +42,7 @@ debian() {
 	[ -n "$(mirror)" ] || apt-get update -qq
 	[ -n "$(mirror)" ] || die "apt's sources name no Debian archive"
 	# In its own mount namespace, an interrupted debootstrap leaves nothing mounted.
-	unshare --mount debootstrap --variant=minbase --include="docker.io,iptables,iproute2,xz-utils$3" "$2" "$1" "$(mirror)"
+	unshare --mount debootstrap --variant=minbase --include="docker.io,iptables,iproute2,procps,xz-utils$3" "$2" "$1" "$(mirror)"
 	rm -rf "$1/var/cache/apt"
 }
 

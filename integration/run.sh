@@ -35,5 +35,5 @@ It has one image, busybox, and no way out to the network. All that it holds is l
 END
 command -v docker >/dev/null || echo "For a docker CLI: export PATH=\$PATH:$dir/bin" >&2
 echo >&2
-DOCKGATE_UPSTREAM=$socket "$@" &
+env -u DOCKGATE_TEST_CACHE DOCKGATE_UPSTREAM="$socket" "$@" &
 wait $!

@@ -83,16 +83,19 @@ func (g *Gateway) review(t testing.TB) {
 	if at := regexp.MustCompile(`WARNING: DATA RACE|http: panic serving|(?m)^panic: `).FindStringIndex(log); at != nil {
 		t.Errorf("dockgate:\n%.8000s", log[at[0]:])
 	} else if t.Failed() {
+		log = regexp.MustCompile(`(?m)^.*INFO reloaded.*\n`).ReplaceAllString(log[max(0, strings.Index(log, "serving")):], "")
 		t.Logf("dockgate's log:\n%s", log[max(0, len(log)-2000):])
 	}
 }
 
-// Start runs `dockgate serve` and waits until it listens.
+var serving = regexp.MustCompile(`INFO.*serving`)
+
+// Start runs `dockgate serve` and waits until it is ready.
 func (g *Gateway) Start(t testing.TB) {
 	t.Helper()
 	g.oldLog, g.oldAudit = g.Log(), g.Stdout()
 	g.Process = g.Command(append([]string{"serve"}, g.args...)...).launch(t)
-	g.Process.Until(t, "listen at "+g.Addr, func() bool { return Listening(g.Addr) })
+	g.Process.Until(t, "start serving", func() bool { return serving.MatchString(g.Process.Stderr()) })
 }
 
 // Stop sends SIGTERM and waits for the gateway to end. Process.Kill is kill -9.
