@@ -7,13 +7,15 @@ import (
 	"dockgate/engine"
 )
 
-// admit judges what the request asks of the host.
+// admit judges what the request asks of the host, and then its contents.
 func (g *Gateway) admit(x *exchange) (err error) {
 	if err := x.policy.Nodes.Admit(x.ctx, &x.Call); err != nil {
 		return err
 	}
-	x.grant, err = admission.Check(x.ctx, &x.Call)
-	return err
+	if x.grant, err = admission.Check(x.ctx, &x.Call); err != nil {
+		return err
+	}
+	return x.policy.Validation.Admit(x.ctx, &x.Call)
 }
 
 // explainMounts rewords a failed start, where the daemon reports a confined bind under names that

@@ -12,6 +12,9 @@ import (
 
 // respond gives the client the daemon's reply, less what the caller may not see.
 func (g *Gateway) respond(x *exchange, reply *http.Response) error {
+	if err := addWarnings(x, reply); err != nil {
+		return err
+	}
 	if daemon := engine.Hijacked(reply); daemon != nil && x.Route.Has(engine.Hijack) {
 		return x.join(reply, daemon)
 	}

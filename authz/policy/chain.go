@@ -26,6 +26,7 @@ type authorizerType struct {
 var authorizerTypes = []authorizerType{
 	{name: "Node", standard: true, build: buildNode},
 	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ section) authz.Authorizer { return l.rbac }},
+	{name: "Webhook", settings: "webhook", build: buildWebhook},
 	{name: "AlwaysAllow", build: always(authz.Allow, "allowed by AlwaysAllow")},
 	{name: "AlwaysDeny", build: always(authz.Deny, "denied by AlwaysDeny")},
 }

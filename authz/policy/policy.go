@@ -9,6 +9,7 @@ import (
 	"dockgate/authz/node"
 	"dockgate/authz/plugin"
 	"dockgate/authz/rbac"
+	"dockgate/authz/validation"
 	"dockgate/engine"
 )
 
@@ -33,6 +34,8 @@ type Snapshot struct {
 	Nodes *node.Authorizer
 	// Plugins each have a veto over what Chain allows.
 	Plugins plugin.Chain
+	// Validation holds the CEL policies.
+	Validation validation.Set
 	// Warnings are the parts of the policy that load but have no effect.
 	Warnings Problems
 	// Objects counts the documents in the folder by kind.
@@ -47,6 +50,7 @@ var compilers = []func(*loader){
 	compileNamespaces,
 	compileRBAC,
 	compileChain,
+	compileValidation,
 	compilePlugins,
 }
 

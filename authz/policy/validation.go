@@ -1,0 +1,68 @@
+package policy
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"dockgate/authz/validation"
+	"dockgate/internal/suggest"
+)
+
+const kindAdmissionPolicy = "ValidatingAdmissionPolicy"
+
+func compileValidation(l *loader) {
+	var params []*validation.Params
+	for _, d := range l.take(validation.KindParams) {
+		var body struct {
+			Data      map[string]string
+			Immutable bool
+		}
+		if d.decode(&body) && d.named(d.Namespace != "") {
+			params = append(params, &validation.Params{Metadata: validation.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
+		}
+		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
+			d.at("metadata.namespace").warn(l.snapshot.missing(d.Namespace))
+		}
+	}
+	documents, policies := l.take(kindAdmissionPolicy), map[string]*validation.Policy{} // nil for one with a mistake
+	for _, d := range documents {
+		var body struct{ Spec validation.PolicySpec }
+		if policies[d.Name] = nil; d.decode(&body) && d.named(false) {
+			var err error
+			policies[d.Name], err = validation.Compile(d.Name, body.Spec)
+			d.at("spec").fail(err)
+		}
+	}
+	bound := l.bindPolicies(policies, params)
+	for _, d := range documents {
+		if !bound[d.Name] {
+			d.warn(errUnbound)
+		}
+	}
+	if len(bound) > 0 {
+		for name, namespace := range l.snapshot.byName {
+			l.snapshot.Validation.AddNamespace(name, namespace.Labels)
+		}
+	}
+}
+
+var errUnbound = errors.New("no " + kindAdmissionPolicy + "Binding names this policy, so it is not enforced")
+
+func (l *loader) bindPolicies(policies map[string]*validation.Policy, params []*validation.Params) (bound map[string]bool) {
+	bound = map[string]bool{}
+	for _, d := range l.take(kindAdmissionPolicy + "Binding") {
+		var body struct{ Spec validation.BindingSpec }
+		if !d.decode(&body) || !d.named(false) {
+			continue
+		}
+		name := body.Spec.PolicyName
+		bound[name] = true
+		if policy, defined := policies[name]; !defined {
+			d.at("spec.policyName").fail(suggest.Unknown(kindAdmissionPolicy, name, slices.Collect(maps.Keys(policies))))
+		} else if policy != nil {
+			d.at("spec").fail(l.snapshot.Validation.Bind(d.Name, body.Spec, policy, params))
+		}
+	}
+	return bound
+}

@@ -1,0 +1,137 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"dockgate/authz"
+	"dockgate/authz/expression"
+	"dockgate/internal/suggest"
+)
+
+// Config is the "webhook" of an entry in an AuthorizationConfiguration.
+type Config struct {
+	URL string `yaml:"url"`
+	// Socket, if set, is a unix socket to connect to in place of the URL's host.
+	Socket   string `yaml:"socket"`
+	CAFile   string `yaml:"caFile"`
+	CertFile string `yaml:"certFile"`
+	KeyFile  string `yaml:"keyFile"`
+
+	Timeout         time.Duration      `yaml:"timeout"`
+	FailurePolicy   string             `yaml:"failurePolicy"`
+	MatchConditions []expression.Named `yaml:"matchConditions"`
+
+	AuthorizedTTL             time.Duration `yaml:"authorizedTTL"`
+	UnauthorizedTTL           time.Duration `yaml:"unauthorizedTTL"`
+	CacheAuthorizedRequests   *bool         `yaml:"cacheAuthorizedRequests"`
+	CacheUnauthorizedRequests *bool         `yaml:"cacheUnauthorizedRequests"`
+
+	SubjectAccessReviewVersion               string `yaml:"subjectAccessReviewVersion"`
+	MatchConditionSubjectAccessReviewVersion string `yaml:"matchConditionSubjectAccessReviewVersion"`
+}
+
+const (
+	defaultTimeout, maxTimeout = 3 * time.Second, 30 * time.Second
+
+	defaultAuthorizedTTL, defaultUnauthorizedTTL = 5 * time.Minute, 30 * time.Second
+
+	// idleTime also ends the connections of a webhook that a reload has replaced.
+	idleTime, maxIdle = 90 * time.Second, 64
+)
+
+var failurePolicies = map[string]authz.Decision{"": authz.Deny, "Deny": authz.Deny, "NoOpinion": authz.NoOpinion}
+
+func blame(field string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &authz.FieldError{Field: field, Err: err}
+}
+
+func (c Config) check() error {
+	problems := []error{blame("url", c.checkURL())}
+	require := func(ok bool, field, problem string) {
+		if !ok {
+			problems = append(problems, blame(field, errors.New(problem)))
+		}
+	}
+	require(c.Timeout >= 0 && c.Timeout <= maxTimeout, "timeout", "must be above 0 and at most "+maxTimeout.String())
+	require(c.AuthorizedTTL >= 0, "authorizedTTL", "cannot be negative")
+	require(c.UnauthorizedTTL >= 0, "unauthorizedTTL", "cannot be negative")
+	require(cmp.Or(c.SubjectAccessReviewVersion, "v1") == "v1", "subjectAccessReviewVersion", "only v1 is supported")
+	require(cmp.Or(c.MatchConditionSubjectAccessReviewVersion, "v1") == "v1", "matchConditionSubjectAccessReviewVersion", "only v1 is supported")
+	if _, known := failurePolicies[c.FailurePolicy]; !known {
+		problems = append(problems, blame("failurePolicy", suggest.Unknown("failure policy", c.FailurePolicy, []string{"Deny", "NoOpinion"})))
+	}
+	return errors.Join(problems...)
+}
+
+func (c Config) checkURL() error {
+	target, err := url.Parse(c.URL)
+	switch {
+	case err != nil || target.Hostname() == "" || target.Scheme != "https" && target.Scheme != "http":
+		return errors.New("must be a URL such as https://opa.example.com:8181/v0/data/dockgate/review")
+	case target.User != nil:
+		return errors.New("must not hold a user or password; use certFile and keyFile")
+	case target.Scheme == "https":
+		return nil
+	case c.CAFile+c.CertFile+c.KeyFile != "":
+		return errors.New("must be https for caFile, certFile and keyFile to have any effect")
+	case c.Socket == "" && target.Hostname() != "localhost" && !net.ParseIP(target.Hostname()).IsLoopback():
+		return errors.New("plain http is only for a loopback address or a socket; use https")
+	}
+	return nil
+}
+
+// transport follows no redirect and uses no proxy, so questions go to the URL and nowhere else.
+func (c Config) transport() (*http.Transport, error) {
+	secure := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.CAFile != "" {
+		pem, err := os.ReadFile(c.CAFile)
+		if secure.RootCAs = x509.NewCertPool(); err == nil && !secure.RootCAs.AppendCertsFromPEM(pem) {
+			err = fmt.Errorf("%s holds no PEM certificate", c.CAFile)
+		}
+		if err != nil {
+			return nil, blame("caFile", err)
+		}
+	}
+	if (c.CertFile == "") != (c.KeyFile == "") {
+		return nil, blame("certFile", errors.New("give both certFile and keyFile, or neither"))
+	}
+	if c.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return nil, blame("certFile", err)
+		}
+		secure.Certificates = []tls.Certificate{pair}
+	}
+	dialer := &net.Dialer{Timeout: maxTimeout}
+	return &http.Transport{
+		TLSClientConfig: secure, TLSHandshakeTimeout: maxTimeout,
+		MaxIdleConnsPerHost: maxIdle, IdleConnTimeout: idleTime, DisableCompression: true,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			if c.Socket != "" {
+				network, address = "unix", c.Socket
+			}
+			return dialer.DialContext(ctx, network, address)
+		},
+	}, nil
+}
+
+// ttl is zero for answers that are not to be kept.
+func ttl(cached *bool, given, standard time.Duration) time.Duration {
+	if cached != nil && !*cached {
+		return 0
+	}
+	return cmp.Or(given, standard)
+}

@@ -1,0 +1,73 @@
+package webhook
+
+import (
+	"sync"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types/ref"
+
+	"dockgate/authz"
+	"dockgate/authz/expression"
+)
+
+// review is Kubernetes' SubjectAccessReview.
+type review struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Spec       *spec  `json:"spec"`
+}
+
+// spec is the question. Match conditions see it as "request".
+type spec struct {
+	User                  string                 `json:"user"`
+	Groups                []string               `json:"groups,omitempty"`
+	ResourceAttributes    *resourceAttributes    `json:"resourceAttributes,omitempty"`
+	NonResourceAttributes *nonResourceAttributes `json:"nonResourceAttributes,omitempty"`
+}
+
+type resourceAttributes struct {
+	Namespace   string                  `json:"namespace,omitempty"`
+	Verb        string                  `json:"verb"`
+	Group       string                  `json:"group,omitempty"` // always the core group
+	Resource    string                  `json:"resource"`
+	Subresource string                  `json:"subresource,omitempty"`
+	Name        expression.Lazy[string] `json:"name,omitzero"`
+}
+
+type nonResourceAttributes struct {
+	Path string `json:"path"`
+	Verb string `json:"verb"`
+}
+
+// status is the answer.
+type status struct {
+	Allowed bool   `json:"allowed"`
+	Denied  bool   `json:"denied"`
+	Reason  string `json:"reason"`
+}
+
+// specOf gives a name that is unresolved no value, so that no condition can be settled by it.
+func specOf(a authz.Attributes) *spec {
+	s := &spec{User: a.User.Name, Groups: a.User.Groups}
+	if a.Resource == "" {
+		s.NonResourceAttributes = &nonResourceAttributes{a.Path, a.Verb}
+		return s
+	}
+	s.ResourceAttributes = &resourceAttributes{Namespace: a.Namespace, Verb: a.Verb, Resource: a.Resource, Subresource: a.Subresource}
+	if name := a.Name; a.Unresolved {
+		s.ResourceAttributes.Name = func() (string, error) { return "", authz.ErrUnresolved }
+	} else if name != "" {
+		s.ResourceAttributes.Name = func() (string, error) { return name, nil }
+	}
+	return s
+}
+
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	return expression.NewEnv(cel.Variable("request", expression.TypeFor[spec]()))
+})
+
+// activation holds the one variable of match conditions.
+type activation struct{ request ref.Val }
+
+func (a activation) ResolveName(name string) (any, bool) { return a.request, name == "request" }
+func (a activation) Parent() cel.Activation              { return nil }

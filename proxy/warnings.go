@@ -1,0 +1,34 @@
+package proxy
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"dockgate/engine"
+)
+
+// showWarnings are the routes whose reply has a list "Warnings", which clients print.
+var showWarnings = []engine.Need{"create containers", "update containers", "create services", "update services"}
+
+// addWarnings passes on what admission warned of: in a header as Kubernetes does, and in the
+// body if that has a place for it.
+func addWarnings(x *exchange, reply *http.Response) error {
+	for _, warning := range x.Warnings {
+		reply.Header.Add("Warning", "299 - "+strconv.Quote(warning))
+	}
+	if len(x.Warnings) == 0 || reply.StatusCode >= http.StatusMultipleChoices || !slices.Contains(showWarnings, x.Route.Need) {
+		return nil
+	}
+	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {
+		var members map[string]json.RawMessage // a service's reply leaves out an empty list
+		var daemon struct{ Warnings []string }
+		if json.Unmarshal(in, &members) != nil || members == nil || json.Unmarshal(in, &daemon) != nil {
+			return append(out, in...), nil // the daemon has acted, and the client must hear of it
+		}
+		members["Warnings"], _ = json.Marshal(append(daemon.Warnings, x.Warnings...)) // strings always encode
+		edited, err := json.Marshal(members)
+		return append(append(out, edited...), '\n'), err
+	})
+}
