@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -98,10 +99,13 @@ func printable(text string) string {
 
 // printRow writes one line of a table for a tabwriter, whatever the cells hold.
 func printRow(table io.Writer, cells ...string) {
-	for i, cell := range cells {
-		if cells[i] = strings.Join(strings.Fields(printable(cell)), " "); cells[i] == "" {
-			cells[i] = "-"
-		}
+	for i := range cells {
+		cells[i] = tableCell(cells[i])
 	}
 	_, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) // Flush reports a failure.
+}
+
+// tableCell puts text on one line, with a hyphen for nothing.
+func tableCell(text string) string {
+	return cmp.Or(strings.Join(strings.Fields(printable(text)), " "), "-")
 }

@@ -125,8 +125,12 @@ func (r *reloader) report(ctx context.Context, name string, err error) {
 		slog.Info("reloaded " + name)
 	} else {
 		result = "failure"
+		message := "cannot reload " + name
+		if len(r.targets[name].Dirs()) > 0 {
+			message += "; the last good state stays in force"
+		}
 		for problem := range strings.Lines(err.Error()) {
-			slog.Error("cannot reload "+name+"; the last good state stays in force", "error", strings.TrimSpace(problem))
+			slog.Error(message, "error", strings.TrimSpace(problem))
 		}
 	}
 	r.reloads.Add(ctx, 1, metric.WithAttributes(attribute.String("target", name), attribute.String("result", result)))

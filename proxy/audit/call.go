@@ -1,0 +1,157 @@
+package audit
+
+import (
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/google/uuid"
+
+	"dockgate/authz"
+	"dockgate/engine"
+	"dockgate/tls"
+)
+
+// Call is what the gateway knows of a request so far.
+type Call struct {
+	*authz.Call // its Request is nil until it is parsed
+	HTTP        *http.Request
+	Caller      *tls.Identity // nil for a stranger
+	Received    time.Time
+	TraceID     string
+	HidesEnv    bool
+
+	// Status and Err say how it ended.
+	Status  int
+	Err     *engine.Error
+	Refused bool
+}
+
+// LongRunning reports whether a call on route lasts as long as its data does.
+func LongRunning(route *engine.Route) bool {
+	return route.Has(engine.Stream | engine.Upload | engine.Hijack)
+}
+
+// Event describes the call under a new ID, or under id if that is not empty.
+func (c *Call) Event(id, stage string) *Event {
+	if id == "" {
+		id = uuid.NewString()
+	}
+	e := &Event{
+		Kind: "Event", APIVersion: "audit.k8s.io/v1", Level: "Metadata", AuditID: id, Stage: stage,
+		RequestURI:     safeURI(c.HTTP.URL),
+		Verb:           clip(strings.ToLower(c.HTTP.Method), maxName),
+		User:           User{Username: Anonymous},
+		UserAgent:      clip(c.HTTP.UserAgent(), maxName),
+		ObjectRef:      c.Object(),
+		ResponseStatus: Status{Code: c.Status, Message: c.Message()},
+		Received:       Time{c.Received},
+		StageTime:      Time{time.Now()},
+		Annotations:    map[string]string{},
+		TraceID:        c.TraceID,
+	}
+	if host, _, err := net.SplitHostPort(c.HTTP.RemoteAddr); err == nil {
+		e.SourceIPs = []string{host}
+	}
+	if c.Caller != nil {
+		e.User = User{Username: c.Caller.User, Groups: c.Caller.Groups}
+		if c.Caller.Serial != "" {
+			e.User.Extra = map[string][]string{SerialKey: {c.Caller.Serial}}
+		}
+	}
+	if c.Request != nil {
+		e.Verb, e.Stream, e.Questions = c.Route.Verb, LongRunning(c.Route), c.questions()
+		if exec, ok := c.Body.(*container.ExecOptions); ok {
+			e.Command = safeCommand(exec.Cmd)
+		}
+	}
+	if len(c.Annotations) > 0 {
+		hide := c.Redactor()
+		for key, value := range c.Annotations {
+			e.Annotations[key] = hide(value)
+		}
+	}
+	e.Annotations[DecisionKey] = decision(!c.Refused)
+	if reason := c.Reason(); reason != "" {
+		e.Annotations[ReasonKey] = reason
+	}
+	if used := e.Privileges(); len(used) > 0 {
+		e.Annotations[PrivilegesKey] = strings.Join(used, ",")
+	}
+	return e
+}
+
+func decision(allowed bool) string {
+	if allowed {
+		return Allow
+	}
+	return Forbid
+}
+
+// Object is what the call is about, as far as that is known.
+func (c *Call) Object() ObjectRef {
+	object := ObjectRef{Namespace: c.Namespace}
+	if object.Namespace == "" && c.Caller != nil {
+		object.Namespace = c.Caller.Namespace
+	}
+	if c.Request != nil {
+		object.Resource, object.Subresource = c.Route.Resource, c.Route.Subresource
+		if target := c.Target(); target != nil {
+			object.Name = safeText(target.Name(), maxText)
+		}
+	}
+	return object
+}
+
+// Message is the gateway's error as the client got it, less any secret that it quotes.
+func (c *Call) Message() string {
+	if c.Err == nil {
+		return ""
+	}
+	return c.Redactor()(c.Err.Message)
+}
+
+// Reason is the rule that allowed the call's own right, or the cause of its refusal.
+func (c *Call) Reason() string {
+	if c.Refused && c.Caller == nil && c.Err.Cause != nil {
+		return safeText(c.Err.Cause.Error(), maxText) // which the client is not told
+	}
+	if c.Refused {
+		summary, _, _ := strings.Cut(c.Message(), "\n")
+		return summary
+	}
+	for _, a := range c.Answers {
+		if a.Verb == c.Route.Verb && a.Resource == c.Route.Resource {
+			return safeText(a.Reason, maxText)
+		}
+	}
+	return ""
+}
+
+func (c *Call) questions() (questions []Question) {
+	seen := map[Question]bool{}
+	for _, a := range c.Answers {
+		q := Question{
+			Verb:       a.Verb,
+			ObjectRef:  ObjectRef{Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: safeText(a.Name, maxText)},
+			Path:       clip(a.Path, maxText),
+			Unresolved: a.Unresolved,
+			Decision:   decision(a.Allowed()),
+			Reason:     safeText(a.Reason, maxText),
+		}
+		if !seen[q] {
+			seen[q], questions = true, append(questions, q)
+		}
+	}
+	if c.Route.Env != nil && c.Err == nil {
+		q := Question{Optional: true, Decision: decision(!c.HidesEnv), Unresolved: c.Target() != nil && c.Target().Names == nil}
+		q.Verb, q.Resource, q.Subresource = c.Route.EnvNeed.Split()
+		if q.Namespace = c.Namespace; q.Resource == c.Route.Resource {
+			q.Name = c.Object().Name
+		}
+		questions = append(questions, q)
+	}
+	return questions
+}

@@ -1,0 +1,158 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"dockgate/engine"
+)
+
+// Stdout as the path of a log means standard output.
+const Stdout = "-"
+
+// patience is how long an event waits behind a write that is stuck, as on a pipe that nobody reads.
+const patience = 2 * time.Second
+
+// A flood of refusals that anyone can cause must not fill the disk, as that would stop everyone's writes.
+const (
+	floodRate  = 10 // events a second
+	floodBurst = 200
+)
+
+var errStuck = errors.New("the audit log is not taking data")
+
+// Log writes events, each with one system call and no buffer. It is safe for concurrent use.
+type Log struct {
+	path  string
+	reads bool
+
+	turn    chan struct{} // a lock that can time out; it guards the next three
+	out     io.WriteCloser
+	torn    bool // the last line was cut short
+	failing bool
+
+	flood    *rate.Limiter
+	skipped  atomic.Int64
+	failures atomic.Int64
+}
+
+// Open opens the log at path for appending. With reads, it also records plain reads.
+func Open(path string, reads bool) (*Log, error) {
+	l := &Log{path: path, reads: reads, turn: make(chan struct{}, 1), flood: rate.NewLimiter(floodRate, floodBurst)}
+	if path == Stdout {
+		l.out = os.Stdout
+		return l, nil
+	}
+	return l, l.open()
+}
+
+func (l *Log) open() error {
+	// Without O_NONBLOCK, a named pipe with no reader would block for ever.
+	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o600)
+	if err == nil {
+		l.out = file
+	}
+	return err
+}
+
+// Covers reports whether allowed calls on route are recorded. Refusals always are.
+func (l *Log) Covers(route *engine.Route) bool {
+	return l.reads || !route.Reads() || route.Has(engine.Sensitive)
+}
+
+// Write appends e. After an error the call that it describes must not go ahead.
+func (l *Log) Write(e *Event) error {
+	var line bytes.Buffer
+	line.WriteByte('\n') // sent only to end a torn line
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(e)
+	if err == nil {
+		err = l.locked(func() error { return l.report(l.append(line.Bytes())) })
+	}
+	if err != nil {
+		l.failures.Add(1)
+	}
+	return err
+}
+
+// WriteOrSkip is Write for events that may come in a flood. It counts those that it skips in the next.
+func (l *Log) WriteOrSkip(event func() *Event) error {
+	if !l.flood.Allow() {
+		l.skipped.Add(1)
+		return nil
+	}
+	e := event()
+	if skipped := l.skipped.Swap(0); skipped > 0 {
+		e.Annotations[SkippedKey] = strconv.FormatInt(skipped, 10)
+	}
+	return l.Write(e)
+}
+
+// Failures counts the events that could not be written.
+func (l *Log) Failures() int64 { return l.failures.Load() }
+
+func (l *Log) append(line []byte) error {
+	if l.out == nil {
+		if err := l.open(); err != nil {
+			return err
+		}
+	}
+	if !l.torn {
+		line = line[1:]
+	}
+	written, err := l.out.Write(line)
+	if written > 0 {
+		l.torn = line[written-1] != '\n'
+	}
+	return err
+}
+
+// report logs the start and the end of an outage, not each event in it.
+func (l *Log) report(err error) error {
+	if err != nil && !l.failing {
+		slog.Error("cannot write the audit log; the calls that it records are refused", "error", err)
+	} else if err == nil && l.failing {
+		slog.Info("the audit log works again")
+	}
+	l.failing = err != nil
+	return err
+}
+
+func (l *Log) locked(use func() error) error {
+	select {
+	case l.turn <- struct{}{}:
+	case <-time.After(patience):
+		return errStuck
+	}
+	defer func() { <-l.turn }()
+	return use()
+}
+
+// Reload reopens the file, for log rotation. If that fails, each Write tries again: going on with
+// the old file would lose events once it is deleted.
+func (l *Log) Reload() error {
+	if l.path == Stdout {
+		return nil
+	}
+	return l.locked(func() (err error) {
+		if l.out != nil {
+			err = l.out.Close()
+		}
+		l.out = nil
+		return errors.Join(err, l.open())
+	})
+}
+
+// Dirs is empty, as only SIGHUP reopens the log.
+func (l *Log) Dirs() []string { return nil }

@@ -1,0 +1,37 @@
+package telemetry
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/singleflight"
+)
+
+// readyTime is how long the daemon has to answer a readiness check.
+const readyTime = 2 * time.Second
+
+// Server serves /metrics, /healthz and /readyz. It asks for no credentials, so it tells nothing
+// about users or objects.
+func (m *Metrics) Server() *http.Server {
+	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") } // Nobody is left to tell.
+	// Checks that overlap share one call, so that strangers cannot load the daemon.
+	var checks singleflight.Group
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.HandleFunc("GET /healthz", ok)
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if _, err, _ := checks.Do("", func() (any, error) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), readyTime)
+			defer cancel()
+			return nil, m.sources.Ready(ctx)
+		}); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		ok(w, r)
+	})
+	return &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10}
+}
