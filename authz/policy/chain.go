@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 
@@ -27,16 +26,13 @@ var authorizerTypes = []authorizerType{
 	{name: "Node", standard: true, build: buildNode},
 	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ section) authz.Authorizer { return l.rbac }},
 	{name: "Webhook", settings: "webhook", build: buildWebhook},
-	{name: "AlwaysAllow", build: always(authz.Allow, "allowed by AlwaysAllow")},
-	{name: "AlwaysDeny", build: always(authz.Deny, "denied by AlwaysDeny")},
+	{name: "ABAC", settings: "abac", build: buildABAC},
+	{name: "AlwaysAllow", build: always(authz.Allow)},
+	{name: "AlwaysDeny", build: always(authz.Deny)},
 }
 
-func always(decision authz.Decision, reason string) func(*loader, string, section) authz.Authorizer {
-	return func(*loader, string, section) authz.Authorizer {
-		return authz.Func(func(context.Context, authz.Attributes) (authz.Decision, string, error) {
-			return decision, reason, nil
-		})
-	}
+func always(decision authz.Decision) func(*loader, string, section) authz.Authorizer {
+	return func(*loader, string, section) authz.Authorizer { return authz.Always(decision) }
 }
 
 // configuration is the keys of an AuthorizationConfiguration.
