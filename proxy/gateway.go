@@ -22,6 +22,7 @@ type Gateway struct {
 	// Lookups makes the gateway's own reads, as the look-up user.
 	Lookups *engine.Client
 	Limits  Limits
+	Observers
 
 	daemon http.RoundTripper
 	log    *slog.Logger
@@ -47,6 +48,7 @@ type exchange struct {
 	review *plugin.Review
 	grant  *admission.Grant
 
+	seen    observation
 	holds   chan struct{} // the slot that the request takes of its user's limits
 	hideEnv bool
 	status  int // once the reply has begun
@@ -87,6 +89,9 @@ func (g *Gateway) serve(x *exchange) error {
 		return err
 	}
 	if err := g.askPlugins(x); err != nil {
+		return err
+	}
+	if err := g.recordStart(x); err != nil {
 		return err
 	}
 	reply, err := g.forward(x)

@@ -1,16 +1,191 @@
 package proxy
 
 import (
+	"context"
+	"net"
 	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 
 	"dockgate/engine"
+	"dockgate/proxy/audit"
+	"dockgate/proxy/telemetry"
 )
+
+// Observers record what the gateway does. Any of them may be nil.
+type Observers struct {
+	Audit   *audit.Log
+	Tracing *telemetry.Tracing
+	Metrics *telemetry.Metrics
+
+	unfinished atomic.Int64 // calls whose start is in the audit log, and not yet their end
+}
+
+// observation is what an exchange keeps for the observers.
+type observation struct {
+	received  time.Time
+	span      trace.Span // nil without tracing
+	auditID   string     // once its start is in the audit log
+	forwarded bool
+}
 
 // observe starts the record of a request, and returns the function that completes it.
 func (g *Gateway) observe(x *exchange) (finish func(error)) {
-	return func(err error) {
-		if err != nil && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
-			g.log.Error("request failed", "method", x.r.Method, "path", x.r.URL.Path, "error", engine.AsError(err))
+	x.seen.received = time.Now()
+	if g.Tracing != nil {
+		x.ctx, x.seen.span = g.Tracing.Start(x.ctx, x.r.Header)
+	}
+	return func(err error) { g.finishRecord(x, err) }
+}
+
+// recordStart comes just before a request has any effect, so that nothing happens off the record.
+func (g *Gateway) recordStart(x *exchange) error {
+	if g.Audit != nil && g.Audit.Covers(x.Route) {
+		event := x.describe(nil).Event("", audit.RequestReceived)
+		if err := g.Audit.Write(event); err != nil {
+			return &engine.Error{Status: http.StatusServiceUnavailable, Cause: err,
+				Message: "refused: this call must be audited, and the gateway cannot write its audit log; an administrator will find the cause in the gateway's own log"}
 		}
+		x.seen.auditID = event.AuditID
+		g.unfinished.Add(1)
+	}
+	x.seen.forwarded = true
+	if g.Metrics != nil && audit.LongRunning(x.Route) {
+		g.Metrics.AddStreams(x.ctx, 1)
+	}
+	return nil
+}
+
+func (g *Gateway) finishRecord(x *exchange, err error) {
+	var failure *engine.Error
+	if err != nil {
+		failure = engine.AsError(err)
+	}
+	if failure != nil && failure.Status != x.status && x.ctx.Err() != nil {
+		failure = nil // Leaving is how a client ends a stream.
+	}
+	outcome := telemetry.Outcome{Status: x.status, Refused: x.refusedBy(failure)}
+	if x.Request != nil {
+		outcome.Route = x.Route
+	}
+	if failure != nil && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
+		g.log.Error("request failed", "method", x.r.Method, "path", x.r.URL.Path, "error", x.describe(failure).Redactor()(failure.Error()))
+	}
+	if g.Audit != nil && (outcome.Refused || x.seen.auditID != "" || failure != nil && x.Request != nil && g.Audit.Covers(x.Route)) {
+		g.auditEnd(x, failure)
+	}
+	if g.Metrics != nil {
+		g.measure(x, outcome)
+	}
+	if x.seen.span != nil {
+		x.endSpan(outcome, failure)
+	}
+	if x.seen.auditID != "" {
+		g.unfinished.Add(-1)
+	}
+}
+
+// refusedBy tells a refusal from a request that was allowed and then failed, as one for a missing
+// object does. A write that reached the daemon was allowed, whatever became of its reply.
+func (x *exchange) refusedBy(failure *engine.Error) bool {
+	switch {
+	case failure == nil || failure.Status != x.status:
+		return false
+	case x.Request == nil:
+		return true
+	case x.seen.forwarded:
+		return x.status == http.StatusTooManyRequests || x.status == http.StatusForbidden && x.Route.Reads()
+	}
+	return x.status != http.StatusNotFound && x.status != http.StatusConflict && x.status != http.StatusBadGateway
+}
+
+func (x *exchange) describe(failure *engine.Error) *audit.Call {
+	return &audit.Call{
+		Call: &x.Call, HTTP: x.r, Caller: x.caller, Received: x.seen.received, TraceID: telemetry.TraceID(x.ctx, x.r.Header),
+		HidesEnv: x.hideEnv, Status: x.status, Err: failure, Refused: x.refusedBy(failure),
+	}
+}
+
+// auditEnd cannot take back a reply, so it leaves a failure to the audit log to report and count.
+func (g *Gateway) auditEnd(x *exchange, failure *engine.Error) {
+	event := func() *audit.Event { return x.describe(failure).Event(x.seen.auditID, audit.ResponseComplete) }
+	if x.seen.auditID == "" && (x.caller == nil || x.status == http.StatusTooManyRequests) {
+		_ = g.Audit.WriteOrSkip(event)
+	} else {
+		_ = g.Audit.Write(event())
+	}
+}
+
+func (g *Gateway) measure(x *exchange, outcome telemetry.Outcome) {
+	ctx := context.Background() // the request's may be cancelled by now
+	g.Metrics.Count(ctx, outcome)
+	if x.seen.forwarded && audit.LongRunning(x.Route) {
+		g.Metrics.AddStreams(ctx, -1)
+	} else {
+		g.Metrics.Time(ctx, outcome, time.Since(x.seen.received))
+	}
+}
+
+// endSpan describes the request by the HTTP semantic conventions. It leaves the query out, as
+// that may hold secrets.
+func (x *exchange) endSpan(outcome telemetry.Outcome, failure *engine.Error) {
+	s := x.seen.span
+	defer s.End()
+	if !s.IsRecording() {
+		return
+	}
+	call := x.describe(failure)
+	object, method := call.Object(), "_OTHER"
+	text := func(key, value string) {
+		if value != "" {
+			s.SetAttributes(attribute.String(key, audit.Clip(value)))
+		}
+	}
+	if route := outcome.Route; route != nil {
+		method = route.Method
+		s.SetName(method + " " + route.Path)
+		text("http.route", route.Path)
+		text("dockgate.verb", route.Verb)
+	} else {
+		text("http.request.method_original", x.r.Method)
+	}
+	if x.caller != nil {
+		text("user.name", x.caller.User)
+	}
+	scheme := "http"
+	if x.r.TLS != nil {
+		scheme = "https"
+	}
+	client, _, _ := net.SplitHostPort(x.r.RemoteAddr) // empty on a unix socket
+	text("http.request.method", method)
+	text("url.scheme", scheme)
+	text("url.path", x.r.URL.EscapedPath())
+	text("client.address", client)
+	text("user_agent.original", x.r.UserAgent())
+	text("dockgate.namespace", object.Namespace)
+	text("dockgate.resource", object.FullResource())
+	text("dockgate.name", object.Name)
+	text("dockgate.decision", outcome.Decision())
+	text("dockgate.reason", call.Reason())
+	text("dockgate.audit_id", x.seen.auditID)
+	s.SetAttributes(attribute.Int("http.response.status_code", x.status))
+	if x.status >= http.StatusInternalServerError {
+		text("error.type", strconv.Itoa(x.status))
+		s.SetStatus(codes.Error, call.Message())
+	}
+}
+
+// FlushRecords lets the streams that were just closed record their end, and exports the last spans.
+func (o *Observers) FlushRecords() {
+	for deadline := time.Now().Add(time.Second); o.unfinished.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if o.Tracing != nil {
+		o.Tracing.Stop()
 	}
 }

@@ -62,8 +62,13 @@ func (s *settings) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	stopObserving, err := s.startObserving(ctx, gateway, daemon, pki)
+	if err != nil {
+		return err
+	}
+	defer stopObserving()
 	// Reloading outlasts ctx, so that a revocation still counts while requests drain.
-	if err := startReloading(context.WithoutCancel(ctx), map[string]reloadable{"policy": gateway.Policy, "certificates": pki}); err != nil {
+	if err := startReloading(context.WithoutCancel(ctx), map[string]reloadable{"policy": gateway.Policy, "certificates": pki, "audit log": gateway.Audit}); err != nil {
 		return err
 	}
 	go func() {

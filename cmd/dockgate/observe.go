@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"dockgate/engine"
+	"dockgate/proxy"
+	"dockgate/proxy/audit"
+	"dockgate/proxy/telemetry"
+	"dockgate/tls"
+)
+
+// startObserving gives the gateway its audit log, traces and metrics. Call stop once the last
+// connection is closed.
+func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, daemon http.RoundTripper, pki *tls.Server) (stop func(), err error) {
+	// If the reader of standard output goes away, audited calls fail; the gateway must not die.
+	signal.Ignore(syscall.SIGPIPE)
+	if gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads); err != nil {
+		return nil, fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
+	}
+	if gateway.Tracing, err = telemetry.StartTracing(ctx, version); err != nil {
+		return nil, usageError{err}
+	}
+	if s.MetricsListen == "" {
+		return gateway.FlushRecords, nil
+	}
+	gateway.Metrics, err = telemetry.NewMetrics(telemetry.Sources{
+		Ready:         func(check context.Context) error { return readiness(check, daemon, ctx.Err() != nil) },
+		Expiries:      func() map[string]time.Time { return s.expiries(pki) },
+		AuditFailures: gateway.Audit.Failures,
+	})
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", s.MetricsListen)
+	if err != nil {
+		return nil, fmt.Errorf("%w; DOCKGATE_METRICS_LISTEN chooses another address", err)
+	}
+	go func() { // for as long as the process lives, so that it is healthy while it drains
+		slog.Error("the metrics listener failed", "error", gateway.Metrics.Server().Serve(listener))
+	}()
+	return gateway.FlushRecords, nil
+}
+
+// readiness gives no cause, as anyone may read its answer.
+func readiness(ctx context.Context, daemon http.RoundTripper, stopping bool) error {
+	if stopping {
+		return errors.New("the gateway is shutting down")
+	}
+	if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
+		return errors.New("the Docker daemon does not answer")
+	}
+	return nil
+}
+
+// expiries is the first end among the certificates of each kind.
+func (s *settings) expiries(pki *tls.Server) map[string]time.Time {
+	ends := map[string]time.Time{"server": pki.Certificate().NotAfter}
+	note := func(kind string, end time.Time) {
+		if first, ok := ends[kind]; !ok || end.Before(first) {
+			ends[kind] = end
+		}
+	}
+	for _, ca := range pki.ClientCAs() {
+		note("client_ca", ca.NotAfter)
+	}
+	records, err := s.authority().Records()
+	if err != nil {
+		slog.Warn("cannot read the record of certificates", "error", err)
+	}
+	for _, r := range records {
+		if r.Current() && time.Now().Before(r.Expires) {
+			note("user", r.Expires)
+		}
+	}
+	return ends
+}
