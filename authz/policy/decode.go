@@ -109,7 +109,7 @@ func expected(what string, found *yaml.Node) error {
 func (d *decoder) list(node *yaml.Node, into reflect.Value) {
 	if node.Kind != yaml.SequenceNode {
 		d.reject(node, fmt.Errorf(`%w; put it in [ ], or start each item with "- "`, expected("a list", node)))
-		return
+		node = &yaml.Node{Content: []*yaml.Node{node}} // so that it is not also reported as missing
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
 	for i, child := range node.Content {

@@ -154,7 +154,7 @@ func (e *editor) open(loaded *document) (*yaml.Node, error) {
 // part is shared by an anchor, as a change would then reach other objects too.
 func (p *part) open(line, column int) (found *yaml.Node) {
 	if p.documents == nil {
-		for decoder := yaml.NewDecoder(strings.NewReader(p.text)); ; {
+		for decoder := newDecoder([]byte(p.text)); ; {
 			document := &yaml.Node{}
 			if err := decoder.Decode(document); errors.Is(err, io.EOF) {
 				break

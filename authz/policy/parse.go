@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -27,7 +28,7 @@ func parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
 	if len(data) > maxFileSize {
 		return nil, &Problem{File: path, Message: errTooLarge.Error()}
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := newDecoder(data)
 	budget := expansion(aliasFactor*len(data) + aliasAllowance)
 	for {
 		var document yaml.Node
@@ -45,6 +46,23 @@ func parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
 			roots = append(roots, root)
 		}
 	}
+}
+
+// jsonEscapes finds the two escapes of JSON that the YAML parser lacks, and escaped backslashes.
+var jsonEscapes = regexp.MustCompile(`\\[\\/]|(?i)\\ud[89ab]..\\ud[c-f]..`)
+
+// newDecoder reads YAML or JSON.
+func newDecoder(data []byte) *yaml.Decoder {
+	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
+		data = jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+			var text string
+			if json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &text) != nil || text == `\` {
+				return escape
+			}
+			return []byte(text)
+		})
+	}
+	return yaml.NewDecoder(bytes.NewReader(data))
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

@@ -11,7 +11,7 @@ import (
 
 const (
 	maxWord   = 100 // a longer word is no typo, and would be slow to compare
-	maxListed = 20
+	maxListed = 25
 )
 
 // Unknown is the error for a word that is none of the known ones. It names the nearest, or

@@ -1,0 +1,46 @@
+package policy
+
+import (
+	"fmt"
+	"testing"
+
+	"dockgate/authz"
+)
+
+const abacChain = chainHead + "- {type: ABAC, name: legacy, abac: {policyFile: abac.jsonl}}\n"
+
+func TestABAC(t *testing.T) {
+	chain := mustLoad(t, folder(t, "chain.yaml", abacChain, "abac.jsonl", "\ufeff# old rules\r\n\r\n"+`
+{"apiVersion":"abac.authorization.kubernetes.io/v1beta1","kind":"Policy","spec":{"user":"root","namespace":"*","resource":"*","apiGroup":"*"}}
+{"spec": {"user": "reader", "resource": "*", "readonly": true}}
+{"spec": {"user": "alice", "namespace": "a", "resource": "containers"}}
+{"spec": {"user": "*", "nonResourcePath": "*", "readonly": true}}
+{"spec": {"user": "*", "group": "dev", "resource": "images"}}
+{"spec": {"user": "bob", "group": "ops", "resource": "volumes"}}
+{"spec": {"user": "prof", "nonResourcePath": "/debug/*"}}
+{"spec": {"user": "df", "resource": "system"}}`)).Chain
+	expect(t, chain,
+		"root delete nodes n", "root@a create containers/exec web", "!root use privileges privileged",
+		"reader list containers", "reader watch events", "!reader@a list containers", "!reader create containers",
+		"!reader get containers/env web", "!reader get containers/logs web", "!reader get swarm", "!reader list secrets",
+		"alice@a create containers/exec web", "!alice list containers", "!alice@a list images",
+		"bob get /_ping", "!bob get /debug/vars", "prof get /debug/vars", "!bob list images", "!bob list volumes", "df get system/df")
+	for _, text := range []string{"bob list images", "bob list volumes"} {
+		a := question(text)
+		a.User.Groups = []string{"dev", "ops"}
+		if decision, reason, _ := chain.Authorize(t.Context(), a); decision != authz.Allow {
+			t.Errorf("%s in both groups: %v %s", text, decision, reason)
+		}
+	}
+}
+
+func TestABACMistakesGiveTheirLine(t *testing.T) {
+	_, err := Load(Options{Dir: folder(t, "chain.yaml", abacChain, "abac.jsonl", `# comment
+{"spec": {"user": "a", "resource": "containers", "readOnly": true}}
+{"spec": {"user": "a", "resource": "container"}}
+{"spec": {"user": "a", "resource": "privileges"}}
+{"spec": {"resource": "containers/exec"}}
+{"spec": {"user": "a", "reso`)})
+	contains(t, fmt.Sprint(err), `abac.jsonl:2: spec: unknown key "readOnly"; did you mean "readonly"?`, `abac.jsonl:3: spec.resource: unknown resource`,
+		"abac.jsonl:4: spec.resource: ABAC never grants", "abac.jsonl:5: spec.user: is missing", "abac.jsonl:5: spec.resource", "abac.jsonl:6: not a JSON object")
+}
