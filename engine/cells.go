@@ -15,9 +15,6 @@ func (c Cell) sharing() Cell  { return c.touching().needing("create containers/e
 func (c Cell) joining() Cell  { return c.touching().needing("get networks") }
 func (c Cell) mounting() Cell { return c.as(Implicit).touching().needing("get volumes") }
 
-// A link on the default bridge copies the linked container's environment.
-func (c Cell) linking() Cell { return c.needing("get containers/env") }
-
 var newTag = inQuery("repo", Image).tagged().as(New).main()
 
 var containerFilters = cells(
@@ -52,20 +49,17 @@ var containerCreateCells = cells(
 	inBody("HostConfig.NetworkMode", Network, func(b *ContainerCreate, rename Rename) {
 		b.HostConfig.NetworkMode = networkOfMode(b.HostConfig.NetworkMode, rename)
 	}).joining(),
+	// A link on the default bridge copies the other container's environment. An endpoint's
+	// links are only DNS aliases, and reach nothing that its network does not.
 	inBody("HostConfig.Links", Container, func(b *ContainerCreate, rename Rename) {
 		renameAll(b.HostConfig.Links, containerOfLink(rename))
-	}).linking(),
+	}).needing("get containers/env"),
 	inBody("NetworkingConfig.EndpointsConfig.*.NetworkID", Network, func(b *ContainerCreate, rename Rename) {
 		for _, endpoint := range b.endpoints() {
 			endpoint.NetworkID = rename(endpoint.NetworkID)
 		}
 	}).joining(),
-	inBody("NetworkingConfig.EndpointsConfig.*.Links", Container, func(b *ContainerCreate, rename Rename) {
-		for _, endpoint := range b.endpoints() {
-			renameAll(endpoint.Links, containerOfLink(rename))
-		}
-	}).linking(),
-	// The keys go last, as they set the order of the cells above.
+	// The keys go last, as they set the order of the cell above.
 	inBody("NetworkingConfig.EndpointsConfig", Network, func(b *ContainerCreate, rename Rename) {
 		renameKeys(b.NetworkingConfig.EndpointsConfig, rename)
 	}).joining(),
@@ -124,11 +118,6 @@ var connectCells = cells(
 			b.EndpointConfig.NetworkID = rename(b.EndpointConfig.NetworkID)
 		}
 	}).touching().needing("update networks/connect"),
-	inBody("EndpointConfig.Links", Container, func(b *network.ConnectOptions, rename Rename) {
-		if b.EndpointConfig != nil {
-			renameAll(b.EndpointConfig.Links, containerOfLink(rename))
-		}
-	}).linking(),
 )
 
 var disconnectCells = cells(

@@ -88,6 +88,12 @@ func (c *Client) Inspect(ctx context.Context, kind Kind, name string) (descripti
 // It returns nil for an object that does not exist, having set ref.Missing unless the request
 // would create it. A later stage that needs an object calls this; others cost no look-up.
 func (c *Client) Resolve(ctx context.Context, ref *Ref) (*Object, error) {
+	if locate := ref.Locate; locate != nil {
+		ref.Locate = nil
+		if err := locate(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if ref.object != nil || ref.Missing != nil {
 		return ref.object, nil
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 
@@ -19,8 +20,10 @@ type Ref struct {
 	Address string
 	// Borrowed marks a host object that a namespace uses by its plain name.
 	Borrowed bool
-	// Missing, if set, is the 404 that the request gets once it is authorized.
+	// Missing, if set, is the error that the request gets once it is authorized: mostly a 404.
 	Missing error
+	// Locate, if set, settles Names and Address, and is called before the object is looked up.
+	Locate func(context.Context) error
 
 	object *Object
 }

@@ -14,27 +14,34 @@ func under(prefix string, spots []Spot) []Spot {
 }
 
 var (
-	attachmentSpots = []Spot{
+	containerSpots = []Spot{
+		{"Id", Container, ID},
+		{"Names", Container, Owner},
+		{"Image", Image, Mention},
 		{"HostConfig.NetworkMode", Network, Mention},
+		{"NetworkSettings.Networks.{}", Network, Mention},
 		{"Mounts.[].Name", Volume, Mention},
-		{"NetworkSettings", Network, Whole},
 	}
-	containerSpots = append([]Spot{{"Names", Container, Owner}, {"Image", Image, Mention}}, attachmentSpots...)
-	volumeSpots    = []Spot{{"", Volume, Owner}}
-	networkSpots   = []Spot{
+	volumeSpots  = []Spot{{"", Volume, Owner}}
+	networkSpots = []Spot{
 		{"Name", Network, Owner},
 		{"ConfigFrom.Network", Network, Mention},
 		{"Containers.*.Name", Container, Owner},
+		{"Services", Service, Private},
+		{"Peers", Node, Private},
 	}
 
-	containerDetail = NewShape(append([]Spot{
-		{"Name", Container, Owner},
-		{"Config.Image", Image, Mention},
-		{"HostConfig.Binds.[]", Volume, Mention},
-		{"HostConfig.Mounts.[].Source", Volume, Mention},
-		{"HostConfig.VolumesFrom.[]", Container, Mention},
-		{"HostConfig.Links.[]", Container, Mention},
-	}, attachmentSpots...)...)
+	containerDetail = NewShape(
+		Spot{"Name", Container, Owner},
+		Spot{"State.Error", Container, Prose},
+		Spot{"Config.Image", Image, Mention},
+		Spot{"HostConfig.NetworkMode", Network, Mention},
+		Spot{"HostConfig.Binds.[]", Volume, Mention},
+		Spot{"HostConfig.Mounts.[].Source", Volume, Mention},
+		Spot{"HostConfig.VolumesFrom.[]", Container, Mention},
+		Spot{"Mounts.[].Name", Volume, Mention},
+		Spot{"NetworkSettings", Network, Whole},
+	)
 	containerStats = NewShape(Spot{"name", Container, Mention})
 	containerList  = NewShape(under("[].", containerSpots)...)
 	volumeDetail   = NewShape(volumeSpots...)

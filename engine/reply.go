@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -81,6 +83,43 @@ func (s *Shape) EditReply(reply *http.Response, visit Visit) error {
 		}
 		return out, err
 	})
+}
+
+// RewriteLines passes each line of a streamed reply through edit as it arrives. A line includes
+// its end, and is valid only during the call. An empty result leaves it out.
+func RewriteLines(reply *http.Response, edit func(line []byte) ([]byte, error)) {
+	lines := bufio.NewScanner(reply.Body)
+	lines.Buffer(nil, MaxReply)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		length, _, err := bufio.ScanLines(data, atEOF)
+		if length == 0 {
+			return 0, nil, err
+		}
+		return length, data[:length], err
+	})
+	reply.Body, reply.ContentLength = &lineBody{Closer: reply.Body, lines: lines, edit: edit}, -1
+	delete(reply.Header, "Content-Length")
+}
+
+type lineBody struct {
+	io.Closer
+	lines *bufio.Scanner
+	edit  func([]byte) ([]byte, error)
+	rest  []byte
+}
+
+func (b *lineBody) Read(p []byte) (n int, err error) {
+	for len(b.rest) == 0 {
+		if !b.lines.Scan() {
+			return 0, cmp.Or(b.lines.Err(), io.EOF)
+		}
+		if b.rest, err = b.edit(b.lines.Bytes()); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, b.rest)
+	b.rest = b.rest[n:]
+	return n, nil
 }
 
 // NewReply makes a reply that did not come from the daemon, with value as its JSON body.

@@ -89,7 +89,9 @@ func (r *Request) Filters() (filters.Args, error) {
 }
 
 // SetFilters replaces the "filters" parameter.
-func (r *Request) SetFilters(args filters.Args) { r.SetQuery("filters", FilterQuery(args)["filters"]...) }
+func (r *Request) SetFilters(args filters.Args) {
+	r.SetQuery("filters", FilterQuery(args)["filters"]...)
+}
 
 // FilterQuery is a query with only the given filters.
 func FilterQuery(args filters.Args) url.Values {
@@ -173,6 +175,9 @@ func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
 	}
 	return out, nil
 }
+
+// Send forwards a request as it then stands, and returns as soon as the reply's header is in.
+type Send func(context.Context) (*http.Response, error)
 
 // newHTTP makes a request whose body, if any, is in memory, which GetBody tells [Transport].
 func newHTTP(ctx context.Context, method string, target *url.URL, header http.Header, data []byte) *http.Request {

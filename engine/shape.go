@@ -21,8 +21,14 @@ type Form int
 
 // The forms.
 const (
-	// Mention is text that may contain the name of an object.
+	// Mention is text that may start with the name of an object.
 	Mention Form = iota
+	// Prose is a message with names anywhere in it.
+	Prose
+	// ID is the ID of the surrounding element.
+	ID
+	// Private is about other users of a shared object.
+	Private
 	// Owner is the name that says whom the surrounding element belongs to.
 	Owner
 	// Whole is a value that is handled as one, whatever is inside it.

@@ -15,7 +15,10 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if x.grant, err = admission.Check(x.ctx, &x.Call); err != nil {
 		return err
 	}
-	return x.policy.Validation.Admit(x.ctx, &x.Call)
+	if err := x.policy.Validation.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {
+		return err
+	}
+	return x.scope.Admit(x.ctx)
 }
 
 // explainMounts rewords a failed start, where the daemon reports a confined bind under names that

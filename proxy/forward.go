@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"net/http"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -24,12 +25,19 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	return g.send(x)
+	send := func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
+	switch {
+	case x.scope != nil:
+		return x.scope.Forward(x.ctx, send)
+	case x.Route.Resource == "events":
+		return g.events.Open(x.ctx, x.Request, nil, send)
+	}
+	return g.send(x.ctx, x)
 }
 
 // send makes the one call to the daemon that the request now describes.
-func (g *Gateway) send(x *exchange) (reply *http.Response, err error) {
-	ctx, s := span.Start(x.ctx, "daemon", trace.WithSpanKind(trace.SpanKindClient))
+func (g *Gateway) send(ctx context.Context, x *exchange) (reply *http.Response, err error) {
+	ctx, s := span.Start(ctx, "daemon", trace.WithSpanKind(trace.SpanKindClient))
 	defer func() { span.End(s, err) }()
 	out, err := x.HTTP(ctx)
 	if err != nil {

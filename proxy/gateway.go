@@ -12,6 +12,8 @@ import (
 	"dockgate/authz/plugin"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/events"
+	"dockgate/proxy/namespace"
 	"dockgate/tls"
 )
 
@@ -24,15 +26,18 @@ type Gateway struct {
 	Limits  Limits
 	Observers
 
-	daemon http.RoundTripper
-	log    *slog.Logger
-	users  accounts
+	daemon     http.RoundTripper
+	log        *slog.Logger
+	users      accounts
+	events     *events.Hub
+	namespaces *namespace.Manager
 }
 
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
 func New(daemon http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
-	g := &Gateway{daemon: daemon, log: log, Limits: DefaultLimits}
+	g := &Gateway{daemon: daemon, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: daemon}}
 	g.Lookups = &engine.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}}
+	g.namespaces = namespace.NewManager(g.Lookups, &engine.Client{Transport: daemon}, g.events)
 	return g
 }
 
@@ -47,6 +52,7 @@ type exchange struct {
 	policy *policy.Snapshot
 	review *plugin.Review
 	grant  *admission.Grant
+	scope  *namespace.Scope // nil for a host-wide request
 
 	seen    observation
 	holds   chan struct{} // the slot that the request takes of its user's limits
@@ -59,6 +65,9 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	defer x.release()
 	finish := g.observe(x)
 	err := g.serve(x)
+	if err != nil && x.scope != nil {
+		err = x.scope.MapError(err)
+	}
 	brokeOff := err != nil && x.status != 0
 	if err != nil && !brokeOff {
 		refusal := engine.AsError(err)

@@ -107,6 +107,7 @@ func (g *Gateway) countAsStream(x *exchange) error {
 }
 
 func (x *exchange) release() {
+	x.leaveNamespace()
 	if x.holds != nil {
 		<-x.holds
 	}

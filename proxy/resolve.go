@@ -6,21 +6,36 @@ import (
 	"dockgate/engine"
 )
 
-// resolve picks the namespace. Objects are looked up later, by the stage that needs them.
+// resolve picks the namespace, and confines the request's names to it. Objects are otherwise
+// looked up later, by the stage that needs them.
 func (g *Gateway) resolve(x *exchange) error {
+	x.leaveNamespace()
 	namespace, err := x.policy.NamespaceFor(x.User, x.caller.Namespace)
 	if err != nil {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
 	}
-	if namespace != nil && x.Route.Resource != "" {
-		return engine.Errorf(http.StatusForbidden, "this gateway serves host-wide users only")
+	if namespace == nil {
+		return nil
 	}
-	return nil
+	x.Namespace, x.scope = namespace.Name, g.namespaces.Enter(namespace, &x.Call)
+	return x.scope.Resolve(x.ctx)
+}
+
+func (x *exchange) leaveNamespace() {
+	if x.scope != nil {
+		x.scope.Close()
+		x.scope = nil
+	}
 }
 
 // rewrite turns the request that was judged into the one that the daemon gets.
 func (g *Gateway) rewrite(x *exchange) error {
 	x.Bind()
+	if x.scope != nil {
+		if err := x.scope.Rewrite(x.ctx); err != nil {
+			return err
+		}
+	}
 	x.grant.Apply(x.Request) // last: the volumes that it adds belong to no namespace
 	return nil
 }

@@ -24,6 +24,11 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 	if err := explainMounts(x, reply); err != nil {
 		return err
 	}
+	if x.scope != nil {
+		if err := x.scope.MapReply(x.ctx, reply); err != nil {
+			return err
+		}
+	}
 	if x.hideEnv && reply.StatusCode == http.StatusOK {
 		if err := x.Route.Env.EditReply(reply, engine.BlankEnv); err != nil {
 			return err

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/proxy/namespace"
+)
+
+func init() {
+	var olderThan time.Duration
+	var confirmed bool
+	clean := &cobra.Command{
+		Use:     "clean NAMESPACE",
+		Short:   "Remove a namespace's objects, running containers and volumes included",
+		Example: "  dockgate namespace clean alice\n  dockgate namespace clean ci --older-than 24h --yes",
+		Args:    cobra.ExactArgs(1),
+		RunE: withSettings(func(cmd *cobra.Command, s *settings, args []string) error {
+			if err := policy.CheckNamespaceName(args[0]); err != nil {
+				return usageError{err}
+			}
+			if cmd.Flags().Changed("older-than") && olderThan <= 0 {
+				return usagef("--older-than must be above zero, such as 24h")
+			}
+			return s.cleanNamespace(cmd, args[0], olderThan, confirmed)
+		}),
+	}
+	clean.Flags().DurationVar(&olderThan, "older-than", 0, "only what was created longer ago than this, and is not in use by something newer")
+	clean.Flags().BoolVarP(&confirmed, "yes", "y", false, "do not ask first")
+	group("namespace", "Show and clean namespaces").AddCommand(clean, &cobra.Command{
+		Use:   "list",
+		Short: "Show each namespace's use against its quota",
+		Args:  cobra.NoArgs,
+		RunE:  withSettings(func(cmd *cobra.Command, s *settings, _ []string) error { return s.listNamespaces(cmd) }),
+	})
+}
+
+// openNamespaces goes straight to the daemon, as whoever runs the command may.
+func (s *settings) openNamespaces() (*namespace.Manager, error) {
+	daemon, err := s.openDaemon()
+	client := &engine.Client{Transport: daemon}
+	return namespace.NewManager(client, client, nil), err
+}
+
+func (s *settings) listNamespaces(cmd *cobra.Command) error {
+	store, err := policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	if err != nil {
+		return err
+	}
+	manager, err := s.openNamespaces()
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	row := []string{"NAME"}
+	for _, amount := range namespace.Amounts {
+		row = append(row, strings.ToUpper(amount.Name))
+	}
+	printRow(table, row...)
+	usages, err := manager.Usages(cmd.Context())
+	if err != nil {
+		return err
+	}
+	for _, defined := range store.Current().Namespaces() {
+		used, row := usages[defined.Name], []string{defined.Name}
+		for _, amount := range namespace.Amounts {
+			cell := amount.Format(*amount.Of(&used))
+			if limit := amount.Limit(defined.Quota); limit != nil {
+				cell += "/" + amount.Format(*limit)
+			}
+			row = append(row, cell)
+		}
+		printRow(table, row...)
+		delete(usages, defined.Name)
+	}
+	for name := range usages {
+		warnf("no file defines the namespace %q, which still has objects: 'dockgate namespace clean' removes them", name)
+	}
+	return table.Flush()
+}
+
+func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan time.Duration, confirmed bool) error {
+	manager, err := s.openNamespaces()
+	if err != nil {
+		return err
+	}
+	space := manager.Space(name)
+	items, err := space.Items(cmd.Context())
+	if err != nil {
+		return err
+	}
+	if olderThan > 0 {
+		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
+	}
+	if len(items) == 0 {
+		fmt.Printf("The namespace %q has nothing to remove.\n", name)
+		return nil
+	}
+	if !confirmed && !confirmRemoval(name, items) {
+		return errors.New("nothing was removed; --yes skips the question")
+	}
+	var failures []error
+	for _, item := range items {
+		if err := space.Remove(cmd.Context(), item); err == nil {
+			fmt.Printf("removed %s/%s\n", item.Kind, printable(item.Name))
+		} else if engine.AsError(err).Status == http.StatusConflict && olderThan > 0 {
+			fmt.Printf("kept %s/%s, which is in use\n", item.Kind, printable(item.Name))
+		} else {
+			failures = append(failures, fmt.Errorf("%s/%s: %w", item.Kind, item.Name, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func confirmRemoval(name string, items []namespace.Item) bool {
+	for _, item := range items {
+		fmt.Fprintf(os.Stderr, "  %s/%s\n", item.Kind, printable(item.Name))
+	}
+	fmt.Fprintf(os.Stderr, "Remove these %d objects of the namespace %q, with their data? [y/N] ", len(items), name)
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no input is a no
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
+}

@@ -1,0 +1,172 @@
+// Package events serves many callers of GET /events from one stream of the daemon's.
+package events
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+
+	docker "github.com/docker/docker/api/types/events"
+
+	"dockgate/engine"
+)
+
+// backlog is how many events a reader may fall behind. Then its stream ends, so that it neither
+// delays others nor misses events without knowing.
+const backlog = 4096
+
+var errTooSlow = errors.New("the client fell too far behind the event stream")
+
+// Event is one event, as sent and decoded. Readers share it, so none may change it.
+type Event struct {
+	Line []byte
+	docker.Message
+}
+
+// Decode reads one line of the daemon's stream.
+func Decode(line []byte) (*Event, error) {
+	event := &Event{Line: line}
+	return event, json.Unmarshal(line, &event.Message)
+}
+
+// View returns an event as one caller may see it, or nil.
+type View func(*Event) (*Event, error)
+
+// Hub holds one stream from the daemon for each API version in use, as events differ between
+// versions, and only while someone reads it.
+type Hub struct {
+	Daemon http.RoundTripper
+
+	mu    sync.Mutex
+	feeds map[string]*feed
+}
+
+type feed struct {
+	version string
+	stop    context.CancelFunc
+	readers map[*reader]struct{} // guarded by Hub.mu
+
+	opened  chan struct{} // closed once header or refusal is set
+	header  http.Header
+	refusal error
+}
+
+// Open answers r with the events that pass view, if there is one, and then r's filters.
+// A request for a span of time needs the daemon's replay, so it gets a stream of its own from send.
+func (h *Hub) Open(ctx context.Context, r *engine.Request, view View, send engine.Send) (*http.Response, error) {
+	replays := r.Query.Get("since") != "" || r.Query.Get("until") != ""
+	if replays && view == nil {
+		return send(ctx)
+	}
+	args, err := r.Filters()
+	if err != nil {
+		return nil, err
+	}
+	show := func(event *Event) (_ []byte, err error) {
+		if view != nil {
+			if event, err = view(event); event == nil || err != nil {
+				return nil, err
+			}
+		}
+		if !passes(args, &event.Message) {
+			return nil, nil
+		}
+		return event.Line, nil
+	}
+	if !replays {
+		return h.join(ctx, r.Version, show)
+	}
+	r.SetQuery("filters") // they are about the names that view gives
+	r.Header.Del("Accept")
+	reply, err := send(ctx)
+	if err == nil && reply.StatusCode == http.StatusOK {
+		engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
+			event, err := Decode(line)
+			if err != nil {
+				return nil, err
+			}
+			return show(event)
+		})
+	}
+	return reply, err
+}
+
+func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byte, error)) (*http.Response, error) {
+	r := &reader{ctx: ctx, hub: h, show: show, wake: make(chan struct{}, 1)}
+	h.mu.Lock()
+	if r.feed = h.feeds[version]; r.feed == nil {
+		running, stop := context.WithCancel(context.Background())
+		r.feed = &feed{version: version, stop: stop, readers: map[*reader]struct{}{}, opened: make(chan struct{})}
+		if h.feeds == nil {
+			h.feeds = map[string]*feed{}
+		}
+		h.feeds[version] = r.feed
+		go h.run(running, r.feed)
+	}
+	r.feed.readers[r] = struct{}{}
+	h.mu.Unlock()
+
+	select {
+	case <-ctx.Done():
+		return nil, errors.Join(ctx.Err(), r.Close())
+	case <-r.feed.opened:
+	}
+	if r.feed.refusal != nil {
+		return nil, errors.Join(r.feed.refusal, r.Close())
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: r.feed.header.Clone(), ContentLength: -1, Body: r}, nil
+}
+
+func (h *Hub) run(ctx context.Context, f *feed) {
+	path := "/events"
+	if f.version != "" {
+		path = "/v" + f.version + path
+	}
+	reply, err := (&engine.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, path, url.Values{}, nil)
+	if f.refusal = err; err == nil {
+		f.header = reply.Header
+		close(f.opened)
+		err = h.deliver(f, reply.Body)
+		_ = reply.Body.Close() // err has the reason
+	} else {
+		defer close(f.opened) // after the feed is gone, so that the next caller tries anew
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.retire(f)
+	for r := range f.readers {
+		r.push(nil, err)
+	}
+}
+
+func (h *Hub) deliver(f *feed, stream io.Reader) error {
+	lines := bufio.NewScanner(stream)
+	lines.Buffer(nil, engine.MaxReply)
+	for lines.Scan() {
+		event, err := Decode(append(slices.Clone(lines.Bytes()), '\n'))
+		if err != nil {
+			return err
+		}
+		h.mu.Lock()
+		for r := range f.readers {
+			r.push(event, nil)
+		}
+		h.mu.Unlock()
+	}
+	if lines.Err() != nil {
+		return lines.Err()
+	}
+	return io.EOF
+}
+
+func (h *Hub) retire(f *feed) {
+	if f.stop(); h.feeds[f.version] == f {
+		delete(h.feeds, f.version)
+	}
+}

@@ -1,0 +1,79 @@
+package namespace
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/go-faster/jx"
+
+	"dockgate/engine"
+)
+
+// legacyFields stand at the top of NetworkSettings, and repeat those of the default bridge's endpoint.
+var legacyFields = []string{"EndpointID", "Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen", "IPAddress", "IPPrefixLen", "IPv6Gateway", "MacAddress"}
+
+const (
+	networkKeys = "Networks.{}"
+	aliasLists  = "Networks.*.Aliases"
+	dnsNames    = "Networks.*.DNSNames"
+)
+
+var settingsShape = func() *engine.Shape {
+	spots := []engine.Spot{{Path: networkKeys}, {Path: aliasLists}, {Path: dnsNames}}
+	for _, field := range legacyFields {
+		spots = append(spots, engine.Spot{Path: field})
+	}
+	return engine.NewShape(spots...)
+}()
+
+// networkSettings maps a container's NetworkSettings, and makes the namespace's bridge look like the default one.
+func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
+	onBridge := member(member(settings, "Networks"), m.prefix+bridge)
+	ownNetwork := false
+	return settingsShape.Edit(make([]byte, 0, len(settings)+128), settings, func(spot *engine.Spot, value []byte) ([]byte, error) {
+		switch {
+		case spot.Path == networkKeys:
+			plain := m.mention(value)
+			ownNetwork = len(plain) != len(value)
+			return plain, nil
+		case spot.Path != aliasLists && spot.Path != dnsNames:
+			if own := member(onBridge, spot.Path); own != nil {
+				return own, nil
+			}
+			return value, nil
+		case !ownNetwork || value[0] != '[':
+			return value, nil
+		}
+		var names []string
+		if err := json.Unmarshal(value, &names); err != nil {
+			return nil, err
+		}
+		if spot.Path == aliasLists {
+			names = withoutAlias(names, m.container)
+		} else if i := slices.Index(names, m.prefix+m.container); i >= 0 {
+			names = withoutAlias(names, m.container)
+			names[slices.Index(names, m.prefix+m.container)] = m.container
+		}
+		if len(names) == 0 {
+			names = nil
+		}
+		return encode(names), nil
+	})
+}
+
+// member returns the JSON of one member of an object, or nil.
+func member(object []byte, key string) []byte {
+	if object == nil {
+		return nil
+	}
+	var d jx.Decoder
+	d.ResetBytes(object)
+	for members, err := d.ObjIter(); err == nil && members.Next(); {
+		wanted := string(members.Key()) == key
+		var value jx.Raw
+		if value, err = d.Raw(); wanted {
+			return value
+		}
+	}
+	return nil
+}

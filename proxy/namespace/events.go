@@ -1,0 +1,90 @@
+package namespace
+
+import (
+	"context"
+	"net/http"
+
+	docker "github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+
+	"dockgate/engine"
+	"dockgate/proxy/events"
+)
+
+// eventNames are the places that the daemon fills in itself. The other attributes are the user's labels.
+var eventNames = engine.NewShape(
+	engine.Spot{Path: "Actor.ID", Kind: engine.Volume},
+	engine.Spot{Path: "Actor.Attributes.name", Kind: engine.Container},
+	engine.Spot{Path: "Actor.Attributes.oldName", Kind: engine.Container},
+	engine.Spot{Path: "Actor.Attributes.image", Kind: engine.Image},
+	engine.Spot{Path: "from", Kind: engine.Image},
+)
+
+func (s *Scope) watch(ctx context.Context, send engine.Send) (*http.Response, error) {
+	// An anonymous volume's last event comes when it is too late to ask whose it was.
+	if _, err := s.volumes(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("label", ownerLabel+"="+s.name)))); err != nil {
+		return nil, err
+	}
+	m := &mapper{Scope: s, ctx: ctx}
+	return s.events.Open(ctx, s.Request, func(event *events.Event) (*events.Event, error) {
+		if event.Type == docker.ImageEventType {
+			return s.imageEvent(ctx, event)
+		}
+		if own, err := s.ownsEvent(ctx, &event.Message); !own || err != nil {
+			return nil, err
+		}
+		line, err := eventNames.Edit(nil, event.Line, m.visit)
+		if err != nil {
+			return nil, err
+		}
+		return events.Decode(line)
+	}, send)
+}
+
+func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, error) {
+	id, name, user := event.Actor.ID, event.Actor.Attributes["name"], event.Actor.Attributes["container"]
+	switch event.Type {
+	case docker.ContainerEventType:
+		if ownerOf(name) != s.name {
+			return false, nil
+		}
+		s.owners.Add(id, s.name)
+		return true, nil
+	case docker.VolumeEventType:
+		if name = id; isFullID(id) {
+			return s.owns(ctx, engine.Volume, id)
+		}
+	case docker.NetworkEventType:
+	default:
+		return false, nil
+	}
+	if owner := ownerOf(name); owner != "" || user == "" {
+		return owner == s.name, nil
+	}
+	// On something of the host's, only the comings and goings of the namespace's containers show.
+	return s.owns(ctx, engine.Container, user)
+}
+
+// owns tells by ID alone. Readers take turns, so that one look-up serves all who got the event.
+func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, error) {
+	if owner, known := s.owners.Get(id); known {
+		return owner == s.name, nil
+	}
+	unlock, err := s.lock(ctx, "/owners")
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	owner, known := s.owners.Get(id)
+	if !known {
+		found, err := s.peek(ctx, kind, id)
+		if err != nil {
+			return false, err
+		}
+		if owner = ownerOf(found.Name); kind == engine.Volume {
+			owner = ownerOfVolume(found.Name, found.Labels)
+		}
+		s.owners.Add(id, owner)
+	}
+	return owner == s.name, nil
+}

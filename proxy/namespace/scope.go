@@ -1,0 +1,182 @@
+// Package namespace makes one daemon look like many. The stored name is the ownership: in the
+// namespace alice, the container, volume or network "web" is "ns-alice__web" on the daemon.
+// A [Scope] takes one request through that mapping and back; nothing is stored anywhere else.
+package namespace
+
+import (
+	"context"
+	"net/http"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"dockgate/authz"
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/proxy/events"
+)
+
+// Manager holds what the requests of all namespaces share.
+type Manager struct {
+	// lookups reads as the look-up user. daemon does what an allowed request implies, such as
+	// the removals of a prune.
+	lookups, daemon *engine.Client
+	events          *events.Hub
+	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
+	// come after the object is gone. It never decides a request.
+	owners *lru.Cache[string, string]
+	locks  sync.Map // of chan struct{}, by name
+}
+
+// NewManager makes a Manager.
+func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
+	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
+	return &Manager{lookups: lookups, daemon: daemon, events: hub, owners: owners}
+}
+
+// lock waits for its turn under name, and returns the function that ends it.
+func (m *Manager) lock(ctx context.Context, name string) (unlock func(), err error) {
+	found, _ := m.locks.LoadOrStore(name, make(chan struct{}, 1))
+	turn := found.(chan struct{})
+	select {
+	case turn <- struct{}{}:
+		return func() { <-turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.
+type Scope struct {
+	Space
+	*authz.Call
+	limits *policy.Namespace
+	route  handler
+
+	anonymous []string // the targets of the anonymous volumes that a create adds
+	narrow    narrowing
+	unlock    func() // of the quota
+}
+
+// Enter starts a request in the namespace. The caller closes the Scope.
+func (m *Manager) Enter(namespace *policy.Namespace, call *authz.Call) *Scope {
+	return &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
+}
+
+// handler is what a route needs beyond the mapping of its cells and spots.
+type handler struct {
+	// admit runs once the request is authorized and admitted, and has no side effects.
+	admit func(*Scope, context.Context) error
+	// rewrite runs after the stored names are bound, and has no side effects.
+	rewrite func(*Scope, context.Context) error
+	// forward takes the place of sending the request as it is.
+	forward func(*Scope, context.Context, engine.Send) (*http.Response, error)
+}
+
+// handlers is keyed by Route.Need, or by the path of a route with no resource. A route with no
+// row is served only if it is a call on one container, volume or network, which its name confines.
+var handlers = map[string]handler{
+	"/_ping":   {},
+	"/version": {},
+	"/info":    {forward: (*Scope).info},
+
+	"watch events":            {forward: (*Scope).watch},
+	"get system/df":           {forward: (*Scope).diskUsage},
+	"create system/login":     {},
+	"deletecollection builds": {forward: (*Scope).pruneNoCache},
+
+	"list containers":             {rewrite: (*Scope).narrowContainers},
+	"get containers":              {forward: (*Scope).inspectContainer},
+	"create containers":           {admit: (*Scope).admitContainer, rewrite: (*Scope).rewriteContainer, forward: (*Scope).withBridge},
+	"update containers":           {admit: (*Scope).admitUpdate},
+	"update containers/rename":    {forward: (*Scope).rename},
+	"deletecollection containers": {forward: (*Scope).pruneContainers},
+
+	"list volumes":             {rewrite: (*Scope).narrowByName},
+	"create volumes":           {admit: (*Scope).admitVolume, rewrite: (*Scope).labelVolume},
+	"deletecollection volumes": {forward: (*Scope).pruneVolumes},
+
+	"list networks":             {rewrite: (*Scope).narrowNetworks, forward: (*Scope).listNetworks},
+	"get networks":              {forward: (*Scope).withBridge},
+	"create networks":           {admit: (*Scope).admitNetwork, rewrite: (*Scope).refuseDuplicates},
+	"delete networks":           {admit: (*Scope).keepBridge},
+	"update networks/connect":   {rewrite: (*Scope).aliasEndpoint, forward: (*Scope).withBridge},
+	"deletecollection networks": {forward: (*Scope).pruneNetworks},
+}
+
+// Resolve points each name in the request at the namespace's own object, and applies the
+// namespace's defaults, so that admission judges what will run.
+func (s *Scope) Resolve(ctx context.Context) error {
+	key := string(s.Route.Need)
+	if s.Route.Resource == "" {
+		key = s.Route.Path
+	}
+	route, served := handlers[key]
+	if !served {
+		route, served = imageHandlers[key]
+	}
+	target := s.Target()
+	if !served && (target == nil || kinds[target.Kind].missing == "" || target.Kind == engine.Image) {
+		return s.hostWideOnly(target)
+	}
+	s.route = route
+	if body, ok := s.Body.(*engine.ContainerCreate); ok {
+		s.applyDefaults(&body.HostConfig.Resources)
+	}
+	for _, ref := range s.Refs {
+		if err := s.resolve(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Scope) hostWideOnly(target *engine.Ref) error {
+	if target != nil && s.Route.Verb == "get" && s.Route.Subresource == "" {
+		// "docker inspect" tries each kind in turn, and stops at anything but a 404.
+		return engine.Errorf(http.StatusNotFound, "no such object: %s", target.Typed)
+	}
+	return engine.Errorf(http.StatusForbidden, "User %q cannot call %s %s in the namespace %q: it concerns the whole host.\n"+
+		"An administrator can issue a host-wide certificate: dockgate user add NAME --host-wide --role ROLE",
+		s.User.Name, s.Route.Method, s.Path, s.name)
+}
+
+// Admit checks the request against the namespace's quota and its own rules.
+func (s *Scope) Admit(ctx context.Context) error {
+	if target := s.Target(); target != nil && target.Borrowed && !s.Route.Reads() && s.Route.Subresource == "" {
+		return engine.Errorf(http.StatusForbidden, "%s %q belongs to the host: the namespace %q may use it, but not change or remove it", target.Kind, target.Typed, s.name)
+	}
+	if s.route.admit == nil {
+		return nil
+	}
+	return s.route.admit(s, ctx)
+}
+
+// Rewrite completes the request for the daemon. Call it after Request.Bind.
+func (s *Scope) Rewrite(ctx context.Context) error {
+	if s.route.rewrite == nil {
+		return nil
+	}
+	return s.route.rewrite(s, ctx)
+}
+
+// Forward carries the request out. Most routes just send it.
+func (s *Scope) Forward(ctx context.Context, send engine.Send) (*http.Response, error) {
+	if s.unlock != nil {
+		// The daemon finishes a create whose client left, so the quota stays locked until then.
+		ctx = context.WithoutCancel(ctx)
+		defer s.Close()
+	}
+	if s.route.forward == nil {
+		return send(ctx)
+	}
+	return s.route.forward(s, ctx, send)
+}
+
+// Close frees what the request holds. It may be called more than once.
+func (s *Scope) Close() {
+	if s.unlock != nil {
+		s.unlock()
+		s.unlock = nil
+	}
+}

@@ -1,0 +1,71 @@
+package namespace
+
+import (
+	"strings"
+
+	"dockgate/engine"
+)
+
+const (
+	// ownerLabel marks anonymous volumes, whose names the daemon chooses.
+	ownerLabel = "dockgate.namespace"
+	// bridge is the plain name of a namespace's default network.
+	bridge = "bridge"
+)
+
+// Space is one namespace's part of the daemon.
+type Space struct {
+	*Manager
+	name, prefix string
+}
+
+// Space returns the namespace with that name, whether or not the policy still defines it.
+func (m *Manager) Space(name string) Space { return Space{m, name, "ns-" + name + "__"} }
+
+// ownerOf returns the namespace that a stored name belongs to, or "" for one of the host's.
+// Namespace names have no underscore, so the first one ends the prefix.
+func ownerOf(stored string) string {
+	rest, prefixed := strings.CutPrefix(strings.TrimPrefix(stored, "/"), "ns-")
+	name, rest, _ := strings.Cut(rest, "_")
+	if !prefixed || !strings.HasPrefix(rest, "_") {
+		return ""
+	}
+	return name
+}
+
+// ownerOfVolume is ownerOf for volumes. A label counts only on a name that no namespace can choose.
+func ownerOfVolume(name string, labels map[string]string) string {
+	if isFullID(name) {
+		return labels[ownerLabel]
+	}
+	return ownerOf(name)
+}
+
+func isFullID(text string) bool { return len(text) == 64 && engine.MayBeID(text) }
+
+// plain returns the name by which the namespace knows a stored one, and whether it is its own.
+func (s Space) plain(stored string) (name string, own bool) {
+	return strings.CutPrefix(strings.TrimPrefix(stored, "/"), s.prefix)
+}
+
+// Text maps the stored names in a message of the daemon's back to plain ones.
+func (s Space) Text(message string) string {
+	message = s.imageText(message)
+	var mapped strings.Builder
+	for {
+		before, after, found := strings.Cut(message, s.prefix)
+		if mapped.WriteString(before); !found {
+			return mapped.String()
+		}
+		// The rest of the name stays as it is, even if it holds the prefix again.
+		message = strings.TrimLeft(after, nameCharacters)
+		mapped.WriteString(after[:len(after)-len(message)])
+	}
+}
+
+const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+
+// validName is the daemon's rule for containers and local volumes, which a prefix would get round.
+func validName(name string) bool {
+	return len(name) >= 2 && strings.Trim(name, nameCharacters) == "" && !strings.ContainsAny(name[:1], "_.-")
+}

@@ -1,0 +1,135 @@
+package namespace
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/swarm"
+	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/api/types/volume"
+
+	"dockgate/engine"
+)
+
+// publicInfo are the fields of /info that clients choose features by. The rest describe the host.
+var publicInfo = []string{
+	"ServerVersion", "OSType", "OSVersion", "OperatingSystem", "KernelVersion", "Architecture", "NCPU", "MemTotal", "SystemTime",
+	"Driver", "DriverStatus", "LoggingDriver", "CgroupDriver", "CgroupVersion", "DefaultRuntime", "Isolation", "InitBinary",
+	"SecurityOptions", "ExperimentalBuild", "LiveRestoreEnabled", "IndexServerAddress", "IPv4Forwarding", "OomKillDisable",
+	"MemoryLimit", "SwapLimit", "KernelMemory", "KernelMemoryTCP", "CpuCfsPeriod", "CpuCfsQuota", "CPUShares", "CPUSet", "PidsLimit",
+}
+
+func (s *Scope) info(ctx context.Context, send engine.Send) (*http.Response, error) {
+	containers, err := s.containers(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	images, err := s.countImages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	states := map[string]int{}
+	for _, c := range containers {
+		states[c.State]++
+	}
+	running, paused := states[container.StateRunning]+states[container.StateRestarting], states[container.StatePaused]
+	reply, err := send(ctx)
+	if err != nil || reply.StatusCode != http.StatusOK {
+		return reply, err
+	}
+	return reply, engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {
+		var fields map[string]json.RawMessage
+		if err := json.Unmarshal(in, &fields); err != nil {
+			return nil, err
+		}
+		maps.DeleteFunc(fields, func(key string, _ json.RawMessage) bool { return !slices.Contains(publicInfo, key) })
+		own := map[string]json.RawMessage{
+			"Name": encode(s.name), "Images": encode(images), "Containers": encode(len(containers)),
+			"ContainersRunning": encode(running), "ContainersPaused": encode(paused), "ContainersStopped": encode(len(containers) - running - paused),
+			"Swarm": encode(swarm.Info{LocalNodeState: swarm.LocalNodeStateInactive}),
+		}
+		maps.Copy(own, fields)
+		return append(append(out, encode(own)...), '\n'), nil
+	})
+}
+
+// diskUsage is the report of GET /system/df, without the build cache, which is shared.
+type diskUsage struct {
+	LayersSize int64
+	Images     []image.Summary
+	Containers []container.Summary
+	Volumes    []volume.Volume
+	BuildCache [0]struct{} // decodes any list to an empty one
+
+	// From API 1.52 clients read these in place of the lists.
+	ImageUsage     *totals[image.Summary]     `json:",omitempty"`
+	ContainerUsage *totals[container.Summary] `json:",omitempty"`
+	VolumeUsage    *totals[volume.Volume]     `json:",omitempty"`
+}
+
+type totals[T any] struct {
+	ActiveCount, TotalCount, Reclaimable, TotalSize int64
+	Items                                           []T `json:",omitempty"`
+}
+
+func total[T any](items []T, measure func(T) (size int64, active bool)) *totals[T] {
+	t := &totals[T]{TotalCount: int64(len(items)), Items: items}
+	for _, item := range items {
+		size, active := measure(item)
+		if t.TotalSize += max(size, 0); active {
+			t.ActiveCount++
+		} else {
+			t.Reclaimable += max(size, 0)
+		}
+	}
+	return t
+}
+
+const totalsVersion = "1.52"
+
+// readDiskUsage asks for the report as lists, as totals cannot be split by owner.
+func (s Space) readDiskUsage(ctx context.Context, query url.Values, out any) error {
+	version, err := s.lookups.APIVersion(ctx)
+	if err != nil {
+		return err
+	}
+	if !versions.LessThan(version, totalsVersion) {
+		version = "1.51"
+	}
+	return s.lookups.Get(ctx, "/v"+version+"/system/df", query, out)
+}
+
+func (s *Scope) diskUsage(ctx context.Context, _ engine.Send) (*http.Response, error) {
+	var usage diskUsage
+	if err := s.readDiskUsage(ctx, url.Values{"type": s.Query["type"]}, &usage); err != nil {
+		return nil, err
+	}
+	usage.Containers = slices.DeleteFunc(usage.Containers, func(c container.Summary) bool { return ownerOf(storedName(c.Names)) != s.name })
+	usage.Volumes = slices.DeleteFunc(usage.Volumes, func(v volume.Volume) bool { return ownerOfVolume(v.Name, v.Labels) != s.name })
+	if err := s.ownImages(ctx, &usage); err != nil {
+		return nil, err
+	}
+	version, err := s.version(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !versions.LessThan(version, totalsVersion) {
+		usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
+		usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) {
+			return c.SizeRw, c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting
+		})
+		usage.VolumeUsage = total(usage.Volumes, func(v volume.Volume) (int64, bool) {
+			if v.UsageData == nil {
+				return 0, false
+			}
+			return v.UsageData.Size, v.UsageData.RefCount > 0
+		})
+	}
+	return engine.NewReply(http.StatusOK, usage)
+}
