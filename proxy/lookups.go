@@ -32,8 +32,12 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	if name := request.NameInPath(); name != "" {
 		target = &engine.Ref{Names: []string{name}} // as it is: finding the real name is this call's job
 	}
-	if err := call.Require(ctx, request.Route.Need, target); err != nil || !request.Route.Reads() {
-		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(request.Route.Need) + "; its log has the cause", Cause: err}
+	need, reads := request.Route.Need, request.Route.Reads()
+	if request.Route.Endpoint == "GET /exec/{*}/json" {
+		need, reads = "get containers", true // users take the right to exec for this, but it only finds the container
+	}
+	if err := call.Require(ctx, need, target); err != nil || !reads {
+		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(need) + "; its log has the cause", Cause: err}
 	}
 	span.Inject(ctx, r.Header)
 	return l.gateway.daemon.RoundTrip(r)
