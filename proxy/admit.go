@@ -9,6 +9,7 @@ import (
 
 // admit judges what the request asks of the host, and then its contents.
 func (g *Gateway) admit(x *exchange) (err error) {
+	defer x.traceStage("admission")(&err)
 	if err := x.policy.Nodes.Admit(x.ctx, &x.Call); err != nil {
 		return err
 	}

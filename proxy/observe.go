@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"dockgate/engine"
+	"dockgate/internal/span"
 	"dockgate/proxy/audit"
 	"dockgate/proxy/telemetry"
 )
@@ -128,6 +129,25 @@ func (g *Gateway) measure(x *exchange, outcome telemetry.Outcome) {
 		g.Metrics.AddStreams(ctx, -1)
 	} else {
 		g.Metrics.Time(ctx, outcome, time.Since(x.seen.received))
+	}
+}
+
+// traceStage puts what follows under a child span, until end is called with the stage's result.
+func (x *exchange) traceStage(name string) (end func(*error)) {
+	if !span.Recording(x.ctx) {
+		return func(*error) {}
+	}
+	outer := x.ctx
+	inner, s := span.Start(outer, name)
+	x.ctx = inner
+	return func(err *error) {
+		x.ctx = outer
+		if *err == nil {
+			s.SetAttributes(attribute.String("dockgate.decision", audit.Allow))
+		} else {
+			s.SetAttributes(attribute.String("dockgate.decision", audit.Forbid), attribute.String("dockgate.reason", x.describe(engine.AsError(*err)).Message()))
+		}
+		s.End()
 	}
 }
 

@@ -32,13 +32,13 @@ const (
 
 // Admit runs every binding that matches the call. It adds to the call's Warnings and Annotations,
 // and returns a 403 that lists the denials. A look-up that fails gives its own error, such as a 404.
-func (s *Set) Admit(ctx context.Context, call *authz.Call) (err error) {
+func (s *Set) Admit(ctx context.Context, call *authz.Call) error {
 	bindings := s.byRoute[call.Route]
 	if bindings == nil {
 		return nil
 	}
 	ctx, traced := span.Start(ctx, "admission policies")
-	defer func() { span.End(traced, err) }()
+	defer traced.End() // without the error, whose message may quote the body
 	j := &judge{input: input{Call: call, ctx: ctx, namespaceLabels: s.namespaces[call.Namespace], values: map[string]ref.Val{}}}
 	for _, j.binding = range bindings {
 		j.runBinding()
