@@ -28,7 +28,7 @@ func (f *fakeManager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if f.calls.Add(1); f.drops.Load() {
 		panic(http.ErrAbortHandler)
 	}
-	if r.URL.Path == "/networks/bridge" && r.URL.Query().Get("scope") == "swarm" {
+	if r.URL.Path == "/networks/local" && r.URL.Query().Get("scope") == "swarm" {
 		w.WriteHeader(http.StatusNotFound)
 	}
 	body, _ := io.ReadAll(r.Body)
@@ -100,7 +100,8 @@ func TestOnlySwarmWideCallsLeaveHome(t *testing.T) {
 		{"POST /networks/create", `{"Name":"local"}`, stays},
 		{"GET /networks", "", stays},
 		{"GET /networks/bridge", "", stays},
-		{"GET /networks/bridge?scope=local", "", stays},
+		{"GET /networks/local", "", stays},
+		{"GET /networks/other?scope=local", "", stays},
 		{"DELETE /networks/local", "", stays},
 	} {
 		if got := callManagers(t, m, c.endpoint, c.body); !strings.Contains(got, c.want) {

@@ -58,7 +58,7 @@ func sendAway(to *manager, r *http.Request) (*http.Response, error) {
 	if target.Route.Need != "get networks" || target.Query.Get("scope") == "swarm" {
 		return to.send(r)
 	}
-	if target.Query.Get("scope") != "" {
+	if target.Query.Get("scope") != "" || PredefinedNetwork(target.typedName) { // the Swarm has its own by those names
 		return nil, homeIsDown(errNotSwarmNetwork)
 	}
 	target.SetQuery("scope", "swarm")
