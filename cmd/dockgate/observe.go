@@ -55,7 +55,7 @@ func readiness(ctx context.Context, daemon http.RoundTripper, stopping bool) err
 	if stopping {
 		return errors.New("the gateway is shutting down")
 	}
-	if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
+	if _, err := (&engine.Client{Transport: daemon}).APIVersion(engine.Roam(ctx)); err != nil {
 		return errors.New("the Docker daemon does not answer")
 	}
 	return nil
