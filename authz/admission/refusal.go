@@ -23,7 +23,9 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 		if !asked {
 			answer = Ask(ctx, call.Authorizer, need.question(call.User))
 			answers[key] = answer
-			call.Answers = append(call.Answers, answer)
+			recorded := answer
+			recorded.Attributes = need.question(call.User) // what was used, not the wider grant that covers it
+			call.Answers = append(call.Answers, recorded)
 		}
 		if !answer.Allowed() {
 			if answer.Err != nil {

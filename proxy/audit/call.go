@@ -98,11 +98,24 @@ func (c *Call) Object() ObjectRef {
 	}
 	if c.Request != nil {
 		object.Resource, object.Subresource = c.Route.Resource, c.Route.Subresource
-		if target := c.Target(); target != nil {
+		if target := c.subject(); target != nil {
 			object.Name = safeText(target.Name(), maxText)
 		}
 	}
 	return object
+}
+
+// subject is the object that the right was asked for, or else the one that the call creates.
+func (c *Call) subject() *engine.Ref {
+	if target := c.Target(); target != nil {
+		return target
+	}
+	for _, ref := range c.Refs {
+		if ref.Role == engine.New {
+			return ref
+		}
+	}
+	return nil
 }
 
 // Message is the gateway's error as the client got it, less any secret that it quotes.
