@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // fakeManager answers every call with its name, or drops the connection once it has read it.
@@ -125,5 +127,40 @@ func TestAReadIsRepeatedAndAWriteIsNot(t *testing.T) {
 	m.list[0].record(nil)
 	if got := callManagers(t, m, "GET /services", ""); got != "stand-in" {
 		t.Errorf("a read got %q", got)
+	}
+}
+
+// silent is a machine that lost power: it names its Swarm once, and then no call returns.
+type silent struct{ gone atomic.Bool }
+
+func (s *silent) RoundTrip(r *http.Request) (*http.Response, error) {
+	if !s.gone.Swap(true) {
+		return NewReply(http.StatusOK, struct{ ID string }{"a"})
+	}
+	<-r.Context().Done()
+	return nil, r.Context().Err()
+}
+
+type answering struct{}
+
+func (answering) RoundTrip(*http.Request) (*http.Response, error) {
+	return NewReply(http.StatusOK, struct{ ID string }{"a"})
+}
+
+func TestASilentManagerIsGivenUp(t *testing.T) {
+	for endpoint, want := range map[string]string{"GET /services": `"ID"`, "DELETE /services/web": "may have taken effect"} {
+		synctest.Test(t, func(t *testing.T) {
+			m := &Managers{list: []*manager{{transport: &silent{}}, {transport: answering{}}}}
+			start := time.Now()
+			if got := callManagers(t, m, endpoint, ""); !strings.Contains(got, want) || time.Since(start) > 3*checkTimeout {
+				t.Errorf("%s: got %q after %v", endpoint, got, time.Since(start))
+			}
+			time.Sleep(2 * checkEvery)
+			start = time.Now()
+			if got := callManagers(t, m, endpoint, ""); !strings.Contains(got, `"ID"`) || time.Since(start) > 0 {
+				t.Errorf("%s again: got %q after %v", endpoint, got, time.Since(start))
+			}
+			time.Sleep(checkTimeout) // for the check that is under way
+		})
 	}
 }

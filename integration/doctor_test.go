@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -33,4 +35,24 @@ func TestDoctorNamesEachFaultAndItsFix(t *testing.T) {
 	}
 	testbed.Check(t, os.WriteFile(gate.PolicyFile("typo.yaml"), []byte("kind: AuthorizationConfiguration\nplugins:\n- name: a\n- name: ../b\n"), 0o600))
 	gate.Command("doctor").Fails(t, "typo.yaml:4")
+}
+
+func TestDoctorWarnsOfAnOldOrOpenDaemon(t *testing.T) {
+	t.Parallel()
+	socket := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		_, _ = io.WriteString(w, map[string]string{
+			"/info":     `{"ServerVersion":"20.10.24","Warnings":["WARNING: API is accessible on http://0.0.0.0:2375 without encryption."]}`,
+			"/networks": `[{"Driver":"bridge"},{"Driver":"host"}]`,
+		}[r.URL.Path])
+	}))
+	testbed.Check(t, os.Chmod(socket, 0o666))
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket, Stopped: true})
+	gate.Run(t, "init")
+	report := gate.Run(t, "doctor")
+	for _, want := range []string{"Fix: upgrade to Engine 26", "Fix: chmod 660", "--tlsverify", "31 networks, 1 are in use", "default-address-pools"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("no %q in:\n%s", want, report)
+		}
+	}
 }

@@ -64,7 +64,8 @@ func TestTwoGatewaysOnThreeManagers(t *testing.T) {
 	first := testbed.NewGateway(t, options)
 	first.AddUser(t, "ci", "--role", "edit", "--host-wide")
 	first.AddUser(t, "viewer", "--role", "view", "--host-wide")
-	options.Stopped = true
+	metrics := "127.0.0.1:" + testbed.Port()
+	options.Stopped, options.Args = true, []string{"--metrics-listen", metrics}
 	second := testbed.NewGateway(t, options)
 	testbed.Command("cp", "-a", first.Dir, second.Dir).OK(t)
 	second.Start(t)
@@ -109,6 +110,12 @@ func TestTwoGatewaysOnThreeManagers(t *testing.T) {
 	ci.Refused(t, "cannot reach its home node", "volume", "create", "astray")
 	ci.Refused(t, "cannot reach its home node", "create", "--name", "astray", testbed.Image)
 	ci.Refused(t, "cannot reach its home node", "network", "inspect", "bridge")
+	ready, err := http.Get("http://" + metrics + "/readyz")
+	testbed.Check(t, err)
+	testbed.Check(t, ready.Body.Close())
+	if ready.StatusCode != http.StatusOK {
+		t.Errorf("without its home node the gateway is not ready: %s", ready.Status)
+	}
 	second.Command("doctor").Fails(t, "FAIL  daemon        tcp://"+nodes[0].TLSAddr)
 	ci.Docker(t, "stack", "rm", "shop")
 	for _, node := range nodes[1:] {

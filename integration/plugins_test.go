@@ -91,6 +91,14 @@ func TestPluginsEachHaveAVeto(t *testing.T) {
 			t.Errorf("the plugin got %v", calls)
 		}
 	})
+	t.Run("on the request as it is forwarded", func(t *testing.T) {
+		user := gate.AddUser(t, testbed.Name("alice"))
+		user.Docker(t, "volume", "create", "data")
+		user.Docker(t, "volume", "rm", "data")
+		if calls := third.Calls("/volumes/ns-" + user.Name + "__data"); len(calls) != 2 || calls[0].User != user.Name {
+			t.Errorf("the plugin got %v", calls)
+		}
+	})
 	t.Run("on a long chunked reply", func(t *testing.T) {
 		name := testbed.Name("long")
 		gate.Engine.Raw(t).Do(t, "POST", "/volumes/create", fmt.Sprintf(`{"Name":%q,"Labels":{"a":%q,"z":"no-reply"}}`, name, strings.Repeat("x", 100<<10)))

@@ -19,7 +19,7 @@ func BenchmarkPlugin(b *testing.B) {
 		gate := newGateway(b, testbed.GatewayOptions{Engine: engines[0], Args: flags})
 		// Only latency counts here, so both rows can take the gateway's process.
 		contenders = append(contenders,
-			contender{"dockerd", gate.Process.Pid(), testbed.NewClient(b, "tcp://"+engine.TLSAddr, pki.Client(b, "operator"))},
+			contender{"dockerd", gate.Process.Pid(), []*testbed.Client{testbed.NewClient(b, "tcp://"+engine.TLSAddr, pki.Client(b, "operator"))}},
 			contender{"dockgate", gate.Process.Pid(), gate.clients["operator"]})
 	}
 	const dockerd, dockgate, withPlugin = 0, 1, 2
