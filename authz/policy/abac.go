@@ -10,7 +10,6 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/abac"
-	"dockgate/authz/rbac"
 )
 
 func buildABAC(l *loader, _ string, settings section) authz.Authorizer {
@@ -41,12 +40,7 @@ func buildABAC(l *loader, _ string, settings section) authz.Authorizer {
 			policies = append(policies, readABACLine(at, line))
 		}
 	}
-	var readable []rbac.Rule
-	for _, role := range []string{"view", "system:discovery"} {
-		rules, _ := l.rbac.RoleRules(&rbac.Binding{RoleRef: rbac.Ref{Kind: rbac.KindClusterRole, Name: role}})
-		readable = append(readable, rules...)
-	}
-	return abac.New(policies, readable)
+	return abac.New(policies, l.rulesOf("view", "system:discovery"))
 }
 
 func readABACLine(at section, text []byte) abac.Policy {

@@ -102,6 +102,10 @@ func TestAllProblemsAreReportedTogether(t *testing.T) {
 
 func TestWhatHasNoEffectOnlyWarns(t *testing.T) {
 	snapshot := mustLoad(t, folder(t, "a.yaml", roleHead+`- {verbs: [get], resources: [containers/exec], resourceNames: ["web-*"]}
+- {verbs: [use], resources: [privileges], resourceNames: [priviledged, gpus]}
+- {verbs: [use], resources: [hostpaths, hostpaths/readonly], resourceNames: [/srv/]}
+- {verbs: [use], resources: [capabilities], resourceNames: [cap_net_admin]}
+- {verbs: [get], resources: [images], resourceNames: [docker.io/library/nginx]}
 ---
 kind: RoleBinding
 metadata: {name: b, namespace: gone}
@@ -109,7 +113,8 @@ roleRef: {kind: ClusterRole, name: veiw}
 subjects:
 # - {kind: User, name: bob}
 `))
-	contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `a.yaml:8: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
+	contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `did you mean "privileged"`,
+		`write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`, `a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

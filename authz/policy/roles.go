@@ -18,6 +18,11 @@ func (d *document) role() (role rbac.Role, ok bool) {
 		fault, idle := role.Validate(Vocabulary())
 		d.fail(fault)
 		d.warn(idle)
+		for i := 0; fault == nil && i < len(role.Rules); i++ {
+			if err := checkNames(role.Rules[i]); err != nil {
+				d.at(fmt.Sprintf("rules[%d]", i)).warn(err)
+			}
+		}
 	}
 	return role, ok
 }
@@ -66,8 +71,18 @@ func compileRBAC(l *loader) {
 		RoleRef:  rbac.Ref{Kind: rbac.KindClusterRole, Name: lookupRole},
 		Subjects: []rbac.Ref{{Kind: rbac.KindUser, Name: l.LookupUser}},
 	}}
-	rules, _ := l.rbac.RoleRules(&own[0])
-	l.lookups = rbac.New([]rbac.Role{{Name: lookupRole, Rules: rules}}, own)
+	l.lookups = rbac.New([]rbac.Role{{Name: lookupRole, Rules: l.rulesOf(lookupRole)}}, own)
+}
+
+// BuiltInRules returns the rules of some built-in ClusterRoles, as no file has changed them.
+func BuiltInRules(roles ...string) []rbac.Rule { return load(Options{}, &listing{}).rulesOf(roles...) }
+
+func (l *loader) rulesOf(clusterRoles ...string) (all []rbac.Rule) {
+	for _, name := range clusterRoles {
+		rules, _ := l.rbac.RoleRules(&rbac.Binding{RoleRef: rbac.Ref{Kind: rbac.KindClusterRole, Name: name}})
+		all = append(all, rules...)
+	}
+	return all
 }
 
 func (l *loader) missingRole(role rbac.Ref, namespace string) error {

@@ -74,6 +74,8 @@ func TestIndexAgreesWithAPlainScan(t *testing.T) {
 			bindings[i] = b
 		}
 		z := New(roles, bindings)
+		rules := rapid.SliceOfN(rule, 0, 6).Draw(t, "to compact")
+		compact := Compact(rules)
 		for range 40 {
 			a := authz.Attributes{User: authz.User{Name: pick(t, "p", "r"), Groups: some(t, 0, "p", "q")}, Namespace: pick(t, namespaces...), Verb: pick(t, "get", "create", "use")}
 			if a.Resource = pick(t, "", "containers", "images"); a.Resource == "" {
@@ -83,6 +85,9 @@ func TestIndexAgreesWithAPlainScan(t *testing.T) {
 			}
 			if decision, _, err := z.Authorize(t.Context(), a); err != nil || decision == authz.Deny || (decision == authz.Allow) != allowedByScan(roles, bindings, a) {
 				t.Fatalf("%+v: got %v, %v", a, decision, err)
+			}
+			if allows := func(rule Rule) bool { return matches(rule, a) }; slices.ContainsFunc(rules, allows) != slices.ContainsFunc(compact, allows) {
+				t.Fatalf("%+v: %v became %v", a, rules, compact)
 			}
 			allowedAs := func(name string) bool { named := a; named.Name = name; return allowedByScan(roles, bindings, named) }
 			a.Unresolved = true

@@ -1,0 +1,64 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"dockgate/authz"
+	"dockgate/authz/admission"
+	"dockgate/authz/rbac"
+	"dockgate/engine"
+	"dockgate/internal/suggest"
+)
+
+// CheckName says so if requests never carry a's name as it is spelled, so that a rule with it
+// would match nothing.
+func CheckName(a authz.Attributes) error {
+	spelled := a.Name
+	switch {
+	case a.Name == "":
+	case a.Resource == "privileges":
+		var known []string
+		for _, privilege := range admission.Privileges {
+			known = append(known, privilege.Name)
+		}
+		if !slices.Contains(known, a.Name) {
+			return suggest.Unknown("privilege", a.Name, known)
+		}
+	case a.Resource == "capabilities":
+		spelled = strings.TrimPrefix(strings.ToUpper(a.Name), "CAP_")
+	case a.Resource == "hostpaths":
+		spelled = path.Clean("/" + a.Name)
+	case a.Resource == "images" && a.Verb != "create" && a.Subresource != "save": // those can name all of a repository's tags
+		if !engine.MayBeID(a.Name) {
+			spelled = engine.ImageName(a.Name, false)
+		}
+	case a.Resource == "images":
+		spelled = engine.ImageName(a.Name, true)
+	}
+	if spelled != a.Name {
+		return fmt.Errorf("no request spells the name %q; write %q", a.Name, spelled)
+	}
+	return nil
+}
+
+// checkNames blames each name of a valid rule that matches nothing on any of the rule's resources.
+func checkNames(rule rbac.Rule) error {
+	var faults []error
+	rule.Verbs, rule.Resources = slices.Compact(slices.Sorted(slices.Values(rule.Verbs))), slices.Compact(slices.Sorted(slices.Values(rule.Resources)))
+	for i, name := range rule.ResourceNames {
+		var fault error
+		for a := range (rbac.Rule{Verbs: rule.Verbs, Resources: rule.Resources, ResourceNames: []string{name}}).Questions() {
+			if fault = CheckName(a); fault == nil {
+				break
+			}
+		}
+		if fault != nil && len(faults) < maxProblems {
+			faults = append(faults, &authz.FieldError{Field: fmt.Sprintf("resourceNames[%d]", i), Err: fault})
+		}
+	}
+	return errors.Join(faults...)
+}

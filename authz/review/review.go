@@ -1,0 +1,143 @@
+// Package review explains a policy: what a caller may do, and who may do a thing. It asks the
+// same authorizers as the gateway, but runs no admission policy and no plugin.
+package review
+
+import (
+	"context"
+	"net/url"
+
+	"dockgate/authz"
+	"dockgate/authz/admission"
+	"dockgate/authz/policy"
+	"dockgate/engine"
+)
+
+// Where the gateway answers callers about themselves. Each takes GET and a [Query].
+const (
+	Prefix     = "/dockgate/"
+	WhoAmIPath = Prefix + "whoami"
+	CanIPath   = Prefix + "can-i"
+	RulesPath  = Prefix + "rules"
+)
+
+// Caller is a user with the namespace, if any, that the credentials name.
+type Caller struct {
+	authz.User
+	Namespace string
+}
+
+// Query is a question about a caller. Unless it sets Namespace or HostWide, it is about the
+// place where the caller's requests act.
+type Query struct {
+	Verb, Resource, Subresource, Name, Path string
+
+	Namespace string
+	HostWide  bool
+}
+
+func (q *Query) parameters() map[string]*string {
+	return map[string]*string{
+		"verb": &q.Verb, "resource": &q.Resource, "subresource": &q.Subresource,
+		"name": &q.Name, "path": &q.Path, "namespace": &q.Namespace,
+	}
+}
+
+// Values is the query as URL parameters.
+func (q Query) Values() url.Values {
+	values := url.Values{}
+	for name, field := range q.parameters() {
+		if *field != "" {
+			values.Set(name, *field)
+		}
+	}
+	if q.HostWide {
+		values.Set("hostWide", "true")
+	}
+	return values
+}
+
+// ParseQuery undoes [Query.Values].
+func ParseQuery(values url.Values) Query {
+	q := Query{HostWide: values.Get("hostWide") == "true"}
+	for name, field := range q.parameters() {
+		*field = values.Get(name)
+	}
+	return q
+}
+
+// Attributes is the question as a request in namespace would put it for user.
+func (q Query) Attributes(user authz.User, namespace string) authz.Attributes {
+	a := authz.Attributes{User: user, Verb: q.Verb, Resource: q.Resource, Subresource: q.Subresource, Name: q.Name, Path: q.Path}
+	if a.Resource != "" && a.Verb != authz.Use {
+		a.Namespace = namespace
+	}
+	if a.Resource == "images" && !engine.MayBeID(a.Name) {
+		a.Name = engine.ImageName(a.Name, false)
+	}
+	return a
+}
+
+func (q Query) namespace(snapshot *policy.Snapshot, caller Caller) (string, error) {
+	if q.Namespace != "" || q.HostWide {
+		return q.Namespace, nil
+	}
+	namespace, err := snapshot.NamespaceFor(caller.User, caller.Namespace)
+	if namespace == nil {
+		return "", err
+	}
+	return namespace.Name, nil
+}
+
+// Self is who the gateway takes a caller for.
+type Self struct {
+	User      string   `json:"user"`
+	Groups    []string `json:"groups"`
+	Namespace string   `json:"namespace,omitempty"` // empty for host-wide
+	Problem   string   `json:"problem,omitempty"`   // why no namespace can be chosen
+	Serial    string   `json:"serial,omitempty"`
+	Expires   string   `json:"expires,omitempty"`
+}
+
+// WhoAmI describes caller. The certificate's details are left to whoever has seen it.
+func WhoAmI(_ context.Context, snapshot *policy.Snapshot, caller Caller, _ Query) Self {
+	namespace, err := Query{}.namespace(snapshot, caller)
+	self := Self{User: caller.Name, Groups: caller.Groups, Namespace: namespace}
+	if err != nil {
+		self.Problem = err.Error()
+	}
+	return self
+}
+
+// Verdict is the answer to "can I?".
+type Verdict struct {
+	Allowed   bool   `json:"allowed"`
+	User      string `json:"user"`
+	Namespace string `json:"namespace,omitempty"`
+	// Reason names the deciding binding, or what is missing.
+	Reason string `json:"reason"`
+	// Fix is the command that would allow it, if one would.
+	Fix string `json:"fix,omitempty"`
+	// Failure is the error of an authorizer. It is for administrators, not for the caller.
+	Failure error `json:"-"`
+}
+
+// CanI puts the query to the chain.
+func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Caller, q Query) Verdict {
+	namespace, err := q.namespace(snapshot, caller)
+	if err != nil {
+		return Verdict{User: caller.Name, Reason: err.Error()}
+	}
+	a := q.Attributes(caller.User, namespace)
+	answer := admission.Ask(ctx, snapshot.Chain, a)
+	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
+	if verdict.Allowed {
+		return verdict
+	}
+	verdict.Reason, verdict.Failure = a.Forbidden(answer.Reason), answer.Err
+	if answer.Err != nil {
+		verdict.Reason += "; an authorizer failed"
+	} else if answer.Decision == authz.NoOpinion && policy.Vocabulary().Check(a) == nil {
+		verdict.Fix = a.GrantCommand()
+	}
+	return verdict
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"dockgate/authz"
+	"dockgate/authz/policy"
+	"dockgate/tls"
+)
+
+func init() {
+	var where place
+	cmd := &cobra.Command{
+		Use:   "grant USER VERB RESOURCE [NAME]",
+		Short: "Add one rule to a user's policy file",
+		Long:  "Add one rule to a user's policy file. Without a NAME it covers every object.\nRules with the verb use, and rules on URLs, are always host-wide.",
+		Example: `  dockgate grant ci update containers/restart web
+  dockgate grant alice use hostpaths /srv/alice
+  dockgate grant bob get containers/logs -n team-a
+  dockgate grant prometheus get /debug/vars`,
+		Args: cobra.RangeArgs(3, 4),
+		RunE: withSettings(where.grant),
+	}
+	where.addFlags(cmd, "where the user's requests act")
+	rootCmd.AddCommand(cmd)
+}
+
+func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
+	a, err := grantOperands(args)
+	if err != nil {
+		return usageError{err}
+	}
+	if err := policy.CheckName(a); err != nil {
+		warnf("%v", err)
+	}
+	if a.Verb != authz.Use && a.Resource != "" {
+		if a.Namespace, err = p.of(s, a.User.Name); err != nil {
+			return err
+		}
+	}
+	change, err := policy.Grant(s.policyDir(), a)
+	if err != nil {
+		return err
+	}
+	result, scope := "can now", "host-wide"
+	if change.Result == policy.Unchanged {
+		result = "could already"
+	}
+	if a.Namespace != "" {
+		scope = "in the namespace " + a.Namespace
+	}
+	fmt.Println(printable(fmt.Sprintf("%s %s %s, %s (%s).", args[0], result, strings.Join(args[1:], " "), scope, change.File)))
+	return nil
+}
+
+func grantOperands(args []string) (a authz.Attributes, err error) {
+	if slices.Contains(args, "") { // as from an unset shell variable, where no NAME would mean all
+		return a, errors.New("an operand is empty")
+	}
+	a.User.Name, a.Verb = args[0], args[1]
+	if len(args) > 3 {
+		a.Name = args[3]
+	}
+	if !strings.HasPrefix(args[2], "/") {
+		a.Resource, a.Subresource, _ = strings.Cut(args[2], "/")
+	} else if a.Path = args[2]; a.Name != "" {
+		return a, errors.New("a URL takes no name")
+	}
+	if err = policy.Vocabulary().Check(a); err == nil && a.Verb == authz.Use {
+		err = policy.CheckName(a)
+	}
+	return a, err
+}
+
+// of returns the namespace that the flags name, or else the one where user's requests act.
+func (p *place) of(s *settings, user string) (string, error) {
+	if p.namespace != "" || p.hostWide {
+		return p.namespace, nil
+	}
+	snapshot, err := s.loadPolicy()
+	if err != nil {
+		return "", err
+	}
+	records, err := s.authority().Current(user)
+	if err != nil {
+		return "", err
+	}
+	if len(records) == 0 {
+		warnf("%q has no current certificate from the built-in CA; check the spelling", user)
+		records = []tls.Record{{Claims: tls.Claims{User: user}}}
+	}
+	names := make([]string, len(records))
+	for i, record := range records {
+		namespace, err := snapshot.NamespaceFor(record.AsUser(), record.Namespace)
+		if err != nil {
+			return "", err
+		}
+		if namespace != nil {
+			names[i] = namespace.Name
+		}
+	}
+	if len(slices.Compact(names)) > 1 {
+		return "", usagef("the certificates of %q act in different places: choose one with -n NAMESPACE or --host-wide", user)
+	}
+	return names[0], nil
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"dockgate/authz/policy"
+	"dockgate/authz/rbac"
+)
+
+type policyReconcile struct {
+	policy.ReconcileOptions
+	output
+	file, dryRun string
+}
+
+func init() {
+	var o policyReconcile
+	cmd := &cobra.Command{
+		Use:   "reconcile -f FILE",
+		Short: "Add the roles and bindings in a file to the policy folder",
+		Long:  "Add the roles, rules, bindings and subjects that the policy folder lacks. Objects are changed\nin the files that hold them, comments stay, and a second run changes nothing.",
+		Args:  cobra.NoArgs,
+		RunE:  withSettings(o.run),
+	}
+	o.addFlag(cmd)
+	flags := cmd.Flags()
+	flags.StringVarP(&o.file, "filename", "f", "", "the manifest; - is standard input")
+	flags.StringVar(&o.dryRun, "dry-run", "none", "only say what would change")
+	flags.Lookup("dry-run").NoOptDefVal = "client"
+	flags.BoolVar(&o.RemoveExtraPermissions, "remove-extra-permissions", false, "remove the rules that the manifest's role does not cover")
+	flags.BoolVar(&o.RemoveExtraSubjects, "remove-extra-subjects", false, "remove the subjects that the manifest's binding does not name")
+	policyCmd.AddCommand(cmd)
+}
+
+// readInput reads a file, or standard input for "-", and returns a name for it.
+func readInput(path string) (name string, data []byte, err error) {
+	const limit = 16 << 20
+	file, name := os.Stdin, "stdin"
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return "", nil, err
+		}
+		name = path
+	}
+	if data, err = io.ReadAll(io.LimitReader(file, limit+1)); len(data) > limit {
+		err = fmt.Errorf("%s is larger than %d MiB", name, limit>>20)
+	}
+	return name, data, errors.Join(err, file.Close())
+}
+
+func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
+	if o.DryRun = o.dryRun == "client" || o.dryRun == "true"; !o.DryRun && o.dryRun != "none" && o.dryRun != "false" {
+		return usagef("--dry-run takes no value, or client")
+	}
+	if o.file == "" {
+		return usagef("name the manifest with -f FILE")
+	}
+	name, manifest, err := readInput(o.file)
+	if err != nil {
+		return err
+	}
+	changes, err := policy.Reconcile(s.policyDir(), name, manifest, o.ReconcileOptions)
+	if err != nil {
+		return err
+	}
+	if len(changes) == 0 {
+		return fmt.Errorf("%s holds no objects", name)
+	}
+	return o.print(changes, func(*tabwriter.Writer) {
+		for _, change := range changes {
+			fmt.Print(printable(o.describe(change)))
+		}
+	})
+}
+
+func (o *policyReconcile) describe(change policy.Change) string {
+	var text strings.Builder
+	text.WriteString(strings.ToLower(change.Kind) + "/" + change.Name)
+	if change.Namespace != "" {
+		text.WriteString(" in the namespace " + change.Namespace)
+	}
+	switch text.WriteString(" " + change.Result); {
+	case change.Result == policy.Skipped:
+		text.WriteString(" (not a role or binding: copy it into the policy folder)")
+	case o.DryRun:
+		text.WriteString(" (dry run)")
+	case change.Result != policy.Unchanged:
+		text.WriteString(" (" + change.File + ")")
+	}
+	list := func(sign string, rules []rbac.Rule, subjects []rbac.Ref) {
+		for _, rule := range rules {
+			targets := strings.Join(slices.Concat(rule.Resources, rule.NonResourceURLs), ",")
+			text.WriteString("\n  " + strings.TrimSpace(sign+strings.Join(rule.Verbs, ",")+" "+targets+" "+strings.Join(rule.ResourceNames, ",")))
+		}
+		for _, subject := range subjects {
+			text.WriteString("\n  " + sign + subject.String())
+		}
+	}
+	list("- ", change.RemovedRules, change.RemovedSubjects)
+	list("+ ", change.AddedRules, change.AddedSubjects)
+	return text.String() + "\n"
+}
