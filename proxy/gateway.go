@@ -88,6 +88,9 @@ func (g *Gateway) serve(x *exchange) error {
 	if err := g.limit(x); err != nil {
 		return err
 	}
+	if x.isSelfReview() {
+		return g.selfReview(x)
+	}
 	if err := g.parse(x); err != nil {
 		return err
 	}
