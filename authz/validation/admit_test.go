@@ -17,7 +17,7 @@ func TestWhatExpressionsSee(t *testing.T) {
 		{create, "object.Image == 'app' && object.Cmd == ['sh'] && object.Labels == {'a': 'b'}"},
 		{create, "object.HostConfig.Memory == byteSize('1m') && byteSize('2Gi') == byteSize('2g') && object.HostConfig.BlkioWeight == 7"},
 		{create, "object.HostConfig.PortBindings['80/tcp'][0].HostPort == '8' && '80/tcp' in object.HostConfig.PortBindings"},
-		{create, "object.Healthcheck.Retries == 0 && !has(object.Healthcheck) && object.HostConfig.Ulimits[0].Name == ''"},
+		{create, "object.Healthcheck.Retries == 0 && !has(object.Healthcheck) && object.HostConfig.Ulimits[0] == null"},
 		{create, "has(object.HostConfig.PidsLimit) && has(object.NetworkingConfig) && !has(object.User) && !has(object.TaskTemplate)"},
 		{create, "oldObject == null && namespaceObject == null && request.name == 'new' && request.query.name == 'new'"},
 		{create, "request.operation == 'CREATE' && request.userInfo.username == 'alice' && request.path == '/containers/create'"},

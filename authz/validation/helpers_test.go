@@ -50,7 +50,9 @@ var (
 	creates    = rule("CREATE", "containers")
 )
 
-func validates(expression string) string { return fmt.Sprintf("validations: [{expression: %q}]", expression) }
+func validates(expression string) string {
+	return fmt.Sprintf("validations: [{expression: %q}]", expression)
+}
 
 // daemon has one container, and counts the look-ups.
 type daemon struct {

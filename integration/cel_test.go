@@ -1,0 +1,149 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"dockgate/integration/testbed"
+)
+
+// withExample starts a gateway with one of the shipped admission policies, and adds an editor.
+func withExample(t *testing.T, example string, userFlags ...string) (*testbed.Gateway, *testbed.Client) {
+	t.Helper()
+	t.Parallel()
+	text, err := os.ReadFile(testbed.RepoFile(fmt.Sprintf("configs/admission/%s/policy/%[1]s.yaml", example)))
+	testbed.Check(t, err)
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"example.yaml": string(text)}})
+	return gate, gate.AddUser(t, "alice", append([]string{"--role", "edit", "--host-wide"}, userFlags...)...)
+}
+
+// refuseCreate checks that a container with the flags and image is refused, and never reaches the engine.
+func refuseCreate(t *testing.T, gate *testbed.Gateway, user *testbed.Client, want string, args ...string) {
+	t.Helper()
+	name := testbed.Name("refused")
+	user.Refused(t, want, append([]string{"create", "--name", name}, args...)...)
+	gate.Engine.NeverSaw(t, "POST", name)
+}
+
+func TestCorePolicyKeepsContainersAndExecsFromRoot(t *testing.T) {
+	gate, alice := withExample(t, "non-root")
+	refuseCreate(t, gate, alice, "the user is root by default", testbed.Image)
+	refuseCreate(t, gate, alice, `the user "00" may be root`, "--user", "00", testbed.Image)
+
+	web := alice.Sleeper(t, "--network", "none", "--user", "1000")
+	if id := alice.Docker(t, "exec", web, "id", "-u"); id != "1000" {
+		t.Errorf("the exec ran as %s", id)
+	}
+	marker := testbed.Name("marker")
+	alice.Refused(t, "may be root", "exec", "--user", "0:5", web, "echo", marker)
+	gate.Engine.NeverSaw(t, "POST", marker)
+
+	// The image has a user and is not on the engine yet, so the CLI must be told to pull it.
+	local := testbed.Name("app")
+	gate.Engine.Raw(t).Docker(t, "commit", web, local)
+	remote := testbed.NewRegistry(t, nil).Seed(t, gate.Engine, local, local+":1")
+	if id := alice.Docker(t, "run", "--rm", "--network", "none", "--entrypoint", "id", remote, "-u"); id != "1000" {
+		t.Errorf("the image's user is %s", id)
+	}
+}
+
+func TestPolicyAllowsOnlyListedImages(t *testing.T) {
+	gate, alice := withExample(t, "allowed-images")
+	other := testbed.Name("other")
+	alice.Docker(t, "tag", testbed.Image, other)
+	alice.Docker(t, "rm", alice.Docker(t, "create", testbed.Image))
+	refuseCreate(t, gate, alice, "the image "+other+" is not allowed", other)
+	alice.Refused(t, "is not allowed", "pull", "registry.test/"+other)
+	alice.Refused(t, "only by pulling it", "tag", other, "registry.example.com/team/"+other)
+	gate.Engine.NeverSaw(t, "POST", "registry.", other)
+}
+
+func TestPolicyKeepsLimitsThroughUpdates(t *testing.T) {
+	gate, alice := withExample(t, "required-limits")
+	refuseCreate(t, gate, alice, "set --pids-limit", "--memory", "64m", "--cpus", "1", testbed.Image)
+	id := alice.Docker(t, "create", "--memory", "64m", "--cpus", "1", "--pids-limit", "50", testbed.Image)
+	defer alice.Docker(t, "rm", id)
+	alice.Docker(t, "update", "--cpus", "0.5", id)
+	alice.Refused(t, "set --pids-limit", "update", "--pids-limit", "-1", id)
+	alice.Refused(t, "--memory-swap", "update", "--memory-swap", "-1", id)
+	if got := alice.Docker(t, "inspect", "-f", "{{.HostConfig.PidsLimit}} {{.HostConfig.NanoCpus}}", id); got != "50 500000000" {
+		t.Errorf("the limits are %s", got)
+	}
+}
+
+func TestPolicyRequiresLabelsOnVolumesToo(t *testing.T) {
+	gate, alice := withExample(t, "required-labels")
+	data := testbed.Name("data")
+	create := []string{"--label=team=a", "--label=cost-centre=1", "-v", data + ":/d", testbed.Image}
+	refuseCreate(t, gate, alice, "create each named volume first", create...)
+	alice.Refused(t, "add --label cost-centre=VALUE", "volume", "create", create[0], data)
+	alice.Docker(t, "volume", "create", create[0], create[1], data)
+	alice.Docker(t, "rm", alice.Docker(t, append([]string{"create"}, create...)...))
+}
+
+func TestPolicyKeepsEachGroupInItsPortRange(t *testing.T) {
+	gate, alice := withExample(t, "port-ranges", "--group", "team-a")
+	alice.Docker(t, "rm", alice.Docker(t, "create", "-p", "8010-8011:80-81", "-p", "8020-8030:82", testbed.Image))
+	for _, flag := range []string{"-p=80", "-p=8099-8100:80"} {
+		refuseCreate(t, gate, alice, "a host port in 8000-8099", flag, testbed.Image)
+	}
+	refuseCreate(t, gate, alice, "-P lets the daemon choose", "-P", testbed.Image)
+}
+
+func TestPolicyConfinesAGroupToLabelledContainers(t *testing.T) {
+	gate, ci := withExample(t, "labelled-containers", "--group", "ci")
+	raw := gate.Engine.Raw(t)
+	job, db := ci.Sleeper(t, "--network", "none", "--label", "owner=ci"), raw.Sleeper(t, "--network", "none")
+	if out := ci.Docker(t, "exec", job, "echo", "hi"); out != "hi" {
+		t.Errorf("exec printed %q", out)
+	}
+	const refusal = "only containers with the label owner=ci"
+	id := raw.Docker(t, "inspect", "-f", "{{.Id}}", db)
+	ci.Refused(t, refusal, "logs", id[:12])
+	ci.Refused(t, refusal, "commit", db)
+	refuseCreate(t, gate, ci, refusal, "--label", "owner=ci", "--volumes-from", db, testbed.Image)
+
+	var exec struct{ ID string }
+	raw.Do(t, "POST", "/containers/"+db+"/exec", `{"Cmd": ["true"]}`).Decode(t, &exec)
+	if reply := ci.Do(t, "POST", "/exec/"+exec.ID+"/start", `{"Detach": true}`); reply.Status != http.StatusForbidden || !strings.Contains(reply.Body, refusal) {
+		t.Errorf("another's exec: %v", reply)
+	}
+	gate.Engine.NeverSaw(t, "POST", exec.ID)
+}
+
+func TestCorePolicyWarnsTheCLIAndTheAuditLog(t *testing.T) {
+	t.Parallel()
+	const policy = `
+kind: ValidatingAdmissionPolicy
+metadata: {name: tags}
+spec:
+  matchConstraints: {resourceRules: [{operations: [CREATE], resources: [containers]}]}
+  validations: [{expression: "image(object.Image).tag != 'latest'", message: pin a version}]
+---
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: tags}
+spec: {policyName: tags, validationActions: [Warn, Audit]}`
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"tags.yaml": policy}})
+	admin := gate.Admin(t)
+	warns := func() {
+		t.Helper()
+		result := admin.Try(t, "create", testbed.Image)
+		if result.Code != 0 || !strings.Contains(result.Stderr, "WARNING: Validation failed for ValidatingAdmissionPolicy 'tags' with binding 'tags': pin a version") {
+			t.Fatal(result)
+		}
+		admin.Docker(t, "rm", strings.TrimSpace(result.Stdout))
+	}
+	warns()
+	testbed.Eventually(t, "the audit annotation", func() bool { return strings.Contains(gate.Stdout(), "pin a version") })
+
+	// A typo is reported, and the last good policy stays.
+	testbed.Check(t, os.WriteFile(gate.PolicyFile("tags.yaml"), []byte(strings.Replace(policy, ".tag", ".tga", 1)), 0o600))
+	gate.Reload(t)
+	if log := gate.Log(); !strings.Contains(log, "tags.yaml:6: spec.validations[0].expression") {
+		t.Errorf("the log lacks the line:\n%s", log)
+	}
+	warns()
+}
