@@ -148,7 +148,9 @@ func (a *Authority) signLeaf(template *x509.Certificate, key crypto.PublicKey, u
 	if err != nil {
 		return nil, err
 	}
-	template.NotAfter = time.Now().Add(min(life, time.Until(ca.Leaf.NotAfter)))
+	if template.NotAfter = time.Now().Add(life); template.NotAfter.After(ca.Leaf.NotAfter) {
+		template.NotAfter = ca.Leaf.NotAfter
+	}
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{usage}
 	template.BasicConstraintsValid = true
@@ -217,7 +219,11 @@ func (a *Authority) renewServer() error {
 	if err != nil || time.Now().Before(renewalTime(certs[0])) {
 		return err
 	}
-	if _, err := a.signer(); err != nil {
+	ca, err := a.signer()
+	if err == nil && !certs[0].NotAfter.Before(ca.Leaf.NotAfter) {
+		err = errors.New("so does the CA")
+	}
+	if err != nil {
 		return fmt.Errorf("it expires on %s, and %w", certs[0].NotAfter.Format(time.DateOnly), err)
 	}
 	if err := a.Locked(func() error { return a.EnsureServer("", nil) }); err != nil {

@@ -140,7 +140,7 @@ func (w *Authorizer) fail(ctx context.Context, decision authz.Decision, err erro
 	if ctx.Err() == nil { // a caller who left is no fault of the webhook's
 		failures, _ := otel.Meter(span.Scope).Int64Counter("dockgate.webhook.failures", // fails only on a bad name
 			metric.WithDescription("Questions that an authorization webhook failed to answer."))
-		failures.Add(ctx, 1, metric.WithAttributes(attribute.String("dockgate.webhook", w.name)))
+		failures.Add(ctx, 1, metric.WithAttributes(attribute.String("webhook", w.name)))
 	}
 	return decision, fmt.Sprintf("webhook %q failed", w.name), fmt.Errorf("webhook %q: %w", w.name, err)
 }
