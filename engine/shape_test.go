@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"encoding/json"
+	"errors"
+	"reflect"
+	"testing"
+)
+
+func TestShapesEditOnlyTheirSpots(t *testing.T) {
+	shape := NewShape(Spot{Path: "[].Name"}, Spot{Path: "[].Peers.*.Name"}, Spot{Path: "[].Networks.{}"}, Spot{Path: "[].Tags.[]"})
+	visit := func(_ *Spot, value []byte) ([]byte, error) {
+		if string(value) == `"theirs"` {
+			return nil, ErrOmit
+		}
+		return []byte(`"X"`), nil
+	}
+	for in, want := range map[string]string{
+		"[]\n": "[]\n",
+		`null`: `null`,
+		`[{"New":{"Name":"a"},"Name":"a","N":1.50}]`:                        `[{"New":{"Name":"a"},"Name":"X","N":1.50}]`,
+		`[{"Name":"theirs","Tags":["a"]},{"Name":"a"},{"Name":"theirs"}]`:   `[{"Name":"X"}]`,
+		`[{"Name":"theirs","Peers":{"1":{"Name":"a"}},"Networks":{"a":1}}]`: `[]`,
+		`[{"Peers":{"1":{"Name":"theirs"},"2":{"Name":"a"}}}]`:              `[{"Peers":{"2":{"Name":"X"}}}]`,
+		`[{"Networks":{"a":{},"theirs":{}},"Tags":["theirs","a"]}]`:         `[{"Networks":{"X":{}},"Tags":["X"]}]`,
+		`[{"Peers":null,"Tags":null}]`:                                      `[{"Peers":null,"Tags":null}]`,
+	} {
+		if got, err := shape.Edit(nil, []byte(in), visit); err != nil || string(got) != want {
+			t.Errorf("%s: got %s, %v; want %s", in, got, err, want)
+		}
+	}
+	if _, err := NewShape(Spot{Path: "Name"}).Edit(nil, []byte(`{"Name":"theirs"}`), visit); !errors.Is(err, ErrOmit) {
+		t.Errorf("leaving out the whole document gave %v", err)
+	}
+}
+
+func TestBlankEnvKeepsOnlyNames(t *testing.T) {
+	got, err := configEnv.Edit(nil, []byte(`{"Config":{"Env":["A=b=\"c\"","EMPTY=","UNSET"],"Labels":{"Env":"x=y"}}}`), BlankEnv)
+	if want := `{"Config":{"Env":["A=","EMPTY=","UNSET"],"Labels":{"Env":"x=y"}}}`; err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+// An edit that changes no spot must keep the document's meaning.
+func FuzzShape(f *testing.F) {
+	f.Add([]byte(`{"Name":"/a","Mounts":[{"Name":"b"}, 1],"Config":{"Image":"\u003c"},"x\ny":[]}`))
+	f.Add([]byte(`[{"Names":["/a"],"NetworkSettings":{"Networks":{"a":{}, "b":null}}}]`))
+	f.Fuzz(func(t *testing.T, doc []byte) {
+		for _, shape := range []*Shape{containerDetail, containerList, networkList} {
+			out, err := shape.Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) { return value, nil })
+			var before, after any
+			if json.Unmarshal(doc, &before) != nil {
+				continue
+			}
+			if err != nil || json.Unmarshal(out, &after) != nil || !reflect.DeepEqual(before, after) {
+				t.Fatalf("%s became %s: %v", doc, out, err)
+			}
+		}
+	})
+}
