@@ -64,7 +64,13 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 		dev.Refused(t, "cannot keep a bind", "create", "-v", public+":/data:ro", testbed.Image)
 		dev.Docker(t, "create", "--mount", "type=bind,src="+public+",dst=/data,readonly,bind-recursive=disabled", testbed.Image)
 
-		dev.Refused(t, "unchecked-build", "build", testbed.Files(t, map[string]string{"Dockerfile": "FROM scratch\nLABEL a=b"}))
+		build := dev.Command("build", testbed.Files(t, map[string]string{"Dockerfile": "FROM scratch\nLABEL a=b"})).WithEnv("DOCKER_BUILDKIT=0")
+		build.Fails(t, "unchecked-build")
+		if reply := dev.Do(t, "POST", "/grpc", ""); !strings.Contains(reply.Body, "unchecked-build") {
+			t.Errorf("BuildKit's tunnel: %v", reply)
+		}
+		gate.Run(t, "grant", "dev", "use", "privileges", "unchecked-build")
+		build.OK(t)
 
 		prefix := admin.Docker(t, "inspect", "--format", "{{slice .Id 0 6}}", root)
 		id := dev.Docker(t, "create", "--name", prefix, testbed.Image)
