@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -146,4 +147,58 @@ spec: {policyName: tags, validationActions: [Warn, Audit]}`
 		t.Errorf("the log lacks the line:\n%s", log)
 	}
 	warns()
+}
+
+func TestPolicySeesANamespacesOwnNamesDefaultsAndParameters(t *testing.T) {
+	t.Parallel()
+	team := testbed.Name("team")
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"team.yaml": fmt.Sprintf(`
+- {kind: Namespace, metadata: {name: %[1]s, labels: {tier: small}}, spec: {defaults: {memory: 64Mi}}}
+- {kind: ConfigMap, metadata: {name: limits, namespace: %[1]s}, data: {memory: 100m}}
+- kind: ValidatingAdmissionPolicy
+  metadata: {name: small}
+  spec:
+    paramKind: {kind: ConfigMap}
+    matchConstraints: {resourceRules: [{operations: [CREATE, DELETE], resources: [containers]}]}
+    validations:
+    - expression: request.verb != 'create' || object.HostConfig.Memory > 0 && object.HostConfig.Memory <= byteSize(params.data.memory)
+      messageExpression: "'too much for ' + namespaceObject.metadata.name"
+    - expression: request.verb != 'delete' || !('keep' in oldObject.Config.Labels)
+      messageExpression: "'keeping ' + request.name"
+- kind: ValidatingAdmissionPolicyBinding
+  metadata: {name: small}
+  spec: {policyName: small, validationActions: [Deny], paramRef: {name: limits}, matchResources: {namespaceSelector: {matchLabels: {tier: small}}}}
+`, team)}})
+	alice := gate.AddUser(t, "alice", "--namespace", team)
+	gate.Run(t, "grant", "alice", "use", "hostimages", testbed.Image)
+	refuseCreate(t, gate, alice, "too much for "+team, "--memory", "200m", testbed.Image)
+	id := alice.Docker(t, "create", "--name", "db", "--network", "none", "--label", "keep", testbed.Image)
+	alice.Refused(t, "keeping db", "rm", id[:12])
+	gate.Admin(t).Docker(t, "rm", id)
+}
+
+func TestPolicyJudgesServicesAndTheirRollbacks(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile(testbed.RepoFile("configs/admission/non-root/policy/non-root.yaml"))
+	testbed.Check(t, err)
+	daemon := testbed.NewEngine(t, testbed.EngineOptions{})
+	raw := daemon.Raw(t)
+	raw.Docker(t, "swarm", "init", "--advertise-addr", daemon.IP)
+	service := func(name string, flags ...string) []string {
+		return slices.Concat([]string{"service", "create", "--detach", "--no-resolve-image", "--replicas=0", "--name", name}, flags, []string{testbed.Image})
+	}
+	raw.Docker(t, service("old")...)
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: daemon, Policy: map[string]string{"p.yaml": strings.Replace(string(text), "[Deny]", "[Warn]", 1)}})
+	admin := gate.Admin(t)
+	if result := admin.Try(t, service("warned")...); result.Code != 0 || !strings.Contains(result.Stderr, "root by default") {
+		t.Errorf("no warning: %v", result)
+	}
+
+	gate.WritePolicy(t, "p.yaml", string(text))
+	admin.Refused(t, "root by default", service("refused")...)
+	daemon.NeverSaw(t, "POST", "refused")
+	admin.Docker(t, "service", "update", "--detach", "--user", "1000", "old")
+	admin.Refused(t, "may be root", "service", "update", "--detach", "--user", "0", "old")
+	admin.Refused(t, "root by default", "service", "rollback", "--detach", "old")
+	daemon.NeverSaw(t, "POST", "rollback=previous")
 }
