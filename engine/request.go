@@ -52,13 +52,6 @@ func (r *Request) Target() *Ref {
 // NameInPath is the name in the path as the client typed it, if the route has one.
 func (r *Request) NameInPath() string { return r.typedName }
 
-// ForgetLookups puts Refs back as they were parsed, so that the request can be judged again.
-func (r *Request) ForgetLookups() {
-	for i, ref := range r.Refs {
-		r.Refs[i] = newRef(ref.Cell, ref.Typed)
-	}
-}
-
 // Bool reads a query parameter by the daemon's rule, under which "off" is true.
 func (r *Request) Bool(key string) bool {
 	return !slices.Contains([]string{"", "0", "no", "false", "none"}, strings.ToLower(strings.TrimSpace(r.Query.Get(key))))

@@ -28,23 +28,10 @@ func (g *Gateway) parse(x *exchange) (err error) {
 	return nil
 }
 
-// decide judges the request without side effects. Before refusing, it checks for a policy file
-// that was just written, so that a grant works as soon as its command returns.
+// decide runs the stages resolve, authorize and admit under one snapshot of the policy. It has
+// no side effects.
 func (g *Gateway) decide(x *exchange) error {
-	err := g.judge(x)
-	if err == nil || engine.AsError(err).Status != http.StatusForbidden {
-		return err
-	}
-	if g.Policy.Refresh(); g.Policy.Current() == x.policy {
-		return err
-	}
-	x.ForgetLookups()
-	return g.judge(x)
-}
-
-// judge runs the stages resolve, authorize and admit under one snapshot of the policy.
-func (g *Gateway) judge(x *exchange) error {
-	x.policy = g.Policy.Current()
+	x.policy = g.Policy.Latest()
 	user := authz.User{Name: x.caller.User, Groups: x.caller.Groups}
 	x.Call = authz.Call{Request: x.Request, User: user, Authorizer: x.policy.Chain, Daemon: g.Lookups}
 	if err := g.resolve(x); err != nil {

@@ -107,7 +107,9 @@ func (g *Gateway) countAsStream(x *exchange) error {
 }
 
 func (x *exchange) release() {
-	x.leaveNamespace()
+	if x.scope != nil {
+		x.scope.Close()
+	}
 	if x.holds != nil {
 		<-x.holds
 	}

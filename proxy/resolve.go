@@ -9,7 +9,6 @@ import (
 // resolve picks the namespace, and confines the request's names to it. Objects are otherwise
 // looked up later, by the stage that needs them.
 func (g *Gateway) resolve(x *exchange) error {
-	x.leaveNamespace()
 	namespace, err := x.policy.NamespaceFor(x.User, x.caller.Namespace)
 	if err != nil {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
@@ -19,13 +18,6 @@ func (g *Gateway) resolve(x *exchange) error {
 	}
 	x.Namespace, x.scope = namespace.Name, g.namespaces.Enter(namespace, &x.Call)
 	return x.scope.Resolve(x.ctx)
-}
-
-func (x *exchange) leaveNamespace() {
-	if x.scope != nil {
-		x.scope.Close()
-		x.scope = nil
-	}
 }
 
 // rewrite turns the request that was judged into the one that the daemon gets.

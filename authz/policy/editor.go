@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/atomicwriter"
 	"go.yaml.in/yaml/v3"
@@ -88,6 +89,7 @@ func replaceFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return err
 	}
+	defer time.Sleep(checkEvery) // see Store.Latest
 	return atomicwriter.WriteFile(path, data, mode)
 }
 

@@ -14,7 +14,11 @@ const (
 	// file that is being written out, and makes every later change show in a modification time.
 	settleTime = 20 * time.Millisecond
 	maxReads   = 5
+	checkEvery = time.Millisecond
 )
+
+// started anchors the monotonic clock.
+var started = time.Now()
 
 // Store holds the last policy that loaded. It is safe for concurrent use.
 type Store struct {
@@ -22,6 +26,7 @@ type Store struct {
 	reloading sync.Mutex
 	current   atomic.Pointer[Snapshot]
 	seen      atomic.Pointer[seen]
+	checked   atomic.Int64 // when the last finished Refresh began, since started
 }
 
 // seen is the folders as the last reading, good or bad, found them.
@@ -60,9 +65,18 @@ func (s *Store) Reload() error {
 	return s.reload()
 }
 
+// Latest is Current after a Refresh, unless one began within the last checkEvery. Whoever writes
+// a file waits that long, so a change is in force as soon as its command returns.
+func (s *Store) Latest() *Snapshot {
+	if now := int64(time.Since(started)); now-s.checked.Load() >= int64(checkEvery) {
+		s.Refresh()
+		s.checked.Store(now)
+	}
+	return s.Current()
+}
+
 // Refresh reloads at once if a file was just added, replaced or removed, at the cost of one
-// stat for each folder, and says whether the snapshot changed during the call. A reload may
-// also end just before the call: compare [Store.Current] with the snapshot that refused.
+// stat for each folder, and says whether the snapshot changed during the call.
 func (s *Store) Refresh() bool {
 	before := s.Current()
 	if s.stale() {
