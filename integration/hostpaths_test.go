@@ -123,3 +123,18 @@ func TestCoreAReadOnlyGrantNeverWrites(t *testing.T) {
 	f.Refused(t, readOnly, runWith("--volumes-from "+web+":rw", "touch /x/new")...)
 	f.Refused(t, "read-only", "cp", filepath.Join(f.outside, "note"), web+":/x/new")
 }
+
+func TestGrantedFoldersAndBorrowedVolumesWorkInANamespace(t *testing.T) {
+	t.Parallel()
+	f := lendFolder(t, "hostpaths")
+	volume := f.Docker(t, "volume", "create", "-o", "type=none", "-o", "o=bind", "-o", "device="+f.dir, testbed.Name("lent"))
+	f.Client = f.gate.AddUser(t, testbed.Name("tenant"))
+	f.gate.Run(t, "grant", f.Name, "use", "hostimages", testbed.Image)
+	f.gate.Run(t, "grant", f.Name, "use", "hostvolumes", volume)
+	f.reads(t, "-v "+volume+":/x", "/x/site/note")
+
+	f.Refused(t, `needs hostpaths "`+f.dir+`/site"`, runWith("-v "+f.dir+"/site:/x", "true")...)
+	f.gate.Run(t, "grant", f.Name, "use", "hostpaths", f.dir)
+	f.reads(t, "-v "+f.dir+"/site:/x", "/x/note")
+	f.Refused(t, "a symlink leads out", runWith("-v "+f.dir+"/out:/x", "true")...)
+}

@@ -170,7 +170,7 @@ func TestCoreEditorUsesOwnContainersButNotOnesWithHostAccess(t *testing.T) {
 func TestPrivilegesOnAnEngineWithOtherDefaultsAndASwarm(t *testing.T) {
 	t.Parallel()
 	engine := testbed.NewEngine(t, testbed.EngineOptions{Flags: strings.Fields(`--experimental --add-runtime house=runc --default-runtime house
-		--log-driver gelf --log-opt gelf-address=udp://127.0.0.1:12201 --default-cgroupns-mode host --default-ulimit nice=1:1`)})
+		--log-driver gelf --log-opt gelf-address=udp://127.0.0.1:12201 --default-cgroupns-mode host --default-ulimit nofile=512:512`)})
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	user, raw := hostWideEditor(t, gate), engine.Raw(t)
 
@@ -186,7 +186,7 @@ func TestPrivilegesOnAnEngineWithOtherDefaultsAndASwarm(t *testing.T) {
 	gate.Run(t, "grant", user.Name, "use", "privileges", "checkpoint-dir")
 	user.Docker(t, list...)
 
-	raw.Docker(t, "network", "create", "--driver", "macvlan", "lan")
+	raw.Docker(t, "network", "create", "--driver", "macvlan", "--opt", "parent=eth0", "lan")
 	user.Refused(t, `the network "lan" (--driver macvlan) needs privileges "network-options"`, "create", "--network", "lan", testbed.Image)
 
 	gate.Run(t, "grant", user.Name, "create", "swarm")

@@ -16,20 +16,19 @@ import (
 	"dockgate/engine"
 )
 
-// A borrowed object was granted by name, with whatever it holds.
-func touches(ref *engine.Ref) bool { return ref.Touches && !ref.Borrowed }
-
-func touchesAny(call *authz.Call) bool { return slices.ContainsFunc(call.Refs, touches) }
+func touchesAny(call *authz.Call) bool {
+	return slices.ContainsFunc(call.Refs, func(ref *engine.Ref) bool { return ref.Touches })
+}
 
 // touched adds what the objects that the request touches hold already.
 func (s *survey) touched() {
 	var refs []*engine.Ref
 	for _, ref := range s.call.Refs {
 		switch {
-		case !touches(ref):
+		case !ref.Touches:
 		case ref.Kind == engine.Network && engine.PredefinedNetwork(ref.Typed):
 			s.when(ref.Typed == "host", HostNetwork, "--network host")
-		default:
+		case !ref.Borrowed: // which was granted by name, with whatever it holds
 			refs = append(refs, ref)
 		}
 	}
@@ -99,7 +98,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	s.hostConfig(&c.HostConfig)
 	for _, m := range c.Mounts {
 		switch {
-		case m.Type == mount.TypeVolume:
+		case m.Type == mount.TypeVolume && !s.borrows("hostvolumes", m.Name):
 			s.heldByVolume(s.inspect(engine.Volume, m.Name), !m.RW)
 		case m.Type == mount.TypeBind && len(c.HostConfig.VolumesFrom) > 0: // it may be inherited
 			flag := "a mount of " + show(m.Source)
@@ -110,13 +109,19 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	for _, name := range sortedKeys(c.NetworkSettings.Networks) {
 		endpoint := cmp.Or(c.NetworkSettings.Networks[name], &network.EndpointSettings{})
 		s.endpoint(endpoint)
-		if !engine.PredefinedNetwork(name) {
+		if !engine.PredefinedNetwork(name) && !s.borrows("hostnetworks", name) {
 			s.heldByNetwork(s.inspect(engine.Network, cmp.Or(endpoint.NetworkID, name)))
 		}
 	}
 	s.shared(string(c.HostConfig.NetworkMode), c.State.Running, HostNetwork)
 	s.shared(string(c.HostConfig.PidMode), c.State.Running, hostPID)
 	s.shared(string(c.HostConfig.IpcMode), c.State.Running, hostIPC)
+}
+
+// borrows reports whether the caller's namespace may use a host object that a container has.
+func (s *survey) borrows(resource, name string) bool {
+	return s.call.Namespace != "" && !strings.HasPrefix(name, carrierPrefix) &&
+		s.call.Ask(s.ctx, authz.Attributes{Verb: authz.Use, Resource: resource, Name: name}).Allowed()
 }
 
 // shared follows a mode "container:ID". A namespace can outlive its container, and nothing then

@@ -4,6 +4,9 @@ import (
 	"maps"
 	"net/http"
 	"testing"
+
+	"dockgate/authz/admission"
+	"dockgate/engine"
 )
 
 const dockerMasks = `"MaskedPaths":["/proc/asound","/proc/acpi","/proc/kcore","/proc/keys","/proc/latency_stats","/proc/timer_list","/proc/timer_stats","/proc/sched_debug","/proc/scsi","/sys/firmware"],
@@ -75,6 +78,29 @@ func TestABindThatWasNotConfinedIsNotCoveredByAFolderAboveIt(t *testing.T) {
 	d := &daemon{objects: map[string]string{"/containers/c/json": `{"Id":"c","Name":"/web","HostConfig":{"Binds":["/srv/a:/a"]}}`}}
 	wantError(t, check(t, "POST /containers/c/restart", granted{"hostpaths /srv", "hostpaths /srv/a"}, d).err, http.StatusForbidden,
 		`the container "web" (-v /srv/a:/a) is below the granted folder "/srv", and a symlink could lead it elsewhere`)
+}
+
+func TestANamespaceUsesWhatItBorrowsWithoutThePrivileges(t *testing.T) {
+	d := &daemon{objects: hostWith(map[string]string{
+		"/containers/c/json": `{"Id":"c","Mounts":[{"Type":"volume","Name":"nfs"}],"NetworkSettings":{"Networks":{"lan":{}}}}`,
+	})}
+	for request, admitted := range map[string]bool{
+		create(`"Binds":["nfs:/n"],"NetworkMode":"lan"`):                               true,
+		"POST /containers/c/start":                                                     true,
+		`POST /containers/create {"NetworkingConfig":{"EndpointsConfig":{"host":{}}}}`: false,
+	} {
+		call, err := newCall(request, granted{"hostvolumes nfs", "hostnetworks lan"}, d)
+		if err != nil {
+			t.Fatal(err)
+		}
+		call.Namespace = "alice"
+		for _, ref := range call.Refs {
+			ref.Borrowed = ref.Kind != engine.Container
+		}
+		if _, err := admission.Check(t.Context(), call); (err == nil) != admitted {
+			t.Errorf("%s: %v", request, err)
+		}
+	}
 }
 
 func TestLookUpsAreSkippedWhereTheyCannotMatter(t *testing.T) {
