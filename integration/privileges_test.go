@@ -190,6 +190,7 @@ func TestPrivilegesOnAnEngineWithOtherDefaultsAndASwarm(t *testing.T) {
 	user.Refused(t, `the network "lan" (--driver macvlan) needs privileges "network-options"`, "create", "--network", "lan", testbed.Image)
 
 	gate.Run(t, "grant", user.Name, "create", "swarm")
+	gate.Run(t, "grant", user.Name, "get", "swarm")
 	found := []string{"swarm", "init", "--advertise-addr", engine.IP}
 	grantAsAdvised(t, gate, user, "privileges swarm", "/swarm/init", found...)
 	user.Docker(t, found...)
@@ -218,9 +219,14 @@ func TestPrivilegesOnAnEngineWithOtherDefaultsAndASwarm(t *testing.T) {
 	user.Docker(t, "service", "rollback", "--detach", "web")
 }
 
+func gatewayWithoutRegistries(t *testing.T) *testbed.Gateway {
+	t.Helper()
+	return testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"registries.yaml": "# no registry is granted\n"}})
+}
+
 func TestOnlyGrantedRegistriesAreContacted(t *testing.T) {
 	t.Parallel()
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"registries.yaml": "# no registry is granted\n"}})
+	gate := gatewayWithoutRegistries(t)
 	user, registry := hostWideEditor(t, gate), testbed.NewRegistry(t, nil)
 	image := registry.Seed(t, gate.Engine, testbed.Image, testbed.Name("app")+":1")
 	served := registry.Process.Stdout()
@@ -239,14 +245,17 @@ func TestOnlyGrantedRegistriesAreContacted(t *testing.T) {
 
 func TestBuildsNeedUncheckedBuild(t *testing.T) {
 	t.Parallel()
-	gate := testbed.SharedGateway(t)
+	gate := gatewayWithoutRegistries(t)
 	user, name := hostWideEditor(t, gate), testbed.Name("built")
 	build := []string{"build", "--tag", name, testbed.Files(t, map[string]string{"Dockerfile": "FROM " + testbed.Image + "\nLABEL name=" + name + "\n"})}
 	advice := "dockgate grant " + user.Name + " use privileges unchecked-build"
 	user.Command(build...).WithEnv("DOCKER_BUILDKIT=0").Fails(t, advice)
 	gate.Engine.NeverSaw(t, "POST", name)
 
-	// buildx hides the refusal and tries a BuildKit container, here with a stand-in for its image.
+	// buildx hides the refusal and tries a BuildKit container. First the pull of its image is
+	// refused, and then, with a stand-in for the image, the container.
+	user.Refused(t, advice, build...)
+	gate.Engine.NeverSaw(t, "/images/create", "buildkit")
 	const buildkit = "moby/buildkit:buildx-stable-1"
 	user.Docker(t, "tag", testbed.Image, buildkit)
 	defer user.Docker(t, "rmi", buildkit)
