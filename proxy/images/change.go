@@ -1,0 +1,77 @@
+package images
+
+import (
+	"context"
+	"slices"
+
+	"github.com/docker/docker/api/types/filters"
+
+	"dockgate/engine"
+)
+
+// Keep is called before stored tags may move. Each image that has one now gets a hidden tag, and
+// so stays in the namespace as a dangling image. While it has other names, that changes nothing.
+func (v View) Keep(ctx context.Context, stored ...string) error {
+	for _, name := range stored {
+		if _, err := v.keep(ctx, name, ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keep returns the ID of the image that has the tag. If that is next, the tag will not move.
+func (v View) keep(ctx context.Context, stored, next string) (id string, err error) {
+	holder, err := v.inspect(ctx, engine.ImageName(stored, false))
+	if err != nil || holder.ID == "" || holder.ID == next || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
+		return holder.ID, err
+	}
+	if err := v.Adopt(ctx, holder.ID); !engine.IsNotFound(err) {
+		return holder.ID, err
+	}
+	return "", nil
+}
+
+// Adopt makes the image with that full ID the namespace's, without a name. It checks nothing:
+// the caller has just made the image.
+func (v View) Adopt(ctx context.Context, id string) error { return v.tag(ctx, id, v.Hidden(id)) }
+
+// Untagged is the images that the host holds without a name. Equal content has one ID, so a pull,
+// load or build can yield one of them, which the namespace's rmi must then leave in place.
+type Untagged struct {
+	store *Store
+	ids   map[string]bool
+}
+
+// Untagged is called before such work begins.
+func (s *Store) Untagged(ctx context.Context) (Untagged, error) {
+	rows, err := s.list(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true"))))
+	u := Untagged{s, map[string]bool{}}
+	for _, row := range rows {
+		u.ids[row.ID] = true
+	}
+	return u, err
+}
+
+// Spare marks the image with that ID as the host's, if it is one of u. gained are the stored
+// tags that the work has already given it.
+func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error {
+	if !u.ids[id] {
+		return nil
+	}
+	// The containerd store also lists as dangling some images that have tags.
+	found, err := u.store.inspect(ctx, id)
+	older := func(tag string) bool { return !slices.Contains(gained, tag) }
+	if err != nil || found.ID == "" || slices.ContainsFunc(found.tags(), older) {
+		return err
+	}
+	return u.store.tag(ctx, id, spared.Hidden(id))
+}
+
+// name gives the image a stored name, and returns the ID of the image that had it.
+func (v View) name(ctx context.Context, id, stored string) (previous string, err error) {
+	if previous, err = v.keep(ctx, stored, id); err != nil || previous == id {
+		return previous, err
+	}
+	return previous, v.tag(ctx, id, stored)
+}

@@ -1,0 +1,209 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/registry"
+
+	"dockgate/engine"
+)
+
+// Pull gives the namespace an image from a registry, and returns its ID. A name without a tag
+// means "latest". It is for the caller to check that the registry is granted.
+//
+// The registry is asked first, with the caller's credentials, so what the daemon already holds
+// opens no door. The daemon then pulls by digest, so no tag of the host's moves.
+func (v View) Pull(ctx context.Context, name string, t Transfer) (id string, err error) {
+	named, err := Parse(name)
+	if err != nil {
+		return "", err
+	}
+	named = reference.TagNameOnly(named)
+	got, changed, err := v.pull(ctx, named, t)
+	if err != nil {
+		return "", err
+	}
+	return got.ID, v.pulled(named, changed, got.Config.Labels, t)
+}
+
+// PullAll is [View.Pull] for every tag of a repository.
+func (v View) PullAll(ctx context.Context, repository reference.Named, t Transfer) error {
+	tags, err := v.remoteTags(ctx, repository, t.Header)
+	if err != nil {
+		return err
+	}
+	anyChanged := false
+	for _, tag := range tags {
+		named, err := reference.WithTag(repository, tag)
+		if err != nil {
+			return engine.Errorf(http.StatusBadGateway, "the registry lists a tag that is not valid: %q", tag)
+		}
+		_, changed, err := v.pull(ctx, named, t)
+		if err != nil {
+			return err
+		}
+		anyChanged = anyChanged || changed
+	}
+	return v.pulled(repository, anyChanged, nil, t)
+}
+
+// pulled ends the progress by what the namespace had, as the daemon's line would tell what others have.
+func (v View) pulled(named reference.Named, changed bool, labels map[string]string, t Transfer) error {
+	status := "Status: Image is up to date for "
+	if changed {
+		status = "Status: Downloaded newer image for "
+	}
+	v.Tell(events.ActionPull, reference.FamiliarString(named), reference.FamiliarName(named), labels)
+	return t.report((&message{Status: status + reference.FamiliarString(named)}).encode())
+}
+
+func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got record, changed bool, err error) {
+	stored, err := v.store(named)
+	if err != nil {
+		return got, false, err
+	}
+	pinned, err := v.locate(ctx, named, t)
+	if err != nil {
+		return got, false, err
+	}
+	byDigest := reference.FamiliarString(pinned)
+	untagged, err := v.Untagged(ctx)
+	if err != nil {
+		return got, false, err
+	}
+	leave, err := v.holdDigest(ctx, byDigest)
+	if err != nil {
+		return got, false, err
+	}
+	defer func() { err = errors.Join(err, leave()) }()
+	if err := v.download(ctx, named, pinned, t); err != nil {
+		return got, false, err
+	}
+
+	ctx = context.WithoutCancel(ctx)
+	if got, err = v.inspect(ctx, byDigest); err != nil {
+		return got, false, err
+	} else if got.ID == "" {
+		return got, false, engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
+	}
+	if err := untagged.Spare(ctx, got.ID); err != nil {
+		return got, false, err
+	}
+	storedDigest, _ := v.store(pinned) // fits, as the repository does
+	var previous string
+	for _, name := range slices.Compact([]string{storedDigest, stored}) {
+		if previous, err = v.name(ctx, got.ID, name); err != nil {
+			return got, false, err
+		}
+	}
+	return got, previous != got.ID, nil
+}
+
+// locate asks the registry for the digest that named stands for.
+func (v View) locate(ctx context.Context, named reference.Named, t Transfer) (reference.Canonical, error) {
+	reply, err := v.send(ctx, http.MethodGet, "/distribution/"+named.String()+"/json", nil, t.header(), nil)
+	if err != nil {
+		return nil, asPullError(named, engine.AsError(err))
+	}
+	var found registry.DistributionInspect
+	if err := decode(reply, &found); err != nil {
+		return nil, err
+	}
+	if digested, ok := named.(reference.Canonical); ok {
+		return digested, nil
+	}
+	return reference.WithDigest(reference.TrimNamed(named), found.Descriptor.Digest)
+}
+
+// asPullError uses the words and the status that clients know from a pull.
+func asPullError(named reference.Named, err *engine.Error) error {
+	switch {
+	case err.Cause != nil:
+	case strings.Contains(err.Message, "manifest unknown"):
+		return engine.Errorf(http.StatusNotFound, "manifest for %s not found: %s", reference.FamiliarString(named), err.Message)
+	case err.Status == http.StatusForbidden || strings.Contains(err.Message, "denied:"):
+		return engine.Errorf(http.StatusNotFound, "pull access denied for %s, repository does not exist or may require 'docker login': %s", reference.FamiliarName(named), err.Message)
+	}
+	return err
+}
+
+func (v View) download(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer) error {
+	query := t.query(url.Values{"fromImage": {pinned.Name()}, "tag": {pinned.Digest().String()}})
+	reply, err := v.send(ctx, http.MethodPost, t.path("/images/create"), query, t.header(), nil)
+	if err != nil {
+		return err
+	}
+	tagged, byTag := named.(reference.Tagged)
+	return follow(reply, func(m *message) error {
+		switch {
+		case strings.HasPrefix(m.Status, "Status: "):
+			return nil
+		case strings.HasPrefix(m.Status, "Pulling from ") && byTag:
+			m.ID = tagged.Tag()
+			return t.report(m.encode())
+		}
+		return t.report(m.line)
+	})
+}
+
+// pulling counts the pulls that need a plain name with a digest.
+type pulling struct {
+	count int
+	hosts bool // the host had the name before
+}
+
+// holdDigest is called before a pull that leaves that name among the host's. The last pull to
+// call leave takes it away again.
+func (s *Store) holdDigest(ctx context.Context, name string) (leave func() error, err error) {
+	unlock, err := s.lock(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	found, err := s.inspect(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := s.pulling[name]
+	if held == nil {
+		if held = (&pulling{hosts: found.ID != ""}); s.pulling == nil {
+			s.pulling = map[string]*pulling{}
+		}
+		s.pulling[name] = held
+	}
+	held.count++
+	return func() error {
+		ctx := context.WithoutCancel(ctx)
+		unlock, _ := s.lock(ctx, name) // fails only if ctx ends
+		defer unlock()
+		if held.count--; held.count > 0 {
+			return nil
+		}
+		s.mu.Lock()
+		delete(s.pulling, name)
+		s.mu.Unlock()
+		if held.hosts {
+			return nil
+		}
+		return s.forgetDigest(ctx, name)
+	}, nil
+}
+
+// forgetDigest removes a plain name with a digest, unless it is the image's last name or the host
+// has a tag beside it, which the containerd store would remove along with it.
+func (s *Store) forgetDigest(ctx context.Context, name string) error {
+	found, err := s.inspect(ctx, name)
+	if tags := found.tags(); err != nil || len(tags) == 0 || slices.ContainsFunc(tags, inRepository(repositoryOf(name))) {
+		return err
+	}
+	return s.untag(ctx, name)
+}

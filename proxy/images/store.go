@@ -1,0 +1,180 @@
+package images
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/image"
+
+	"dockgate/engine"
+)
+
+// The gateway's own notes. They are tags, so that a crash loses none.
+const (
+	// spared marks an image that the host held without a name before a namespace got it.
+	spared Namespace = "host.own"
+	// During a push, lent marks the image that has a plain tag, and displaced the one that had it.
+	lent      Namespace = "push.new"
+	displaced Namespace = "push.old"
+	// void marks an empty image that exists for a moment, to take a tag away from another.
+	void Namespace = "gate.void"
+)
+
+// Store is the images of one daemon. Set the exported fields before use.
+type Store struct {
+	// Lookups reads. Daemon does what an allowed request implies.
+	Lookups, Daemon *engine.Client
+	// Announce, if set, gets the events that the daemon's own do not tie to a namespace.
+	Announce func(Namespace, events.Action, events.Actor)
+
+	mu      sync.Mutex
+	locks   map[string]chan struct{}
+	pulling map[string]*pulling // by the name with its digest
+}
+
+// lock waits for its turn under key, and returns the function that ends it.
+func (s *Store) lock(ctx context.Context, key string) (unlock func(), err error) {
+	for {
+		s.mu.Lock()
+		turn, taken := s.locks[key]
+		if !taken {
+			if turn = make(chan struct{}); s.locks == nil {
+				s.locks = map[string]chan struct{}{}
+			}
+			s.locks[key] = turn
+		}
+		s.mu.Unlock()
+		if !taken {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.locks, key)
+				close(turn)
+			}, nil
+		}
+		select {
+		case <-turn:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// record is an image as the daemon has it, with everyone's names. The zero value is no image.
+type record struct {
+	ID                    string
+	RepoTags, RepoDigests []string
+	Config                struct{ Labels map[string]string }
+	Metadata              struct{ LastTagTime time.Time }
+}
+
+// tags leaves out the digests that the containerd store lists among them.
+func (r record) tags() []string {
+	return slices.DeleteFunc(slices.Clone(r.RepoTags), func(name string) bool { return strings.Contains(name, "@") })
+}
+
+// startWith reports whether any of names does.
+func startWith(names []string, prefix string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// inspect takes a full ID or a name with its tag or digest, spelled as the daemon lists it.
+func (s *Store) inspect(ctx context.Context, name string) (found record, err error) {
+	description, err := s.Lookups.Inspect(ctx, engine.Image, name)
+	if engine.IsNotFound(err) {
+		return found, nil
+	} else if err != nil {
+		return found, err
+	}
+	if err := json.Unmarshal(description, &found); err != nil {
+		return found, err
+	}
+	// The daemon falls back to reading a name as an ID, or a digest without its repository.
+	if found.ID != name && !slices.Contains(found.RepoTags, name) && !slices.Contains(found.RepoDigests, name) {
+		return record{}, nil
+	}
+	return found, nil
+}
+
+func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
+	err = s.Lookups.Get(ctx, "/images/json", query, &rows)
+	return rows, err
+}
+
+func (s *Store) tag(ctx context.Context, id, name string) error {
+	return s.Daemon.Call(ctx, http.MethodPost, "/images/"+id+"/tag", url.Values{"repo": {name}}, nil, nil)
+}
+
+// untag removes a name, and with the last one the image. It never forces, as a stopped container
+// may be another's, and never takes untagged parents along, as they may be the host's.
+func (s *Store) untag(ctx context.Context, name string) error {
+	err := s.Daemon.Call(ctx, http.MethodDelete, "/images/"+name, url.Values{"noprune": {"1"}}, nil, nil)
+	if engine.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// release removes one of the gateway's notes, and leaves the image even if that was its last name.
+func (s *Store) release(ctx context.Context, note string) error {
+	holder, err := s.inspect(ctx, note)
+	switch {
+	case err != nil || holder.ID == "":
+		return err
+	case len(holder.RepoTags) > 1:
+		return s.untag(ctx, note)
+	}
+	return s.vacate(ctx, note)
+}
+
+// vacate removes a tag and nothing else. The API has no call for that, so it moves the tag to an
+// empty image and removes it from there.
+func (s *Store) vacate(ctx context.Context, name string) error {
+	empty := void.Hidden(rand.Text())
+	const endOfArchive = 1024
+	query := url.Values{"fromSrc": {"-"}, "repo": {empty}, "message": {empty}}
+	reply, err := s.send(ctx, http.MethodPost, "/images/create", query, http.Header{}, make([]byte, endOfArchive))
+	if err == nil {
+		err = follow(reply, func(*message) error { return nil })
+	}
+	if err != nil {
+		return err
+	}
+	if err = s.tag(ctx, empty, name); err == nil {
+		err = s.untag(ctx, name)
+	}
+	return errors.Join(err, s.untag(ctx, empty))
+}
+
+// send is [engine.Client.Do] for a call with headers or an archive.
+func (s *Store) send(ctx context.Context, method, path string, query url.Values, header http.Header, body []byte) (*http.Response, error) {
+	r := &http.Request{Method: method, URL: &url.URL{Path: path, RawQuery: query.Encode()}, Host: "docker", Header: header}
+	if body != nil {
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	}
+	reply, err := s.Daemon.Transport.RoundTrip(r.WithContext(ctx))
+	if err == nil && reply.StatusCode != http.StatusOK {
+		return nil, engine.ReadError(reply)
+	}
+	return reply, err
+}
+
+// decode reads a JSON reply and closes it.
+func decode(reply *http.Response, out any) error {
+	data, err := engine.Hold(reply)
+	if err == nil {
+		err = json.Unmarshal(data, out)
+	}
+	return errors.Join(err, reply.Body.Close())
+}

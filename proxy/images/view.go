@@ -1,0 +1,250 @@
+package images
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/image"
+
+	"dockgate/engine"
+)
+
+// View is the images that one caller in a namespace sees.
+type View struct {
+	*Store
+	Namespace
+	// MayBorrow reports whether the caller may use the host's tag, such as "busybox:latest".
+	// If it is nil, the view holds only the namespace's own images.
+	MayBorrow func(tag string) bool
+}
+
+// Image is an image as a namespace sees it.
+type Image struct {
+	ID string
+	// Tags and Digests are short plain names, the borrowed ones included.
+	Tags, Digests []string
+	// Addresses maps each plain name to the daemon's, except a digest that the daemon only derives.
+	Addresses map[string]string
+	// Borrowed lists the tags on it that are the host's and that the caller may use.
+	Borrowed []string
+	// Labels come from the image's configuration.
+	Labels map[string]string
+	// Created and Size are set only by [View.List].
+	Created time.Time
+	Size    int64
+
+	own    map[string]string // the namespace's part of Addresses
+	hidden []string
+}
+
+// Own reports whether the namespace holds the image itself, with or without a name.
+func (i *Image) Own() bool { return len(i.own)+len(i.hidden) > 0 }
+
+// See returns what the caller sees of an image with the daemon's names, or nil.
+func (v View) See(id string, repoTags, repoDigests []string) *Image {
+	if v.MayBorrow == nil && !startWith(repoTags, v.Prefix()) {
+		return nil
+	}
+	i := &Image{ID: id, Addresses: map[string]string{}, own: map[string]string{}}
+	for _, stored := range repoTags {
+		if _, hidden := v.hides(stored); hidden {
+			i.hidden = append(i.hidden, stored)
+		} else if named, own := v.Plain(stored); own {
+			i.own[reference.FamiliarString(named)] = stored
+		} else if v.borrows(stored, repoTags) {
+			i.Borrowed, i.Addresses[stored] = append(i.Borrowed, stored), stored
+		}
+	}
+	if !i.Own() && len(i.Borrowed) == 0 {
+		return nil
+	}
+	maps.Copy(i.Addresses, i.own)
+	for name := range i.Addresses {
+		if strings.Contains(name, "@") {
+			i.Digests = append(i.Digests, name)
+		} else {
+			i.Tags = append(i.Tags, name)
+		}
+	}
+	for _, name := range repoDigests {
+		repository, digest, _ := strings.Cut(name, "@")
+		if named, own := v.Plain(repository); own {
+			i.Digests = append(i.Digests, reference.FamiliarName(named)+"@"+digest)
+		} else if slices.ContainsFunc(i.Borrowed, inRepository(repository)) {
+			i.Digests = append(i.Digests, name)
+		}
+	}
+	slices.Sort(i.Tags)
+	slices.Sort(i.Digests)
+	i.Digests = slices.Compact(i.Digests)
+	return i
+}
+
+// borrows is false for a plain tag that is only on loan to some namespace's push.
+func (v View) borrows(tag string, all []string) bool {
+	if v.MayBorrow == nil || strings.HasPrefix(tag, Registry+"/") || strings.ContainsAny(tag, "@<") || !v.MayBorrow(tag) {
+		return false
+	}
+	note, _ := lent.Stored(tag)
+	return !slices.Contains(all, note)
+}
+
+// repositoryOf takes the tag or the digest off a name that has one of them.
+func repositoryOf(name string) string {
+	if repository, _, digested := strings.Cut(name, "@"); digested {
+		return repository
+	}
+	return name[:max(strings.LastIndexByte(name, ':'), 0)]
+}
+
+func inRepository(repository string) func(name string) bool {
+	return func(name string) bool { return repositoryOf(name) == repository }
+}
+
+// Among returns what the caller sees of the daemon's list, in its order. A tag of the namespace's
+// own hides the host's of the same name.
+func (v View) Among(rows []image.Summary) (seen []*Image) {
+	if mayBorrow := v.MayBorrow; mayBorrow != nil {
+		own := map[string]string{}
+		for _, i := range (View{Namespace: v.Namespace}).Among(rows) {
+			maps.Copy(own, i.own)
+		}
+		v.MayBorrow = func(tag string) bool { return own[tag] == "" && mayBorrow(tag) }
+	}
+	for _, row := range rows {
+		if i := v.See(row.ID, row.RepoTags, row.RepoDigests); i != nil {
+			i.Labels, i.Created, i.Size = row.Labels, time.Unix(row.Created, 0), row.Size
+			seen = append(seen, i)
+		}
+	}
+	return seen
+}
+
+// List returns every image that the caller sees, newest first.
+func (v View) List(ctx context.Context) ([]*Image, error) {
+	rows, err := v.list(ctx, nil)
+	return v.Among(rows), err
+}
+
+// Match is an image, and the name that it was found by.
+type Match struct {
+	*Image
+	// Name is short and plain, with its tag or digest. It is empty for a match by ID.
+	Name string
+	// Address reaches the image on the daemon: a stored name, a tag of the host's, or the full ID.
+	Address string
+}
+
+// Lent reports whether it is the host's name or image that was found.
+func (m Match) Lent() bool {
+	if m.Addresses[m.Name] == "" {
+		return !m.Own()
+	}
+	return m.own[m.Name] == ""
+}
+
+// Find resolves a name, digest, ID or prefix as the daemon would if it held only what the caller
+// sees. The namespace's own name comes before the host's. Anything else is the daemon's 404.
+func (v View) Find(ctx context.Context, typed string) (Match, error) {
+	prefix := strings.TrimPrefix(typed, "sha256:")
+	if engine.MayBeID(prefix) && len(prefix) == 64 {
+		return v.first(ctx, "", "sha256:"+prefix)
+	}
+	named, err := reference.ParseNormalizedNamed(typed)
+	if err != nil {
+		return Match{}, engine.Errorf(http.StatusBadRequest, "%v", err)
+	}
+	missing := noSuchImage(reference.FamiliarString(reference.TagNameOnly(named)))
+	if named, err = Parse(typed); err != nil {
+		return Match{}, missing
+	}
+	named = reference.TagNameOnly(named)
+	name := reference.FamiliarString(named)
+	_, digested := named.(reference.Digested)
+	var addresses []string
+	if stored, err := v.store(named); err == nil {
+		addresses = append(addresses, stored)
+	}
+	if !digested && v.borrows(name, nil) {
+		addresses = append(addresses, name)
+	}
+	if match, err := v.first(ctx, name, addresses...); !engine.IsNotFound(err) {
+		return match, err
+	}
+	if !digested && !engine.MayBeID(prefix) {
+		return Match{}, missing
+	}
+	all, err := v.List(ctx)
+	all = slices.DeleteFunc(all, func(i *Image) bool {
+		return !slices.Contains(i.Digests, name) && (digested || !strings.HasPrefix(i.ID, "sha256:"+prefix))
+	})
+	switch {
+	case err != nil:
+		return Match{}, err
+	case len(all) == 0 || len(all) > 1 && !digested:
+		return Match{}, missing
+	case digested:
+		return Match{all[0], name, all[0].ID}, nil
+	}
+	return Match{all[0], "", all[0].ID}, nil
+}
+
+// first returns the first of addresses that leads to an image that the caller sees under name.
+func (v View) first(ctx context.Context, name string, addresses ...string) (Match, error) {
+	missing := name
+	for _, address := range addresses {
+		found, err := v.inspect(ctx, address)
+		if err != nil {
+			return Match{}, err
+		}
+		if i := v.See(found.ID, found.RepoTags, found.RepoDigests); i != nil && (name == "" || i.Addresses[name] != "") {
+			i.Labels = found.Config.Labels
+			return Match{i, name, address}, nil
+		} else if name == "" {
+			missing = address
+		}
+	}
+	return Match{}, noSuchImage(missing)
+}
+
+func noSuchImage(name string) error {
+	return engine.Errorf(http.StatusNotFound, "No such image: %s", name)
+}
+
+// TagsOf returns a Match for each tag that the caller sees in a repository, in order of name.
+func (v View) TagsOf(ctx context.Context, repository reference.Named) (matches []Match, err error) {
+	all, err := v.List(ctx)
+	wanted := inRepository(reference.FamiliarName(repository))
+	for _, i := range all {
+		for _, tag := range i.Tags {
+			if wanted(tag) {
+				matches = append(matches, Match{i, tag, i.Addresses[tag]})
+			}
+		}
+	}
+	slices.SortFunc(matches, func(a, b Match) int { return strings.Compare(a.Name, b.Name) })
+	return matches, err
+}
+
+// LastTagged is when the image last got a name, in any namespace.
+func (v View) LastTagged(ctx context.Context, i *Image) (time.Time, error) {
+	found, err := v.inspect(ctx, i.ID)
+	return found.Metadata.LastTagTime, err
+}
+
+// Tell gives the namespace an event about one of its images, which carries that image's labels.
+func (v View) Tell(action events.Action, id, name string, labels map[string]string) {
+	if v.Announce == nil {
+		return
+	}
+	attributes := map[string]string{}
+	maps.Copy(attributes, labels)
+	attributes["name"] = name
+	v.Announce(v.Namespace, action, events.Actor{ID: id, Attributes: attributes})
+}
