@@ -5,7 +5,24 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/events"
+	"dockgate/proxy/images"
 )
+
+func newImageStore(lookups, daemon *engine.Client, _ *events.Hub) *images.Store {
+	return &images.Store{Lookups: lookups, Daemon: daemon}
+}
+
+// ownImageView holds the namespace's own images only.
+func (s Space) ownImageView() images.View {
+	return images.View{Store: s.images, Namespace: images.Namespace(s.name)}
+}
+
+// Images is the caller's images: the namespace's own, and the host's that the caller may use.
+func (s *Scope) Images(ctx context.Context) images.View {
+	view := s.ownImageView()
+	view.MayBorrow = func(tag string) bool { return s.mayBorrow(ctx, engine.Image, tag).Allowed() }
+	return view
+}
 
 // A namespace runs the host's images that it is granted. No other image route is served.
 var imageHandlers = map[string]handler{}

@@ -14,6 +14,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/events"
+	"dockgate/proxy/images"
 )
 
 // Manager holds what the requests of all namespaces share.
@@ -22,6 +23,7 @@ type Manager struct {
 	// the removals of a prune.
 	lookups, daemon *engine.Client
 	events          *events.Hub
+	images          *images.Store
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
@@ -31,7 +33,7 @@ type Manager struct {
 // NewManager makes a Manager.
 func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
-	return &Manager{lookups: lookups, daemon: daemon, events: hub, owners: owners}
+	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: newImageStore(lookups, daemon, hub), owners: owners}
 }
 
 // lock waits for its turn under name, and returns the function that ends it.
