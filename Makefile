@@ -4,7 +4,7 @@ GOTEST := go test -race -count=1 -parallel=6 -timeout=20m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
 
-.PHONY: build run test lint bench
+.PHONY: build run test lint bench dist dist-test
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
@@ -26,3 +26,11 @@ lint:
 bench:
 	integration/fetch.sh 28
 	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=30m ./integration/bench
+
+dist:
+	packaging/dist.sh
+
+# Not part of CI: it compiles everything again, for two architectures.
+dist-test: dist
+	integration/fetch.sh 28 systemd
+	go test -tags dist -count=1 ./integration/dist

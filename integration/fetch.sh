@@ -1,8 +1,8 @@
 #!/bin/bash
 # Fills the cache with the real engines, clients and tools that the tests use.
 #
-#   integration/fetch.sh            everything
-#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools lint
+#   integration/fetch.sh            all that CI needs
+#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools lint systemd
 #
 # Needs root on Debian; "tools" and "lint" need micromamba. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -75,7 +75,8 @@ part() {
 	20.10) once engine-20.10 debian bookworm "" ;;
 	tools) once tools conda 'docker-cli=29' opa traefik prometheus jaeger-all-in-one ;;
 	lint) once lint conda golangci-lint ;;
-	*) die "unknown part $1; choose from: host 28 26 20.10 tools lint" ;;
+	systemd) once systemd debian bookworm ,systemd ;;
+	*) die "unknown part $1; choose from: host 28 26 20.10 tools lint systemd" ;;
 	esac
 }
 

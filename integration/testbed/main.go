@@ -136,8 +136,7 @@ func binary() string {
 // Tool returns the path of opa, traefik, prometheus or jaeger-all-in-one.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
-	Require(t, "tools")
-	return filepath.Join(cache(), "tools", "bin", name)
+	return filepath.Join(CachePath(t, "tools"), "bin", name)
 }
 
 // RepoFile returns the absolute path of a file in the checkout, such as "configs/examples".
@@ -167,3 +166,10 @@ func cached(part string) bool {
 }
 
 func rootfs(version string) string { return filepath.Join(cache(), "engine-"+version) }
+
+// CachePath returns the folder of one part of the cache, such as "systemd".
+func CachePath(t testing.TB, part string) string {
+	t.Helper()
+	Require(t, part)
+	return filepath.Join(cache(), part)
+}
