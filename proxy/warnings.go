@@ -25,7 +25,7 @@ func addWarnings(x *exchange, reply *http.Response) error {
 		var members map[string]json.RawMessage // a service's reply leaves out an empty list
 		var daemon struct{ Warnings []string }
 		if json.Unmarshal(in, &members) != nil || members == nil || json.Unmarshal(in, &daemon) != nil {
-			return append(out, in...), nil // the daemon has acted, and the client must hear of it
+			return append(out, in...), nil //nolint:nilerr // The daemon has acted, and the client must hear of it.
 		}
 		members["Warnings"], _ = json.Marshal(append(daemon.Warnings, x.Warnings...)) // strings always encode
 		edited, err := json.Marshal(members)

@@ -3,11 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
-	"os"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +16,8 @@ import (
 )
 
 func init() {
-	var folder, output string
+	var folder string
+	var out output
 	cmd := &cobra.Command{
 		Use:   "test FILE...",
 		Short: "Run a table of requests and expected verdicts against a policy folder",
@@ -25,9 +25,6 @@ func init() {
 			"The exit code is 1 if a case fails or a file does not load.",
 		Args: cobra.MinimumNArgs(1),
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, paths []string) error {
-			if output != "" && output != "json" {
-				return usagef("-o takes only json")
-			}
 			var results []caseResult
 			for _, path := range paths {
 				more, err := s.testPolicy(cmd.Context(), path, folder)
@@ -36,11 +33,11 @@ func init() {
 				}
 				results = append(results, more...)
 			}
-			return reportCases(results, output == "json")
+			return reportCases(results, out)
 		}),
 	}
 	cmd.Flags().StringVar(&folder, "policy", "", "the policy folder, in place of the one that the file names or else the gateway's")
-	cmd.Flags().StringVarP(&output, "output", "o", "", "json prints every case")
+	out.addFlag(cmd)
 	policyCmd.AddCommand(cmd)
 }
 
@@ -65,7 +62,7 @@ func (s *settings) testPolicy(ctx context.Context, path, folder string) (results
 	return results, nil
 }
 
-func reportCases(results []caseResult, asJSON bool) error {
+func reportCases(results []caseResult, out output) error {
 	var report strings.Builder
 	failed := 0
 	for _, r := range results {
@@ -83,13 +80,11 @@ func reportCases(results []caseResult, asJSON bool) error {
 			fmt.Fprintf(&report, "\t%s\n", strings.TrimSpace(line))
 		}
 	}
-	if !asJSON {
+	err := out.print(results, func(*tabwriter.Writer) {
 		fmt.Printf("%s%d passed, %d failed\n", printable(report.String()), len(results)-failed, failed)
-	} else if err := json.NewEncoder(os.Stdout).Encode(results); err != nil {
-		return err
-	}
-	if failed > 0 {
+	})
+	if err == nil && failed > 0 {
 		return exitStatus(exitFailure)
 	}
-	return nil
+	return err
 }
