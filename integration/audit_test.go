@@ -171,3 +171,18 @@ func TestAGatewayOutlivesTheReaderOfItsAuditLog(t *testing.T) {
 	g.Admin(t).Refused(t, "cannot write its audit log", "volume", "create", testbed.Name("unrecorded"))
 	g.Admin(t).Docker(t, "ps")
 }
+
+func TestAuditUsesTheNamesThatANamespaceKnows(t *testing.T) {
+	t.Parallel()
+	g := testbed.SharedGateway(t)
+	user := g.AddUser(t, testbed.Name("tenant"))
+	user.Docker(t, "volume", "create", "data")
+	user.Docker(t, "volume", "rm", "data")
+	user.Refused(t, "no such volume", "volume", "rm", "data")
+	for _, code := range []int{http.StatusCreated, http.StatusNoContent, http.StatusNotFound} {
+		e := awaitEvent(t, g.Stdout, http.StatusText(code), func(e *audit.Event) bool { return e.User.Username == user.Name && e.ResponseStatus.Code == code })
+		if want := (audit.ObjectRef{Resource: "volumes", Namespace: user.Name, Name: "data"}); e.ObjectRef != want || e.Refused() || e.Questions[0].Namespace != user.Name {
+			t.Errorf("got %+v", e)
+		}
+	}
+}
