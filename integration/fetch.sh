@@ -73,7 +73,7 @@ part() {
 	28) once engine-28 debian sid ,docker-cli,docker-buildx,docker-compose,python3-docker,docker-registry ;;
 	26) once engine-26 debian trixie ,docker-cli,docker-buildx,docker-compose ;;
 	20.10) once engine-20.10 debian bookworm "" ;;
-	tools) once tools conda 'docker-cli=29' opa traefik prometheus jaeger-all-in-one ;;
+	tools) once tools conda 'docker-cli=29' opa traefik prometheus ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
 	*) die "unknown part $1; choose from: host 28 26 20.10 tools lint systemd" ;;

@@ -133,7 +133,7 @@ func binary() string {
 	return filepath.Join(moduleRoot(), "bin", "test", "dockgate")
 }
 
-// Tool returns the path of opa, traefik, prometheus or jaeger-all-in-one.
+// Tool returns the path of opa, traefik or prometheus.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
 	return filepath.Join(CachePath(t, "tools"), "bin", name)
