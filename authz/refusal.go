@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
+
+	"dockgate/engine"
 )
 
 // Forbidden says who was refused what, and why if an authorizer gave a reason.
@@ -32,7 +34,8 @@ func (a Attributes) Forbidden(reason string) string {
 func (a Attributes) GrantCommand() string {
 	words := []string{"dockgate", "grant"}
 	operands := []string{a.User.Name, a.Verb, a.FullResource() + a.Path}
-	if a.Name != "" && !a.Unresolved {
+	plainContainer := a.Resource == "containers" && !engine.MayBeID(a.Name) && !strings.Contains(a.Name, "/")
+	if a.Name != "" && (!a.Unresolved || plainContainer) {
 		operands = append(operands, a.Name)
 	}
 	var flags []string

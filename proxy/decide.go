@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -52,6 +53,9 @@ func (g *Gateway) decide(x *exchange) error {
 
 func (g *Gateway) authorize(x *exchange) error {
 	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
+		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
+			refusal.Message += admission.BuildAdvice(x.ctx, &x.Call)
+		}
 		return err
 	}
 	target := x.Target()

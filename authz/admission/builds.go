@@ -33,9 +33,9 @@ var buildRights = []authz.Attributes{
 	{Verb: authz.Use, Resource: "privileges", Name: UncheckedBuild.Name},
 }
 
-// buildAdvice ends the refusal of a BuildKit container or its image. buildx hides a refused
+// BuildAdvice ends the refusal of a BuildKit container or its image. buildx hides a refused
 // tunnel and falls back to such a container, so this is the only refusal that its user sees.
-func buildAdvice(ctx context.Context, call *authz.Call) string {
+func BuildAdvice(ctx context.Context, call *authz.Call) string {
 	image := call.Query.Get("fromImage")
 	if body, ok := call.Body.(*engine.ContainerCreate); ok {
 		image = body.Image

@@ -52,7 +52,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 	if len(missing.lines) == 0 {
 		return grant, nil
 	}
-	return nil, engine.Errorf(http.StatusForbidden, "%s%s", missing.text(call.User), buildAdvice(ctx, call))
+	return nil, engine.Errorf(http.StatusForbidden, "%s%s", missing.text(call.User), BuildAdvice(ctx, call))
 }
 
 // refusal says what is missing, and which commands would grant it.
