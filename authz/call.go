@@ -121,9 +121,13 @@ func (c *Call) Authorize(ctx context.Context) error {
 	return nil
 }
 
-// Missing is the 404 for the first object that a look-up did not find, or nil.
+// Missing is the error for the first object that a look-up did not find, or nil.
 func (c *Call) Missing() error {
 	for _, ref := range c.Refs {
+		if engine.IsNotFound(ref.Missing) && c.Route.Need == "create containers" && ref.Kind != engine.Image {
+			// Clients take a 404 here for a missing image, and pull it.
+			return engine.Errorf(http.StatusBadRequest, "%s", engine.AsError(ref.Missing).Message)
+		}
 		if ref.Missing != nil {
 			return ref.Missing
 		}

@@ -2,7 +2,6 @@ package namespace
 
 import (
 	"encoding/json"
-	"slices"
 
 	"github.com/go-faster/jx"
 
@@ -50,9 +49,9 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 		}
 		if spot.Path == aliasLists {
 			names = withoutAlias(names, m.container)
-		} else if i := slices.Index(names, m.prefix+m.container); i >= 0 {
-			names = withoutAlias(names, m.container)
-			names[slices.Index(names, m.prefix+m.container)] = m.container
+		} else if len(names) > 0 { // the stored name comes first, and the alias repeats it
+			first, _ := m.plain(names[0])
+			names = append([]string{first}, withoutAlias(names[1:], first)...)
 		}
 		if len(names) == 0 {
 			names = nil

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite docs/routes.md")
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+const referenceHead = `# Routes
+
+Every endpoint of the Engine API, and the rights that it takes. Any other is refused. In a path, ` + "`{*}`" + ` is any text and
+` + "`{}`" + ` is one segment. A right with no resource is granted by ` + "`nonResourceURLs`" + `. "Also" lists the rights on other objects
+that the request names. With ¹, the caller must hold the [privileges](security.md) that the object holds.
+
+<!-- Generated from engine/routes.go: go test ./engine -run Reference -update -->
+
+| Call | Right | Also |
+|---|---|---|
+`
+
+func TestTheRouteReferenceIsCurrent(t *testing.T) {
+	page := referenceHead
+	for _, route := range Routes {
+		call, right := route.Endpoint, "`"+string(route.Need)+"`"
+		if route.When != "" {
+			call += "?" + route.When + "="
+		}
+		var also []string
+		for _, cell := range route.Names {
+			mark := ""
+			if cell.Touches {
+				mark = "¹"
+			}
+			if cell.Main {
+				right += mark
+				mark = ""
+			}
+			for _, need := range cell.Needs {
+				if text := "`" + string(need) + "`" + mark; !slices.Contains(also, text) {
+					also = append(also, text)
+				}
+			}
+		}
+		if route.Env != nil {
+			also = append(also, "`"+string(route.EnvNeed)+"`, or the values are blank")
+		}
+		page += fmt.Sprintf("| `%s` | %s | %s |\n", call, right, strings.Join(also, ", "))
+	}
+	const file = "../docs/routes.md"
+	if *update {
+		if err := os.WriteFile(file, []byte(page), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	written, _ := os.ReadFile(file) // a missing page differs too
+	if diff := cmp.Diff(string(written), page); diff != "" {
+		t.Errorf("run go test ./engine -run Reference -update\n%s", diff)
+	}
+}

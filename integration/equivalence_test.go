@@ -1,0 +1,233 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"dockgate/integration/testbed"
+)
+
+// A step is one call. In its path and body, {c}, {v} and {n} become the name of a container,
+// volume or network, and {C} and {N} a name, an ID or a prefix.
+type step struct {
+	weight             int
+	method, path, body string
+}
+
+func filtered(path, filters string) string { return path + "filters=" + filters }
+
+const sleeper = `"Image":"busybox:latest","Cmd":["sleep","600"],"StopTimeout":0`
+
+var everydaySteps = []step{
+	{4, "POST", "/containers/create?name={c}", `{` + sleeper + `,"Labels":{"tier":"{v}"},"HostConfig":{"NetworkMode":"bridge"}}`},
+	{3, "POST", "/containers/create?name={c}", `{` + sleeper + `,"HostConfig":{"NetworkMode":"none","Binds":["{v}:/a"],"Mounts":[{"Type":"volume","Source":"{v}","Target":"/b"}]}}`},
+	{2, "POST", "/containers/create?name={c}", `{` + sleeper + `,"Volumes":{"/anonymous":{}},"HostConfig":{"NetworkMode":"none"}}`},
+	{3, "POST", "/containers/create?name={c}", `{` + sleeper + `,"HostConfig":{"NetworkMode":"{n}"}}`},
+	{1, "POST", "/containers/create?name={c}", `{` + sleeper + `,"HostConfig":{"VolumesFrom":["{C}"]},"NetworkingConfig":{"EndpointsConfig":{"default":{}}}}`},
+	{2, "POST", "/containers/{C}/start", ""},
+	{1, "POST", "/containers/{C}/stop", ""},
+	{1, "POST", "/containers/{C}/update", `{"CpuShares":512}`},
+	{1, "POST", "/containers/{C}/exec", `{"Cmd":["true"]}`},
+	{3, "POST", "/containers/{C}/rename?name={c}", ""},
+	{2, "DELETE", "/containers/{C}?force=1&v=1", ""},
+	{1, "DELETE", "/containers/{C}", ""},
+	{6, "GET", "/containers/{C}/json", ""},
+	{1, "GET", "/containers/json", ""},
+	{2, "GET", "/containers/json?all=1", ""},
+	{1, "GET", "/containers/json?limit=2", ""},
+	{1, "GET", filtered("/containers/json?limit=1&", `{"name":["^/?{c}$","e"]}`), ""},
+	{1, "GET", filtered("/containers/json?all=1&", `{"label":{"tier={v}":true}}`), ""},
+	{1, "GET", filtered("/containers/json?all=1&", `{"id":["{C}"]}`), ""},
+	{1, "GET", filtered("/containers/json?all=1&", `{"since":["{c}"]}`), ""},
+	{1, "GET", filtered("/containers/json?all=1&", `{"volume":["{v}","/anonymous"]}`), ""},
+	{1, "GET", filtered("/containers/json?all=1&", `{"network":["{n}"]}`), ""},
+	{1, "POST", filtered("/containers/prune?", `{"label!":["tier"]}`), ""},
+
+	{2, "POST", "/volumes/create", `{"Name":"{v}","Labels":{"tier":"{v}"}}`},
+	{1, "POST", "/volumes/create", `{}`},
+	{2, "GET", "/volumes/{v}", ""},
+	{2, "DELETE", "/volumes/{v}", ""},
+	{1, "GET", "/volumes", ""},
+	{1, "GET", filtered("/volumes?", `{"name":["^{v}"],"dangling":["true"]}`), ""},
+	{1, "POST", "/volumes/prune", ""},
+	{1, "POST", filtered("/volumes/prune?", `{"all":["true"],"label":["tier"]}`), ""},
+
+	{3, "POST", "/networks/create", `{"Name":"{n}","CheckDuplicate":true}`},
+	{2, "GET", "/networks/{N}", ""},
+	{1, "DELETE", "/networks/{N}", ""},
+	{1, "GET", "/networks", ""},
+	{1, "GET", filtered("/networks?", `{"type":["custom"],"name":["{n}"]}`), ""},
+	{1, "GET", filtered("/networks?", `{"dangling":["true"]}`), ""},
+	{3, "POST", "/networks/{N}/connect", `{"Container":"{C}","EndpointConfig":{"Aliases":["{v}"]}}`},
+	{1, "POST", "/networks/{N}/disconnect", `{"Container":"{C}"}`},
+	{1, "POST", "/networks/prune", ""},
+}
+
+// Some names could be IDs, and some look like stored names.
+var namePools = map[string][]string{
+	"c": {"web", "cafe12", "ns-other__web", "worker"},
+	"v": {"data", "beef34", "cache"},
+	"n": {"back", "face56", "front"},
+}
+
+// side is a Docker that the steps run against.
+type side struct {
+	*testbed.Client
+	made map[string][]string // IDs by pool, in the order of their creation
+}
+
+var placeholder = regexp.MustCompile(`\{[a-zA-Z]\}`)
+
+// run makes the call, and returns its result with all that differs between any two daemons taken out.
+func (s *side) run(t *testing.T, next step, seed uint64) (call string, result any) {
+	choice := rand.New(rand.NewPCG(seed, 0))
+	fill := func(text string) string {
+		return placeholder.ReplaceAllStringFunc(text, func(slot string) string {
+			pool := strings.ToLower(slot[1:2])
+			ids, pick, form := s.made[pool], choice.IntN(1000), choice.IntN(4)
+			if slot[1:2] == pool || len(ids) == 0 || form > 1 {
+				return namePools[pool][pick%len(namePools[pool])]
+			}
+			recent := ids[max(0, len(ids)-3):]
+			return recent[pick%len(recent)][:[]int{64, 12}[form]]
+		})
+	}
+	path, body := fill(next.path), fill(next.body)
+	if start, filters, found := strings.Cut(path, "filters="); found {
+		path = start + "filters=" + url.QueryEscape(filters)
+	}
+	reply := s.Do(t, next.method, path, body)
+	var made struct{ ID string }
+	if strings.Contains(path, "s/create") && json.Unmarshal([]byte(reply.Body), &made) == nil && made.ID != "" {
+		s.made[path[1:2]] = append(s.made[path[1:2]], made.ID)
+	}
+	text := s.nameIDs(reply.Body)
+	if json.Unmarshal([]byte(text), &result) != nil {
+		result = text
+	}
+	return next.method + " " + s.nameIDs(path) + " " + s.nameIDs(body), []any{reply.Status, normalize("", result)}
+}
+
+var hexID = regexp.MustCompile(`\b[0-9a-f]{12}([0-9a-f]{52})?\b`)
+
+func (s *side) nameIDs(text string) string {
+	return hexID.ReplaceAllStringFunc(text, func(id string) string {
+		for pool, ids := range s.made {
+			if i := slices.IndexFunc(ids, func(made string) bool { return strings.HasPrefix(made, id) }); i >= 0 {
+				return "ID-" + pool + strconv.Itoa(i)
+			}
+		}
+		return "ID"
+	})
+}
+
+var (
+	// chance decides these, so only whether they are set is compared.
+	byChance = strings.Fields(`Created CreatedAt StartedAt FinishedAt Pid ResolvConfPath HostnamePath HostsPath LogPath GraphDriver
+		Mountpoint SandboxKey IPAddress IPPrefixLen Gateway MacAddress IPv4Address Subnet`)
+	unordered = []string{"", "Volumes", "Mounts", "ContainersDeleted", "VolumesDeleted", "NetworksDeleted", "ExecIDs"}
+)
+
+func normalize(key string, value any) any {
+	if slices.Contains(byChance, key) {
+		return value != "" && value != 0.0
+	}
+	switch v := value.(type) {
+	case map[string]any:
+		forgiveListedDifferences(key, v)
+		for member := range v {
+			v[member] = normalize(member, v[member])
+		}
+	case []any:
+		for i := range v {
+			v[i] = normalize(key+"[]", v[i])
+		}
+		// Containers come newest first; other lists have no order.
+		if slices.Contains(unordered, key) && !strings.Contains(fmt.Sprint(v), "ImageID") {
+			slices.SortFunc(v, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+		}
+		if len(v) == 0 {
+			return nil
+		}
+	}
+	return value
+}
+
+// forgiveListedDifferences takes out what docs/namespaces.md lists under "Differences".
+func forgiveListedDifferences(key string, object map[string]any) {
+	if _, inList := object["ImageID"]; inList {
+		delete(object, "Status") // "Up 2 seconds"
+	}
+	if _, isMountPoint := object["Destination"]; isMountPoint { // host paths hold stored names
+		delete(object, "Source")
+		if object["Name"] == "ID" {
+			delete(object, "Mode")
+		}
+	}
+	if labels, _ := object["Labels"].(map[string]any); labels != nil { // anonymous volumes are labelled mounts
+		delete(labels, "dockgate.namespace")
+	}
+	if mounts, _ := object["Mounts"].([]any); key == "HostConfig" && strings.Contains(fmt.Sprint(mounts), "dockgate.namespace") {
+		delete(object, "Mounts")
+	}
+	if sources, _ := object["VolumesFrom"].([]any); sources != nil { // they are kept by ID
+		object["VolumesFrom"] = len(sources)
+	}
+	if object["Name"] == "bridge" { // it is a user-defined network, with DNS
+		delete(object, "Options")
+	}
+	if key == "bridge" {
+		delete(object, "DNSNames")
+		delete(object, "Aliases")
+		delete(object, "NetworkID")
+	}
+	if key == "NetworkSettings" {
+		delete(object, "Bridge")
+	}
+	if message, failed := object["message"].(string); failed { // a container that was looked up is named by its ID
+		object["message"] = containerInError.ReplaceAllString(message, "C")
+	}
+}
+
+var missingReference = regexp.MustCompile(`^POST \S*(/connect|/create).*\[40[04] .*(network \S+ not found|No such container)`)
+
+var containerInError = regexp.MustCompile(`ID-c\d+|ns-other__web|web|cafe12|worker`)
+
+func TestANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
+	t.Parallel()
+	var weighted []step
+	for _, s := range everydaySteps {
+		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
+	}
+	bare := &side{testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), map[string][]string{}}
+	gate := testbed.SharedGateway(t)
+	alice := &side{newTenant(t, gate, "alice").Client, map[string][]string{}}
+	t.Cleanup(func() { gate.Run(t, "namespace", "clean", alice.Name, "--yes") })
+
+	differences := 0
+	for seed := range uint64(3) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		for i := 0; i < 120 && differences < 5; i++ {
+			next, choices := weighted[random.IntN(len(weighted))], random.Uint64()
+			call, got := alice.run(t, next, choices)
+			// A listed difference: the gateway reports a missing reference at once, and before anything else.
+			if missingReference.MatchString(call + fmt.Sprint(got)) {
+				continue
+			}
+			_, want := bare.run(t, next, choices)
+			if diff := cmp.Diff(want, got); diff != "" {
+				differences++
+				t.Errorf("seed %d, step %d: %s (-daemon +namespace):\n%s", seed, i, call, diff)
+			}
+		}
+	}
+}
