@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"dockgate/authz"
-	"dockgate/authz/review"
 	"dockgate/engine"
+	"dockgate/proxy/review"
 )
 
 const maxReviewQuery = 4096

@@ -77,7 +77,7 @@ func FromFile(name, text string) (switches Switches, warnings []string, err erro
 	switches = Switches{}
 	var faults []error
 	number := 0
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	for line := range strings.Lines(strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text)) {
 		number++
 		line = strings.TrimSpace(line)
 		var fault error

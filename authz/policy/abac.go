@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz"
 	"dockgate/authz/abac"
 )
+
+var plainLines = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
 func buildABAC(l *loader, _ string, settings section) authz.Authorizer {
 	var config struct {
@@ -34,7 +37,7 @@ func buildABAC(l *loader, _ string, settings section) authz.Authorizer {
 	}
 	var policies []abac.Policy
 	at := section{loader: l, file: path}
-	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+	for line := range bytes.Lines([]byte(plainLines.Replace(string(data)))) {
 		at.line++
 		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !l.problems.full() {
 			policies = append(policies, readABACLine(at, line))

@@ -10,8 +10,7 @@ import (
 const abacChain = chainHead + "- {type: ABAC, name: legacy, abac: {policyFile: abac.jsonl}}\n"
 
 func TestABAC(t *testing.T) {
-	chain := mustLoad(t, folder(t, "chain.yaml", abacChain, "abac.jsonl", "\ufeff# old rules\r\n\r\n"+`
-{"apiVersion":"abac.authorization.kubernetes.io/v1beta1","kind":"Policy","spec":{"user":"root","namespace":"*","resource":"*","apiGroup":"*"}}
+	chain := mustLoad(t, folder(t, "chain.yaml", abacChain, "abac.jsonl", "\ufeff# old rules\r\n# more\r"+`{"apiVersion":"abac.authorization.kubernetes.io/v1beta1","kind":"Policy","spec":{"user":"root","namespace":"*","resource":"*","apiGroup":"*"}}
 {"spec": {"user": "reader", "resource": "*", "readonly": true}}
 {"spec": {"user": "alice", "namespace": "a", "resource": "containers"}}
 {"spec": {"user": "*", "nonResourcePath": "*", "readonly": true}}

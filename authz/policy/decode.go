@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -36,13 +37,24 @@ type decoder struct {
 	failed bool
 }
 
+func holdsNames(key string) bool {
+	return key == "name" || key == "resourceNames" || key == "user" || key == "group"
+}
+
+func invisible(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }
+
 func (d *decoder) reject(node *yaml.Node, err error) {
+	d.here(node).fail(err)
+	d.failed = true
+}
+
+func (d *decoder) here(node *yaml.Node) section {
 	at := d.section
 	for _, step := range d.trail {
 		at = at.at(step)
 	}
-	at.line, d.failed = node.Line, true
-	at.fail(err)
+	at.line = node.Line
+	return at
 }
 
 func (d *decoder) below(step string, node *yaml.Node, into reflect.Value) {
@@ -77,6 +89,9 @@ func (d *decoder) value(node *yaml.Node, into reflect.Value) {
 		d.list(node, into)
 	case kind == reflect.String && node.Kind == yaml.ScalarNode:
 		into.SetString(node.Value)
+		if strings.TrimFunc(node.Value, invisible) != node.Value && slices.ContainsFunc(d.trail, holdsNames) {
+			d.here(node).warn(fmt.Errorf("%.60q starts or ends with a space or an invisible character; remove it", node.Value))
+		}
 	default:
 		d.scalar(node, into)
 	}

@@ -55,6 +55,8 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{roleHead + "- verbs: [get]\n  resources: [contai", 4, "file is complete"},
 		{roleHead + "- verbs: [get]\n\x00\x00\x00", 5, "written whole"},
 		{roleHead + "# caf\xe9 au lait\n", 4, "UTF-8"},
+		{"kind:\u00a0ClusterRole\nmetadata: {name: r}\n", 2, "line 1 has a no-break space"},
+		{"```yaml\n" + roleHead + "```\n", 1, "Markdown fence"},
 		{roleHead + "- verbs: [get]\n", 4, "resources is missing"},
 		{roleHead + "- {verbs: [get], nonResourceURLs: [info]}\n", 4, "such as /info"},
 		{roleHead + "kind: Role\n", 4, "already set on line 1"},
@@ -102,7 +104,7 @@ func TestAllProblemsAreReportedTogether(t *testing.T) {
 
 func TestWhatHasNoEffectOnlyWarns(t *testing.T) {
 	snapshot := mustLoad(t, folder(t, "a.yaml", roleHead+`- {verbs: [get], resources: [containers/exec], resourceNames: ["web-*"]}
-- {verbs: [use], resources: [privileges], resourceNames: [priviledged, gpus]}
+- {verbs: [use], resources: [privileges], resourceNames: [privilegd, "gpus "]}
 - {verbs: [use], resources: [hostpaths, hostpaths/readonly], resourceNames: [/srv/]}
 - {verbs: [use], resources: [capabilities], resourceNames: [cap_net_admin]}
 - {verbs: [get], resources: [images], resourceNames: [docker.io/library/nginx]}
@@ -114,7 +116,7 @@ subjects:
 # - {kind: User, name: bob}
 `))
 	contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `did you mean "privileged"`,
-		`write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`, `a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
+		`"gpus " starts or ends with a space`, `write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`, `a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

@@ -80,6 +80,16 @@ var syntaxHints = [][2]string{
 	{"", "check the indentation, brackets and quotes from here on, and that the file is complete"},
 }
 
+// strayText is what pasting brings along, and the parser stumbles over somewhere else.
+var strayText = []struct {
+	pattern *regexp.Regexp
+	fix     string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown fence: remove it"},
+	{regexp.MustCompile(`(?m)^[ \t]*//`), "a // comment: remove it, or use #"},
+	{regexp.MustCompile(`(?m)(^ *|:|-)\x{a0}`), "a no-break space: type a plain one"},
+}
+
 func syntaxProblem(path string, data []byte, err error) *Problem {
 	problem := &Problem{File: path, Line: 1, Message: err.Error()}
 	if parts := syntaxError.FindStringSubmatch(err.Error()); parts != nil {
@@ -88,6 +98,12 @@ func syntaxProblem(path string, data []byte, err error) *Problem {
 			problem.Line = line
 		} else if at := bytes.IndexFunc(data, unreadable); at >= 0 {
 			problem.Line += bytes.Count(data[:at], []byte("\n")) // the parser gives no line for a bad byte
+		}
+	}
+	for _, stray := range strayText {
+		if at := stray.pattern.FindIndex(data); at != nil {
+			problem.Message += fmt.Sprintf("; line %d has %s", 1+bytes.Count(data[:at[0]], []byte("\n")), stray.fix)
+			return problem
 		}
 	}
 	for _, hint := range syntaxHints {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dockgate/authz/review"
+	"dockgate/proxy/review"
 )
 
 type canI struct {

@@ -17,8 +17,8 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
-	"dockgate/authz/review"
 	"dockgate/engine"
+	"dockgate/proxy/review"
 	"dockgate/tls"
 )
 

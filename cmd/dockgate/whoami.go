@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dockgate/authz/review"
+	"dockgate/proxy/review"
 )
 
 func init() {

@@ -10,6 +10,7 @@ import (
 	"dockgate/authz/admission"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/namespace"
 )
 
 // Where the gateway answers callers about themselves. Each takes GET and a [Query].
@@ -81,11 +82,11 @@ func (q Query) namespace(snapshot *policy.Snapshot, caller Caller) (string, erro
 	if q.Namespace != "" || q.HostWide {
 		return q.Namespace, nil
 	}
-	namespace, err := snapshot.NamespaceFor(caller.User, caller.Namespace)
-	if namespace == nil {
+	own, err := snapshot.NamespaceFor(caller.User, caller.Namespace)
+	if own == nil {
 		return "", err
 	}
-	return namespace.Name, nil
+	return own.Name, nil
 }
 
 // Self is who the gateway takes a caller for.
@@ -123,11 +124,14 @@ type Verdict struct {
 
 // CanI puts the query to the chain.
 func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Caller, q Query) Verdict {
-	namespace, err := q.namespace(snapshot, caller)
+	within, err := q.namespace(snapshot, caller)
 	if err != nil {
 		return Verdict{User: caller.Name, Reason: err.Error()}
 	}
-	a := q.Attributes(caller.User, namespace)
+	a := q.Attributes(caller.User, within)
+	if within != "" && policy.Vocabulary().Check(a) == nil && !namespace.Offers(a) {
+		return Verdict{User: caller.Name, Namespace: within, Reason: a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")}
+	}
 	answer := admission.Ask(ctx, snapshot.Chain, a)
 	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
 	if verdict.Allowed {

@@ -13,6 +13,7 @@ import (
 	"dockgate/authz/node"
 	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
+	"dockgate/proxy/namespace"
 )
 
 // lister is an authorizer whose rules can be read. It never denies.
@@ -73,8 +74,8 @@ type RuleList struct {
 
 // Rules lists what caller may do.
 func Rules(_ context.Context, snapshot *policy.Snapshot, caller Caller, q Query) RuleList {
-	namespace, err := q.namespace(snapshot, caller)
-	list := RuleList{User: caller.Name, Namespace: namespace, Rules: []Held{}}
+	within, err := q.namespace(snapshot, caller)
+	list := RuleList{User: caller.Name, Namespace: within, Rules: []Held{}}
 	bySource := map[string][]rbac.Rule{}
 	switch {
 	case err != nil:
@@ -85,8 +86,12 @@ func Rules(_ context.Context, snapshot *policy.Snapshot, caller Caller, q Query)
 		var sources []lister
 		sources, list.Incomplete = listers(snapshot.Chain, caller.In(node.Group))
 		for _, source := range sources {
-			for rule, from := range source.Rules(caller.User, namespace) {
-				bySource[from] = append(bySource[from], rule)
+			for rule, from := range source.Rules(caller.User, within) {
+				for a := range rule.Questions() {
+					if within == "" || namespace.Offers(a) {
+						bySource[from] = append(bySource[from], rbac.RuleFor(a))
+					}
+				}
 			}
 		}
 	}
