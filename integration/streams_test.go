@@ -21,8 +21,16 @@ func hostOperator(t *testing.T, gate *testbed.Gateway) *testbed.Client {
 	return gate.AddUser(t, testbed.Name("operator"), "--role", "cluster-admin", "--host-wide")
 }
 
+// openReply is a reply whose body is still to be read. It needs no closing, as its connection ends with the test.
+type openReply struct{ *http.Response }
+
+func readReplyHead(reader *bufio.Reader) (openReply, error) {
+	response, err := http.ReadResponse(reader, nil) //nolint:bodyclose // see openReply
+	return openReply{response}, err
+}
+
 // sendByHand writes a request on a new connection, and reads the head of the reply.
-func sendByHand(t *testing.T, c *testbed.Client, target, headers, body string) (testbed.Conn, *bufio.Reader, *http.Response) {
+func sendByHand(t *testing.T, c *testbed.Client, target, headers, body string) (testbed.Conn, *bufio.Reader, openReply) {
 	t.Helper()
 	conn := c.Dial(t)
 	if body != "" {
@@ -31,7 +39,7 @@ func sendByHand(t *testing.T, c *testbed.Client, target, headers, body string) (
 	_, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: docker\r\n%sContent-Length: %d\r\n\r\n%s", target, headers, len(body), body)
 	testbed.Check(t, err)
 	reader := bufio.NewReader(conn)
-	response, err := http.ReadResponse(reader, nil)
+	response, err := readReplyHead(reader)
 	testbed.Check(t, err)
 	return conn, reader, response
 }

@@ -105,7 +105,7 @@ func TestReplyFlowsWhileTheUploadDoes(t *testing.T) {
 	conn := user.Dial(t)
 	_, err := io.WriteString(conn, "POST /build HTTP/1.1\r\nHost: docker\r\nContent-Type: application/x-tar\r\nTransfer-Encoding: chunked\r\n\r\n4\r\none\n\r\n")
 	testbed.Check(t, err)
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	response, err := readReplyHead(bufio.NewReader(conn))
 	testbed.Check(t, err)
 	progress := bufio.NewReader(response.Body)
 	for _, step := range []struct{ want, next string }{{"one", "4\r\ntwo\n\r\n"}, {"two", "0\r\n\r\n"}} {
@@ -170,7 +170,7 @@ func TestCoreFailedHijackOpensNoTunnel(t *testing.T) {
 		name := testbed.Name("smuggled")
 		_, _ = fmt.Fprintf(conn, "DELETE /volumes/%s HTTP/1.1\r\nHost: docker\r\n\r\n", name)
 		testbed.Check(t, conn.SetDeadline(time.Now().Add(10*time.Second)))
-		if next, err := http.ReadResponse(reader, nil); err == nil && next.StatusCode != http.StatusForbidden { // or it hung up
+		if next, err := readReplyHead(reader); err == nil && next.StatusCode != http.StatusForbidden { // or it hung up
 			t.Errorf("after %s (%s), the next request got %s", c.target, response.Status, next.Status)
 		}
 		gate.Engine.NeverSaw(t, "DELETE", name)
