@@ -67,7 +67,12 @@ func compileChain(l *loader) {
 		}
 	}
 	l.snapshot.Chain = chain
-	l.snapshot.Lookups = append(slices.Clone(chain), authz.Link{Name: "look-ups", Authorizer: l.lookups})
+	// AlwaysDeny only marks the end of a chain, which must not cut off the gateway's own role.
+	end := slices.IndexFunc(chain, func(link authz.Link) bool { _, always := link.Authorizer.(authz.Always); return always })
+	if end < 0 {
+		end = len(chain)
+	}
+	l.snapshot.Lookups = slices.Insert(slices.Clone(chain), end, authz.Link{Name: "look-ups", Authorizer: l.lookups})
 }
 
 func (l *loader) listedChain(listed section) (chain authz.Chain) {

@@ -207,6 +207,8 @@ func TestChainFollowsTheConfiguredOrder(t *testing.T) {
 	expect(t, chain("[{type: AlwaysDeny}, {type: RBAC}]"), "!bob list images")
 	expect(t, chain("[{type: RBAC}, {type: AlwaysDeny}, {type: AlwaysAllow}]"), "bob list images", "!bob list volumes")
 	expect(t, chain("[{type: AlwaysAllow}]"), "bob list volumes")
+	closed := mustLoad(t, folder(t, "chain.yaml", chainHead+"  [{type: RBAC}, {type: AlwaysDeny}]"))
+	expect(t, closed.Lookups, lookupUser+" get containers web", "!"+lookupUser+" delete containers web")
 }
 
 func TestNamespaceLimitsAndSelection(t *testing.T) {
