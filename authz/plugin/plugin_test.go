@@ -160,7 +160,7 @@ func TestBodiesThatAPluginSees(t *testing.T) {
 		s := allowing()
 		review, err := send(t, chainOf(t, s), c.endpoint, c.body, "Content-Type", c.media, "X-Registry-Auth", secret, "X-Registry-Config", secret, "Authorization", secret, "Cookie", secret)
 		check(t, err)
-		answer := reply(200, c.replyMedia, "reply")
+		answer := reply(200, c.replyMedia, "reply") //nolint:bodyclose // It is a string.
 		check(t, review.Reply(t.Context(), answer))
 		if left, _ := io.ReadAll(answer.Body); string(left) != "reply" {
 			t.Errorf("%s: the client would get %q", c.endpoint, left)
@@ -186,7 +186,7 @@ func TestAVetoOnTheReplySparesTheDaemonsErrors(t *testing.T) {
 		review, err := send(t, chainOf(t, allowing()), "GET /volumes/v", "")
 		check(t, err)
 		review.plugins = chainOf(t, &scripted{status: 200, answer: `{"Msg":"hidden"}`})
-		if err := review.Reply(t.Context(), reply(status, "application/json", "{}")); (err != nil) != wantVeto {
+		if err := review.Reply(t.Context(), reply(status, "application/json", "{}")); (err != nil) != wantVeto { //nolint:bodyclose // It is a string.
 			t.Errorf("%d: got %v", status, err)
 		}
 	}
