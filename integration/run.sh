@@ -16,7 +16,7 @@ fi
 rootfs=${DOCKGATE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dockgate-test}/engine-28
 dir=$(mktemp -d /tmp/dockgate-throwaway.XXXXXX)
 socket=unix://$dir/docker.sock
-trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$dir"' EXIT
+trap 'trap "" INT TERM; kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$dir"' EXIT
 
 # shellcheck disable=SC2016 # isolate.sh sets the variable
 setpriv --pdeathsig TERM "$here/testbed/isolate.sh" sh -c 'exec "$0" "$1" "$DOCKGATE_TEST_WORK/engine" --host "$2" --default-address-pool base=172.16.0.0/12,size=24' \

@@ -7,9 +7,10 @@ set -eu
 if [ $$ != 1 ]; then
 	work=$(mktemp -d /tmp/dg.XXXXXX)
 	cleanup() {
+		trap '' INT TERM
 		set +e
 		kill -KILL $! 2>/dev/null
-		wait
+		wait 2>/dev/null
 		for _ in $(seq 50); do
 			find /sys/fs/cgroup/{,*/}"${work##*/}" -depth -type d -delete 2>&1 | grep -q busy || break
 			sleep 0.1
