@@ -242,26 +242,3 @@ func TestOnlyGrantedRegistriesAreContacted(t *testing.T) {
 	user.Docker(t, "push", image)
 	user.Docker(t, "rmi", image)
 }
-
-func TestBuildsNeedUncheckedBuild(t *testing.T) {
-	t.Parallel()
-	gate := gatewayWithoutRegistries(t)
-	user, name := hostWideEditor(t, gate), testbed.Name("built")
-	build := []string{"build", "--tag", name, testbed.Files(t, map[string]string{"Dockerfile": "FROM " + testbed.Image + "\nLABEL name=" + name + "\n"})}
-	advice := "dockgate grant " + user.Name + " use privileges unchecked-build"
-	user.Command(build...).WithEnv("DOCKER_BUILDKIT=0").Fails(t, advice)
-	gate.Engine.NeverSaw(t, "POST", name)
-
-	// buildx hides the refusal and tries a BuildKit container. First the pull of its image is
-	// refused, and then, with a stand-in for the image, the container.
-	user.Refused(t, advice, build...)
-	gate.Engine.NeverSaw(t, "/images/create", "buildkit")
-	const buildkit = "moby/buildkit:buildx-stable-1"
-	user.Docker(t, "tag", testbed.Image, buildkit)
-	defer user.Docker(t, "rmi", buildkit)
-	user.Refused(t, advice, build...)
-
-	gate.Run(t, strings.Fields(advice)[1:]...)
-	user.Docker(t, build...)
-	user.Docker(t, "rmi", name)
-}

@@ -26,13 +26,16 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 		}
 	}
 	send := func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
+	if x.builder != nil {
+		send = func(ctx context.Context) (*http.Response, error) { return g.sendBuild(ctx, x) }
+	}
 	switch {
 	case x.scope != nil:
 		return x.scope.Forward(x.ctx, send)
 	case x.Route.Resource == "events":
 		return g.events.Open(x.ctx, x.Request, nil, send)
 	}
-	return g.send(x.ctx, x)
+	return send(x.ctx)
 }
 
 // send makes the one call to the daemon that the request now describes.

@@ -12,6 +12,8 @@ import (
 	"dockgate/authz/plugin"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/builder"
+	"dockgate/proxy/buildkit"
 	"dockgate/proxy/events"
 	"dockgate/proxy/namespace"
 	"dockgate/tls"
@@ -31,6 +33,7 @@ type Gateway struct {
 	users      accounts
 	events     *events.Hub
 	namespaces *namespace.Manager
+	builds     buildkit.Service
 }
 
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
@@ -53,6 +56,8 @@ type exchange struct {
 	review *plugin.Review
 	grant  *admission.Grant
 	scope  *namespace.Scope // nil for a host-wide request
+	// builder is set for a build that the gateway mediates.
+	builder *builder.Caller
 
 	seen    observation
 	holds   chan struct{} // the slot that the request takes of its user's limits
@@ -72,7 +77,7 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	if err != nil && !brokeOff {
 		refusal := engine.AsError(err)
 		x.status = refusal.Status
-		refusal.Write(w)
+		g.refuse(x, refusal)
 	}
 	finish(err)
 	if brokeOff {

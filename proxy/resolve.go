@@ -22,6 +22,9 @@ func (g *Gateway) resolve(x *exchange) error {
 
 // rewrite turns the request that was judged into the one that the daemon gets.
 func (g *Gateway) rewrite(x *exchange) error {
+	if err := g.enterBuild(x); err != nil || x.postsToBuildKit() {
+		return err
+	}
 	x.Bind()
 	if x.scope != nil {
 		if err := x.scope.Rewrite(x.ctx); err != nil {

@@ -16,6 +16,9 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 		return err
 	}
 	if daemon := engine.Hijacked(reply); daemon != nil && x.Route.Has(engine.Hijack) {
+		if x.builder != nil && x.Path == tunnelPath {
+			return g.mediate(x, reply, daemon)
+		}
 		return x.join(reply, daemon)
 	}
 	if reply.StatusCode < http.StatusOK {

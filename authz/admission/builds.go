@@ -14,9 +14,9 @@ import (
 
 // build judges the parameters of POST /build. Its network mode is among the objects that it touches.
 func (s *survey) build() {
-	s.privilege(UncheckedBuild, "docker build")
 	remote := s.query("remote")
-	s.when(remote != "" && remote != "client-session", RemoteFetch, "a build context at a URL")
+	s.when(remote != "" && remote != "client-session" && remote != "upload-request", RemoteFetch, "a build context at a URL")
+	s.when(s.query("version") != "2", UncheckedBuild, "the classic builder")
 	s.securityOptions(s.call.Query["securityopt"])
 	resources := container.Resources{CgroupParent: s.query("cgroupparent")}
 	if text := s.query("ulimits"); text != "" {
@@ -27,14 +27,15 @@ func (s *survey) build() {
 	s.resources(&resources)
 }
 
-// buildRights are what buildx must have to use the daemon's own builder.
-var buildRights = []authz.Attributes{
-	{Verb: "create", Resource: "builds"},
-	{Verb: authz.Use, Resource: "privileges", Name: UncheckedBuild.Name},
+// UlimitNeeds lists what a resource limit of a build step asks of the host.
+func UlimitNeeds(name string, soft, hard int64) []Need {
+	var s survey
+	s.resources(&container.Resources{Ulimits: []*container.Ulimit{{Name: name, Soft: soft, Hard: hard}}})
+	return s.needs
 }
 
-// BuildAdvice ends the refusal of a BuildKit container or its image. buildx hides a refused
-// tunnel and falls back to such a container, so this is the only refusal that its user sees.
+// BuildAdvice ends the refusal of a BuildKit container or its image. buildx asks for one when its
+// builder has the docker-container driver, or when it cannot open the tunnel.
 func BuildAdvice(ctx context.Context, call *authz.Call) string {
 	image := call.Query.Get("fromImage")
 	if body, ok := call.Body.(*engine.ContainerCreate); ok {
@@ -43,14 +44,8 @@ func BuildAdvice(ctx context.Context, call *authz.Call) string {
 	if !strings.Contains(image, "moby/buildkit") {
 		return ""
 	}
-	var commands string
-	for _, right := range buildRights {
-		if answer := call.Ask(ctx, right); !answer.Allowed() {
-			commands += indent + answer.GrantCommand()
-		}
+	if answer := call.Ask(ctx, authz.Attributes{Verb: "create", Resource: "builds"}); !answer.Allowed() {
+		return "\nThe daemon's own builder needs no BuildKit container. For builds, this is enough:" + indent + answer.GrantCommand()
 	}
-	if commands == "" {
-		return "\nTo build without a BuildKit container, use the daemon's own builder: docker buildx use default"
-	}
-	return "\nIf you ran docker build: it fell back to a BuildKit container because you may not use the daemon's own builder. For builds, this is enough:" + commands
+	return "\nTo build without a BuildKit container, use the daemon's own builder: docker buildx use default"
 }

@@ -48,8 +48,8 @@ var (
 	lowPorts         = define("low-ports", limited, "publishing on a host port below 1024")
 
 	localRegistry  = define("local-registry", limited, "a registry at a loopback or link-local address")
-	RemoteFetch    = define("remote-fetch", limited, "`docker import URL`, a build context at a URL")
-	UncheckedBuild = define("unchecked-build", root, "any build")
+	RemoteFetch    = define("remote-fetch", limited, "`docker import URL`; in a build, a context or `ADD` at a URL or in git, and a `gha` cache")
+	UncheckedBuild = define("unchecked-build", root, "in a build, what the gateway cannot see into: another frontend than Docker's, a source policy, a debug container, a classic build from a URL")
 
 	checkpointDir = define("checkpoint-dir", root, "`--checkpoint-dir`, or a checkpoint name that is a path")
 	plugins       = define("plugins", root, "creating, installing, upgrading, setting or enabling an engine plugin; a service that runs one; a secret's `--driver`")

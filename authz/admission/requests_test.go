@@ -179,9 +179,10 @@ var requests = []struct{ needs, request string }{
 	{"privileges remote-fetch", `POST /images/create?fromSrc=http://example.com/a.tar`},
 	{"", `POST /images/create?fromSrc=-`},
 
-	{"privileges unchecked-build", `POST /grpc`},
-	{"privileges unchecked-build", `POST /session`},
-	{"privileges unchecked-build", `POST /build?remote=client-session&ulimits=null&networkmode=default`},
+	{"", `POST /grpc`},
+	{"", `POST /session`},
+	{"privileges remote-fetch", `POST /build?version=2&remote=https://example.com/app.git`},
+	{"", `POST /build?version=2&remote=client-session&ulimits=null&networkmode=default`},
 	{"privileges unchecked-build, privileges host-network, privileges remote-fetch, privileges host-cgroups, privileges priority, privileges unconfined",
 		`POST /build?networkmode=host&remote=example.com/a&cgroupparent=/&securityopt=disable&ulimits=[{"Name":"nice","Hard":40}]`},
 

@@ -33,9 +33,7 @@ var rules = map[string]func(*survey){
 	"GET /images/search":         (*survey).search,
 	"POST /auth":                 onBody((*survey).login),
 
-	"POST /build":   (*survey).build,
-	"POST /grpc":    always(UncheckedBuild, "docker build"),
-	"POST /session": always(UncheckedBuild, "docker build"),
+	"POST /build": (*survey).build, // what a Dockerfile or a tunnel asks for is judged as it comes
 
 	"POST /services/create":    onBody((*survey).service),
 	"POST /services/{}/update": onBody((*survey).service),

@@ -85,6 +85,8 @@ var handlers = map[string]handler{
 	"watch events":            {forward: (*Scope).watch},
 	"get system/df":           {forward: (*Scope).diskUsage},
 	"create system/login":     {},
+	"create builds":           {forward: (*Scope).build},
+	"delete builds":           {},
 	"deletecollection builds": {forward: (*Scope).pruneNoCache},
 
 	"list containers":             {rewrite: (*Scope).narrowContainers},

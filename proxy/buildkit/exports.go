@@ -1,0 +1,166 @@
+package buildkit
+
+import (
+	"context"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/versions"
+	control "github.com/moby/buildkit/api/services/control"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+
+	"dockgate/authz/admission"
+	"dockgate/proxy/builder"
+)
+
+// imageID is the key of a job's response that holds the ID of the image that it stored.
+const imageID = "containerimage.digest"
+
+// admitExports checks where the result goes, and gives the tags their stored names. It reports
+// whether the job stores an image without a name.
+func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (unnamed bool, err error) {
+	if len(in.Exporters) == 0 && in.ExporterDeprecated != "" {
+		in.Exporters = []*control.Exporter{{Type: in.ExporterDeprecated, Attrs: in.ExporterAttrsDeprecated}}
+	}
+	for _, exporter := range in.Exporters {
+		var pusher *control.Exporter
+		switch exporter.Type {
+		case "local", "tar", "oci", "docker": // files for the client
+		case "moby", "image":
+			unnamed = unnamed || exporter.Attrs["name"] == "" && exporter.Attrs["store"] == "" && len(in.Exporters) == 1
+			pusher, err = t.admitImage(ctx, exporter)
+		default:
+			err = builder.Invalid("exporter %s could not be found", builder.Quote(exporter.Type))
+		}
+		if err != nil {
+			return false, err
+		}
+		if pusher != nil { // at the end, as the client knows its exporters by their places
+			in.Exporters = append(in.Exporters, pusher)
+		}
+	}
+	// Engines before 26 read only this form.
+	in.ExporterDeprecated, in.ExporterAttrsDeprecated = "", nil
+	if len(in.Exporters) > 0 {
+		in.ExporterDeprecated, in.ExporterAttrsDeprecated = in.Exporters[0].Type, in.Exporters[0].Attrs
+	}
+	for _, entry := range in.Cache.Exports {
+		if entry.Type == "registry" {
+			err = t.requirePush(ctx, "--cache-to", entry.Attrs["ref"])
+		} else {
+			err = t.requireCache(ctx, "--cache-to", entry.Type)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return unnamed, nil
+}
+
+// admitImage handles an exporter that stores an image. Such a one pushes under the names that it
+// stores, so in a namespace the push becomes a second exporter, which stores nothing.
+func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pusher *control.Exporter, err error) {
+	value, push := exporter.Attrs["push"]
+	if value != "" {
+		push, _ = strconv.ParseBool(value) // the daemon refuses other text
+	}
+	var stored []string
+	for name := range strings.FieldsFuncSeq(exporter.Attrs["name"], func(r rune) bool { return r == ',' }) {
+		named, err := t.Parse(name) // refuses "*", which leaves the name to the frontend
+		if err == nil && push {
+			err = t.requirePush(ctx, "--push", name)
+		}
+		if err == nil {
+			name, err = t.Claim(ctx, named)
+		}
+		if err != nil {
+			return nil, err
+		}
+		stored = append(stored, name)
+	}
+	if t.Namespace == "" || exporter.Attrs == nil {
+		return nil, nil
+	}
+	delete(exporter.Attrs, "dangling-name-prefix")
+	delete(exporter.Attrs, "name-canonical")
+	if push {
+		if pusher, err = t.pusherFor(ctx, exporter); err != nil {
+			return nil, err
+		}
+	}
+	delete(exporter.Attrs, "push")
+	if len(stored) > 0 {
+		exporter.Attrs["name"] = strings.Join(stored, ",")
+	}
+	return pusher, nil
+}
+
+func (t *Tunnel) pusherFor(ctx context.Context, exporter *control.Exporter) (*control.Exporter, error) {
+	if direct, err := t.containerdStore(); !direct { // the client pushes afterwards, as docker push does
+		return nil, err
+	}
+	api, err := t.Lookups.APIVersion(ctx)
+	if err == nil && versions.LessThan(api, "1.45") {
+		err = builder.Invalid("with the containerd image store, --push in a namespace needs Engine 26: upgrade, or build and then run docker push")
+	}
+	pusher := &control.Exporter{Type: "image", Attrs: maps.Clone(exporter.Attrs)}
+	pusher.Attrs["store"], pusher.Attrs["unpack"] = "false", "false"
+	return pusher, err
+}
+
+// requirePush demands what docker push would.
+func (t *Tunnel) requirePush(ctx context.Context, flag, name string) error {
+	named, err := t.Parse(name)
+	if err != nil {
+		return err
+	}
+	if err := t.RequireRight(ctx, "create images/push", reference.FamiliarString(named)); err != nil {
+		return err
+	}
+	needs, err := admission.RegistryNeeds(flag, name)
+	if err != nil {
+		return err
+	}
+	if t.Namespace != "" {
+		needs = append(needs, admission.Need{Flag: needs[0].Flag, Resource: "repositories", Name: named.Name()})
+	}
+	return t.Require(ctx, needs...)
+}
+
+// requireCache judges a cache that is not in a registry.
+func (t *Tunnel) requireCache(ctx context.Context, flag, kind string) error {
+	flag += " type=" + builder.Quote(kind)
+	switch kind {
+	case "inline", "local":
+		return nil
+	case "gha", "s3", "azblob": // the daemon calls a URL of the client's choice
+		return t.Require(ctx, admission.RemoteFetch.For(flag))
+	}
+	return t.Unchecked(ctx, flag)
+}
+
+func (t *Tunnel) admitCacheImport(ctx context.Context, entry *bridge.CacheOptionsEntry) error {
+	if entry.Type != "registry" {
+		return t.requireCache(ctx, "--cache-from", entry.Type)
+	}
+	named, err := t.Parse(entry.Attrs["ref"])
+	if err != nil {
+		return err
+	}
+	remoteOnly, err := t.containerdStore() // the classic store looks at its own images first
+	if err != nil {
+		return err
+	}
+	if !remoteOnly {
+		image, err := t.Find(ctx, named.String(), nil)
+		if image != nil {
+			entry.Attrs["ref"] = image.Name
+		}
+		if image != nil || err != nil {
+			return err
+		}
+	}
+	return t.RequireRegistry(ctx, "--cache-from", named.String())
+}

@@ -1,0 +1,131 @@
+package buildkit
+
+import (
+	"net/http"
+	"strings"
+
+	content "github.com/containerd/containerd/api/services/content/v1"
+	control "github.com/moby/buildkit/api/services/control"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"dockgate/engine"
+	"dockgate/proxy/builder"
+)
+
+const (
+	controlService = "/moby.buildkit.v1.Control/"
+	bridgeService  = "/moby.buildkit.v1.frontend.LLBBridge/"
+	contentService = "/containerd.services.content.v1.Content/"
+	exportTraces   = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+
+	// refHeader names the build that a call on the bridge belongs to.
+	refHeader = "buildkit-controlapi-buildid"
+)
+
+// dispatch is the list of methods that a client may call.
+func (t *Tunnel) dispatch(c *call) error {
+	switch c.method {
+	case controlService + "ListWorkers", controlService + "Info", exportTraces:
+		return t.pass(c)
+	case controlService + "Solve":
+		return unary(c, t.solve)
+	case controlService + "Status":
+		return relay(t, c, func(in *control.StatusRequest) error { return t.refs.claim(&in.Ref) }, t.plainStatus)
+	case controlService + "Session":
+		return t.session(c)
+	case controlService + "ListenBuildHistory":
+		return relay(t, c, t.admitHistory, t.ownRecord)
+	case controlService + "UpdateBuildHistory":
+		return relay(t, c, func(in *control.UpdateBuildHistoryRequest) error { return t.refs.claim(&in.Ref) }, all[opaque])
+	case controlService + "DiskUsage":
+		return t.wholeCache(c, "get system/df", func() error { return c.SendMsg(&control.DiskUsageResponse{}) })
+	case controlService + "Prune":
+		return t.wholeCache(c, "deletecollection builds", func() error { return nil })
+	case contentService + "Info":
+		return relay(t, c, func(in *content.InfoRequest) error { return t.requireBlob(in.Digest) }, all[opaque])
+	case contentService + "Read":
+		return relay(t, c, func(in *content.ReadContentRequest) error { return t.requireBlob(in.Digest) }, all[opaque])
+	}
+	if !strings.HasPrefix(c.method, bridgeService) {
+		return unknownMethod(c)
+	}
+	ref := c.header(refHeader)
+	if err := t.refs.claim(&ref); err != nil {
+		return err
+	}
+	c.ctx = metadata.AppendToOutgoingContext(c.ctx, refHeader, ref)
+	if c.method == bridgeService+"Ping" { // it can precede the Solve, and the daemon holds it until then
+		return t.pass(c)
+	}
+	// The bridge reaches the build's session, so it is only for the connection that started it.
+	running, found := t.builds.Load(ref)
+	if !found {
+		return status.Errorf(codes.NotFound, "no such job %s", c.header(refHeader))
+	}
+	return running.(*build).dispatch(c)
+}
+
+// dispatch is the list of the bridge's methods, for clients and frontends.
+func (b *build) dispatch(c *call) error {
+	switch strings.TrimPrefix(c.method, bridgeService) {
+	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn", "Return":
+		return b.pass(c)
+	case "Solve":
+		return unary(c, b.solveStep)
+	case "ResolveImageConfig":
+		return unary(c, b.resolveImageConfig)
+	case "ResolveSourceMeta":
+		return unary(c, b.resolveSourceMeta)
+	case "NewContainer", "ReleaseContainer", "ExecProcess":
+		if err := b.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
+			return err
+		}
+		return b.pass(c)
+	}
+	return unknownMethod(c)
+}
+
+func unknownMethod(c *call) error {
+	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\"", builder.Quote(c.method))
+}
+
+// session opens a session inside the tunnel, as bake does for a context that targets share.
+func (t *Tunnel) session(c *call) error {
+	header := http.Header{}
+	for _, key := range []string{"Uuid", "Name", "Sharedkey", "Grpc-Method"} {
+		header[sessionHeaders+key] = metadata.ValueFromIncomingContext(c.Context(), sessionHeaders+key)
+	}
+	if err := ClaimSession(t.Caller, header); err != nil {
+		return err
+	}
+	for key, values := range header {
+		for _, value := range values {
+			c.ctx = metadata.AppendToOutgoingContext(c.ctx, key, value)
+		}
+	}
+	return t.pass(c)
+}
+
+// wholeCache serves a call on the build cache, of which no part is a namespace's.
+func (t *Tunnel) wholeCache(c *call, need engine.Need, nothing func() error) error {
+	if err := t.RequireRight(c.ctx, need, ""); err != nil {
+		return err
+	}
+	if t.Namespace != "" {
+		return nothing()
+	}
+	return t.pass(c)
+}
+
+// plainStatus maps the names in progress. What the steps print is left alone.
+func (t *Tunnel) plainStatus(progress *control.StatusResponse) bool {
+	for _, vertex := range progress.Vertexes {
+		vertex.Name, vertex.Error = t.Text(vertex.Name), t.Text(vertex.Error)
+	}
+	for _, task := range progress.Statuses {
+		task.ID, task.Name = t.Text(task.ID), t.Text(task.Name)
+	}
+	return true
+}

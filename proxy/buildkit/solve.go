@@ -1,0 +1,176 @@
+package buildkit
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"sync"
+
+	control "github.com/moby/buildkit/api/services/control"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"dockgate/authz/admission"
+	"dockgate/proxy/builder"
+)
+
+// build is a job that runs in the daemon. Both IDs are owned.
+type build struct {
+	*Tunnel
+	ref, session string
+}
+
+// solve runs a job. The daemon gets one without steps, and these follow over the bridge.
+func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.SolveResponse, error) {
+	if err := t.admitJob(ctx, in); err != nil {
+		return nil, err
+	}
+	first := &bridge.SolveRequest{Definition: in.Definition, Frontend: in.Frontend, FrontendOpt: maps.Clone(in.FrontendAttrs), FrontendInputs: in.FrontendInputs}
+	for _, entry := range in.Cache.GetImports() {
+		first.CacheImports = append(first.CacheImports, &bridge.CacheOptionsEntry{Type: entry.Type, Attrs: entry.Attrs})
+	}
+	in.Definition, in.Frontend, in.Cache = nil, "", &control.CacheOptions{Exports: in.Cache.GetExports()}
+	// Given these, the daemon runs a scanner's image itself. The frontend does it in sight.
+	maps.DeleteFunc(in.FrontendAttrs, func(key, _ string) bool {
+		return strings.EqualFold(key, "attest:sbom") || strings.EqualFold(key, "build-arg:BUILDKIT_ATTEST_SBOM")
+	})
+	unnamed, err := t.admitExports(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+
+	b := &build{Tunnel: t, ref: in.Ref, session: in.Session}
+	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
+		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
+	}
+	defer t.builds.Delete(b.ref)
+	var driver sync.WaitGroup
+	defer driver.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if first.Definition != nil || first.Frontend != "" {
+		driver.Go(func() {
+			if b.drive(ctx, first) != nil {
+				cancel()
+			}
+		})
+	}
+	out, err := t.control.Solve(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	t.plainValues(out.ExporterResponse)
+	if unnamed {
+		err = t.Adopt(ctx, out.ExporterResponse[imageID])
+	}
+	return out, err
+}
+
+// entitlements maps what a job can ask for to the privilege that it takes.
+var entitlements = map[string]*admission.Privilege{
+	"network.host":      admission.HostNetwork,
+	"security.insecure": admission.Privileged,
+	"device":            admission.Devices,
+}
+
+// ownPolicy is a source policy from the client, which could swap a source after it was checked.
+const ownPolicy = "a source policy"
+
+func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
+	if in.EnableSessionExporter { // no grant helps in a namespace: tags would arrive unseen
+		return status.Error(codes.PermissionDenied, `exporters that a session supplies need a host-wide certificate with privileges "unchecked-build"`)
+	}
+	if in.Cache.GetExportRefDeprecated() != "" || len(in.Cache.GetImportRefsDeprecated()) > 0 {
+		return builder.Invalid("the client uses the cache options of BuildKit 0.3; upgrade it")
+	}
+	var needs []admission.Need
+	for _, entitlement := range in.Entitlements {
+		name, _, _ := strings.Cut(entitlement, "=")
+		privilege := entitlements[name]
+		if privilege == nil {
+			privilege = admission.UncheckedBuild
+		}
+		needs = append(needs, privilege.For("the entitlement "+builder.Quote(entitlement)))
+	}
+	if len(in.SourcePolicy.GetRules()) > 0 {
+		needs = append(needs, admission.UncheckedBuild.For(ownPolicy))
+	}
+	if err := t.requireKnown(ctx, in); err != nil {
+		return err
+	}
+	if err := t.Require(ctx, needs...); err != nil {
+		return err
+	}
+	if err := t.refs.claim(&in.Ref); err != nil || in.Session == "" {
+		return err
+	}
+	return t.sessions.claim(&in.Session)
+}
+
+// onBridge makes the calls under ctx part of the build.
+func (b *build) onBridge(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, refHeader, b.ref)
+}
+
+// drive plays the part of buildx for a client that put its steps in the job itself.
+func (b *build) drive(ctx context.Context, step *bridge.SolveRequest) error {
+	ctx = b.onBridge(ctx)
+	step.AllowResultReturn, step.AllowResultArrayRef = true, true
+	out, err := b.solveStep(ctx, step)
+	_, err = b.bridge.Return(ctx, &bridge.ReturnRequest{Result: out.GetResult(), Error: status.Convert(b.explain(err)).Proto()})
+	return err
+}
+
+// solveStep serves a Solve on the bridge: it names a frontend, or holds the steps that one made.
+func (b *build) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
+	if err := b.admitCall(ctx, in); err != nil {
+		return nil, err
+	}
+	for key, id := range in.FrontendOpt {
+		if strings.HasPrefix(key, "local-sessionid:") {
+			if err := b.sessions.claim(&id); err != nil {
+				return nil, err
+			}
+			in.FrontendOpt[key] = id
+		}
+	}
+	switch {
+	case in.Frontend == dockerfileFrontend || isStock(in.Frontend, in.FrontendOpt):
+		return b.runFrontend(ctx, in)
+	case in.Frontend != "":
+		return b.customFrontend(ctx, in)
+	}
+	for _, entry := range in.CacheImports {
+		if err := b.admitCacheImport(ctx, entry); err != nil {
+			return nil, err
+		}
+	}
+	asked := in.Definition
+	var err error
+	if in.Definition, err = b.admitSteps(ctx, asked); err != nil {
+		return nil, err
+	}
+	out, err := b.bridge.Solve(ctx, in)
+	if ref := out.GetResult().GetRef(); ref.GetDef() != nil {
+		ref.Def = asked // the client may build on it, and send it again
+	}
+	return out, err
+}
+
+// customFrontend lets the daemon run a frontend's image, whose steps nobody checks.
+func (b *build) customFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
+	source := in.FrontendOpt["source"]
+	if err := b.Unchecked(ctx, "the frontend "+builder.Quote(source)+" (# syntax=)"); err != nil {
+		return nil, err
+	}
+	if source != "" {
+		name, _, err := b.image(ctx, source, "", nil)
+		if err != nil {
+			return nil, err
+		}
+		in.FrontendOpt["source"] = name
+	}
+	return b.bridge.Solve(ctx, in)
+}

@@ -1,0 +1,145 @@
+package buildkit
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"strings"
+
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"github.com/moby/buildkit/solver/pb"
+	policy "github.com/moby/buildkit/sourcepolicy/pb"
+	"google.golang.org/protobuf/proto"
+
+	"dockgate/authz/admission"
+	"dockgate/proxy/builder"
+)
+
+const (
+	imageScheme = "docker-image://"
+	// uploadHost is where BuildKit fetches a context that the client streams through its session.
+	uploadHost = "http://buildkit-session/"
+)
+
+// admitSource checks where a step reads from, and points it at the caller's own image or session.
+func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
+	attrs := map[string]string{}
+	maps.Copy(attrs, source.Attrs)
+	source.Attrs = attrs
+	claimSession := func(key string) error {
+		id := cmp.Or(attrs[key], b.session)
+		err := b.sessions.claim(&id)
+		attrs[key] = id
+		return err
+	}
+	scheme, rest, _ := strings.Cut(source.Identifier, "://")
+	switch scheme {
+	case "docker-image":
+		name, mode, err := b.image(ctx, rest, attrs[pb.AttrImageResolveMode], platform)
+		if source.Identifier = imageScheme + name; mode != "" {
+			attrs[pb.AttrImageResolveMode] = mode
+		}
+		return err
+	case "local":
+		return claimSession(pb.AttrLocalSessionID)
+	case "oci-layout":
+		return claimSession(pb.AttrOCILayoutSessionID)
+	case "http", "https", "git":
+		if strings.HasPrefix(source.Identifier, uploadHost) {
+			return nil
+		}
+		host := ""
+		if address, err := url.Parse(source.Identifier); err == nil {
+			host = address.Host // the rest may hold a token
+		}
+		return b.Require(ctx, admission.RemoteFetch.For("fetching from "+builder.Quote(host)))
+	}
+	return b.Unchecked(ctx, "a source of the kind "+builder.Quote(scheme))
+}
+
+// image decides where an image comes from. It returns the name and the resolve mode for the daemon.
+func (b *build) image(ctx context.Context, text, mode string, platform *pb.Platform) (name, newMode string, err error) {
+	named, err := b.Parse(text)
+	if err != nil {
+		return "", "", err
+	}
+	if mode != pb.AttrImageResolveModeForcePull {
+		if platform == nil {
+			worker, err := b.worker()
+			if err != nil {
+				return "", "", err
+			}
+			platform = worker.Platforms[0]
+		}
+		image, err := b.Find(ctx, named.String(), new(platform.Spec()))
+		if err != nil {
+			return "", "", err
+		}
+		if image != nil {
+			return image.Name, pb.AttrImageResolveModePreferLocal, nil
+		}
+	}
+	if b.Namespace != "" {
+		mode = pb.AttrImageResolveModeForcePull // the registry decides, even if the host has an image of that name
+	}
+	return named.String(), mode, b.RequireRegistry(ctx, "FROM", named.String())
+}
+
+// bridgeCall is a request on the bridge that leads to a source.
+type bridgeCall interface {
+	proto.Message
+	GetSourcePolicies() []*policy.Policy
+}
+
+func (b *build) admitCall(ctx context.Context, in bridgeCall) error {
+	if len(in.GetSourcePolicies()) > 0 {
+		return b.Unchecked(ctx, ownPolicy)
+	}
+	return b.requireKnown(ctx, in)
+}
+
+// resolveSourceMeta reads an image's configuration. The reply keeps the name that was asked for.
+func (b *build) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+	err := b.admitCall(ctx, in)
+	asked := in.Source.CloneVT()
+	switch name, isImage := strings.CutPrefix(asked.GetIdentifier(), imageScheme); {
+	case err != nil:
+	case asked == nil:
+		err = builder.Invalid("source is required")
+	case isImage:
+		name, in.ResolveMode, err = b.image(ctx, name, in.ResolveMode, in.Platform)
+		in.Source = &pb.SourceOp{Identifier: imageScheme + name}
+	default:
+		err = b.admitSource(ctx, in.Source, in.Platform)
+	}
+	if err != nil {
+		return nil, err
+	}
+	out, err := b.bridge.ResolveSourceMeta(ctx, in)
+	if err == nil {
+		out.Source = asked
+	}
+	return out, err
+}
+
+// resolveImageConfig is resolveSourceMeta for engines before 26.
+func (b *build) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageConfigRequest) (*bridge.ResolveImageConfigResponse, error) {
+	asked := in.Ref
+	err := b.admitCall(ctx, in)
+	if err == nil && in.SessionID != "" {
+		err = b.sessions.claim(&in.SessionID)
+	}
+	// Also for an OCI layout, as the oldest engines take any request for one to a registry.
+	if err == nil {
+		in.Ref, in.ResolveMode, err = b.image(ctx, in.Ref, in.ResolveMode, in.Platform)
+	}
+	if err != nil {
+		return nil, err
+	}
+	out, err := b.bridge.ResolveImageConfig(ctx, in)
+	if err == nil {
+		out.Ref = asked
+	}
+	return out, err
+}
