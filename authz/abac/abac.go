@@ -44,7 +44,7 @@ func (p *Policy) Validate(vocabulary rbac.Vocabulary) error {
 		blame("user", errors.New(`is missing; name a user, a group or both, or "*" for everyone`))
 	}
 	if p.APIGroup != "" && p.APIGroup != all {
-		blame("apiGroup", errors.New("Docker's resources are in no API group; leave it out"))
+		blame("apiGroup", errors.New("no resource is in an API group; leave it out"))
 	}
 	switch {
 	case p.Resource == "" && p.NonResourcePath == "":

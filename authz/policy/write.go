@@ -15,7 +15,7 @@ import (
 	"dockgate/configs"
 )
 
-// NoRole, as the role of [AddUser], binds nothing.
+// NoRole is the role for which [AddUser] binds nothing.
 const NoRole = "none"
 
 // EnsureDir creates the first policy folder, whole or not at all. It leaves an existing one

@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/proxy/namespace"
 	"dockgate/tls"
 )
 
@@ -53,6 +54,9 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	}
 	if a.Namespace != "" {
 		scope = "in the namespace " + a.Namespace
+		if !namespace.Offers(a) {
+			warnf("%s concerns the whole host, so the rule has no effect in a namespace; it takes a certificate and a grant with --host-wide", a.FullResource())
+		}
 	}
 	fmt.Println(printable(fmt.Sprintf("%s %s %s, %s (%s).", args[0], result, strings.Join(args[1:], " "), scope, change.File)))
 	return nil
@@ -96,12 +100,12 @@ func (p *place) of(s *settings, user string) (string, error) {
 	}
 	names := make([]string, len(records))
 	for i, record := range records {
-		namespace, err := snapshot.NamespaceFor(record.AsUser(), record.Namespace)
+		own, err := snapshot.NamespaceFor(record.AsUser(), record.Namespace)
 		if err != nil {
 			return "", err
 		}
-		if namespace != nil {
-			names[i] = namespace.Name
+		if own != nil {
+			names[i] = own.Name
 		}
 	}
 	if len(slices.Compact(names)) > 1 {
