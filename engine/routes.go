@@ -58,12 +58,12 @@ var containerRoutes = []*Route{
 }
 
 var imageRoutes = []*Route{
-	{Endpoint: "GET /images/json", Need: "list images", Names: cells(inFilter("before", Image), inFilter("since", Image))},
+	{Endpoint: "GET /images/json", Need: "list images", Names: cells(inFilter("before", Image), inFilter("since", Image)), Reply: ImageList},
 	{Endpoint: "GET /images/search", Need: "get images/search"},
 	{Endpoint: "GET /images/get", Need: "get images/save", Is: Stream | Sensitive, Names: cells(inQuery("names", Image).main().untaggedMeansAll())},
 	{Endpoint: "GET /images/{*}/get", Need: "get images/save", Is: Stream | Sensitive, Names: cells(inPath(Image).untaggedMeansAll())},
-	{Endpoint: "GET /images/{*}/history", Need: "get images/history", Names: cells(inPath(Image)), Env: historyEnv, EnvNeed: "get images/env"},
-	{Endpoint: "GET /images/{*}/json", Need: "get images", Names: cells(inPath(Image)), Env: configEnv, EnvNeed: "get images/env"},
+	{Endpoint: "GET /images/{*}/history", Need: "get images/history", Names: cells(inPath(Image)), Reply: imageHistory, Env: historyEnv, EnvNeed: "get images/env"},
+	{Endpoint: "GET /images/{*}/json", Need: "get images", Names: cells(inPath(Image)), Reply: imageDetail, Env: configEnv, EnvNeed: "get images/env"},
 	{Endpoint: "GET /images/{*}/attestations", Need: "get images/attestations", Names: cells(inPath(Image).needing("get images/env"))},
 	{Endpoint: "POST /images/load", Need: "create images/load", Is: Upload | Stream},
 	{Endpoint: "POST /images/create", When: "fromImage", Need: "create images/pull", Is: Stream, Names: cells(inQuery("fromImage", Image).tagged().as(New).main().untaggedMeansAll())},

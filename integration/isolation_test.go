@@ -16,6 +16,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/integration/testbed"
+	"dockgate/proxy/images"
 )
 
 // victim is a set of objects that bob must not reach, with every way to spell each.
@@ -55,6 +56,16 @@ func newVictim(t *testing.T, owner *testbed.Client, prefix string) victim {
 	add(engine.Volume, name, name, "/volumes/"+prefix+name)
 	id = owner.Docker(t, "network", "create", name)
 	add(engine.Network, name, id, "/networks/"+id)
+	name = testbed.Name("picture")
+	for _, id := range []string{loadImage(t, owner, name, name+":latest"), loadImage(t, owner, "nameless"+name)} {
+		v.spellings[engine.Image] = append(v.spellings[engine.Image], id, id[7:], id[7:19], name+"@"+id)
+		v.inspects = append(v.inspects, "/images/"+id+"/json")
+		if prefix != "" {
+			stored, _ := images.Namespace(owner.Name).Stored(name)
+			v.spellings[engine.Image] = append(v.spellings[engine.Image], stored, images.Namespace(owner.Name).Hidden(id))
+		}
+	}
+	v.spellings[engine.Image] = append(v.spellings[engine.Image], name)
 	for kind, spellings := range v.spellings {
 		v.spellings[kind] = slices.Compact(slices.Sorted(slices.Values(spellings)))
 	}
@@ -106,6 +117,12 @@ func attempt(t testing.TB, route *engine.Route, cell *engine.Cell, name string) 
 		query = url.Values{"since": {"1"}, "until": {"2000000"}}
 	case route.Verb == "list" && route.Resource == "containers":
 		query.Set("all", "1")
+	case route.Need == "get images/search":
+		query.Set("term", "registry.test:"+testbed.Port()+"/mine")
+	case route.Need == "create images/tag":
+		query.Set("repo", "copy")
+	case route.Need == "deletecollection images":
+		query.Set("filters", `{"dangling":["false"]}`)
 	case route.Need == "deletecollection volumes":
 		query.Set("filters", `{"all":["true"]}`)
 	}
@@ -143,6 +160,7 @@ func newIntruder(t *testing.T, gate *testbed.Gateway) intruder {
 
 func (b intruder) furnish(t testing.TB) {
 	b.Do(t, "POST", "/networks/create", `{"Name":"mine"}`)
+	b.Do(t, "POST", "/images/busybox/tag?repo=mine", "")
 	b.Do(t, "POST", "/containers/create?name=mine", `{"Image":"busybox"}`)
 }
 
@@ -156,6 +174,7 @@ func (b intruder) try(t testing.TB, route *engine.Route, cell *engine.Cell, name
 		b.Do(t, "POST", "/containers/prune", "")
 		b.Do(t, "DELETE", "/volumes/"+name, "")
 		b.Do(t, "DELETE", "/networks/"+name, "")
+		b.Do(t, "DELETE", "/images/"+name, "")
 		b.furnish(t)
 	}
 	return fmt.Sprint(reply.Status, " ", whatChanceDecides.ReplaceAllString(strings.ReplaceAll(reply.Body, name, "NAME"), "?"))
@@ -163,8 +182,8 @@ func (b intruder) try(t testing.TB, route *engine.Route, cell *engine.Cell, name
 
 // absentLike is a name of the same form as name, that nothing has.
 func absentLike(name string) string {
-	if engine.MayBeID(name) {
-		return strings.Repeat("0123abcd", 8)[:len(name)]
+	if start := strings.LastIndexByte(name, ':') + 1; engine.MayBeID(name[start:]) {
+		return name[:start] + strings.Repeat("0123abcd", 8)[:len(name)-start]
 	}
 	return name[:len(name)-1] + "x"
 }
@@ -200,7 +219,8 @@ func TestEveryCellTreatsOthersObjectsAsMissing(t *testing.T) {
 		}
 		for _, cell := range route.Names {
 			for _, name := range spellings[cell.Kind] {
-				if hostWide {
+				// A pull and a look-up name what a registry has. The tests of images cover them, with one.
+				if hostWide || route.Subresource == "pull" || route.Subresource == "distribution" {
 					break
 				}
 				tried++
@@ -246,10 +266,16 @@ func TestIsolationHoldsWhileNamesChangeAndTheGatewayIsKilled(t *testing.T) {
 	call := func(user tenant, method, path, body string) (status int, seen struct {
 		Config struct{ Hostname string }
 		ID     string
-	}) { request, _ := http.NewRequest(method, user.URL(path), strings.NewReader(body)); request.Header.Set("Content-Type", "application/json"); reply, err := user.HTTP.Do(request); if err == nil {
-		_ = json.NewDecoder(reply.Body).Decode(&seen) // most replies have no such fields
-		status, _ = reply.StatusCode, reply.Body.Close()
-	}; return status, seen }
+	}) {
+		request, _ := http.NewRequest(method, user.URL(path), strings.NewReader(body))
+		request.Header.Set("Content-Type", "application/json")
+		reply, err := user.HTTP.Do(request)
+		if err == nil {
+			_ = json.NewDecoder(reply.Body).Decode(&seen) // most replies have no such fields
+			status, _ = reply.StatusCode, reply.Body.Close()
+		}
+		return status, seen
+	}
 	create := func(user tenant, name string) string {
 		_, made := call(user, "POST", "/containers/create?name="+name, `{"Image":"busybox","Hostname":"`+user.Name+`","HostConfig":{"NetworkMode":"none"}}`)
 		return made.ID

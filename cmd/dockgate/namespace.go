@@ -2,11 +2,13 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -67,10 +69,17 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 	for _, amount := range namespace.Amounts {
 		row = append(row, strings.ToUpper(amount.Name))
 	}
-	printRow(table, row...)
+	printRow(table, append(row, "IMAGES")...)
+	images, err := manager.ImageCounts(cmd.Context())
+	if err != nil {
+		return err
+	}
 	usages, err := manager.Usages(cmd.Context())
 	if err != nil {
 		return err
+	}
+	for name := range images {
+		usages[name] = cmp.Or(usages[name]) // a namespace may hold nothing else
 	}
 	for _, defined := range store.Current().Namespaces() {
 		used, row := usages[defined.Name], []string{defined.Name}
@@ -81,7 +90,7 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 			}
 			row = append(row, cell)
 		}
-		printRow(table, row...)
+		printRow(table, append(row, strconv.Itoa(images[defined.Name]))...)
 		delete(usages, defined.Name)
 	}
 	for name := range usages {

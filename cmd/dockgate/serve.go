@@ -77,6 +77,8 @@ func (s *settings) serve(ctx context.Context) error {
 		}
 	}()
 
+	go gateway.Recover(ctx)
+
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })

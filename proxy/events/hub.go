@@ -26,6 +26,8 @@ var errTooSlow = errors.New("the client fell too far behind the event stream")
 // Event is one event, as sent and decoded. Readers share it, so none may change it.
 type Event struct {
 	Line []byte
+	// Audience is set on an event from [Hub.Publish].
+	Audience string `json:"-"`
 	docker.Message
 }
 
@@ -43,8 +45,10 @@ type View func(*Event) (*Event, error)
 type Hub struct {
 	Daemon http.RoundTripper
 
-	mu    sync.Mutex
-	feeds map[string]*feed
+	mu        sync.Mutex
+	feeds     map[string]*feed
+	replaying map[*reader]struct{}
+	published []*Event
 }
 
 type feed struct {
@@ -73,6 +77,8 @@ func (h *Hub) Open(ctx context.Context, r *engine.Request, view View, send engin
 			if event, err = view(event); event == nil || err != nil {
 				return nil, err
 			}
+		} else if event.Audience != "" {
+			return nil, nil
 		}
 		if !passes(args, &event.Message) {
 			return nil, nil
@@ -86,13 +92,7 @@ func (h *Hub) Open(ctx context.Context, r *engine.Request, view View, send engin
 	r.Header.Del("Accept")
 	reply, err := send(ctx)
 	if err == nil && reply.StatusCode == http.StatusOK {
-		engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
-			event, err := Decode(line)
-			if err != nil {
-				return nil, err
-			}
-			return show(event)
-		})
+		return h.replay(ctx, r, reply, show), nil
 	}
 	return reply, err
 }
@@ -146,6 +146,17 @@ func (h *Hub) run(ctx context.Context, f *feed) {
 }
 
 func (h *Hub) deliver(f *feed, stream io.Reader) error {
+	return scan(stream, func(event *Event) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		for r := range f.readers {
+			r.push(event, nil)
+		}
+	})
+}
+
+// scan returns the error that ended the stream, which may be io.EOF.
+func scan(stream io.Reader, each func(*Event)) error {
 	lines := bufio.NewScanner(stream)
 	lines.Buffer(nil, engine.MaxReply)
 	for lines.Scan() {
@@ -153,11 +164,7 @@ func (h *Hub) deliver(f *feed, stream io.Reader) error {
 		if err != nil {
 			return err
 		}
-		h.mu.Lock()
-		for r := range f.readers {
-			r.push(event, nil)
-		}
-		h.mu.Unlock()
+		each(event)
 	}
 	if lines.Err() != nil {
 		return lines.Err()

@@ -13,17 +13,17 @@ import (
 // so stays in the namespace as a dangling image. While it has other names, that changes nothing.
 func (v View) Keep(ctx context.Context, stored ...string) error {
 	for _, name := range stored {
-		if _, err := v.keep(ctx, name, ""); err != nil {
+		if _, err := v.keep(ctx, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// keep returns the ID of the image that has the tag. If that is next, the tag will not move.
-func (v View) keep(ctx context.Context, stored, next string) (id string, err error) {
+// keep returns the ID of the image that has the tag. If that is among next, the tag will not move.
+func (v View) keep(ctx context.Context, stored string, next ...string) (id string, err error) {
 	holder, err := v.inspect(ctx, engine.ImageName(stored, false))
-	if err != nil || holder.ID == "" || holder.ID == next || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
+	if err != nil || holder.ID == "" || slices.Contains(next, holder.ID) || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
 		return holder.ID, err
 	}
 	if err := v.Adopt(ctx, holder.ID); !engine.IsNotFound(err) {

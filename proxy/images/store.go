@@ -81,7 +81,7 @@ type record struct {
 
 // tags leaves out the digests that the containerd store lists among them.
 func (r record) tags() []string {
-	return slices.DeleteFunc(slices.Clone(r.RepoTags), func(name string) bool { return strings.Contains(name, "@") })
+	return slices.DeleteFunc(slices.Clone(r.RepoTags), isDigest)
 }
 
 // startWith reports whether any of names does.

@@ -66,7 +66,7 @@ func (v View) See(id string, repoTags, repoDigests []string) *Image {
 	}
 	maps.Copy(i.Addresses, i.own)
 	for name := range i.Addresses {
-		if strings.Contains(name, "@") {
+		if isDigest(name) {
 			i.Digests = append(i.Digests, name)
 		} else {
 			i.Tags = append(i.Tags, name)
@@ -248,3 +248,6 @@ func (v View) Tell(action events.Action, id, name string, labels map[string]stri
 	attributes["name"] = name
 	v.Announce(v.Namespace, action, events.Actor{ID: id, Attributes: attributes})
 }
+
+func isDigest(name string) bool { return strings.Contains(name, "@") }
+func isTag(name string) bool    { return !isDigest(name) }

@@ -17,7 +17,7 @@ type Item struct {
 	Created time.Time
 
 	address string
-	uses    []string // the stored names of a container's networks and volumes
+	uses    []string // the stored names of a container's networks and volumes, and its image's ID
 	stored  string
 }
 
@@ -40,6 +40,7 @@ func (s Space) Items(ctx context.Context) (items []Item, err error) {
 		for _, m := range c.Mounts {
 			item.uses = append(item.uses, m.Name)
 		}
+		item.uses = append(item.uses, c.ImageID)
 	}
 	networks, err := s.networks(ctx, nil)
 	if err != nil {
@@ -56,7 +57,11 @@ func (s Space) Items(ctx context.Context) (items []Item, err error) {
 		}
 		add(engine.Volume, v.Name, v.Name, created.Add(time.Second))
 	}
-	return items, err
+	if err != nil {
+		return nil, err
+	}
+	images, err := s.imageItems(ctx)
+	return append(items, images...), err
 }
 
 // OlderThan keeps the items from before moment that no newer container uses. The daemon would
@@ -73,6 +78,9 @@ func OlderThan(items []Item, moment time.Time) []Item {
 
 // Remove deletes an item, and stops it first if it is a running container.
 func (s Space) Remove(ctx context.Context, item Item) error {
+	if item.Kind == engine.Image {
+		return s.removeImageItem(ctx, item)
+	}
 	var query url.Values
 	if item.Kind == engine.Container {
 		query = url.Values{"force": {"1"}}

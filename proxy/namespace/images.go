@@ -2,14 +2,33 @@ package namespace
 
 import (
 	"context"
+	"net/http"
+	"strings"
 
+	"github.com/distribution/reference"
+
+	"dockgate/authz/admission"
 	"dockgate/engine"
-	"dockgate/proxy/events"
 	"dockgate/proxy/images"
 )
 
-func newImageStore(lookups, daemon *engine.Client, _ *events.Hub) *images.Store {
-	return &images.Store{Lookups: lookups, Daemon: daemon}
+// imageHandlers is handlers for the image routes. One without a row is not served.
+var imageHandlers = map[string]handler{
+	"list images":             {rewrite: (*Scope).narrowImages, forward: (*Scope).listImages},
+	"get images":              {forward: (*Scope).describeImage},
+	"get images/history":      {},
+	"get images/attestations": {},
+	"get images/search":       {},
+	"get images/distribution": {},
+	"get images/save":         {forward: (*Scope).saveImages},
+	"create images/pull":      {forward: (*Scope).pullImage},
+	"create images/push":      {admit: (*Scope).admitPush, forward: (*Scope).pushImage},
+	"create images/tag":       {forward: (*Scope).tagImage},
+	"create images/load":      {forward: (*Scope).loadImages},
+	"create images/import":    {forward: (*Scope).importImage},
+	"create images/commit":    {forward: (*Scope).commitImage},
+	"delete images":           {admit: (*Scope).keepPlatforms, forward: (*Scope).removeImage},
+	"deletecollection images": {forward: (*Scope).pruneImages},
 }
 
 // ownImageView holds the namespace's own images only.
@@ -24,37 +43,127 @@ func (s *Scope) Images(ctx context.Context) images.View {
 	return view
 }
 
-// A namespace runs the host's images that it is granted. No other image route is served.
-var imageHandlers = map[string]handler{}
+// imageText maps the stored image names in text back to plain ones.
+func (s Space) imageText(text string) string { return images.Namespace(s.name).Text(text) }
+
+// RecoverImages puts back the host's tags that a killed gateway left on loan to a push.
+func (m *Manager) RecoverImages(ctx context.Context) { m.images.Recover(ctx) }
 
 func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
-	name := engine.ImageName(ref.Typed, false)
-	ref.Names, ref.Address = []string{name}, name
-	if answer := s.mayBorrow(ctx, ref.Kind, name); answer.Allowed() {
-		ref.Borrowed = true
-		s.Answers = append(s.Answers, answer)
-	} else {
-		ref.Missing = missing(ref.Kind, name)
+	ref.Names = []string{engine.ImageName(ref.Typed, ref.AllTags)}
+	named, invalid := images.Parse(ref.Typed)
+	switch {
+	case ref.Role == engine.Remote || s.Route.Subresource == "pull" || s.Route.Subresource == "push":
+		ref.Missing = invalid // and the registry's name stays as it is
+		return nil
+	case ref.Role == engine.New:
+		ref.Address, ref.Missing = s.newTag(ref.Typed)
+		return nil
+	}
+	// Whatever happens below, the daemon is not sent what was typed.
+	stored, unstorable := s.ownImageView().Stored(ref.Typed)
+	if ref.Address = stored; unstorable != nil {
+		ref.Address = s.ownImageView().Hidden("none")
+	}
+	mayBeID := engine.MayBeID(strings.TrimPrefix(ref.Typed, "sha256:"))
+	if invalid == nil && ref.AllTags && reference.IsNameOnly(named) {
+		if found, err := s.resolveRepository(ctx, ref, named); found || err != nil || !mayBeID {
+			return err
+		}
+	}
+	if unstorable == nil && !mayBeID && !strings.Contains(ref.Typed, "@") && s.Route.Subresource != "save" && s.Route.Verb != "delete" &&
+		!s.mayBorrow(ctx, ref.Kind, ref.Names[0]).Allowed() {
+		return nil // the stored name is safe without a look-up
+	}
+	match, err := s.Images(ctx).Find(ctx, ref.Typed)
+	switch {
+	case err == nil:
+		s.useImage(ctx, ref, match)
+	case engine.AsError(err).Status != http.StatusNotFound && engine.AsError(err).Status != http.StatusBadRequest:
+		return err
+	case ref.Where != "filters.ancestor": // which matches nothing, as in the daemon
+		ref.Missing = err
 	}
 	return nil
 }
 
-// imageText maps the stored image names in text back to plain ones.
-func (s Space) imageText(text string) string { return text }
-
-// visitImage is the [engine.Visit] for spots that hold images.
-func (s *Scope) visitImage(_ context.Context, _ *engine.Spot, value []byte) ([]byte, error) {
-	return value, nil
+// newTag is the stored name for a tag that the request gives.
+func (s *Scope) newTag(typed string) (string, error) {
+	stored, err := s.ownImageView().Stored(typed)
+	switch {
+	case err != nil:
+		return "", err
+	case strings.Contains(typed, "@"):
+		return "", engine.Errorf(http.StatusBadRequest, "refusing to create a tag with a digest reference")
+	case strings.HasPrefix(engine.ImageName(typed, false), "sha256:"):
+		return "", engine.Errorf(http.StatusBadRequest, "refusing to create an ambiguous tag using digest algorithm as name")
+	}
+	return stored, nil
 }
 
-// imageEvent is the [events.View] for image events.
-func (s *Scope) imageEvent(context.Context, *events.Event) (*events.Event, error) { return nil, nil }
+// resolveRepository handles a name that stands for all its tags.
+func (s *Scope) resolveRepository(ctx context.Context, ref *engine.Ref, repository reference.Named) (found bool, err error) {
+	matches, err := s.Images(ctx).TagsOf(ctx, repository)
+	for _, match := range matches {
+		s.noteImage(ctx, match)
+	}
+	if len(matches) == 0 && !engine.MayBeID(ref.Typed) {
+		ref.Missing = missing(ref.Kind, ref.Names[0]+":latest")
+	}
+	return len(matches) > 0, err
+}
 
-// countImages is the number of images that /info reports.
-func (s *Scope) countImages(context.Context) (int, error) { return 0, nil }
+func (s *Scope) useImage(ctx context.Context, ref *engine.Ref, match images.Match) {
+	switch {
+	case match.Name != "":
+		ref.Names = []string{match.Name}
+	case len(match.Tags) > 0:
+		ref.Names = match.Tags
+	default:
+		ref.Names = []string{match.ID}
+	}
+	// A container keeps its image's name as it was typed, so ":latest" is not added.
+	if ref.Address = match.Address; !strings.HasSuffix(ref.Typed, ":latest") && !engine.MayBeID(strings.TrimSuffix(ref.Address, ":latest")) && !ref.AllTags {
+		ref.Address = strings.TrimSuffix(ref.Address, ":latest")
+	}
+	ref.Borrowed = match.Lent()
+	s.noteImage(ctx, match)
+}
 
-// ownImages turns the images of the daemon's disk usage report into the namespace's.
-func (s *Scope) ownImages(_ context.Context, usage *diskUsage) error {
-	usage.Images, usage.LayersSize = nil, 0
+// noteImage keeps a match for the later stages, and records the grant that it rests on.
+func (s *Scope) noteImage(ctx context.Context, match images.Match) {
+	s.image.matches = append(s.image.matches, match)
+	if match.Lent() {
+		tag := match.Name
+		if match.Addresses[tag] == "" {
+			tag = match.Borrowed[0]
+		}
+		s.Answers = append(s.Answers, s.mayBorrow(ctx, engine.Image, tag))
+	}
+}
+
+// imageRequest is what a request's image stages hand on.
+type imageRequest struct {
+	matches []images.Match
+
+	references []string // the patterns of a list's filter
+	dangling   *bool
+	// seen and users are loaded for a reply that describes images. Both are by image ID.
+	seen  map[string]*images.Image
+	users map[string][]images.User
+}
+
+func (s *Scope) admitPush(ctx context.Context) error {
+	named, err := images.Parse(s.Target().Typed)
+	if err != nil {
+		return err
+	}
+	return admission.Require(ctx, s.Call, admission.Need{Flag: "docker push " + reference.FamiliarString(named), Resource: "repositories", Name: named.Name()})
+}
+
+func (s *Scope) keepPlatforms(context.Context) error {
+	if len(s.Query["platforms"]) > 0 {
+		return engine.Errorf(http.StatusForbidden, "the namespace %q cannot remove one platform of an image, as the daemon would take it from everyone who has that image; remove the whole image", s.name)
+	}
 	return nil
 }

@@ -109,6 +109,7 @@ func omitUnless(shown bool) error {
 
 // mention takes the prefix off a JSON string that starts with a stored name.
 func (s Space) mention(value []byte) []byte {
+	value = s.mentionImage(value) // a mount's source may be either
 	start := 1
 	if len(value) > 1 && value[1] == '/' {
 		start++

@@ -57,6 +57,7 @@ type Scope struct {
 
 	anonymous []string // the targets of the anonymous volumes that a create adds
 	narrow    narrowing
+	image     imageRequest
 	unlock    func() // of the quota
 }
 

@@ -1,0 +1,173 @@
+package integration
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"dockgate/integration/testbed"
+)
+
+var registryUsers = map[string]string{"alice": "correct horse"}
+
+func TestCorePullMovesNoTagAndOpensNoDoor(t *testing.T) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+		raw, alice, bob, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), testbed.NewRegistry(t, registryUsers)
+		publish := func(mark, name string) string {
+			loadImage(t, raw, mark, mark+":1")
+			defer raw.Docker(t, "rmi", mark+":1")
+			return registry.Seed(t, gate.Engine, mark+":1", name)
+		}
+		app := publish("first"+alice.Name, "team/app:1")
+		repository := strings.TrimSuffix(app, ":1")
+		hosts := loadImage(t, raw, "hosts"+alice.Name, app)
+		registry.Login(t, alice.Client, "alice")
+
+		run := alice.Try(t, "run", "--rm", "--network", "none", app)
+		if run.Stdout != "first"+alice.Name || !strings.Contains(run.Stderr, "1: Pulling from team/app") || !strings.Contains(run.Stderr, "Status: Downloaded newer image for "+app) {
+			t.Errorf("pull on run: %v", run)
+		}
+		first, pinned := imageID(t, alice.Client, app), alice.Docker(t, "inspect", "-f", "{{index .RepoDigests 0}}", app)
+		wantLines(t, "names", namesOf(t, alice.Client, pinned), app, pinned)
+		wantLines(t, "the host's tag", imageID(t, raw, app), hosts)
+		wantAbsent(t, "the host", " "+namesOf(t, raw, first), " "+repository)
+		if again := alice.Docker(t, "pull", "--platform", "linux/"+runtime.GOARCH, app); !strings.Contains(again, "Image is up to date for "+app) {
+			t.Errorf("a second pull said:\n%s", again)
+		}
+		alice.Refused(t, "manifest for "+repository+":none not found", "pull", repository+":none")
+
+		for _, name := range []string{app, pinned} {
+			bob.Refused(t, "no basic auth credentials", "run", "--rm", name)
+		}
+		bob.Refused(t, "no basic auth credentials", "pull", "-a", repository)
+		bob.Refused(t, "No such image", "run", "--pull", "never", first)
+		registry.Login(t, bob.Client, "alice")
+		if said := bob.Docker(t, "pull", pinned); !strings.Contains(said, "Downloaded newer image for "+pinned) {
+			t.Errorf("bob's pull said:\n%s", said)
+		}
+		wantLines(t, "bob's names", namesOf(t, bob.Client, first), pinned)
+		bob.Docker(t, "rmi", pinned)
+
+		registry.Login(t, raw, "alice")
+		raw.Docker(t, "push", app)
+		publish("second"+alice.Name, "team/app:2")
+		before := namesOf(t, raw, hosts)
+		alice.Docker(t, "pull", "--all-tags", repository)
+		wantLines(t, "all tags", tagsOf(t, alice.Client, repository), app, repository+":2", repository+":<none>")
+		wantLines(t, "the new tag", markOf(t, alice.Client, app), "hosts"+alice.Name)
+		wantLines(t, "the old digest", markOf(t, alice.Client, pinned), "first"+alice.Name)
+		alice.Docker(t, "image", "prune", "-af")
+		wantLines(t, "the host's names", namesOf(t, raw, hosts), strings.Fields(before)...)
+		raw.Refused(t, "No such image", "image", "inspect", first)
+	})
+}
+
+func TestCorePushNeedsItsRepositoryAndPutsTheHostsTagBack(t *testing.T) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+		raw, alice, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), testbed.NewRegistry(t, registryUsers)
+		repository := registry.Host + "/team/app"
+		hosts := loadImage(t, raw, "hosts"+alice.Name, repository+":1", repository+":hosts")
+		own := loadImage(t, alice.Client, alice.Name, repository+":1", repository+":2", registry.Host+"/teamster/app:1")
+		before := namesOf(t, raw, hosts)
+
+		alice.Refused(t, "dockgate grant "+alice.Name+" use repositories "+repository, "push", repository+":1")
+		gate.Engine.NeverSaw(t, "POST", repository+"/push")
+		gate.Run(t, "grant", alice.Name, "use", "repositories", registry.Host+"/team")
+		alice.Refused(t, "repositories", "push", registry.Host+"/teamster/app:1")
+		alice.Refused(t, "no basic auth credentials", "push", repository+":1")
+		registry.Login(t, alice.Client, "alice")
+		alice.Refused(t, "An image does not exist locally with the tag", "push", repository+":hosts")
+		wantAbsent(t, "push", alice.Docker(t, "push", "--all-tags", repository), "dockgate.invalid", "hosts")
+		if names := namesOf(t, alice.Client, own); !strings.Contains(names, repository+"@sha256:") {
+			t.Errorf("the push left no digest: %s", names)
+		}
+		wantLines(t, "the host's names", namesOf(t, raw, hosts), strings.Fields(before)...)
+		wantAbsent(t, "the host", " "+namesOf(t, raw, own), " "+repository, "push.")
+
+		alice.Docker(t, "rmi", "-f", own)
+		alice.Refused(t, "not found", "pull", repository+":hosts")
+		alice.Docker(t, "pull", repository+":2")
+		wantLines(t, "what was pushed", markOf(t, alice.Client, repository+":2"), alice.Name)
+	})
+}
+
+func TestPullObeysTheRegistriesGrant(t *testing.T) {
+	t.Parallel()
+	gate, registry := testbed.SharedGateway(t), testbed.NewRegistry(t, nil)
+	alice := newTenant(t, gate, "alice")
+	registry.Seed(t, gate.Engine, testbed.Image, "base:1")
+	alice.Refused(t, "local-registry", "pull", registry.Loopback+"/base:1")
+	alice.Refused(t, "local-registry", "pull", "-a", registry.Loopback+"/base")
+	gate.Engine.NeverSaw(t, registry.Loopback)
+	wantLines(t, "docker-py", alice.Python(`import sys; print(*client.images.pull(sys.argv[1], "1").tags)`, registry.Host+"/base").OK(t), registry.Host+"/base:1", testbed.Image)
+}
+
+// stallingRegistry holds each upload of a manifest until its client leaves.
+func stallingRegistry(t *testing.T, stalled chan<- struct{}) (host string) {
+	behind := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testbed.NewRegistry(t, nil).Loopback})
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/manifests/") {
+			_, _ = io.Copy(io.Discard, r.Body) // or the server would not see the client leave
+			stalled <- struct{}{}
+			<-r.Context().Done()
+			return
+		}
+		behind.ServeHTTP(w, r)
+	}))
+	port := testbed.Port()
+	testbed.Check(t, server.Listener.Close())
+	listener, err := net.Listen("tcp", ":"+port)
+	testbed.Check(t, err)
+	server.Listener = listener
+	server.Start()
+	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	return "registry.test:" + port
+}
+
+func TestAPushThatIsCutShortLeavesTheHostsTags(t *testing.T) {
+	t.Parallel()
+	for _, containerd := range []bool{false, true} {
+		t.Run(fmt.Sprint("containerd=", containerd), func(t *testing.T) {
+			t.Parallel()
+			gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: containerd})})
+			raw, alice, bob, stalled := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), make(chan struct{}, 16)
+			repository := stallingRegistry(t, stalled) + "/app"
+			gate.Run(t, "grant", alice.Name, "use", "repositories", repository)
+			gate.Run(t, "grant", bob.Name, "use", "hostimages")
+			loadImage(t, raw, "hosts", repository+":taken")
+			loadImage(t, alice.Client, "alices", repository+":taken", repository+":free")
+			state := func() string {
+				return strings.Join(slices.Sorted(strings.Lines(raw.Docker(t, "images", "-a", "--format", "{{.Repository}}:{{.Tag}} {{.ID}}")+"\n")), "")
+			}
+			before := state()
+			push := func(tag string) *testbed.Process {
+				process := alice.Command("push", repository+tag).Start(t)
+				process.Until(t, "the manifest to be sent", func() bool { return len(stalled) > 0 })
+				<-stalled
+				return process
+			}
+
+			client := push(":taken")
+			bob.Refused(t, "No such image", "image", "inspect", repository+":taken")
+			client.Kill()
+			testbed.Eventually(t, "the tag to be back after the client left", func() bool { return state() == before })
+
+			push(":taken")
+			push(":free")
+			gate.Process.Kill()
+			if state() == before {
+				t.Fatal("no tag was on loan when the gateway was killed")
+			}
+			gate.Start(t)
+			testbed.Eventually(t, "the tags to be back after the restart", func() bool { return state() == before })
+		})
+	}
+}

@@ -1,0 +1,130 @@
+package images
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/image"
+
+	"dockgate/engine"
+)
+
+// User is a container of the namespace's that uses an image.
+type User struct {
+	ID      string
+	Running bool
+}
+
+// Remove is "docker rmi", as a daemon would do it that held only the namespace's names and
+// containers. The image itself goes only when nobody else has a name for it or uses it.
+func (v View) Remove(ctx context.Context, m Match, users []User, force bool) ([]image.DeleteResponse, error) {
+	all := slices.Sorted(maps.Keys(m.own))
+	names := all
+	if m.Name != "" {
+		names = m.goingWith(all)
+	}
+	last := len(names) == len(all)
+	gone := last && len(m.Borrowed) == 0
+	running := slices.IndexFunc(users, func(u User) bool { return u.Running })
+	switch {
+	case m.Name != "" && gone && len(users) > 0 && !force:
+		return nil, conflict("remove repository reference %q (must force) - container %s is using its referenced image %s", strings.TrimSuffix(m.Name, ":latest"), short(users[0].ID), short(m.ID))
+	case m.Name != "":
+	case gone && running >= 0:
+		return nil, conflict("delete %s (cannot be forced) - image is being used by running container %s", short(m.ID), short(users[running].ID))
+	case !force && !singleReference(all):
+		return nil, conflict("delete %s (must be forced) - image is referenced in multiple repositories", short(m.ID))
+	case gone && !force && len(users) > 0:
+		return nil, conflict("delete %s (must be forced) - image is being used by stopped container %s", short(m.ID), short(users[0].ID))
+	}
+	if gone && running >= 0 {
+		if err := v.Adopt(ctx, m.ID); err != nil {
+			return nil, err
+		}
+		last, gone = false, false
+	}
+	return v.drop(context.WithoutCancel(ctx), m.Image, names, last, gone)
+}
+
+// goingWith lists the names that go with m's: the last tag of a repository takes its digests along.
+func (m Match) goingWith(all []string) []string {
+	beside := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == m.Name || repositoryOf(name) != repositoryOf(m.Name) })
+	switch {
+	case m.own[m.Name] == "": // a digest that the containerd store derives from the tags
+		return beside
+	case isDigest(m.Name) || slices.ContainsFunc(beside, isTag):
+		return []string{m.Name}
+	}
+	return append([]string{m.Name}, beside...)
+}
+
+// singleReference reports whether names are at most one tag, and digests of the same repository.
+func singleReference(names []string) bool {
+	tags := slices.DeleteFunc(slices.Clone(names), isDigest)
+	return len(tags) <= 1 && !slices.ContainsFunc(names, func(name string) bool { return repositoryOf(name) != repositoryOf(names[0]) })
+}
+
+func conflict(format string, args ...any) error {
+	return engine.Errorf(http.StatusConflict, "conflict: unable to "+format, args...)
+}
+
+func short(id string) string {
+	id = strings.TrimPrefix(id, "sha256:")
+	return id[:min(len(id), 12)]
+}
+
+// drop removes names, and the hidden tags if they were the last. It reports the same whether or
+// not the daemon keeps the image for others.
+func (v View) drop(ctx context.Context, i *Image, names []string, last, gone bool) ([]image.DeleteResponse, error) {
+	report := []image.DeleteResponse{}
+	for _, name := range names {
+		if err := v.dropTag(ctx, i.ID, i.own[name]); err != nil {
+			return nil, err
+		}
+		report = append(report, image.DeleteResponse{Untagged: name})
+		v.Tell(events.ActionUnTag, i.ID, i.ID, i.Labels)
+	}
+	if !last {
+		return report, nil
+	}
+	for _, hidden := range i.hidden {
+		if err := v.dropTag(ctx, i.ID, hidden); err != nil {
+			return nil, err
+		}
+	}
+	if gone {
+		report = append(report, image.DeleteResponse{Deleted: i.ID})
+		v.Tell(events.ActionDelete, i.ID, i.ID, nil)
+	}
+	return report, v.giveBack(ctx, i.ID)
+}
+
+// dropTag removes a stored tag. If that is the last name of an image that some container uses,
+// the image is left to the host.
+func (s *Store) dropTag(ctx context.Context, id, stored string) error {
+	err := s.untag(ctx, stored)
+	if err == nil || engine.AsError(err).Status != http.StatusConflict {
+		return err
+	}
+	if err = s.tag(ctx, id, spared.Hidden(id)); err == nil {
+		err = s.untag(ctx, stored)
+	}
+	if err != nil { // the daemon's words may name another's container
+		return &engine.Error{Status: http.StatusConflict, Message: "conflict: unable to delete " + short(id) + "; try again", Cause: err}
+	}
+	return nil
+}
+
+// giveBack takes the note off an image of the host's once no namespace holds it.
+func (s *Store) giveBack(ctx context.Context, id string) error {
+	found, err := s.inspect(ctx, id)
+	held := slices.ContainsFunc(found.RepoTags, func(tag string) bool { return Owner(tag) != "" })
+	if err != nil || held || !slices.Contains(found.RepoTags, spared.Hidden(id)) {
+		return err
+	}
+	return s.release(ctx, spared.Hidden(id))
+}

@@ -1,0 +1,227 @@
+package images
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/go-archive/compression"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"dockgate/engine"
+)
+
+// Limits of an archive. Layers may be of any size.
+const (
+	maxEntries   = 1 << 16
+	maxPath      = 512
+	maxDocument  = 4 << 20  // one manifest, index or configuration
+	maxDocuments = 32 << 20 // all of them
+	maxNames     = 1024     // images
+
+	copyBuffer = 256 << 10
+)
+
+func badArchive(format string, args ...any) error {
+	return engine.Errorf(http.StatusBadRequest, "invalid image archive: "+format, args...)
+}
+
+// repacker turns a client's archive into the one that the daemon gets. Files pass at once, under
+// names of the gateway's, so none can take the place of another. The files that say what to load
+// are written last, from what was checked.
+type repacker struct {
+	out    *tar.Writer
+	folder string // unique, as the containerd store keys unfinished uploads by path
+	buffer []byte
+
+	files    map[string]*file // by the client's path
+	links    map[string]string
+	byDigest map[digest.Digest]*file
+	tops     map[string][]byte // manifestFile and indexFile
+	written  int
+	held     int64 // bytes of documents
+}
+
+// file is a regular file of the archive.
+type file struct {
+	name         string        // in the daemon's archive
+	digest, diff digest.Digest // of its bytes, and of what they decompress to
+	document     *document
+	// withheld is the text of a manifest or index, which the daemon gets only if it checks out.
+	withheld []byte
+}
+
+var reservedFiles = []string{manifestFile, indexFile, repositoriesFile, ocispec.ImageLayoutFile}
+
+// repack calls ready before it writes the names. If it fails, out has got none.
+func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents) error) error {
+	plain, err := compression.DecompressStream(archive)
+	if err != nil {
+		return badArchive("%v", err)
+	}
+	defer plain.Close() //nolint:errcheck // It only frees the decompressor.
+	r := &repacker{
+		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
+		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
+	}
+	in := tar.NewReader(plain)
+	for entries := 0; ; entries++ {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if entries == maxEntries {
+			return badArchive("it has more than the limit of %d entries", maxEntries)
+		} else if err == nil {
+			err = r.take(header, in)
+		}
+		if _, told := errors.AsType[*engine.Error](err); told || errors.Is(err, io.ErrClosedPipe) {
+			return err
+		} else if err != nil {
+			return badArchive("%v", err)
+		}
+	}
+	c, err := r.check(n)
+	if err != nil {
+		return err
+	}
+	if err := ready(c); err != nil {
+		return err
+	}
+	for _, f := range c.last {
+		if err := r.write(f.name, f.withheld); err != nil {
+			return err
+		}
+	}
+	return r.out.Close()
+}
+
+func (r *repacker) take(header *tar.Header, in io.Reader) error {
+	name := path.Clean(header.Name)
+	top, _, _ := strings.Cut(name, "/")
+	reserved := slices.Contains(reservedFiles, top)
+	_, repeated := r.tops[name]
+	switch {
+	case header.Typeflag == tar.TypeXGlobalHeader:
+		return nil
+	case len(name) > maxPath || len(header.Linkname) > maxPath:
+		return badArchive("a path is longer than the limit of %d bytes", maxPath)
+	case top == "" || top == "..":
+		return badArchive("the entry %q leads out of it", header.Name)
+	case reserved && (name != top || header.Typeflag != tar.TypeReg || repeated):
+		return badArchive("the entry %q could replace its %s", header.Name, top)
+	case reserved:
+		var err error
+		r.tops[name], err = readDocument(in, header)
+		return err
+	case header.Typeflag == tar.TypeDir:
+		return nil
+	case header.Typeflag == tar.TypeSymlink: // older engines link layers that repeat
+		r.links[name] = path.Join(path.Dir(name), header.Linkname)
+		return nil
+	case header.Typeflag == tar.TypeLink:
+		r.links[name] = path.Clean(header.Linkname)
+		return nil
+	case header.Typeflag != tar.TypeReg:
+		return badArchive("the entry %q is not a file, folder or link", header.Name)
+	}
+	f, err := r.pass(header.Size, in)
+	if err != nil {
+		return err
+	}
+	if earlier := r.files[name]; earlier != nil && earlier.digest != f.digest {
+		return badArchive("it has two different entries %q", header.Name)
+	}
+	r.files[name], r.byDigest[f.digest] = f, f
+	return nil
+}
+
+func readDocument(in io.Reader, header *tar.Header) ([]byte, error) {
+	if header.Size > maxDocument {
+		return nil, badArchive("its %s is larger than the limit of %d bytes", header.Name, maxDocument)
+	}
+	return io.ReadAll(in)
+}
+
+// pass hashes a file on its way to the daemon.
+func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
+	r.written++
+	f = &file{name: r.folder + strconv.Itoa(r.written)}
+	source := bufio.NewReaderSize(in, 16)
+	start, _ := source.Peek(16) // the copy meets any failure again
+	if size <= maxDocument && bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
+		return f, r.passDocument(f, source)
+	}
+	if err := r.out.WriteHeader(&tar.Header{Name: f.name, Size: size, Mode: 0o644}); err != nil {
+		return nil, err
+	}
+	hash := digest.SHA256.Digester()
+	targets := []io.Writer{r.out, hash.Hash()}
+	if compression.Detect(start) != compression.None {
+		compressed, feed := io.Pipe()
+		diff := make(chan digest.Digest)
+		go func() { diff <- digestDecompressed(compressed) }()
+		defer func() {
+			_ = feed.Close() // it cannot fail
+			f.diff = <-diff
+		}()
+		targets = append(targets, feed)
+	}
+	_, err = io.CopyBuffer(io.MultiWriter(targets...), struct{ io.Reader }{source}, r.buffer)
+	f.digest = hash.Digest()
+	return f, err
+}
+
+// digestDecompressed reads in to its end, and returns "" if it does not decompress.
+func digestDecompressed(in io.Reader) (found digest.Digest) {
+	if plain, err := compression.DecompressStream(in); err == nil {
+		found, _ = digest.SHA256.FromReader(plain)
+		_ = plain.Close() // it only frees the decompressor
+	}
+	_, _ = io.Copy(io.Discard, in) // a pipe that only ever ends well
+	return found
+}
+
+func (r *repacker) passDocument(f *file, in io.Reader) error {
+	data, err := io.ReadAll(in)
+	if err != nil {
+		return err
+	}
+	f.digest = digest.SHA256.FromBytes(data)
+	var d document
+	if json.Unmarshal(data, &d) == nil && (d.lists() || d.RootFS.Type != "" || len(d.RootFS.DiffIDs) > 0) {
+		f.document = &d
+		if r.held += int64(len(data)); r.held > maxDocuments {
+			return badArchive("its manifests and configurations are larger than the limit of %d bytes", maxDocuments)
+		}
+	}
+	if f.document != nil && d.lists() {
+		f.withheld = data
+		return nil
+	}
+	return r.write(f.name, data)
+}
+
+func (r *repacker) write(name string, data []byte) error {
+	err := r.out.WriteHeader(&tar.Header{Name: name, Size: int64(len(data)), Mode: 0o644})
+	if err == nil {
+		_, err = r.out.Write(data)
+	}
+	return err
+}
+
+// find follows at most one link, which is all that any tool writes.
+func (r *repacker) find(name string) *file {
+	name = path.Clean(name)
+	return cmp.Or(r.files[name], r.files[r.links[name]])
+}

@@ -1,0 +1,181 @@
+package namespace
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/distribution/reference"
+	docker "github.com/docker/docker/api/types/events"
+
+	"dockgate/engine"
+	"dockgate/proxy/images"
+)
+
+// progress answers with the lines that work reports. As in the daemon, a failure before the first
+// line is the reply's status, and a later one its last line. Closing the reply waits for work.
+func (s *Scope) progress(ctx context.Context, work func(context.Context, images.Transfer) error) (*http.Response, error) {
+	ctx, stop := context.WithCancel(ctx)
+	lines, out := io.Pipe()
+	began, done := make(chan error, 1), make(chan struct{})
+	started := false
+	report := func(line []byte) error {
+		if !started {
+			started = true
+			began <- nil
+		}
+		_, err := io.WriteString(out, s.imageText(string(line)))
+		return err
+	}
+	transfer := images.Transfer{Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform"), Progress: report}
+	go func() {
+		defer close(done)
+		if err := work(ctx, transfer); !started {
+			began <- err
+		} else if err != nil {
+			_ = report(images.FailureLine(engine.AsError(err).Message)) // nobody may be left to tell
+		}
+		_ = out.Close() // it cannot fail
+	}()
+	if err := <-began; err != nil {
+		stop()
+		if failure := engine.AsError(err); failure.Cause == nil { // the daemon's or a registry's answer, and no fault of the gateway's
+			return engine.NewReply(failure.Status, map[string]string{"message": failure.Message})
+		}
+		return nil, err
+	}
+	body := progressBody{lines, stop, done}
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, ContentLength: -1, Body: body}, nil
+}
+
+type progressBody struct {
+	*io.PipeReader
+	stop func()
+	done chan struct{}
+}
+
+func (b progressBody) Close() error {
+	b.stop()
+	err := b.PipeReader.Close()
+	<-b.done
+	return err
+}
+
+func (s *Scope) pullImage(ctx context.Context, _ engine.Send) (*http.Response, error) {
+	named, err := images.Parse(s.Target().Typed)
+	if err != nil {
+		return nil, err
+	}
+	return s.progress(ctx, func(ctx context.Context, t images.Transfer) error {
+		if reference.IsNameOnly(named) {
+			return s.ownImageView().PullAll(ctx, named, t)
+		}
+		_, err := s.ownImageView().Pull(ctx, named.String(), t)
+		return err
+	})
+}
+
+func (s *Scope) pushImage(ctx context.Context, _ engine.Send) (*http.Response, error) {
+	return s.progress(ctx, func(ctx context.Context, t images.Transfer) error {
+		return s.ownImageView().Push(ctx, s.Target().Typed, t)
+	})
+}
+
+func (s *Scope) loadImages(ctx context.Context, send engine.Send) (*http.Response, error) {
+	archive := s.Upload
+	if archive == nil {
+		archive = http.NoBody
+	}
+	return s.progress(ctx, func(ctx context.Context, t images.Transfer) error {
+		return s.Images(ctx).Load(ctx, archive, func(mapped io.Reader) (*http.Response, error) {
+			s.Upload, s.UploadLength = mapped, -1
+			return send(ctx)
+		}, t.Progress)
+	})
+}
+
+// saveImages asks for each tag by name, as a repository on the daemon may hold more than the caller sees.
+func (s *Scope) saveImages(ctx context.Context, _ engine.Send) (*http.Response, error) {
+	query := url.Values{}
+	maps.Copy(query, s.Query)
+	query.Del("names")
+	for _, match := range s.image.matches {
+		query.Add("names", match.SaveAddress())
+	}
+	path := "/images/get"
+	if s.Version != "" {
+		path = "/v" + s.Version + path
+	}
+	reply, err := s.daemon.Do(ctx, http.MethodGet, path, query, nil)
+	if err != nil {
+		return nil, err
+	}
+	images.MapSaved(reply, s.image.matches)
+	told := map[string]bool{}
+	for _, match := range s.image.matches {
+		if !told[match.ID] {
+			s.ownImageView().Tell(docker.ActionSave, match.ID, match.ID, match.Labels)
+		}
+		told[match.ID] = true
+	}
+	return reply, nil
+}
+
+// tagImage also starts a commit or an import: the image that loses the tag stays the namespace's.
+func (s *Scope) tagImage(ctx context.Context, send engine.Send) (*http.Response, error) {
+	if tag := s.Target(); tag != nil {
+		if err := s.ownImageView().Keep(ctx, tag.Address); err != nil {
+			return nil, err
+		}
+	}
+	return send(ctx)
+}
+
+// made takes in the image that a commit or an import has made.
+func (s *Scope) made(ctx context.Context, action docker.Action, id string) error {
+	view := s.ownImageView()
+	if s.Target() == nil {
+		if err := view.Adopt(context.WithoutCancel(ctx), id); err != nil {
+			return err
+		}
+	}
+	if match, err := view.Find(ctx, id); err == nil {
+		view.Tell(action, id, id, match.Labels)
+	}
+	return nil
+}
+
+func (s *Scope) commitImage(ctx context.Context, send engine.Send) (*http.Response, error) {
+	// The daemon finishes a commit whose client left, and its image must not become the host's.
+	reply, err := s.tagImage(context.WithoutCancel(ctx), send)
+	if err != nil || reply.StatusCode != http.StatusCreated {
+		return reply, err
+	}
+	var created struct{ ID string }
+	data, err := engine.Hold(reply)
+	if err == nil && json.Unmarshal(data, &created) == nil {
+		err = s.made(ctx, docker.ActionCreate, created.ID)
+	}
+	return reply, err
+}
+
+func (s *Scope) importImage(ctx context.Context, send engine.Send) (*http.Response, error) {
+	reply, err := s.tagImage(ctx, send)
+	if err != nil || reply.StatusCode != http.StatusOK {
+		return reply, err
+	}
+	engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
+		var message struct{ Status string }
+		if json.Unmarshal(line, &message) == nil {
+			if id, ok := strings.CutPrefix(message.Status, "sha256:"); ok && isFullID(id) {
+				return line, s.made(ctx, docker.ActionImport, message.Status)
+			}
+		}
+		return []byte(s.imageText(string(line))), nil
+	})
+	return reply, nil
+}
