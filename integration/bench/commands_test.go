@@ -20,7 +20,7 @@ type commandCase struct {
 	name     string
 	user     string   // a key of users
 	before   []string // commands to run once on each way, untimed
-	command  string   // split at spaces; it runs in a folder with commandFiles
+	command  string   // split at spaces; it runs in a folder with commandFiles and the 64 MiB layers one.tar and two.tar
 	after    string   // a command to run after each turn, untimed
 	baseline int      // viaSocket or viaDaemonTLS
 	target   float64  // the most that dockgate may take, as a ratio of the baseline
@@ -31,9 +31,15 @@ var commandCases = []commandCase{
 	{name: "exec", user: "operator", command: "exec web true", baseline: viaDaemonTLS},
 	{name: "run", user: "operator", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
 	{name: "compose-up", user: "operator", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
+	{name: "namespace-run", user: "member", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
+	{name: "namespace-compose-up", user: "member", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
+	{name: "namespace-build", user: "member", command: "build --quiet --tag app .", baseline: viaSocket, target: 1.15},
+	{name: "namespace-save", user: "member", before: []string{"import one.tar saved"}, command: "save --output saved.tar saved", baseline: viaSocket, target: 1.25},
+	{name: "namespace-load", user: "member", before: []string{"import two.tar loaded", "save --output loaded.tar loaded", "rmi loaded"}, command: "load --input loaded.tar", after: "rmi loaded", baseline: viaSocket, target: 1.25},
 }
 
 var commandFiles = map[string]string{
+	"Dockerfile": "FROM busybox\nCOPY compose.yaml /\nRUN date >/built\n",
 	"compose.yaml": `
 name: shop
 services:
@@ -46,6 +52,7 @@ volumes: {data: {}}
 // BenchmarkCommand times the docker CLI on the daemon's socket, on its mTLS port and through dockgate.
 func BenchmarkCommand(b *testing.B) {
 	s, dir := theSite(b), testbed.Files(b, commandFiles)
+	testbed.Command("sh", "-c", "for f in one two; do head -c 64M /dev/urandom >layer && tar -cf $f.tar layer; done").In(dir).OK(b)
 	report := table{"case\tsocket\tdaemon's mTLS\tdockgate\tbaseline\tratio\ttarget"}
 	defer report.print(b)
 	for _, c := range commandCases {

@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"slices"
 	"testing"
 	"time"
@@ -26,12 +27,15 @@ type proxyCase struct {
 	target float64 // the most CPU that dockgate may use, as a ratio of the first rival's
 }
 
-func proxyCases(testing.TB, *site) []proxyCase {
+func proxyCases(s *site) []proxyCase {
 	return []proxyCase{
 		{name: "ping", user: "operator", path: "/_ping", load: requests, target: 1},
 		{name: "inspect", user: "operator", path: "/v1.51/containers/web/json", load: requests, target: 1},
 		{name: "inspect-without-env", user: "viewer", path: "/v1.51/containers/web/json", load: requests, target: 1},
 		{name: "list", user: "viewer", path: "/v1.51/containers/json", load: requests, target: 1},
+		{name: "namespace-name", user: "member", path: "/v1.51/containers/web/json", stored: "/v1.51/containers/ns-team__web/json", load: requests, target: 1.5},
+		{name: "namespace-id", user: "member", path: "/v1.51/containers/" + s.memberWeb + "/json", load: requests, target: 1.5},
+		{name: "namespace-list", user: "member", path: "/v1.51/containers/json?all=1", stored: "/v1.51/containers/json?all=1&filters=" + url.QueryEscape(`{"name":["ns-team__"]}`), load: requests, target: 2},
 		{name: "stream", user: "operator", path: "/v1.51/containers/web/archive?path=/zeros", load: largeStream, target: 0.5},
 		{name: "connect", user: "operator", path: "/_ping", load: handshakes, target: 0.5},
 	}
@@ -44,7 +48,7 @@ func BenchmarkProxy(b *testing.B) {
 	defer report.print(b)
 	against := func(b *testing.B, name, socket string, gate *gateway, shorten int) {
 		rivals := startRivals(b, socket)
-		for _, c := range proxyCases(b, s) {
+		for _, c := range proxyCases(s) {
 			if !c.load.reconnect {
 				c.load.requestsEach = max(1, c.load.requestsEach/shorten)
 			}

@@ -14,6 +14,7 @@ import (
 // users holds the `user add` flags of everyone whom a case may name. All of them pass through RBAC.
 var users = map[string][]string{
 	"operator": {"--role", "cluster-admin", "--host-wide"},
+	"member":   {"--role", "edit", "--namespace", "team"},
 	"viewer":   {"--role", "view", "--host-wide"},
 }
 
@@ -39,9 +40,10 @@ func newGateway(t testing.TB, options testbed.GatewayOptions) *gateway {
 
 // site is a real engine with the objects that the cases use.
 type site struct {
-	engine   *testbed.Engine
-	raw, tls *testbed.Client // the daemon's own socket and mTLS port
-	gateway  *gateway
+	engine    *testbed.Engine
+	raw, tls  *testbed.Client // the daemon's own socket and mTLS port
+	gateway   *gateway
+	memberWeb string // the ID of the namespace's container "web", one of its 20
 }
 
 var sharedSite testbed.Shared[site]
@@ -58,6 +60,12 @@ func theSite(t testing.TB) *site {
 		s.raw.Docker(t, "exec", "web", "truncate", "-s", "128M", "/zeros")
 		for range 15 { // these make the list 13 KB
 			s.raw.Sleeper(t, "--label", "tier=back")
+		}
+		member := s.gateway.clients["member"][0]
+		member.Command("import", "-", testbed.Image).WithStdin(s.raw.Command("export", s.raw.Docker(t, "create", testbed.Image)).Run(t).Stdout).OK(t)
+		s.memberWeb = member.Docker(t, "create", "--name", "web", "--env", "MODE=production", testbed.Image, "true")
+		for range 19 {
+			member.Docker(t, "create", testbed.Image, "true")
 		}
 		return s
 	})
