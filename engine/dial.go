@@ -28,19 +28,14 @@ func Connect(address, certDir string) (*Transport, error) {
 	case err != nil || target.Scheme != "tcp" || target.Port() == "":
 		return nil, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", address)
 	}
-	if _, err := clientTLS(certDir); err != nil {
+	secure := func() (*tls.Config, error) { return clientTLS(certDir, target.Hostname()) } // so that renewed files need no restart
+	if _, err := secure(); err != nil {
 		return nil, fmt.Errorf("%s needs TLS: %w", address, err)
 	}
-	return &Transport{Dial: func(ctx context.Context) (net.Conn, error) {
-		config, err := clientTLS(certDir) // read each time, so that renewed files need no restart
-		if err != nil {
-			return nil, err
-		}
-		return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", target.Host)
-	}}, nil
+	return &Transport{TLS: secure, Dial: func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", target.Host) }}, nil
 }
 
-func clientTLS(dir string) (*tls.Config, error) {
+func clientTLS(dir, host string) (*tls.Config, error) {
 	if dir == "" {
 		return nil, errors.New("no folder with ca.pem, cert.pem and key.pem is set")
 	}
@@ -56,5 +51,5 @@ func clientTLS(dir string) (*tls.Config, error) {
 	if !roots.AppendCertsFromPEM(authority) {
 		return nil, fmt.Errorf("%s holds no certificate", filepath.Join(dir, "ca.pem"))
 	}
-	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+	return &tls.Config{ServerName: host, RootCAs: roots, Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
 }

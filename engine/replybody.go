@@ -37,7 +37,8 @@ func (b *replyBody) Read(p []byte) (n int, err error) {
 // Flowing reports whether another Read would find data that has already arrived.
 func (b *replyBody) Flowing() bool { return !b.done.Load() && b.link.flowing() }
 
-func (l *link) flowing() bool { return l.in.Buffered() > len("\r\n") || l.probe.Flowing() }
+// flowing does not count what could be just the end of a chunk, in a TLS record or not.
+func (l *link) flowing() bool { return l.in.Buffered() > len("\r\n") || l.socket.Ahead() > 64 }
 
 func (b *replyBody) Close() error {
 	b.finish(false)

@@ -28,7 +28,9 @@ var ErrUnreachable = errors.New("no connection")
 // only after a whole request and a whole reply with nothing behind it, so that one caller's reply
 // cannot reach another. Errors are of type [*Error].
 type Transport struct {
+	// Dial opens a TCP or unix connection. TLS, if set, secures each one.
 	Dial func(context.Context) (net.Conn, error)
+	TLS  func() (*tls.Config, error)
 
 	mu     sync.Mutex
 	idle   []*link
@@ -39,9 +41,9 @@ type Transport struct {
 // link is one connection to the daemon.
 type link struct {
 	net.Conn
-	in    *bufio.Reader
-	probe *socket.Probe
-	close func()
+	in     *bufio.Reader
+	socket *socket.Conn // Conn itself, or what is under its TLS
+	close  func()
 }
 
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
@@ -79,11 +81,29 @@ func (t *Transport) open(ctx context.Context) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	probe, err := socket.NewProbe(conn)
+	s, err := socket.New(conn)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &link{Conn: conn, in: bufio.NewReader(conn), probe: probe, close: func() { _ = conn.Close() }}, nil
+	l := &link{Conn: s, socket: s, close: func() { _ = s.Close() }}
+	if t.TLS != nil {
+		if l.Conn, err = t.handshake(ctx, s); err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+	}
+	l.in = bufio.NewReader(l.Conn)
+	return l, nil
+}
+
+func (t *Transport) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	config, err := t.TLS()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	secure := tls.Client(conn, config)
+	return secure, secure.HandshakeContext(ctx)
 }
 
 func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
@@ -123,7 +143,7 @@ func (l *link) send(r *http.Request) error {
 	out := writers.Get().(*bufio.Writer)
 	defer writers.Put(out)
 	defer out.Reset(nil)
-	out.Reset(struct{ io.Writer }{l.Conn}) // hides ReadFrom, which would bypass the buffer
+	out.Reset(l.Conn)
 	if err := r.Write(out); err != nil {
 		return err
 	}
@@ -161,7 +181,7 @@ func (t *Transport) take() *link {
 		l := t.idle[last]
 		t.idle, t.unused = t.idle[:last], min(t.unused, last)
 		t.mu.Unlock()
-		if l.drained() && l.probe.Quiet() {
+		if l.drained() && l.socket.Quiet() {
 			return l
 		}
 		l.close()

@@ -1,79 +1,87 @@
 package proxy
 
 import (
-	"context"
+	cryptotls "crypto/tls"
 	"net"
-	"sync"
 	"sync/atomic"
 
-	"dockgate/engine"
+	"dockgate/internal/http1"
+	"dockgate/internal/socket"
 	"dockgate/tls"
 )
 
 // conn is a client's socket, below any TLS.
 type conn struct {
-	net.Conn
+	*socket.Conn
 	outer   net.Conn // what HTTP is spoken on: conn itself, or TLS over it
+	http    *http1.Conn
 	server  *Server
 	door    Authenticator
-	address string
+	address string // what strangers are counted by
 
 	// caller and account are set by the first request that authenticates.
 	caller  atomic.Pointer[tls.Identity]
 	account *account
-
-	writing sync.Mutex
-	batch   *[]byte
 }
 
-type connKey struct{}
-
-func withConn(ctx context.Context, outer net.Conn) context.Context {
-	c, plain := outer.(*conn)
-	if !plain {
-		c = outer.(interface{ NetConn() net.Conn }).NetConn().(*conn)
+func (s *Server) newConn(accepted net.Conn, door Authenticator, secure *cryptotls.Config) (c *conn, err error) {
+	c = &conn{server: s, door: door, address: accepted.LocalAddr().String()}
+	if remote, ok := accepted.RemoteAddr().(*net.TCPAddr); ok {
+		c.address = string(remote.IP)
 	}
-	return context.WithValue(ctx, connKey{}, c)
+	if c.outer = c; secure != nil {
+		c.outer = cryptotls.Server(c, secure)
+	}
+	c.http = http1.NewConn(c.outer, &s.http)
+	c.Conn, err = socket.New(accepted)
+	return c, err
 }
 
-func connFrom(ctx context.Context) *conn { return ctx.Value(connKey{}).(*conn) }
+func (c *conn) revoked() bool {
+	caller := c.caller.Load()
+	return caller != nil && !c.door.Valid(caller)
+}
 
-func (c *conn) NetConn() net.Conn { return c.Conn }
-func (c *conn) CloseWrite() error { return c.Conn.(engine.Duplex).CloseWrite() }
+func (s *Server) admitStranger(c *conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.strangers[c.address] >= s.gateway.Limits.Strangers {
+		return false
+	}
+	s.strangers[c.address]++
+	s.conns[c] = struct{}{}
+	return true
+}
+
+func (s *Server) dropStranger(c *conn) {
+	if s.strangers[c.address]--; s.strangers[c.address] == 0 {
+		delete(s.strangers, c.address)
+	}
+}
+
+// claim moves the connection from the strangers to its caller's account, if there is room.
+func (c *conn) claim(caller *tls.Identity, owner *account) bool {
+	s := c.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, open := s.conns[c]; !open || !tryTake(owner.connections) {
+		return false
+	}
+	s.dropStranger(c)
+	c.account = owner
+	c.caller.Store(caller)
+	return true
+}
 
 func (c *conn) Close() error {
-	c.server.forget(c)
+	s := c.server
+	s.mu.Lock()
+	if _, open := s.conns[c]; open && c.account == nil {
+		s.dropStranger(c)
+	} else if open {
+		<-c.account.connections
+	}
+	delete(s.conns, c)
+	s.mu.Unlock()
 	return c.Conn.Close()
-}
-
-var batches = sync.Pool{New: func() any { return new([]byte) }}
-
-// batched sends all that write produces in one system call. TLS would make one for each 16 KiB record.
-func (c *conn) batched(write func() error) error {
-	batch := batches.Get().(*[]byte)
-	defer batches.Put(batch)
-	*batch = (*batch)[:0]
-	c.writing.Lock()
-	c.batch = batch
-	c.writing.Unlock()
-
-	err := write()
-
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	c.batch = nil
-	if err == nil && len(*batch) > 0 {
-		_, err = c.Conn.Write(*batch)
-	}
-	return err
-}
-
-func (c *conn) Write(p []byte) (int, error) {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	if c.batch == nil {
-		return c.Conn.Write(p)
-	}
-	*c.batch = append(*c.batch, p...)
-	return len(p), nil
 }

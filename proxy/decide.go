@@ -23,7 +23,7 @@ func (g *Gateway) parse(x *exchange) (err error) {
 		_ = x.conn.SetReadDeadline(time.Time{})
 	}
 	if x.Route.Has(engine.Hijack) {
-		// A client may close its sending side at once, which net/http takes for leaving.
+		// A client may close its sending side at once, which otherwise means that it left.
 		x.ctx = context.WithoutCancel(x.ctx)
 	}
 	return nil

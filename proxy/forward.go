@@ -18,13 +18,6 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	if x.Upload != nil {
-		// The daemon may answer while the upload goes on, or stop reading it half-way.
-		x.w.Header().Set("Connection", "close")
-		if err := http.NewResponseController(x.w).EnableFullDuplex(); err != nil {
-			return nil, err
-		}
-	}
 	send := func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
 	if x.builder != nil {
 		send = func(ctx context.Context) (*http.Response, error) { return g.sendBuild(ctx, x) }

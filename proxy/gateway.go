@@ -65,8 +65,8 @@ type exchange struct {
 	status  int // once the reply has begun
 }
 
-func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
-	x := &exchange{ctx: r.Context(), w: w, r: r, conn: connFrom(r.Context())}
+func (g *Gateway) handle(c *conn, w http.ResponseWriter, r *http.Request) {
+	x := &exchange{ctx: r.Context(), w: w, r: r, conn: c}
 	defer x.release()
 	finish := g.observe(x)
 	err := g.serve(x)

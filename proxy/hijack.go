@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"dockgate/engine"
-	"dockgate/internal/socket"
 )
 
 // linger is how long a client has to read the end of a stream. Closing a socket with unread
 // input resets it, which could lose that output.
 const linger = 10 * time.Second
 
-// hijackedClient reads first what net/http had buffered.
+// hijackedClient reads first what the HTTP parser had buffered.
 type hijackedClient struct {
 	engine.Duplex
 	input io.Reader
@@ -24,7 +23,7 @@ type hijackedClient struct {
 
 func (h hijackedClient) Read(p []byte) (int, error) { return h.input.Read(p) }
 
-// hijack takes the client's connection from net/http and sends it reply's header as it is.
+// hijack takes the client's connection over, and sends it reply's header as it is.
 // The caller closes the connection.
 func (x *exchange) hijack(reply *http.Response) (engine.Duplex, error) {
 	client, buffered, err := http.NewResponseController(x.w).Hijack()
@@ -45,10 +44,6 @@ func (x *exchange) hijack(reply *http.Response) (engine.Duplex, error) {
 // join copies bytes both ways between the client and a connection that the daemon has taken
 // over. The end of either side's data is passed on as a half-close.
 func (x *exchange) join(reply *http.Response, daemon engine.Duplex) error {
-	probe, err := socket.NewProbe(x.conn)
-	if err != nil {
-		return err
-	}
 	client, err := x.hijack(reply)
 	if err != nil {
 		return err
@@ -63,12 +58,12 @@ func (x *exchange) join(reply *http.Response, daemon engine.Duplex) error {
 		// Some clients half-close the socket under TLS without telling TLS.
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			_ = daemon.CloseWrite() // if this fails, so does the reading below
-			probe.AwaitHangUp()
+			x.conn.AwaitHangUp()
 		}
 		_ = daemon.Close()
 	}()
 	_ = pump(daemon, func(data []byte, _ bool) error { // the stream has no way to report an error
-		return x.conn.batched(func() error {
+		return x.conn.Batched(func() error {
 			_, err := client.Write(data)
 			return err
 		})

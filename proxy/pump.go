@@ -4,14 +4,20 @@ import (
 	"errors"
 	"io"
 	"sync"
+
+	"dockgate/internal/socket"
 )
 
 const (
-	idleBuffer = 2 << 10
-	busyBuffer = 256 << 10
+	idleSize = 2 << 10
+	// steadySize is for a busy source that cannot tell whether more has arrived.
+	steadySize = 32 << 10
 )
 
-var busyBuffers = sync.Pool{New: func() any { return new([busyBuffer]byte) }}
+var (
+	idleBuffers = sync.Pool{New: func() any { return new([idleSize]byte) }}
+	busyBuffers = sync.Pool{New: func() any { return new([socket.BusySize]byte) }}
+)
 
 // flowing is a reader that can tell whether more data has already arrived.
 type flowing interface{ Flowing() bool }
@@ -23,36 +29,34 @@ func pump(source io.Reader, emit func(data []byte, last bool) error) error {
 	if whole, ok := source.(interface{ Bytes() []byte }); ok {
 		return emit(whole.Bytes(), true)
 	}
-	small := make([]byte, idleBuffer)
+	idle := idleBuffers.Get().(*[idleSize]byte)
+	defer idleBuffers.Put(idle)
 	ready, canTell := source.(flowing)
-	for {
-		n, err := source.Read(small)
-		var failed error
-		if canTell && err == nil && n == len(small) {
-			large := busyBuffers.Get().(*[busyBuffer]byte)
-			for copy(large[:], small); err == nil && n < len(large) && ready.Flowing(); {
+	for buffer := idle[:]; ; {
+		n, err := source.Read(buffer)
+		data := buffer[:n]
+		var busy *[socket.BusySize]byte
+		if err == nil && n == len(buffer) && canTell && ready.Flowing() {
+			busy = busyBuffers.Get().(*[socket.BusySize]byte)
+			for copy(busy[:], data); err == nil && n < len(busy) && ready.Flowing(); {
 				var more int
-				more, err = source.Read(large[n:])
+				more, err = source.Read(busy[n:])
 				n += more
 			}
-			failed = emitUnlessBroken(emit, large[:n], err)
-			busyBuffers.Put(large)
-		} else if failed = emitUnlessBroken(emit, small[:n], err); n == len(small) && n < busyBuffer/8 {
-			small = make([]byte, busyBuffer/8)
+			data = busy[:n]
+		} else if err == nil && n == idleSize && len(buffer) == idleSize {
+			buffer = make([]byte, steadySize)
 		}
-		if failed != nil {
-			return failed
+		if last := errors.Is(err, io.EOF); n > 0 || last {
+			if failed := emit(data, last); failed != nil {
+				err = failed
+			}
+		}
+		if busy != nil {
+			busyBuffers.Put(busy)
 		}
 		if err != nil {
 			return err
 		}
 	}
-}
-
-func emitUnlessBroken(emit func([]byte, bool) error, data []byte, err error) error {
-	last := errors.Is(err, io.EOF)
-	if len(data) == 0 && !last {
-		return nil
-	}
-	return emit(data, last)
 }

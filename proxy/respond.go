@@ -42,10 +42,9 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 
 // relay copies a reply as it arrives. A stream's header goes out at once, as clients wait for it.
 func (x *exchange) relay(reply *http.Response) error {
-	flusher := x.w.(http.Flusher)
 	if x.Route.Has(engine.Stream) && reply.ContentLength < 0 {
 		x.writeHeader(reply)
-		flusher.Flush()
+		x.w.(http.Flusher).Flush()
 	}
 	err := pump(reply.Body, func(data []byte, last bool) error {
 		if x.status == 0 {
@@ -54,14 +53,17 @@ func (x *exchange) relay(reply *http.Response) error {
 			}
 			x.writeHeader(reply)
 		}
-		if len(data) == 0 {
-			return nil
-		}
-		return x.conn.batched(func() error {
+		write := func() error {
 			_, err := x.w.Write(data)
-			flusher.Flush()
 			return err
-		})
+		}
+		switch {
+		case len(data) == 0:
+			return nil
+		case len(data) < steadySize/4: // one TLS record, header and all
+			return write()
+		}
+		return x.conn.Batched(write)
 	})
 	if err != nil && !errors.Is(err, io.EOF) {
 		return &engine.Error{Status: http.StatusBadGateway, Message: "the reply broke off", Cause: err}
@@ -73,9 +75,7 @@ func (x *exchange) writeHeader(reply *http.Response) {
 	for _, key := range engine.HopHeaders {
 		delete(reply.Header, key)
 	}
-	header := x.w.Header()
-	header["Content-Type"] = nil // or net/http would guess one
-	maps.Copy(header, reply.Header)
+	maps.Copy(x.w.Header(), reply.Header)
 	x.status = reply.StatusCode
 	x.w.WriteHeader(x.status)
 }

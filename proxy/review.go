@@ -19,7 +19,6 @@ func (x *exchange) isSelfReview() bool { return strings.HasPrefix(x.r.URL.Path, 
 // daemon sees nothing of it.
 func (g *Gateway) selfReview(x *exchange) error {
 	if x.r.Method != http.MethodGet || x.r.ContentLength != 0 || len(x.r.URL.RawQuery) > maxReviewQuery {
-		x.w.Header().Set("Connection", "close")
 		return engine.Errorf(http.StatusBadRequest, "%s takes GET, with no body and a query of at most %d bytes", review.Prefix, maxReviewQuery)
 	}
 	snapshot, query := g.Policy.Latest(), review.ParseQuery(x.r.URL.Query())

@@ -4,22 +4,29 @@ import (
 	"context"
 	cryptotls "crypto/tls"
 	"errors"
-	"log/slog"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
+	"dockgate/internal/http1"
 	"dockgate/tls"
 )
 
-// sweepEvery is how often open connections are checked for a caller who was revoked or has expired.
-const sweepEvery = 250 * time.Millisecond
+const (
+	// sweepEvery is how often open connections are checked for a caller who was revoked or has expired.
+	sweepEvery = 250 * time.Millisecond
+	// shortPause comes between checks while draining, and after a failure to accept.
+	shortPause = 10 * time.Millisecond
+)
 
 // Server accepts connections for a gateway, on any number of listeners.
 type Server struct {
-	http   http.Server
-	limits Limits
+	gateway *Gateway
+	http    http1.Options
+	// accepting ends when the server begins to stop.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
 
 	mu        sync.Mutex
 	conns     map[*conn]struct{}
@@ -28,66 +35,62 @@ type Server struct {
 
 // NewServer makes a server with no listeners.
 func NewServer(g *Gateway) *Server {
-	return &Server{
-		limits:    g.Limits,
+	s := &Server{
+		gateway:   g,
+		http:      http1.Options{Header: g.Limits.Header, Idle: g.Limits.Idle, HeaderBytes: g.Limits.HeaderBytes, Log: g.log},
 		conns:     map[*conn]struct{}{},
 		strangers: map[string]int{},
-		http: http.Server{
-			Handler:           http.HandlerFunc(g.handle),
-			ConnContext:       withConn,
-			ReadHeaderTimeout: g.Limits.Header,
-			IdleTimeout:       g.Limits.Idle,
-			MaxHeaderBytes:    g.Limits.HeaderBytes,
-			ErrorLog:          slog.NewLogLogger(g.log.Handler(), slog.LevelInfo),
-
-			DisableGeneralOptionsHandler: true,
-			TLSNextProto:                 map[string]func(*http.Server, *cryptotls.Conn, http.Handler){},
-		},
 	}
+	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
+	return s
 }
 
 // ServeTLS serves callers who present a certificate, until the listener is closed or the server stops.
 func (s *Server) ServeTLS(l net.Listener, pki *tls.Server) error {
-	return s.serve(&listener{Listener: l, server: s, door: certificates{pki}, tls: pki.Config()})
+	return s.serve(l, certificates{pki}, pki.Config())
 }
 
 // Serve is [Server.ServeTLS] without TLS, for callers whom door identifies.
-func (s *Server) Serve(l net.Listener, door Authenticator) error {
-	return s.serve(&listener{Listener: l, server: s, door: door})
-}
+func (s *Server) Serve(l net.Listener, door Authenticator) error { return s.serve(l, door, nil) }
 
-func (s *Server) serve(l *listener) error {
-	if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
-		return err
+func (s *Server) serve(l net.Listener, door Authenticator, secure *cryptotls.Config) error {
+	defer context.AfterFunc(s.accepting, func() { _ = l.Close() })() // Accept reports it
+	for {
+		accepted, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil { // such as too many open files, which passes
+			s.gateway.log.Warn("cannot accept a connection", "error", err)
+			time.Sleep(10 * shortPause)
+			continue
+		}
+		c, err := s.newConn(accepted, door, secure)
+		if err != nil {
+			return errors.Join(err, accepted.Close())
+		}
+		if !s.admitStranger(c) {
+			_ = accepted.Close() // nothing was sent
+			continue
+		}
+		go c.http.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.gateway.handle(c, w, r) }))
 	}
-	return nil
 }
 
 // Run ends the connections of callers who are no longer valid. When ctx ends it stops accepting,
 // lets open requests and streams finish for up to Limits.Drain, closes the rest and returns.
 func (s *Server) Run(ctx context.Context) {
-	tick := time.NewTicker(sweepEvery)
-	defer tick.Stop()
-	for ctx.Err() == nil {
+	for tick := time.Tick(sweepEvery); ctx.Err() == nil; {
 		select {
-		case <-tick.C:
-			s.closeIf(invalid)
+		case <-tick:
+			s.closeIf((*conn).revoked)
 		case <-ctx.Done():
 		}
 	}
-	deadline, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.limits.Drain)
-	defer cancel()
-	go s.http.Shutdown(deadline) //nolint:errcheck // It knows nothing of hijacked connections, so the loop below decides.
-	for tick.Reset(sweepEvery / 25); s.closeIf(invalid) > 0 && deadline.Err() == nil; {
-		<-tick.C
+	s.stopAccepting()
+	deadline := time.Now().Add(s.gateway.Limits.Drain)
+	for s.closeIf(func(c *conn) bool { return !c.http.Busy() || c.revoked() || time.Now().After(deadline) }) > 0 {
+		time.Sleep(shortPause)
 	}
-	_ = s.http.Close() // reports only listeners that were closed already
-	s.closeIf(func(*conn) bool { return true })
-}
-
-func invalid(c *conn) bool {
-	caller := c.caller.Load()
-	return caller != nil && !c.door.Valid(caller)
 }
 
 // closeIf closes the chosen connections, and returns how many others are open.
@@ -105,76 +108,4 @@ func (s *Server) closeIf(chosen func(*conn) bool) (open int) {
 		_ = c.Close() // its own goroutine may have been first
 	}
 	return open
-}
-
-type listener struct {
-	net.Listener
-	server *Server
-	door   Authenticator
-	tls    *cryptotls.Config
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	for {
-		socket, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		c := &conn{Conn: socket, server: l.server, door: l.door, address: l.Addr().String()}
-		if remote, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
-			c.address = string(remote.IP)
-		}
-		if c.outer = c; l.tls != nil {
-			c.outer = cryptotls.Server(c, l.tls)
-		}
-		if l.server.admitStranger(c) {
-			return c.outer, nil
-		}
-		_ = socket.Close() // nothing was sent
-	}
-}
-
-func (s *Server) admitStranger(c *conn) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.strangers[c.address] >= s.limits.Strangers {
-		return false
-	}
-	s.strangers[c.address]++
-	s.conns[c] = struct{}{}
-	return true
-}
-
-func (s *Server) dropStranger(c *conn) {
-	if s.strangers[c.address]--; s.strangers[c.address] == 0 {
-		delete(s.strangers, c.address)
-	}
-}
-
-// claim moves the connection from the strangers to its caller's account, if there is room.
-func (c *conn) claim(caller *tls.Identity, owner *account) bool {
-	s := c.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, open := s.conns[c]; !open || !tryTake(owner.connections) {
-		return false
-	}
-	s.dropStranger(c)
-	c.account = owner
-	c.caller.Store(caller)
-	return true
-}
-
-func (s *Server) forget(c *conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, open := s.conns[c]; !open {
-		return
-	}
-	delete(s.conns, c)
-	if c.account == nil {
-		s.dropStranger(c)
-	} else {
-		<-c.account.connections
-	}
 }

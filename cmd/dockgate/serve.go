@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -41,7 +42,13 @@ func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway
 	return gateway, err
 }
 
+// ballast spaces out garbage collections, which on the gateway's small heap would take a sixth
+// of its CPU. It is never touched, so it takes no memory, and unlike a higher GOGC it does not
+// multiply the cost of many open streams.
+const ballast = 16 << 20
+
 func (s *settings) serve(ctx context.Context) error {
+	defer runtime.KeepAlive(make([]byte, ballast))
 	daemon, err := s.openDaemon()
 	if err != nil {
 		return err

@@ -1,58 +1,169 @@
-// Package socket asks the kernel about a connection without reading from it.
+// Package socket makes a connection cheap in system calls when it is busy, and in memory when it is not.
 package socket
 
 import (
 	"errors"
+	"io"
 	"net"
+	"os"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// Probe watches the socket under a connection.
-type Probe struct {
-	raw     syscall.RawConn
-	peek    func(fd uintptr)
-	scratch [16]byte
-	waiting int
-	err     error
+// BusySize is the size of the buffers that a connection borrows while data flows.
+const BusySize = 256 << 10
+
+var (
+	readBuffers = sync.Pool{New: func() any { return new([BusySize]byte) }}
+	batches     = sync.Pool{New: func() any { return new([]byte) }}
+)
+
+// Conn is a TCP or unix connection. One goroutine may read it while others write.
+type Conn struct {
+	net.Conn
+	raw syscall.RawConn
+
+	// The callbacks are made once, and pass their operands in fields, to save allocations.
+	fill, drain func(fd uintptr) bool
+	peek        func(fd uintptr)
+
+	buffer  *[BusySize]byte // only while ahead is not empty
+	ahead   []byte
+	readErr error
+
+	writing  sync.Mutex
+	batch    *[]byte
+	unsent   []byte
+	writeErr error
 }
 
-// NewProbe unwraps conn, through TLS and anything else with a NetConn method, down to its socket.
-func NewProbe(conn net.Conn) (p *Probe, err error) {
-	for {
-		switch c := conn.(type) {
-		case interface{ NetConn() net.Conn }:
-			conn = c.NetConn()
-		case syscall.Conn:
-			p = &Probe{}
-			p.peek = func(fd uintptr) {
-				p.waiting, _, p.err = syscall.Recvfrom(int(fd), p.scratch[:], unix.MSG_PEEK|unix.MSG_DONTWAIT)
-			}
-			p.raw, err = c.SyscallConn()
-			return p, err
-		default:
-			return nil, errors.New("the connection is not a socket")
+// New takes over conn.
+func New(conn net.Conn) (c *Conn, err error) {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return nil, errors.New("the connection is not a socket")
+	}
+	c = &Conn{Conn: conn}
+	c.fill, c.drain, c.peek = c.tryRead, c.tryWrite, c.tryPeek
+	c.raw, err = socket.SyscallConn()
+	return c, err
+}
+
+// NetConn returns the connection that c took over.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
+// CloseWrite tells the peer that no more will be sent.
+func (c *Conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }
+
+// Read takes all that has arrived in one system call, and holds no buffer while it waits.
+func (c *Conn) Read(p []byte) (int, error) {
+	if len(c.ahead) == 0 {
+		if err := c.raw.Read(c.fill); err != nil {
+			return 0, err
+		}
+		if len(c.ahead) == 0 {
+			return 0, c.readErr
 		}
 	}
+	n := copy(p, c.ahead)
+	if c.ahead = c.ahead[n:]; len(c.ahead) == 0 {
+		readBuffers.Put(c.buffer)
+		c.buffer, c.ahead = nil, nil
+	}
+	return n, nil
 }
+
+func (c *Conn) tryRead(fd uintptr) (done bool) {
+	buffer := readBuffers.Get().(*[BusySize]byte)
+	n, errno := read(fd, buffer[:])
+	switch {
+	case errno == 0 && n > 0:
+		c.buffer, c.ahead = buffer, buffer[:n]
+		return true
+	case errno == 0:
+		c.readErr = io.EOF
+	case errno != syscall.EAGAIN:
+		c.readErr = os.NewSyscallError("read", errno)
+	}
+	readBuffers.Put(buffer)
+	return errno != syscall.EAGAIN
+}
+
+// Ahead is how many bytes can be read without waiting.
+func (c *Conn) Ahead() int { return len(c.ahead) }
 
 // Quiet reports whether the connection is open with nothing to read.
-func (p *Probe) Quiet() bool {
-	return p.raw.Control(p.peek) == nil && errors.Is(p.err, syscall.EAGAIN)
+func (c *Conn) Quiet() bool {
+	return len(c.ahead) == 0 && c.raw.Control(c.peek) == nil && c.readErr == nil
 }
 
-// Flowing reports whether more is waiting than could be the end of an HTTP chunk.
-func (p *Probe) Flowing() bool {
-	return p.raw.Control(p.peek) == nil && p.waiting == len(p.scratch)
+func (c *Conn) tryPeek(fd uintptr) {
+	if !wouldBlock(fd) {
+		c.readErr = io.ErrNoProgress
+	}
 }
 
 // AwaitHangUp blocks until the peer is gone in both directions, or the connection is closed or
 // its read deadline passes. After EOF, that tells a peer who left from one who only stopped sending.
-func (p *Probe) AwaitHangUp() {
-	_ = p.raw.Read(func(fd uintptr) bool { // any error ends the wait as well
+func (c *Conn) AwaitHangUp() {
+	_ = c.raw.Read(func(fd uintptr) bool { // any error ends the wait as well
 		state := []unix.PollFd{{Fd: int32(fd)}}
 		_, err := unix.Poll(state, 0)
 		return err == nil && state[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0
 	})
+}
+
+// Batched sends all that write produces in one system call. TLS would make one for each 16 KiB record.
+func (c *Conn) Batched(write func() error) error {
+	batch := batches.Get().(*[]byte)
+	defer batches.Put(batch)
+	*batch = (*batch)[:0]
+	c.writing.Lock()
+	c.batch = batch
+	c.writing.Unlock()
+
+	err := write()
+
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.batch = nil; err == nil && len(*batch) > 0 {
+		_, err = c.send(*batch)
+	}
+	return err
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.batch == nil {
+		return c.send(p)
+	}
+	*c.batch = append(*c.batch, p...)
+	return len(p), nil
+}
+
+func (c *Conn) send(p []byte) (int, error) {
+	c.unsent = p
+	err := c.raw.Write(c.drain)
+	sent := len(p) - len(c.unsent)
+	if c.unsent = nil; err == nil {
+		err = c.writeErr
+	}
+	return sent, err
+}
+
+func (c *Conn) tryWrite(fd uintptr) (done bool) {
+	for len(c.unsent) > 0 {
+		n, errno := write(fd, c.unsent)
+		if errno == syscall.EAGAIN {
+			return false
+		} else if errno != 0 {
+			c.writeErr = os.NewSyscallError("write", errno)
+			break
+		}
+		c.unsent = c.unsent[n:]
+	}
+	return true
 }

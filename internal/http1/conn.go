@@ -1,0 +1,219 @@
+// Package http1 serves HTTP/1.1 on one connection, with net/http as the parser.
+//
+// It stands in for [http.Server], which starts a goroutine for every request to notice a client
+// who leaves: for a small request that is a quarter of a proxy's CPU. Here the watch starts only
+// once a request has lasted a while. Replies are not buffered, and may begin before the request's
+// body has been read.
+package http1
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	// watchAfter is how long a request runs before its client is watched.
+	watchAfter = 50 * time.Millisecond
+	// linger is how long unread input is swallowed before closing. Closing over it would reset
+	// the connection, and the client could lose the reply.
+	linger = 2 * time.Second
+)
+
+var longAgo = time.Unix(1, 0)
+
+// Options are what the connections of a server share.
+type Options struct {
+	// Header is the time for the TLS handshake, and then for each header from its first byte.
+	Header time.Duration
+	// Idle is how long to wait for the next request.
+	Idle        time.Duration
+	HeaderBytes int
+	Log         *slog.Logger
+}
+
+// Conn is the server's side of one connection.
+type Conn struct {
+	*Options
+	conn    net.Conn
+	source  io.LimitedReader
+	in      *bufio.Reader
+	busy    atomic.Bool
+	reply   response
+	leave   context.CancelFunc // of the current request
+	watch   *time.Timer
+	watched chan struct{}
+
+	mu       sync.Mutex // an upload is read on one goroutine while another replies
+	watching bool
+}
+
+// NewConn takes over conn, which may be TLS.
+func NewConn(conn net.Conn, options *Options) *Conn {
+	c := &Conn{Options: options, conn: conn, source: io.LimitedReader{R: conn}, watched: make(chan struct{}, 1)}
+	c.in = bufio.NewReader(&c.source)
+	return c
+}
+
+// Busy reports whether a request is being served, a hijacked one included.
+func (c *Conn) Busy() bool { return c.busy.Load() }
+
+// Serve passes requests to handler until the connection ends, and closes it. A handler that
+// hijacks the connection is done with it on returning. The request's context ends when the
+// client leaves or the handler returns.
+func (c *Conn) Serve(handler http.Handler) {
+	defer func() {
+		failure := recover()
+		if failure != nil && failure != http.ErrAbortHandler { //nolint:errorlint // It is a panic's value.
+			c.Log.Error("request failed", "panic", failure, "stack", string(debug.Stack()))
+		}
+		if secure, ok := c.conn.(*tls.Conn); ok && failure != nil {
+			_ = secure.NetConn().Close() // with no close_notify, which would vouch for a whole reply
+		}
+		_ = c.conn.Close()
+	}()
+	state, err := c.handshake()
+	remote := c.conn.RemoteAddr().String()
+	for wait := c.Header; err == nil; wait = c.Idle {
+		var r *http.Request
+		if r, err = c.read(wait); err == nil {
+			r.RemoteAddr, r.TLS = remote, state
+			err = c.serve(handler, r)
+		}
+		c.busy.Store(false)
+	}
+}
+
+func (c *Conn) handshake() (*tls.ConnectionState, error) {
+	secure, ok := c.conn.(*tls.Conn)
+	if !ok {
+		return nil, nil
+	}
+	_ = c.conn.SetDeadline(time.Now().Add(c.Header)) // deadlines fail only on a closed connection
+	err := secure.Handshake()
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+		refuse(plain.Conn, http.StatusBadRequest, "Client sent an HTTP request to an HTTPS server.")
+	} else if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+		c.Log.Info("TLS handshake failed", "from", c.conn.RemoteAddr().String(), "error", err)
+	}
+	_ = c.conn.SetDeadline(time.Time{})
+	state := secure.ConnectionState()
+	return &state, err
+}
+
+func (c *Conn) read(wait time.Duration) (*http.Request, error) {
+	c.source.N = int64(c.HeaderBytes)
+	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
+	if _, err := c.in.Peek(1); err != nil {
+		return nil, err
+	}
+	c.busy.Store(true)
+	_ = c.conn.SetReadDeadline(time.Now().Add(c.Header))
+	r, err := http.ReadRequest(c.in)
+	_ = c.conn.SetReadDeadline(time.Time{})
+	if err == nil {
+		err = check(r)
+	}
+	switch {
+	case err == nil:
+		c.source.N = math.MaxInt64
+	case c.source.N == 0:
+		refuse(c.conn, http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("The request's header is larger than the limit of %d bytes.", c.HeaderBytes))
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		refuse(c.conn, http.StatusBadRequest, "The request is not valid HTTP/1.1.")
+	}
+	return r, err
+}
+
+// check adds what http.Server asks of a request beyond what its parser does.
+func check(r *http.Request) error {
+	for name := range r.Header {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return errors.New("invalid header name")
+		}
+	}
+	if r.ProtoMajor != 1 {
+		return errors.New("unsupported protocol")
+	}
+	return nil
+}
+
+func refuse(conn net.Conn, status int, text string) {
+	_ = conn.SetWriteDeadline(time.Now().Add(linger))
+	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n", status, http.StatusText(status), len(text)+1, text)
+	swallow(conn)
+}
+
+func swallow(conn net.Conn) {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(linger))
+	_, _ = io.Copy(io.Discard, conn) // until the client closes too
+}
+
+// serve returns nil if the connection can carry another request.
+func (c *Conn) serve(handler http.Handler, r *http.Request) error {
+	var ctx context.Context
+	ctx, c.leave = context.WithCancel(context.Background())
+	defer c.leave()
+	w := c.newResponse(r)
+	if r.Body == http.NoBody {
+		c.startWatch()
+	} else {
+		w.body = &requestBody{source: r.Body, reply: w, asks: httpguts.HeaderValuesContainsToken(r.Header["Expect"], "100-continue")}
+		r.Body = w.body
+	}
+	handler.ServeHTTP(w, r.WithContext(ctx))
+	if w.hijacked {
+		return http.ErrHijacked
+	}
+	err := w.finish()
+	unread := w.body.end()
+	c.stopWatch()
+	if unread {
+		swallow(c.conn)
+	}
+	return err
+}
+
+// startWatch may be called only while nothing else reads the connection.
+func (c *Conn) startWatch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.watching = true; c.watch != nil {
+		c.watch.Reset(watchAfter)
+		return
+	}
+	c.watch = time.AfterFunc(watchAfter, func() {
+		if _, err := c.in.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			c.leave()
+		}
+		c.watched <- struct{}{}
+	})
+}
+
+func (c *Conn) stopWatch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.watching && !c.watch.Stop() {
+		_ = c.conn.SetReadDeadline(longAgo)
+		<-c.watched
+		_ = c.conn.SetReadDeadline(time.Time{})
+	}
+	c.watching = false
+}
