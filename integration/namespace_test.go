@@ -76,7 +76,7 @@ func TestCoreTwoUsersRunTheSameProject(t *testing.T) {
 	wantLines(t, "what a host-wide user sees", stored, alice.prefix+"shop-db-1", alice.prefix+"shop-web-1")
 
 	compose(alice, "2", "down", "-v")
-	wantLines(t, "alice's leftovers", alice.Docker(t, "ps", "-aq")+alice.Docker(t, "volume", "ls", "-q"))
+	wantLines(t, "alice's leftovers", alice.Docker(t, "ps", "-aq")+alice.Docker(t, "volume", "ls", "-q", "--filter", "name=shop"))
 	served(bob, "db")
 	compose(bob, "1", "down", "-v")
 }

@@ -45,17 +45,9 @@ func (g *Gateway) judgeDuring(x *exchange) func(func(*authz.Call) error) error {
 	var recording sync.Mutex
 	return func(check func(*authz.Call) error) error {
 		inner := &exchange{ctx: x.ctx, r: x.r, caller: x.caller, seen: observation{received: time.Now()}}
-		attempt := func() error {
-			inner.policy = g.Policy.Current()
-			inner.Call = authz.Call{Request: x.Request, User: x.User, Namespace: x.Namespace, Authorizer: inner.policy.Chain, Daemon: g.Lookups}
-			return check(&inner.Call)
-		}
-		err := attempt()
-		if err != nil {
-			if g.Policy.Refresh(); g.Policy.Current() != inner.policy {
-				err = attempt()
-			}
-		}
+		inner.policy = g.Policy.Latest()
+		inner.Call = authz.Call{Request: x.Request, User: x.User, Namespace: x.Namespace, Authorizer: inner.policy.Chain, Daemon: g.Lookups}
+		err := check(&inner.Call)
 		if err != nil && x.Path == tunnelPath {
 			inner.status = engine.AsError(err).Status
 			g.finishRecord(inner, err)

@@ -72,8 +72,8 @@ func NewConn(conn net.Conn, options *Options) *Conn {
 // Busy reports whether a request is being served, a hijacked one included.
 func (c *Conn) Busy() bool { return c.busy.Load() }
 
-// Serve passes requests to handler until the connection ends, and closes it. A handler that
-// hijacks the connection is done with it on returning. The request's context ends when the
+// Serve passes requests to handler until the connection ends, and closes it. One that was
+// hijacked is the handler's to close, and stays busy. The request's context ends when the
 // client leaves or the handler returns.
 func (c *Conn) Serve(handler http.Handler) {
 	defer func() {
@@ -84,7 +84,9 @@ func (c *Conn) Serve(handler http.Handler) {
 		if secure, ok := c.conn.(*tls.Conn); ok && failure != nil {
 			_ = secure.NetConn().Close() // with no close_notify, which would vouch for a whole reply
 		}
-		_ = c.conn.Close()
+		if failure != nil || !c.reply.hijacked {
+			_ = c.conn.Close()
+		}
 	}()
 	state, err := c.handshake()
 	remote := c.conn.RemoteAddr().String()
@@ -94,7 +96,7 @@ func (c *Conn) Serve(handler http.Handler) {
 			r.RemoteAddr, r.TLS = remote, state
 			err = c.serve(handler, r)
 		}
-		c.busy.Store(false)
+		c.busy.Store(c.reply.hijacked)
 	}
 }
 

@@ -40,7 +40,7 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 				return own, nil
 			}
 			return value, nil
-		case !ownNetwork || value[0] != '[':
+		case value[0] != '[' || spot.Path == aliasLists && !ownNetwork:
 			return value, nil
 		}
 		var names []string
