@@ -76,6 +76,10 @@ func TestLeavingClientFreesItsUpstream(t *testing.T) {
 	t.Parallel()
 	var open atomic.Int32
 	user := behindScript(t, "/", func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/events" && r.Method != "POST" {
+			http.NotFound(w, r) // a call of the gateway's own
+			return
+		}
 		open.Add(1)
 		defer open.Add(-1)
 		if r.URL.Path == "/events" {
