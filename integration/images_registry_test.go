@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -170,4 +171,39 @@ func TestAPushThatIsCutShortLeavesTheHostsTags(t *testing.T) {
 			testbed.Eventually(t, "the tags to be back after the restart", func() bool { return state() == before })
 		})
 	}
+}
+
+func TestPullPicksItsPlatformWhateverTheHostHas(t *testing.T) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, containerd bool) {
+		raw, alice, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), testbed.NewRegistry(t, nil)
+		app := registry.Host + "/app:1"
+		var manifests []string
+		for _, platform := range []string{runtime.GOARCH, "s390x"} {
+			raw.Command("import", "--platform", "linux/"+platform, "-", alice.Name).WithStdin(tarOf(t, "file", platform)).OK(t)
+			raw.Docker(t, "tag", alice.Name, registry.Host+"/app:"+platform)
+			said := strings.Fields(raw.Docker(t, "push", registry.Host+"/app:"+platform)) // ends "digest: D size: N"
+			raw.Docker(t, "rmi", alice.Name, registry.Host+"/app:"+platform)
+			mediaType := map[bool]string{false: "docker.distribution.manifest.v2", true: "oci.image.manifest.v1"}[containerd]
+			manifests = append(manifests, fmt.Sprintf(`{"mediaType":"application/vnd.%s+json","digest":%q,"size":%s,"platform":{"os":"linux","architecture":%q}}`,
+				mediaType, said[len(said)-3], said[len(said)-1], platform))
+		}
+		const indexType = "application/vnd.oci.image.index.v1+json"
+		put, err := http.NewRequest(http.MethodPut, "http://"+registry.Loopback+"/v2/app/manifests/1",
+			strings.NewReader(`{"schemaVersion":2,"mediaType":"`+indexType+`","manifests":[`+strings.Join(manifests, ",")+`]}`))
+		testbed.Check(t, err)
+		put.Header.Set("Content-Type", indexType)
+		reply, err := http.DefaultClient.Do(put)
+		testbed.Check(t, err)
+		testbed.Check(t, reply.Body.Close())
+
+		raw.Docker(t, "pull", app)
+		before := namesOf(t, raw, app)
+		alice.Docker(t, "pull", "--platform", "linux/s390x", app)
+		wantLines(t, "alice's", alice.Docker(t, "image", "inspect", "--platform", "linux/s390x", "-f", "{{.Architecture}}", app), "s390x")
+		wantLines(t, "the host's", raw.Docker(t, "image", "inspect", "-f", "{{.Architecture}}", app), runtime.GOARCH)
+		wantLines(t, "alice's names", namesOf(t, alice.Client, app), slices.DeleteFunc(strings.Fields(before), func(name string) bool { return !strings.HasPrefix(name, registry.Host) })...)
+		file := filepath.Join(t.TempDir(), "saved.tar")
+		alice.Docker(t, "save", "-o", file, app)
+		newTenant(t, gate, "bob").Docker(t, "load", "-i", file)
+	})
 }

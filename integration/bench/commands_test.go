@@ -36,6 +36,7 @@ var commandCases = []commandCase{
 	{name: "namespace-build", user: "member", command: "build --quiet --tag app .", baseline: viaSocket, target: 1.15},
 	{name: "namespace-save", user: "member", before: []string{"import one.tar saved"}, command: "save --output saved.tar saved", baseline: viaSocket, target: 1.25},
 	{name: "namespace-load", user: "member", before: []string{"import two.tar loaded", "save --output loaded.tar loaded", "rmi loaded"}, command: "load --input loaded.tar", after: "rmi loaded", baseline: viaSocket, target: 1.25},
+	{name: "namespace-pull", user: "member", command: "pull REGISTRY/pulled", after: "rmi REGISTRY/pulled", baseline: viaSocket, target: 1.25},
 }
 
 var commandFiles = map[string]string{
@@ -52,13 +53,19 @@ volumes: {data: {}}
 // BenchmarkCommand times the docker CLI on the daemon's socket, on its mTLS port and through dockgate.
 func BenchmarkCommand(b *testing.B) {
 	s, dir := theSite(b), testbed.Files(b, commandFiles)
-	testbed.Command("sh", "-c", "for f in one two; do head -c 64M /dev/urandom >layer && tar -cf $f.tar layer; done").In(dir).OK(b)
+	testbed.Command("sh", "-c", "for f in one two three; do head -c 64M /dev/urandom >layer && tar -cf $f.tar layer; done").In(dir).OK(b)
+	registry := testbed.NewRegistry(b, nil)
+	s.raw.Command("import", "three.tar", "pulled").In(dir).OK(b)
+	registry.Seed(b, s.engine, "pulled", "pulled")
+	s.raw.Docker(b, "rmi", "pulled")
 	report := table{"case\tsocket\tdaemon's mTLS\tdockgate\tbaseline\tratio\ttarget"}
 	defer report.print(b)
 	for _, c := range commandCases {
 		b.Run(c.name, func(b *testing.B) {
 			clients := []*testbed.Client{viaSocket: s.raw, viaDaemonTLS: s.tls, viaDockgate: s.gateway.clients[c.user][0]}
-			docker := func(way int, command string) { clients[way].Command(strings.Fields(command)...).In(dir).OK(b) }
+			docker := func(way int, command string) {
+				clients[way].Command(strings.Fields(strings.ReplaceAll(command, "REGISTRY", registry.Host))...).In(dir).OK(b)
+			}
 			for way := range clients {
 				for _, command := range c.before {
 					docker(way, command)

@@ -73,37 +73,52 @@ func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got 
 	if err != nil {
 		return got, false, err
 	}
-	byDigest := reference.FamiliarString(pinned)
 	untagged, err := v.Untagged(ctx)
 	if err != nil {
 		return got, false, err
 	}
+	storedDigest, _ := v.store(pinned) // fits, as the repository does
+	claim := func(ctx context.Context, found record) error {
+		got = found
+		err := untagged.Spare(ctx, got.ID)
+		for _, name := range slices.Compact([]string{storedDigest, stored}) {
+			if previous := ""; err == nil {
+				previous, err = v.name(ctx, got.ID, name)
+				changed = previous != got.ID
+			}
+		}
+		return err
+	}
+	err = v.fetch(ctx, named, pinned, t, claim)
+	if err != nil && strings.Contains(engine.AsError(err).Message, "cannot overwrite digest") {
+		// The classic store lets an index's digest name one platform only. The layers are in by now.
+		if pinned, err = v.platformOf(ctx, pinned, t); err == nil {
+			t.Progress = nil
+			err = v.fetch(ctx, named, pinned, t, claim)
+		}
+	}
+	return got, changed, err
+}
+
+// fetch has the daemon pull by digest, and calls claim while that name is sure to be there.
+func (v View) fetch(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer, claim func(context.Context, record) error) (err error) {
+	byDigest := reference.FamiliarString(pinned)
 	leave, err := v.holdDigest(ctx, byDigest)
 	if err != nil {
-		return got, false, err
+		return err
 	}
 	defer func() { err = errors.Join(err, leave()) }()
 	if err := v.download(ctx, named, pinned, t); err != nil {
-		return got, false, err
+		return err
 	}
-
 	ctx = context.WithoutCancel(ctx)
-	if got, err = v.inspect(ctx, byDigest); err != nil {
-		return got, false, err
+	got, err := v.inspect(ctx, byDigest)
+	if err != nil {
+		return err
 	} else if got.ID == "" {
-		return got, false, engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
+		return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
 	}
-	if err := untagged.Spare(ctx, got.ID); err != nil {
-		return got, false, err
-	}
-	storedDigest, _ := v.store(pinned) // fits, as the repository does
-	var previous string
-	for _, name := range slices.Compact([]string{storedDigest, stored}) {
-		if previous, err = v.name(ctx, got.ID, name); err != nil {
-			return got, false, err
-		}
-	}
-	return got, previous != got.ID, nil
+	return claim(ctx, got)
 }
 
 // locate asks the registry for the digest that named stands for.

@@ -15,40 +15,92 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/registry"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/authz/admission"
 	"dockgate/engine"
 )
 
-// The daemon lists a repository's tags only while it pulls them under the host's names. So for
-// "docker pull --all-tags", and for nothing else, the gateway asks the registry itself.
+// The daemon lists a repository's tags only while it pulls them under the host's names, and never
+// shows the digests of an index's platforms. For those two the gateway asks the registry itself.
 
 const (
-	maxRemoteTags = 10_000
-	listTimeout   = time.Minute
+	maxRemoteTags   = 10_000
+	registryTimeout = time.Minute
 )
 
-func (s *Store) remoteTags(ctx context.Context, repository reference.Named, header http.Header) (tags []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+// askRegistry runs ask in a session on the repository, with the credentials in header.
+func (s *Store) askRegistry(ctx context.Context, repository reference.Named, header http.Header, ask func(context.Context, *registrySession) error) error {
+	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
 	host := reference.Domain(repository)
 	if host == "docker.io" {
 		host = "registry-1.docker.io"
 	}
-	credentials, _ := registry.DecodeAuthConfig(header.Get(registry.AuthHeader)) // as in the daemon, a broken header means none
-	list := func(scheme string) ([]string, error) {
-		session := &registrySession{credentials: credentials, start: &url.URL{Scheme: scheme, Host: host, Path: "/v2/" + reference.Path(repository) + "/tags/list"}}
-		return session.tags(ctx, "repository:"+reference.Path(repository)+":pull")
+	session := &registrySession{start: url.URL{Scheme: "https", Host: host}, repository: reference.Path(repository)}
+	session.credentials, _ = registry.DecodeAuthConfig(header.Get(registry.AuthHeader)) // as in the daemon, a broken header means none
+	err := ask(ctx, session)
+	if errors.Is(err, http.ErrSchemeMismatch) && s.insecure(ctx, host) {
+		session.start.Scheme = "http"
+		return ask(ctx, session)
 	}
-	if tags, err = list("https"); errors.Is(err, http.ErrSchemeMismatch) && s.insecure(ctx, host) {
-		tags, err = list("http")
-	}
+	return err
+}
+
+var nextPage = regexp.MustCompile(`<[^>?]*\?([^>]*)>;\s*rel="?next`)
+
+func (s *Store) remoteTags(ctx context.Context, repository reference.Named, header http.Header) (tags []string, err error) {
+	err = s.askRegistry(ctx, repository, header, func(ctx context.Context, session *registrySession) error {
+		for query := ""; ; {
+			var page struct{ Tags []string }
+			header, err := session.read(ctx, "tags/list", query, &page)
+			if tags = append(tags, page.Tags...); len(tags) > maxRemoteTags {
+				return fmt.Errorf("it has more than the limit of %d", maxRemoteTags)
+			}
+			link := nextPage.FindStringSubmatch(header.Get("Link"))
+			if err != nil || link == nil || len(page.Tags) == 0 {
+				return err
+			}
+			query = link[1]
+		}
+	})
 	if err != nil {
 		return nil, engine.Errorf(http.StatusBadGateway, "the gateway cannot list the tags of %s: %v\nPull each tag by its name.", reference.FamiliarName(repository), err)
 	}
 	return tags, nil
+}
+
+// platformOf returns the manifest that the daemon would pick from an index.
+func (s *Store) platformOf(ctx context.Context, index reference.Canonical, t Transfer) (reference.Canonical, error) {
+	var info struct{ OSType, Architecture string }
+	if err := s.Lookups.Get(ctx, "/info", nil, &info); err != nil {
+		return nil, err
+	}
+	name := cmp.Or(t.Platform, info.OSType+"/"+info.Architecture)
+	wanted, err := platforms.Parse(name)
+	var found ocispec.Index
+	if err == nil {
+		err = s.askRegistry(ctx, index, t.Header, func(ctx context.Context, session *registrySession) error {
+			_, err := session.read(ctx, "manifests/"+index.Digest().String(), "", &found)
+			return err
+		})
+	}
+	matcher := platforms.Only(wanted)
+	fitting := slices.DeleteFunc(found.Manifests, func(m ocispec.Descriptor) bool { return m.Platform == nil || !matcher.Match(*m.Platform) })
+	if err != nil || len(fitting) == 0 {
+		return nil, engine.Errorf(http.StatusBadGateway, "the daemon holds %s for another platform, and the gateway cannot find the digest for %s: %v\nPull it by that digest.",
+			reference.FamiliarString(index), name, cmp.Or(err, errors.New("the registry lists none")))
+	}
+	best := fitting[0]
+	for _, m := range fitting {
+		if matcher.Less(*m.Platform, *best.Platform) {
+			best = m
+		}
+	}
+	return reference.WithDigest(reference.TrimNamed(index), best.Digest)
 }
 
 // insecure reports whether the daemon may speak plain HTTP to the registry.
@@ -67,42 +119,31 @@ func (s *Store) insecure(ctx context.Context, host string) bool {
 }
 
 type registrySession struct {
-	start         *url.URL
+	start         url.URL
+	repository    string
 	credentials   *registry.AuthConfig
 	authorization string
 }
 
-var (
-	nextPage           = regexp.MustCompile(`<([^>]*)>;\s*rel="?next`)
-	challengeParameter = regexp.MustCompile(`(\w+)="([^"]*)"`)
-)
-
-func (r *registrySession) tags(ctx context.Context, scope string) (tags []string, err error) {
-	for page := r.start; ; {
-		var found struct{ Tags []string }
-		header, err := r.get(ctx, page, r.authorization, &found)
-		if challenge := header.Get("Www-Authenticate"); err != nil && challenge != "" && r.authorization == "" {
-			if r.authorization, err = r.answer(ctx, challenge, scope); err == nil {
-				continue
-			}
-		}
-		if tags = append(tags, found.Tags...); err != nil {
-			return nil, err
-		} else if len(tags) > maxRemoteTags {
-			return nil, fmt.Errorf("it has more than the limit of %d", maxRemoteTags)
-		}
-		link := nextPage.FindStringSubmatch(header.Get("Link"))
-		if link == nil || len(found.Tags) == 0 {
-			return tags, nil
-		}
-		next := *r.start // only the query is the registry's to choose
-		_, next.RawQuery, _ = strings.Cut(link[1], "?")
-		page = &next
+// read gets a document of the repository's, and logs in if the registry asks.
+func (r *registrySession) read(ctx context.Context, path, query string, out any) (http.Header, error) {
+	target := r.start
+	target.Path, target.RawQuery = "/v2/"+r.repository+"/"+path, query
+	header, err := r.get(ctx, &target, r.authorization, out)
+	challenge := header.Get("Www-Authenticate")
+	if err == nil || challenge == "" {
+		return header, err
 	}
+	if r.authorization, err = r.answer(ctx, challenge); err != nil {
+		return nil, err
+	}
+	return r.get(ctx, &target, r.authorization, out)
 }
 
+var challengeParameter = regexp.MustCompile(`(\w+)="([^"]*)"`)
+
 // answer returns the Authorization header that meets a challenge.
-func (r *registrySession) answer(ctx context.Context, challenge, scope string) (authorization string, err error) {
+func (r *registrySession) answer(ctx context.Context, challenge string) (authorization string, err error) {
 	if r.credentials.Username != "" {
 		request := http.Request{Header: http.Header{}}
 		request.SetBasicAuth(r.credentials.Username, r.credentials.Password)
@@ -126,7 +167,7 @@ func (r *registrySession) answer(ctx context.Context, challenge, scope string) (
 		return "", errors.New("the registry's token service is local or not encrypted")
 	}
 	query := realm.Query()
-	query.Set("scope", scope)
+	query.Set("scope", "repository:"+r.repository+":pull")
 	query.Set("service", parameters["service"])
 	realm.RawQuery = query.Encode()
 	var token struct {
@@ -141,7 +182,7 @@ var registryClient = &http.Client{CheckRedirect: func(*http.Request, []*http.Req
 
 // get shows nothing of a reply but its status, so that it is no way to read other services.
 func (r *registrySession) get(ctx context.Context, target *url.URL, authorization string, out any) (http.Header, error) {
-	request := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"User-Agent": {"dockgate"}}}
+	request := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"User-Agent": {"dockgate"}, "Accept": append([]string{"application/json"}, manifestTypes...)}}
 	if authorization != "" {
 		request.Header.Set("Authorization", authorization)
 	}

@@ -30,6 +30,7 @@ const (
 	maxDocuments = 32 << 20 // all of them
 	maxNames     = 1024     // images
 
+	partSize   = 32 // what one element of a document takes in memory, however short its text
 	copyBuffer = 256 << 10
 )
 
@@ -50,7 +51,7 @@ type repacker struct {
 	byDigest map[digest.Digest]*file
 	tops     map[string][]byte // manifestFile and indexFile
 	written  int
-	held     int64 // bytes of documents
+	held     int // bytes of documents
 }
 
 // file is a regular file of the archive.
@@ -201,7 +202,7 @@ func (r *repacker) passDocument(f *file, in io.Reader) error {
 	var d document
 	if json.Unmarshal(data, &d) == nil && (d.lists() || d.RootFS.Type != "" || len(d.RootFS.DiffIDs) > 0) {
 		f.document = &d
-		if r.held += int64(len(data)); r.held > maxDocuments {
+		if r.held += len(data) + partSize*(len(d.Manifests)+len(d.Layers)+len(d.RootFS.DiffIDs)); r.held > maxDocuments {
 			return badArchive("its manifests and configurations are larger than the limit of %d bytes", maxDocuments)
 		}
 	}

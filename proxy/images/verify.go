@@ -1,6 +1,7 @@
 package images
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -55,6 +56,8 @@ const subjectAnnotation = "io.containerd.manifest.subject"
 // errLacking is a part that is not there, which only a platform of an index may be.
 var errLacking = errors.New("lacking")
 
+var errTooMany = badArchive("it has more than the limit of %d images", maxNames)
+
 func (r *repacker) check(n Namespace) (*contents, error) {
 	c := &contents{repacker: r, namespace: n, verdicts: map[*file]error{}}
 	manifest, hasManifest := r.tops[manifestFile]
@@ -62,8 +65,17 @@ func (r *repacker) check(n Namespace) (*contents, error) {
 	if !hasManifest && !hasIndex {
 		return nil, badArchive("it has no %s or %s; \"docker import\" is for an archive of files", manifestFile, indexFile)
 	}
+	const objectsPerImage = 256 // a bound before decoding, with room for a descriptor of each layer
+	if max(bytes.Count(manifest, []byte("{")), bytes.Count(index, []byte("{"))) > objectsPerImage*maxNames {
+		return nil, errTooMany
+	}
 	if hasIndex {
-		if err := c.checkIndex(index); err != nil {
+		switch err := c.checkIndex(index); {
+		case errors.Is(err, errLacking) && hasManifest: // which either store can load on its own
+			c.ids, c.tags, c.absent, c.last = nil, nil, nil, nil
+		case errors.Is(err, errLacking):
+			return nil, badArchive("it lacks all or part of an image that its %s lists", indexFile)
+		case err != nil:
 			return nil, err
 		}
 	}
@@ -120,7 +132,7 @@ func (c *contents) checkManifest(data []byte) error {
 	if err := json.Unmarshal(data, &entries); err != nil {
 		return badArchive("%s: %v", manifestFile, err)
 	} else if len(entries) > maxNames {
-		return badArchive("it has more than the limit of %d images", maxNames)
+		return errTooMany
 	}
 	for i, entry := range entries {
 		config, layers := c.find(entry.Config), make([]*file, len(entry.Layers))
@@ -169,12 +181,10 @@ func (c *contents) checkIndex(data []byte) error {
 	if err := json.Unmarshal(data, &index); err != nil {
 		return badArchive("%s: %v", indexFile, err)
 	} else if len(index.Manifests) > maxNames {
-		return badArchive("it has more than the limit of %d images", maxNames)
+		return errTooMany
 	}
 	for i, entry := range index.Manifests {
-		if err := c.checkPart(part{entry.MediaType, entry.Digest}, 0); errors.Is(err, errLacking) {
-			return badArchive("it lacks all or part of the image %q", entry.Digest)
-		} else if err != nil {
+		if err := c.checkPart(part{entry.MediaType, entry.Digest}, 0); err != nil {
 			return err
 		}
 		var stored reference.Named

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/distribution/reference"
@@ -22,6 +23,14 @@ type View struct {
 	// MayBorrow reports whether the caller may use the host's tag, such as "busybox:latest".
 	// If it is nil, the view holds only the namespace's own images.
 	MayBorrow func(tag string) bool
+
+	rows func() ([]image.Summary, error)
+}
+
+// Remembering returns a view that reads the daemon's list at most once, for resolving many names.
+func (v View) Remembering(ctx context.Context) View {
+	v.rows = sync.OnceValues(func() ([]image.Summary, error) { return v.list(ctx, nil) })
+	return v
 }
 
 // Image is an image as a namespace sees it.
@@ -128,7 +137,10 @@ func (v View) Among(rows []image.Summary) (seen []*Image) {
 
 // List returns every image that the caller sees, newest first.
 func (v View) List(ctx context.Context) ([]*Image, error) {
-	rows, err := v.list(ctx, nil)
+	if v.rows == nil {
+		v = v.Remembering(ctx)
+	}
+	rows, err := v.rows()
 	return v.Among(rows), err
 }
 

@@ -60,6 +60,9 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 		ref.Address, ref.Missing = s.newTag(ref.Typed)
 		return nil
 	}
+	if s.image.resolver.Store == nil {
+		s.image.resolver = s.Images(ctx).Remembering(ctx)
+	}
 	// Whatever happens below, the daemon is not sent what was typed.
 	stored, unstorable := s.ownImageView().Stored(ref.Typed)
 	if ref.Address = stored; unstorable != nil {
@@ -75,7 +78,7 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 		!s.mayBorrow(ctx, ref.Kind, ref.Names[0]).Allowed() {
 		return nil // the stored name is safe without a look-up
 	}
-	match, err := s.Images(ctx).Find(ctx, ref.Typed)
+	match, err := s.image.resolver.Find(ctx, ref.Typed)
 	switch {
 	case err == nil:
 		s.useImage(ctx, ref, match)
@@ -103,7 +106,7 @@ func (s *Scope) newTag(typed string) (string, error) {
 
 // resolveRepository handles a name that stands for all its tags.
 func (s *Scope) resolveRepository(ctx context.Context, ref *engine.Ref, repository reference.Named) (found bool, err error) {
-	matches, err := s.Images(ctx).TagsOf(ctx, repository)
+	matches, err := s.image.resolver.TagsOf(ctx, repository)
 	for _, match := range matches {
 		s.noteImage(ctx, match)
 	}
@@ -144,7 +147,8 @@ func (s *Scope) noteImage(ctx context.Context, match images.Match) {
 
 // imageRequest is what a request's image stages hand on.
 type imageRequest struct {
-	matches []images.Match
+	resolver images.View
+	matches  []images.Match
 
 	references []string // the patterns of a list's filter
 	dangling   *bool
