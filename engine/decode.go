@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -55,31 +57,51 @@ func (r *Request) checkKeys(d *jx.Decoder, t reflect.Type, path []string) error 
 			i++
 			return r.checkKeys(d, t.Elem(), append(path, strconv.Itoa(i)))
 		})
-	case next == jx.Object && t != body[Credential]() && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct):
-		return r.checkObject(d, t, path)
+	case next == jx.Object && t.Kind() == reflect.Map:
+		return r.checkMap(d, t, path)
+	case next == jx.Object && t.Kind() == reflect.Struct && t != body[Credential]():
+		return r.checkStruct(d, t, path)
 	}
 	return d.Skip()
 }
 
-func (r *Request) checkObject(d *jx.Decoder, t reflect.Type, path []string) error {
+// checkMap takes keys, such as labels, exactly as they are.
+func (r *Request) checkMap(d *jx.Decoder, t reflect.Type, path []string) error {
 	seen := map[string]bool{}
 	return d.Obj(func(d *jx.Decoder, key string) error {
-		f, identity := field{name: key}, key // keys of a map, such as labels, are exact
-		if t.Kind() == reflect.Map {
-			f.Type = t.Elem()
-		} else if identity = fold(key); fieldsOf(t)[identity].Type != nil {
-			f = fieldsOf(t)[identity]
+		if seen[key] {
+			return repeated(append(path, key))
 		}
-		at := append(path, f.name) //nolint:gocritic // Siblings reuse the slot on purpose.
-		if seen[identity] {
-			return badRequest("the body gives %q more than once", strings.Join(at, "."))
-		}
-		seen[identity] = true
-		if f.Type == nil {
-			return r.noteExtra(d, t, at)
-		}
-		return r.checkKeys(d, f.Type, at)
+		seen[key] = true
+		return r.checkKeys(d, t.Elem(), append(path, key))
 	})
+}
+
+func (r *Request) checkStruct(d *jx.Decoder, t reflect.Type, path []string) error {
+	var seen [math.MaxUint8 + 1]bool
+	fields, seenExtras := fieldsOf(t), map[string]bool{}
+	return d.ObjBytes(func(d *jx.Decoder, key []byte) error {
+		f, known := fields[string(key)]
+		if !known {
+			folded := fold(string(key))
+			if f, known = fields[folded]; !known {
+				if seenExtras[folded] {
+					return repeated(append(path, string(key)))
+				}
+				seenExtras[folded] = true
+				return r.noteExtra(d, t, append(path, string(key)))
+			}
+		}
+		if seen[f.slot] {
+			return repeated(append(path, f.name))
+		}
+		seen[f.slot] = true
+		return r.checkKeys(d, f.Type, append(path, f.name))
+	})
+}
+
+func repeated(path []string) error {
+	return badRequest("the body gives %q more than once", strings.Join(path, "."))
 }
 
 func (r *Request) noteExtra(d *jx.Decoder, parent reflect.Type, path []string) error {
@@ -90,8 +112,10 @@ func (r *Request) noteExtra(d *jx.Decoder, parent reflect.Type, path []string) e
 	key, empty := path[len(path)-1], isEmpty(jx.DecodeBytes(value))
 	is := func(name string) bool { return strings.EqualFold(name, key) }
 	// Engines up to 26 take HostConfig's fields at the top level; later ones ignore them.
-	if parent == body[ContainerCreate]() && (fieldsOf(body[container.HostConfig]())[fold(key)].Type != nil || is("Cpuset")) {
-		if !empty || value.Type() == jx.Array && (is("MaskedPaths") || is("ReadonlyPaths")) {
+	if f, known := fieldsOf(body[container.HostConfig]())[fold(key)]; parent == body[ContainerCreate]() && (known || is("Cpuset")) {
+		// A key of a map asks for something even with an empty value, as does an empty list of paths.
+		hasKeys := known && f.Kind() == reflect.Map && bytes.ContainsRune(value, ':')
+		if !empty || hasKeys || value.Type() == jx.Array && (is("MaskedPaths") || is("ReadonlyPaths")) {
 			return badRequest("%q belongs in HostConfig, not at the top of the body", key)
 		}
 	}
@@ -143,24 +167,26 @@ func fold(key string) string {
 
 type field struct {
 	name string
+	slot uint8 // its place in the struct; the largest has under a hundred fields
 	reflect.Type
 }
 
 var fieldCache sync.Map
 
-// fieldsOf lists the JSON fields of a struct by folded name.
+// fieldsOf lists the JSON fields of a struct by name, and again by folded name.
 func fieldsOf(t reflect.Type) map[string]field {
 	if cached, ok := fieldCache.Load(t); ok {
 		return cached.(map[string]field)
 	}
 	fields := map[string]field{}
-	for _, f := range reflect.VisibleFields(t) {
+	for i, f := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if name == "" {
 			name = f.Name
 		}
 		if f.IsExported() && !f.Anonymous && name != "-" {
-			fields[fold(name)] = field{name, f.Type}
+			entry := field{name, uint8(i), f.Type}
+			fields[name], fields[fold(name)] = entry, entry
 		}
 	}
 	fieldCache.Store(t, fields)

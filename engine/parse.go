@@ -19,6 +19,9 @@ const (
 	MaxBody = 4 << 20
 	// MaxRefs is how many objects one request may name, as each can cost a look-up.
 	MaxRefs = 1024
+	// MaxName is the length of the longest name of an object. It is more than any image's name,
+	// tag and digest together, and bounds the time that it takes to parse one.
+	MaxName = 1024
 	// MinVersion is the oldest API served. Below it, a start request can replace the HostConfig.
 	MinVersion = "1.24"
 
@@ -153,15 +156,18 @@ func readLimited(in *http.Request) (data []byte, err error) {
 	return data, nil
 }
 
-func (r *Request) findRefs() error {
+func (r *Request) findRefs() (err error) {
 	r.eachName(func(cell *Cell, name string) string {
-		if len(r.Refs) <= MaxRefs {
+		switch {
+		case err != nil:
+		case len(r.Refs) == MaxRefs:
+			err = badRequest("the request names more than %d objects", MaxRefs)
+		case len(name) > MaxName:
+			err = badRequest("the name %.40q... is longer than %d bytes", name, MaxName)
+		default:
 			r.Refs = append(r.Refs, newRef(cell, name))
 		}
 		return name
 	})
-	if len(r.Refs) > MaxRefs {
-		return badRequest("the request names more than %d objects", MaxRefs)
-	}
-	return nil
+	return err
 }

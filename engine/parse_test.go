@@ -43,7 +43,7 @@ func sent(t testing.TB, r *Request) (target, body string) {
 }
 
 func TestBodiesThatReadTwoWaysAreRefused(t *testing.T) {
-	padded := func(size int) string { return `{"Image":"` + strings.Repeat("a", size-12) + `"}` }
+	padded := func(size int) string { return `{"User":"` + strings.Repeat("a", size-11) + `"}` }
 	for body, want := range map[string]string{
 		`{"hostconfig":{"privileged":true}}`:                                    "create containers",
 		`{"Labels":{"a":"1","A":"2"}}`:                                          "create containers",
@@ -58,6 +58,10 @@ func TestBodiesThatReadTwoWaysAreRefused(t *testing.T) {
 		`{"Future":1,"future":2}`:                                               "400",
 		`{"Privileged":true}`:                                                   "400",
 		`{"maskedpaths":[]}`:                                                    "400",
+		`{"Annotations":{"a":""}}`:                                              "400",
+		`{"PortBindings":{"80/tcp":[]}}`:                                        "400",
+		`{"PortBindings":{ },"LogConfig":{"Type":"","Config":{}}}`:              "create containers",
+		`{"Image":"` + strings.Repeat("a", MaxName+1) + `"}`:                    "400",
 		`{"Cpuset":"0","HostConfig":{}}`:                                        "400",
 		`{}{"HostConfig":{}}`:                                                   "400",
 		"{\"Image\":\"\xff\"}":                                                  "400",
