@@ -12,6 +12,7 @@ import (
 	"dockgate/engine"
 	"dockgate/proxy/builder"
 	"dockgate/proxy/buildkit"
+	"dockgate/proxy/classic"
 )
 
 const (
@@ -80,6 +81,13 @@ func (g *Gateway) sendBuild(ctx context.Context, x *exchange) (*http.Response, e
 			return nil, err
 		}
 		return tunnel.Build(ctx, x.Request)
+	case x.Path == "/build":
+		build := &classic.Build{Caller: x.builder, Request: x.Request, Plain: func(text string) string { return text }}
+		build.Send = func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
+		if x.scope != nil {
+			build.Plain = x.scope.Text
+		}
+		return build.Run(ctx)
 	case x.Path == "/build/cancel": // the classic builder has no IDs
 		if x.Query.Get("id") == "" {
 			return nil, builder.Invalid("build ID not provided")

@@ -16,7 +16,7 @@ import (
 func (s *survey) build() {
 	remote := s.query("remote")
 	s.when(remote != "" && remote != "client-session" && remote != "upload-request", RemoteFetch, "a build context at a URL")
-	s.when(s.query("version") != "2", UncheckedBuild, "the classic builder")
+	s.when(remote != "" && s.query("version") != "2", UncheckedBuild, "a Dockerfile that the classic builder fetches itself")
 	s.securityOptions(s.call.Query["securityopt"])
 	resources := container.Resources{CgroupParent: s.query("cgroupparent")}
 	if text := s.query("ulimits"); text != "" {

@@ -29,7 +29,7 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (un
 		switch exporter.Type {
 		case "local", "tar", "oci", "docker": // files for the client
 		case "moby", "image":
-			unnamed = unnamed || exporter.Attrs["name"] == "" && exporter.Attrs["store"] == "" && len(in.Exporters) == 1
+			unnamed = unnamed || exporter.Attrs["name"] == ""
 			pusher, err = t.admitImage(ctx, exporter)
 		default:
 			err = builder.Invalid("exporter %s could not be found", builder.Quote(exporter.Type))
@@ -46,7 +46,7 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (un
 	if len(in.Exporters) > 0 {
 		in.ExporterDeprecated, in.ExporterAttrsDeprecated = in.Exporters[0].Type, in.Exporters[0].Attrs
 	}
-	for _, entry := range in.Cache.Exports {
+	for _, entry := range in.Cache.GetExports() {
 		if entry.Type == "registry" {
 			err = t.requirePush(ctx, "--cache-to", entry.Attrs["ref"])
 		} else {

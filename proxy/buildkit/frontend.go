@@ -32,7 +32,7 @@ const (
 
 	dockerfileFrontend = "dockerfile.v0"
 	// A few lines of Dockerfile can expand to any size, which is why the frontend is a process.
-	maxFrontendMemory = 512 << 20
+	maxFrontendMemory = 256 << 20
 	exitOutOfMemory   = 3
 	// maxFrontends is how many run at once for one namespace or host-wide user. Others wait.
 	maxFrontends = 8

@@ -1,6 +1,7 @@
 package buildkit
 
 import (
+	"context"
 	"net/http"
 	"strings"
 
@@ -32,7 +33,7 @@ func (t *Tunnel) dispatch(c *call) error {
 	case controlService + "Solve":
 		return unary(c, t.solve)
 	case controlService + "Status":
-		return relay(t, c, func(in *control.StatusRequest) error { return t.refs.claim(&in.Ref) }, t.plainStatus)
+		return t.progress(c)
 	case controlService + "Session":
 		return t.session(c)
 	case controlService + "ListenBuildHistory":
@@ -117,6 +118,24 @@ func (t *Tunnel) wholeCache(c *call, need engine.Need, nothing func() error) err
 		return nothing()
 	}
 	return t.pass(c)
+}
+
+// progress serves Status, which ends in silence if the job is refused: Solve says why.
+func (t *Tunnel) progress(c *call) error {
+	ctx, stop := context.WithCancel(c.ctx)
+	defer stop()
+	c.ctx = ctx
+	err := relay(t, c, func(in *control.StatusRequest) error {
+		err := t.refs.claim(&in.Ref)
+		if err == nil {
+			context.AfterFunc(t.verdict(in.Ref), stop)
+		}
+		return err
+	}, t.plainStatus)
+	if ctx.Err() != nil && c.Context().Err() == nil {
+		return nil
+	}
+	return err
 }
 
 // plainStatus maps the names in progress. What the steps print is left alone.

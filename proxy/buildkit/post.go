@@ -190,9 +190,11 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, job *control.SolveR
 
 // report runs the job, and writes its progress and result as the daemon does.
 func (t *Tunnel) report(ctx context.Context, job *control.SolveRequest, quiet bool, out *builder.Output) error {
+	ref := string(t.refs) + job.Ref
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	progress, err := t.control.Status(watching, &control.StatusRequest{Ref: string(t.refs) + job.Ref})
+	context.AfterFunc(t.verdict(ref), stop)
+	progress, err := t.control.Status(watching, &control.StatusRequest{Ref: ref})
 	if err != nil {
 		return err
 	}
@@ -207,9 +209,6 @@ func (t *Tunnel) report(ctx context.Context, job *control.SolveRequest, quiet bo
 		}
 	}()
 	result, err := t.solve(ctx, job)
-	if _, refused := errors.AsType[*engine.Error](err); refused { // the daemon has no job to report on
-		stop()
-	}
 	<-watched
 	if id := result.GetExporterResponse()[imageID]; id != "" && quiet {
 		out.Print(id + "\n")

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"time"
 
 	control "github.com/moby/buildkit/api/services/control"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"dockgate/authz/admission"
+	"dockgate/engine"
 	"dockgate/proxy/builder"
 )
 
@@ -24,23 +26,19 @@ type build struct {
 
 // solve runs a job. The daemon gets one without steps, and these follow over the bridge.
 func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.SolveResponse, error) {
-	if err := t.admitJob(ctx, in); err != nil {
+	if err := t.refs.claim(&in.Ref); err != nil {
 		return nil, err
 	}
-	first := &bridge.SolveRequest{Definition: in.Definition, Frontend: in.Frontend, FrontendOpt: maps.Clone(in.FrontendAttrs), FrontendInputs: in.FrontendInputs}
-	for _, entry := range in.Cache.GetImports() {
-		first.CacheImports = append(first.CacheImports, &bridge.CacheOptionsEntry{Type: entry.Type, Attrs: entry.Attrs})
+	var unnamed bool
+	err := t.admitJob(ctx, in)
+	if err == nil {
+		unnamed, err = t.admitExports(ctx, in)
 	}
-	in.Definition, in.Frontend, in.Cache = nil, "", &control.CacheOptions{Exports: in.Cache.GetExports()}
-	// Given these, the daemon runs a scanner's image itself. The frontend does it in sight.
-	maps.DeleteFunc(in.FrontendAttrs, func(key, _ string) bool {
-		return strings.EqualFold(key, "attest:sbom") || strings.EqualFold(key, "build-arg:BUILDKIT_ATTEST_SBOM")
-	})
-	unnamed, err := t.admitExports(ctx, in)
 	if err != nil {
+		t.verdict(in.Ref).refuse()
 		return nil, err
 	}
-
+	first := takeSteps(in)
 	b := &build{Tunnel: t, ref: in.Ref, session: in.Session}
 	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
 		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
@@ -62,10 +60,42 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		return nil, err
 	}
 	t.plainValues(out.ExporterResponse)
-	if unnamed {
-		err = t.Adopt(ctx, out.ExporterResponse[imageID])
+	if id := out.ExporterResponse[imageID]; unnamed && id != "" {
+		if err := t.Adopt(ctx, id); !engine.IsNotFound(err) { // else it is that of an archive
+			return out, err
+		}
 	}
-	return out, err
+	return out, nil
+}
+
+// takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
+func takeSteps(job *control.SolveRequest) *bridge.SolveRequest {
+	first := &bridge.SolveRequest{Definition: job.Definition, Frontend: job.Frontend, FrontendOpt: maps.Clone(job.FrontendAttrs), FrontendInputs: job.FrontendInputs}
+	for _, entry := range job.Cache.GetImports() {
+		first.CacheImports = append(first.CacheImports, &bridge.CacheOptionsEntry{Type: entry.Type, Attrs: entry.Attrs})
+	}
+	job.Definition, job.Frontend, job.Cache = nil, "", &control.CacheOptions{Exports: job.Cache.GetExports()}
+	// Given these, the daemon runs a scanner's image itself. The frontend does it in sight.
+	maps.DeleteFunc(job.FrontendAttrs, func(key, _ string) bool {
+		return strings.EqualFold(key, "attest:sbom") || strings.EqualFold(key, "build-arg:BUILDKIT_ATTEST_SBOM")
+	})
+	return first
+}
+
+// verdict ends when its job is refused. The job's progress is asked for apart from it, sooner or
+// later, and the daemon would keep that call waiting for a job that never comes.
+type verdict struct {
+	context.Context
+	refuse context.CancelFunc
+}
+
+func (t *Tunnel) verdict(ref string) verdict {
+	refused, refuse := context.WithCancel(context.Background())
+	found, known := t.verdicts.LoadOrStore(ref, verdict{refused, refuse})
+	if !known {
+		time.AfterFunc(5*time.Second, func() { t.verdicts.Delete(ref) }) // the daemon has stopped waiting
+	}
+	return found.(verdict)
 }
 
 // entitlements maps what a job can ask for to the privilege that it takes.
@@ -100,10 +130,7 @@ func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 	if err := t.requireKnown(ctx, in); err != nil {
 		return err
 	}
-	if err := t.Require(ctx, needs...); err != nil {
-		return err
-	}
-	if err := t.refs.claim(&in.Ref); err != nil || in.Session == "" {
+	if err := t.Require(ctx, needs...); err != nil || in.Session == "" {
 		return err
 	}
 	return t.sessions.claim(&in.Session)

@@ -101,8 +101,9 @@ type Tunnel struct {
 	bridge  bridge.LLBBridgeClient
 	worker  func() (*apitypes.WorkerRecord, error)
 
-	builds sync.Map // of *build, by owned ref: those that this tunnel started and that still run
-	blobs  sync.Map // the digests in the history records that the client was sent
+	builds   sync.Map // of *build, by owned ref: those that this tunnel started and that still run
+	verdicts sync.Map // of verdict, by owned ref
+	blobs    sync.Map // the digests in the history records that the client was sent
 }
 
 // Open takes over a connection that the daemon has upgraded for /grpc. The caller closes the Tunnel.

@@ -1,0 +1,193 @@
+// Package classic stands between a client and the daemon's classic builder, which would read any
+// local image and fetch any URL that a Dockerfile names. It spools the context, and gives the
+// daemon a Dockerfile of its own writing, in which every image is one of the caller's, by ID.
+package classic
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"dockgate/engine"
+	"dockgate/proxy/builder"
+)
+
+// Build is one POST /build.
+type Build struct {
+	*builder.Caller
+	// Request is changed until Send passes it on.
+	*engine.Request
+	Send engine.Send
+	// Plain maps the stored names in a message of the daemon's.
+	Plain func(string) string
+
+	out    *builder.Output
+	bases  map[base]*builder.Image
+	script *script
+}
+
+// Run carries the build out.
+func (b *Build) Run(ctx context.Context) (*http.Response, error) {
+	return builder.Stream(ctx, func(ctx context.Context, out *builder.Output) error {
+		b.out, b.bases, b.script = out, map[base]*builder.Image{}, &script{}
+		if b.Query.Get("remote") == "" { // else admission has demanded unchecked-build
+			upload, err := spoolContext(cmp.Or[io.Reader](b.Upload, http.NoBody), MaxContext)
+			if err != nil {
+				return err
+			}
+			defer upload.Close() //nolint:errcheck // It has no name, and is not read again.
+			if err := b.check(ctx, upload); err != nil {
+				return err
+			}
+		}
+		if err := b.mapParameters(ctx); err != nil {
+			return err
+		}
+		reply, err := b.Send(ctx)
+		if err != nil {
+			return err
+		}
+		if reply.StatusCode != http.StatusOK {
+			return engine.ReadError(reply)
+		}
+		return b.follow(ctx, reply)
+	})
+}
+
+// check makes the upload the spooled context with the Dockerfile that passed.
+func (b *Build) check(ctx context.Context, upload *spool) error {
+	source, err := upload.dockerfile(b.Query.Get("dockerfile"))
+	if err != nil {
+		return err
+	}
+	options := options{target: b.Query.Get("target"), platform: b.Query.Get("platform")}
+	if err := builder.DecodeParameter(b.Request, "buildargs", &options.args); err != nil {
+		return err
+	}
+	if b.script, err = rewrite(source.text, options, &judge{b, ctx}); err != nil {
+		return err
+	}
+	if b.Upload, b.UploadLength, err = upload.with(source, b.script.text); err != nil {
+		return err
+	}
+	b.SetQuery("dockerfile", checkedName)
+	b.SetQuery("pull") // done already
+	return nil
+}
+
+func (b *Build) mapParameters(ctx context.Context) error {
+	if b.Namespace == "" {
+		return nil
+	}
+	if b.Before("1.30") { // the first to report the image's ID
+		b.Version = "1.30"
+	}
+	var tags, asked, caches []string
+	if err := builder.DecodeParameter(b.Request, "cachefrom", &asked); err != nil {
+		return err
+	}
+	for _, name := range asked[:min(len(asked), engine.MaxRefs)] {
+		if image, _ := b.Find(ctx, name, nil); image != nil { // the daemon too skips what it cannot find
+			caches = append(caches, image.ID)
+		}
+	}
+	text, _ := json.Marshal(caches) // strings always encode
+	b.SetQuery("cachefrom", string(text))
+	for _, ref := range b.Refs {
+		if ref.Kind != engine.Image {
+			continue
+		}
+		named, err := b.Parse(ref.Typed)
+		if err != nil {
+			return err
+		}
+		stored, err := b.Claim(ctx, named)
+		if err != nil {
+			return err
+		}
+		tags = append(tags, stored)
+	}
+	b.SetQuery("t", tags...)
+	return nil
+}
+
+// eachMessage reads a stream of progress to its end, and closes it.
+func eachMessage(reply *http.Response, handle func(m *builder.Message, line []byte) error) error {
+	defer reply.Body.Close() //nolint:errcheck // Everything that counts has been read.
+	for lines := bufio.NewReader(reply.Body); ; {
+		line, err := lines.ReadBytes('\n')
+		var m builder.Message
+		if json.Unmarshal(line, &m) == nil {
+			err = cmp.Or(handle(&m, line), err)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("following the daemon's progress: %w", err)
+		}
+	}
+}
+
+// follow passes the daemon's progress on in the user's own words. An image that got no tag
+// becomes the namespace's before the client learns that the build is over.
+func (b *Build) follow(ctx context.Context, reply *http.Response) error {
+	var built struct{ ID string }
+	quiet, failed := b.Bool("q"), false
+	err := eachMessage(reply, func(m *builder.Message, line []byte) error {
+		switch step := b.script.asTyped(m.Stream); {
+		case m.Error != "":
+			m.Error, failed = b.Plain(m.Error)+b.hint(ctx, m.Error), true
+			m.ErrorDetail = &builder.Detail{Code: cmp.Or(m.ErrorDetail, &builder.Detail{}).Code, Message: m.Error}
+			line = m.Line()
+		case m.Aux != nil:
+			_ = json.Unmarshal(m.Aux, &built) // others carry no ID
+		case step != m.Stream:
+			line = (&builder.Message{Stream: step}).Line()
+		case strings.HasPrefix(m.Stream, "Successfully tagged "):
+			line = (&builder.Message{Stream: b.Plain(m.Stream)}).Line()
+		case quiet: // steps print nothing unless one fails
+			built.ID = strings.TrimSpace(m.Stream)
+		}
+		_, err := b.out.Write(line)
+		return err
+	})
+	if err != nil || failed || len(b.Query["t"]) > 0 || !fullID.MatchString(built.ID) {
+		return err
+	}
+	return b.Adopt(ctx, built.ID)
+}
+
+var (
+	fullID   = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
+	stepLine = regexp.MustCompile(`^Step (\d+)/\d+ : `)
+)
+
+// asTyped undoes the rewriting in the line with which the daemon announces a step.
+func (s *script) asTyped(text string) string {
+	match := stepLine.FindStringSubmatch(text)
+	if match == nil {
+		return text
+	}
+	if n, _ := strconv.Atoi(match[1]); n > 0 && n <= len(s.steps) && text == match[0]+s.steps[n-1].sent {
+		return match[0] + s.steps[n-1].typed
+	}
+	return text
+}
+
+// hint explains the failure of an ADD whose variable turned out to hold a URL.
+func (b *Build) hint(ctx context.Context, failure string) string {
+	if b.script.confined && (strings.Contains(failure, "http:/") || strings.Contains(failure, "https:/")) {
+		if err := b.Require(ctx, addURL); err != nil {
+			return "\n" + engine.AsError(err).Message
+		}
+	}
+	return ""
+}
