@@ -13,7 +13,7 @@ run: build
 	@integration/run.sh bin/dockgate serve
 
 test:
-	integration/fetch.sh 28 26 20.10 tools
+	integration/fetch.sh 28 26 20.10 tools testcontainers
 	$(GOTEST) ./...
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration

@@ -2,13 +2,14 @@
 # Fills the cache with the real engines, clients and tools that the tests use.
 #
 #   integration/fetch.sh            all that CI needs
-#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools lint systemd
+#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools testcontainers lint systemd
 #
 # Needs root on Debian; "tools" and "lint" need micromamba. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
 set -euo pipefail
 
 cache=${DOCKGATE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dockgate-test}
+suite_source=$(dirname "$0")/testdata/testcontainers
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {
@@ -51,6 +52,12 @@ conda() {
 	micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# suite DIR CHECKSUM builds the Testcontainers test and its reaper, as the tests have no network to do it with.
+suite() {
+	CGO_ENABLED=0 go test -C "$suite_source" -c -vet=off -o "$1/suite"
+	CGO_ENABLED=0 go build -C "$suite_source" -buildvcs=false -ldflags=-s -o "$1/ryuk" ./ryuk
+}
+
 # once NAME COMMAND ARG... runs COMMAND DIR ARG... unless the same recipe has already filled DIR.
 once() (
 	dir=$cache/$1
@@ -74,13 +81,14 @@ part() {
 	26) once engine-26 debian trixie ,docker-cli,docker-buildx,docker-compose ;;
 	20.10) once engine-20.10 debian bookworm "" ;;
 	tools) once tools conda 'docker-cli=29' opa traefik prometheus ;;
+	testcontainers) once testcontainers suite "$(cat "$suite_source"/{go.mod,*.go,ryuk/*.go} | cksum)" ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 28 26 20.10 tools lint systemd" ;;
+	*) die "unknown part $1; choose from: host 28 26 20.10 tools testcontainers lint systemd" ;;
 	esac
 }
 
-[ $# -gt 0 ] || set -- 28 26 20.10 tools lint
+[ $# -gt 0 ] || set -- 28 26 20.10 tools testcontainers lint
 mkdir -p "$cache"
 if [ "$*" != lint ]; then
 	[ "$(id -u)" = 0 ] && [ -e /etc/debian_version ] || cannot "fetching an engine takes root on Debian"

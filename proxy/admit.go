@@ -13,7 +13,11 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if err := x.policy.Nodes.Admit(x.ctx, &x.Call); err != nil {
 		return err
 	}
-	if x.grant, err = admission.Check(x.ctx, &x.Call); err != nil {
+	sockets, err := g.planSockets(x)
+	if err != nil {
+		return err
+	}
+	if x.grant, err = admission.CheckWith(x.ctx, &x.Call, sockets); err != nil {
 		return err
 	}
 	if err := x.policy.Validation.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {

@@ -18,6 +18,9 @@ type Authenticator interface {
 	Valid(*tls.Identity) bool
 }
 
+// screener is an [Authenticator] that also refuses requests for what they look like.
+type screener interface{ Screen(*http.Request) error }
+
 // certificates authenticates by client certificate.
 type certificates struct{ *tls.Server }
 
@@ -35,6 +38,11 @@ func (g *Gateway) authenticate(x *exchange) (err error) {
 		x.w.Header().Set("Connection", "close")
 		return &engine.Error{Status: http.StatusUnauthorized, Message: "Unauthorized", Cause: err}
 	}
-	x.caller = caller
+	if x.caller = caller; x.conn.caller.Load() == nil {
+		g.Workloads.Notice(caller)
+	}
+	if door, ok := x.conn.door.(screener); ok {
+		return door.Screen(x.r)
+	}
 	return nil
 }

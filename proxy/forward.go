@@ -24,11 +24,11 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 	}
 	switch {
 	case x.scope != nil:
-		return x.scope.Forward(x.ctx, send)
+		return x.sockets.Forward(x.ctx, func(ctx context.Context) (*http.Response, error) { return x.scope.Forward(ctx, send) })
 	case x.Route.Resource == "events":
 		return g.events.Open(x.ctx, x.Request, nil, send)
 	}
-	return send(x.ctx)
+	return x.sockets.Forward(x.ctx, send)
 }
 
 // send makes the one call to the daemon that the request now describes.

@@ -16,6 +16,7 @@ import (
 	"dockgate/proxy/buildkit"
 	"dockgate/proxy/events"
 	"dockgate/proxy/namespace"
+	"dockgate/proxy/sockets"
 	"dockgate/tls"
 )
 
@@ -26,6 +27,8 @@ type Gateway struct {
 	// Lookups makes the gateway's own reads, as the look-up user.
 	Lookups *engine.Client
 	Limits  Limits
+	// Workloads, if set, gives containers sockets of the gateway in place of the daemon's.
+	Workloads *sockets.Workloads
 	Observers
 
 	daemon     http.RoundTripper
@@ -47,15 +50,16 @@ func New(daemon http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway
 // exchange is one request on its way through the stages.
 type exchange struct {
 	authz.Call
-	ctx    context.Context
-	w      http.ResponseWriter
-	r      *http.Request
-	conn   *conn
-	caller *tls.Identity
-	policy *policy.Snapshot
-	review *plugin.Review
-	grant  *admission.Grant
-	scope  *namespace.Scope // nil for a host-wide request
+	ctx     context.Context
+	w       http.ResponseWriter
+	r       *http.Request
+	conn    *conn
+	caller  *tls.Identity
+	policy  *policy.Snapshot
+	review  *plugin.Review
+	sockets *sockets.Plan // nil without Workloads
+	grant   *admission.Grant
+	scope   *namespace.Scope // nil for a host-wide request
 	// builder is set for a build that the gateway mediates.
 	builder *builder.Caller
 

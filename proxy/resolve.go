@@ -31,6 +31,9 @@ func (g *Gateway) rewrite(x *exchange) error {
 			return err
 		}
 	}
+	if err := x.sockets.Rewrite(x.ctx); err != nil {
+		return err
+	}
 	x.grant.Apply(x.Request) // last: the volumes that it adds belong to no namespace
 	return nil
 }

@@ -34,6 +34,7 @@ type Identity struct {
 	Serial    string              // in hexadecimal, as openssl prints it
 	Expires   time.Time           // the earliest end in the chain
 	Chain     []*x509.Certificate // as presented, leaf first
+	Container string              // the ID of the container whose socket the call came by, if any
 
 	verifiedBy atomic.Pointer[trust]
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -49,7 +50,7 @@ func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
 	if id, ok := t.verified.Get(key); ok && !id.expired() {
 		return id, nil
 	}
-	id, err := t.verify(chain)
+	id, err := t.verify(chain, time.Now())
 	if err != nil {
 		return nil, fmt.Errorf("certificate %s of %.80q: %w", serialOf(chain[0]), chain[0].Subject.CommonName, err)
 	}
@@ -58,13 +59,14 @@ func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
 	return id, nil
 }
 
-func (t *trust) verify(chain []*x509.Certificate) (*Identity, error) {
+func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, error) {
 	leaf := chain[0]
 	intermediates := x509.NewCertPool()
 	for _, cert := range chain[1:] {
 		intermediates.AddCert(cert)
 	}
 	paths, err := leaf.Verify(x509.VerifyOptions{
+		CurrentTime:   at,
 		Roots:         t.roots,
 		Intermediates: intermediates,
 		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},

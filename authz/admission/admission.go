@@ -16,12 +16,15 @@ const maxNeeds = 256
 
 // Check admits the call or returns one refusal that lists everything missing. It judges the names
 // that the client typed, and changes nothing. The caller must [Grant.Apply] the result.
-func Check(ctx context.Context, call *authz.Call) (*Grant, error) {
+func Check(ctx context.Context, call *authz.Call) (*Grant, error) { return CheckWith(ctx, call, nil) }
+
+// CheckWith is [Check] for a gateway that hands sockets to containers.
+func CheckWith(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, error) {
 	rule := rules[call.Route.Endpoint]
 	if rule == nil && len(call.Unknown) == 0 && !touchesAny(call) {
 		return nil, nil
 	}
-	s := &survey{ctx: ctx, call: call}
+	s := &survey{ctx: ctx, call: call, sockets: sockets}
 	if rule != nil {
 		rule(s)
 	}
@@ -57,14 +60,17 @@ type Need struct {
 	confine bool
 	// never says why no grant short of the whole file system allows this.
 	never string
+	// advice ends the line that refuses it.
+	advice string
 }
 
 // survey gathers the needs of one request. It keeps the first failure, so that rules read as lists.
 type survey struct {
-	ctx   context.Context
-	call  *authz.Call
-	needs []Need
-	err   error
+	ctx     context.Context
+	call    *authz.Call
+	sockets Sockets
+	needs   []Need
+	err     error
 
 	known   map[Need]bool
 	visited map[string]bool // containers, by ID

@@ -100,7 +100,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 		switch {
 		case m.Type == mount.TypeVolume && !s.borrows("hostvolumes", m.Name):
 			s.heldByVolume(s.inspect(engine.Volume, m.Name), !m.RW)
-		case m.Type == mount.TypeBind && len(c.HostConfig.VolumesFrom) > 0: // it may be inherited
+		case m.Type == mount.TypeBind && len(c.HostConfig.VolumesFrom) > 0 && !s.socket(m.Source): // it may be inherited
 			flag := "a mount of " + show(m.Source)
 			s.when(isShared(m.Propagation), mountPropagation, flag)
 			s.hostPath(flag, pathNeed(m.Source, !m.RW))

@@ -124,9 +124,12 @@ func isShared(propagation mount.Propagation) bool {
 }
 
 func (s *survey) bind(flag string, b bind) {
+	if s.socket(b.Source) {
+		return
+	}
 	s.when(isShared(b.options().Propagation), mountPropagation, flag)
 	need := b.key()
-	need.confine = true
+	need.confine, need.advice = true, s.socketAdvice(b.Source)
 	switch {
 	case b.invalid:
 		need.exact = "its mode is not valid"

@@ -76,7 +76,7 @@ func (r *refusal) lacks(need Need, answer authz.Answer) {
 	case answer.Decision == authz.Deny: // no grant overrides it
 		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)
 	default:
-		r.line("%s needs %s %q", need.Flag, need.Resource, need.Name)
+		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.advice)
 		r.commands = appendNew(r.commands, answer.GrantCommand())
 	}
 }

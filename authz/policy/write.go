@@ -51,19 +51,23 @@ func AddUser(dir, user, role, namespace string) error {
 				return err
 			}
 		}
-		if role == "" || role == NoRole {
-			return nil
-		}
-		ref := rbac.Ref{Kind: rbac.KindRole, Name: role}
-		if e.byID[identity{ref.Kind, namespace, role}] == nil {
-			ref.Kind = rbac.KindClusterRole
-			if e.byID[identity{ref.Kind, "", role}] == nil {
-				return e.missingRole(ref, namespace)
-			}
-		}
-		_, err := e.ensure(user, bindingManifest("user:"+user, namespace, ref, user))
-		return err
+		return e.bindRole(user, role, namespace)
 	})
+}
+
+func (e *editor) bindRole(user, role, namespace string) error {
+	if role == "" || role == NoRole {
+		return nil
+	}
+	ref := rbac.Ref{Kind: rbac.KindRole, Name: role}
+	if e.byID[identity{ref.Kind, namespace, role}] == nil {
+		ref.Kind = rbac.KindClusterRole
+		if e.byID[identity{ref.Kind, "", role}] == nil {
+			return e.missingRole(ref, namespace)
+		}
+	}
+	_, err := e.ensure(user, bindingManifest("user:"+user, namespace, ref, user))
+	return err
 }
 
 func (e *editor) createNamespace(name string) error {

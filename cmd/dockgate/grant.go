@@ -90,7 +90,7 @@ func (p *place) of(s *settings, user string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	records, err := s.authority().Current(user)
+	records, err := s.standing(user)
 	if err != nil {
 		return "", err
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/plugin"
+	"dockgate/internal/socket"
 	"dockgate/proxy/asplugin"
 )
 
@@ -81,12 +81,5 @@ func listenForDaemon(path string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	if conn, err := net.Dial("unix", path); err == nil {
-		return nil, errors.Join(fmt.Errorf("a plugin is already serving at %s", path), conn.Close())
-	}
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
-		_ = os.Remove(path) // or Listen reports it
-	}
-	defer syscall.Umask(syscall.Umask(0o077))
-	return net.Listen("unix", path)
+	return socket.Listen(path, 0o600)
 }

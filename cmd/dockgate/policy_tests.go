@@ -52,6 +52,7 @@ func (s *settings) testPolicy(ctx context.Context, path, folder string) (results
 		return nil, err
 	}
 	gateway := proxy.New(file.Daemon, s.LookupUser, slog.Default())
+	gateway.Workloads = s.workloads()
 	options := policy.Options{Dir: cmp.Or(folder, file.Policy, s.policyDir()), LookupUser: s.LookupUser, Daemon: gateway.Lookups}
 	if gateway.Policy, err = policy.Open(options); err != nil {
 		return nil, err

@@ -122,7 +122,7 @@ func (a *asker) addFlags(cmd *cobra.Command) {
 
 // caller is the user as their newest certificate describes them.
 func (a *asker) caller(s *settings) (review.Caller, error) {
-	records, err := s.authority().Current(a.user)
+	records, err := s.standing(a.user)
 	if err != nil {
 		return review.Caller{}, err
 	}

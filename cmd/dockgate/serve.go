@@ -88,6 +88,9 @@ func (s *settings) serve(ctx context.Context) error {
 
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
+	if err := s.serveSockets(running, listeners, server, gateway, daemon, pki); err != nil {
+		return err
+	}
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
 	server.Run(running)

@@ -38,6 +38,7 @@ type settings struct {
 	AuditReads       bool     `env:"AUDIT_READS" help:"audit plain reads too"`
 	MetricsListen    string   `env:"METRICS_LISTEN" help:"a host:port for /metrics, /healthz and /readyz"`
 	Socket           string   `env:"SOCKET" help:"a unix socket to listen on, where the caller's account is the user"`
+	Pinned           []string `env:"PINNED" help:"a listener without TLS whose callers are all one user: USER=unix://PATH or USER=tcp://HOST:PORT (repeatable)"`
 	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"a host folder for the sockets that are handed to containers"`
 }
 
@@ -167,7 +168,7 @@ func (s *settings) check() error {
 	require(overTCP == (s.UpstreamCertPath != ""), "a tcp:// DOCKGATE_UPSTREAM and DOCKGATE_UPSTREAM_CERT_PATH go together: set both or neither")
 	require((s.TLSCert == "") == (s.TLSKey == ""), "DOCKGATE_TLS_CERT and DOCKGATE_TLS_KEY go together: set both or neither")
 	require(!strings.HasPrefix(s.LookupUser, tls.LocalPrefix), "DOCKGATE_LOOKUP_USER cannot start with %q, which is kept for local accounts", tls.LocalPrefix)
-	return errors.Join(problems...)
+	return errors.Join(append(problems, s.checkSockets())...)
 }
 
 func isAddress(address string) bool {

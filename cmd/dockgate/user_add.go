@@ -32,6 +32,7 @@ func init() {
 		Short: "Issue a client bundle and bind the user to a role",
 		Example: `  dockgate user add alice                        # role edit in the namespace alice
   dockgate user add bob --namespace team-a
+  dockgate user add unix:dana                    # a local account, for DOCKGATE_SOCKET
   dockgate user add ci --role view --host-wide
   dockgate user add carol --role none --group ops --ttl 12h --out ./carol`,
 		Args: oneName,
@@ -77,6 +78,9 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	if err := s.requireCA(); err != nil {
 		return err
 	}
+	if isAccount(claims.User) {
+		return o.addAccount(cmd, s, claims)
+	}
 	request, err := s.request(claims, time.Duration(o.ttl), o.out)
 	if err != nil {
 		return err
@@ -106,17 +110,21 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	})
 }
 
-func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record) {
+func (o *userAdd) access(namespace string) string {
 	access := "role " + o.role
 	if o.role == policy.NoRole {
 		access = "no role"
 	}
-	if record.Namespace != "" {
-		access += " in the namespace " + record.Namespace
+	if namespace != "" {
+		access += " in the namespace " + namespace
 	} else if o.role != policy.NoRole {
 		access += ", host-wide"
 	}
-	fmt.Printf("Added %s with %s, until %s.\n", record.User, access, formatTime(record.Expires))
+	return access
+}
+
+func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record) {
+	fmt.Printf("Added %s with %s, until %s.\n", record.User, o.access(record.Namespace), formatTime(record.Expires))
 	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Revoked && r.Bundle == record.Bundle }) {
 		fmt.Println("This bundle takes the place of a revoked one, whose certificate stays revoked.")
 	}

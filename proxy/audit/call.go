@@ -56,9 +56,12 @@ func (c *Call) Event(id, stage string) *Event {
 		e.SourceIPs = []string{host}
 	}
 	if c.Caller != nil {
-		e.User = User{Username: c.Caller.User, Groups: c.Caller.Groups}
+		e.User = User{Username: c.Caller.User, Groups: c.Caller.Groups, Extra: map[string][]string{}}
 		if c.Caller.Serial != "" {
-			e.User.Extra = map[string][]string{SerialKey: {c.Caller.Serial}}
+			e.User.Extra[SerialKey] = []string{c.Caller.Serial}
+		}
+		if c.Caller.Container != "" {
+			e.User.Extra[ContainerKey] = []string{c.Caller.Container}
 		}
 	}
 	if c.Request != nil {

@@ -25,6 +25,7 @@ const (
 	PrivilegesKey = "dockgate/privileges"           // as in [Event.Privileges], joined by commas
 	SkippedKey    = "dockgate/skipped"              // how many events a flood has cost since the last
 	SerialKey     = "dockgate/serial"
+	ContainerKey  = "dockgate/container" // the ID of the container whose socket the call came by
 )
 
 // The decisions.

@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"path/filepath"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"dockgate/authz/rbac"
+)
+
+// AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
+// the user to that namespace's defaultFor, and out of any other's.
+func AddAccount(dir, user, role, namespace string) error {
+	return edit(dir, false, func(e *editor) error {
+		subject, listed := rbac.Ref{Kind: rbac.KindUser, Name: user}, false
+		for _, old := range e.snapshot.defaultFor[subject] {
+			if old.Name == namespace {
+				listed = true
+			} else if err := e.dropDefault(old.Name, subject); err != nil {
+				return err
+			}
+		}
+		if namespace != "" && !listed {
+			if err := e.addDefault(namespace, subject); err != nil {
+				return err
+			}
+		}
+		return e.bindRole(user, role, namespace)
+	})
+}
+
+func defaultFor(namespace *yaml.Node) *yaml.Node {
+	return child(namespace, yaml.SequenceNode, "spec", "defaultFor")
+}
+
+func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
+	root, err := e.open(e.byID[identity{kindNamespace, "", namespace}])
+	if err != nil {
+		return err
+	}
+	list := defaultFor(root)
+	list.Content = slices.DeleteFunc(list.Content, func(item *yaml.Node) bool {
+		var listed rbac.Ref
+		return item.Decode(&listed) == nil && listed.Kind == subject.Kind && listed.Name == subject.Name
+	})
+	return nil
+}
+
+func (e *editor) addDefault(namespace string, subject rbac.Ref) (err error) {
+	root, item := &yaml.Node{}, &yaml.Node{}
+	if defined := e.byID[identity{kindNamespace, "", namespace}]; defined != nil {
+		root, err = e.open(defined)
+	} else if err = CheckNamespaceName(namespace); err == nil {
+		if err = root.Encode(header{kindNamespace, metadata{Name: namespace}}); err == nil {
+			err = e.create(filepath.Join(e.Dir, "namespaces", fileName(namespace)), root)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	list := defaultFor(root)
+	list.Content = append(list.Content, item)
+	return item.Encode(subject)
+}

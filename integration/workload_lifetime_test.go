@@ -1,0 +1,118 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"dockgate/integration/testbed"
+	"dockgate/proxy/review"
+)
+
+func TestWorkloadSocketOutlivesRestarts(t *testing.T) {
+	t.Parallel()
+	engine := testbed.NewEngine(t, testbed.EngineOptions{})
+	gate := newSocketGateway(t, testbed.GatewayOptions{Engine: engine})
+	alice := gate.AddUser(t, "alice")
+	jobs := []job{
+		startJob(t, gate, alice, "--restart", "always", "-v", socketBind),
+		startJob(t, gate, alice, "--restart", "always", "-v", socketBind, "--read-only"),
+	}
+	hidden := alice.Try(t, "create", "--network", "none", "--tmpfs", "/run", "-v", socketBind, cliImage, "sh")
+	if !strings.Contains(hidden.Stderr, "only once the container has restarted") {
+		t.Errorf("no warning for a socket below a tmpfs: %s", hidden)
+	}
+	gone := job{strings.TrimSpace(hidden.Stdout), engine.Raw(t)}
+	stale := gone.folder(t)
+	alice.Docker(t, "rm", gone.id)
+
+	gate.Process.Kill()
+	gate.Start(t)
+	for _, j := range jobs {
+		j.wantActsAs(t, "alice")
+	}
+	testbed.Eventually(t, "the unused socket and its record are removed", func() bool {
+		folders, _ := os.ReadDir(filepath.Dir(stale))
+		records, _ := os.ReadDir(filepath.Join(gate.Dir, "workloads"))
+		return len(folders) == len(jobs) && len(records) == len(jobs)
+	})
+
+	// A boot: the folder is empty, and the daemon starts its containers before the gateway is up.
+	gate.Stop(t)
+	engine.Stop(t)
+	testbed.Check(t, os.RemoveAll(filepath.Dir(stale)))
+	engine.Start(t)
+	gate.Start(t)
+	for _, j := range jobs {
+		j.wantActsAs(t, "alice")
+	}
+	asAccount(t, "65534", "unix://"+jobs[0].folder(t)+"/docker.sock", "ps").Fails(t, "permission denied")
+}
+
+// socketOfNew creates a container, and returns a client of its socket. That is quicker than starting it.
+func socketOfNew(t *testing.T, gate *testbed.Gateway, user *testbed.Client) *testbed.Client {
+	t.Helper()
+	var created struct{ ID string }
+	reply := user.Do(t, "POST", "/containers/create", `{"Image": "`+testbed.Image+`", "HostConfig": {"NetworkMode": "none", "Binds": ["`+daemonSocket+`:/.dockgate/docker.sock"]}}`)
+	if reply.Decode(t, &created); created.ID == "" {
+		t.Fatal(reply)
+	}
+	return testbed.NewClient(t, "unix://"+job{created.ID, gate.Engine.Raw(t)}.folder(t)+"/docker.sock", "")
+}
+
+func TestWorkloadSocketFollowsItsCertificate(t *testing.T) {
+	t.Parallel()
+	gate := socketGateway(t)
+	lapsing := socketOfNew(t, gate, gate.AddUser(t, testbed.Name("lapsing"), "--ttl", "6s"))
+	alice := gate.AddUser(t, testbed.Name("alice"), "--ttl", "6s")
+	expiry := time.Now().Add(6 * time.Second)
+	renewed := socketOfNew(t, gate, alice)
+	gate.Run(t, "user", "renew", alice.Name, "--ttl", "1h")
+
+	time.Sleep(time.Until(expiry))
+	lapsing.Refused(t, "Unauthorized", "ps")
+	renewed.Docker(t, "ps")
+
+	events := renewed.Command("events", "--since", "0").Start(t)
+	renewed.Docker(t, "volume", "create", "marker")
+	events.WaitFor(t, "marker")
+	gate.Run(t, "user", "revoke", alice.Name)
+	events.Wait(t)
+	renewed.Refused(t, "Unauthorized", "ps")
+}
+
+func TestWorkloadSocketFollowsAnOutsideRenewal(t *testing.T) {
+	t.Parallel()
+	pki, name := testbed.NewPKI(t), testbed.Name("carol")
+	first, authority := pki.Client(t, name), pki.Client(t, name)+"/ca.pem"
+	later := time.Now().Add(time.Second) // a certificate's end is a whole second
+	gate := newSocketGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_TLS_CLIENT_CA=" + authority}})
+	gate.Run(t, "grant", name, "create", "containers", "--host-wide")
+	gate.Run(t, "grant", name, "get", "images", "--host-wide")
+	gate.Run(t, "grant", name, "get", "networks", "--host-wide")
+	connect := func(bundle string) *testbed.Client {
+		testbed.Command("cp", filepath.Join(gate.Dir, "pki", "ca.pem"), bundle).OK(t) // to trust the gateway
+		return testbed.NewClient(t, "tcp://"+gate.Addr, bundle)
+	}
+	serial := func(client *testbed.Client) string {
+		var self struct{ Serial string }
+		client.Do(t, "GET", review.WhoAmIPath, "").Decode(t, &self)
+		return self.Serial
+	}
+	socket := socketOfNew(t, gate, connect(first))
+	before := serial(socket)
+
+	time.Sleep(time.Until(later))
+	serial(connect(pki.Client(t, name, "other-group")))
+	socket.HTTP.CloseIdleConnections()
+	if got := serial(socket); got != before {
+		t.Errorf("the socket moved to certificate %s, which has other groups", got)
+	}
+	renewal := serial(connect(pki.Client(t, name)))
+	socket.HTTP.CloseIdleConnections()
+	if got := serial(socket); got != renewal || got == before {
+		t.Errorf("the socket has certificate %s, want the renewal %s", got, renewal)
+	}
+}
