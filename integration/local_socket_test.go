@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy"
 )
 
 var sharedPublicCLI testbed.Shared[string]
@@ -37,6 +38,12 @@ func TestLocalSocketKnowsItsCaller(t *testing.T) {
 
 	testbed.NewClient(t, host, "").Refused(t, `User "unix:root" cannot list`, "ps")
 	asAccount(t, "54399", host, "ps").Fails(t, "Unauthorized")
+	// One account's silent connections do not keep another out.
+	root := testbed.NewClient(t, host, "")
+	for range proxy.DefaultLimits.Strangers {
+		root.Dial(t)
+	}
+	dana("version").OK(t)
 	// A certificate's user of the same name is someone else.
 	gate.AddUser(t, account, "--role", "view", "--host-wide")
 	dana("ps").Fails(t, `User "unix:`+account+`" cannot list`)

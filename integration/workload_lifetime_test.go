@@ -71,6 +71,14 @@ func TestWorkloadSocketFollowsItsCertificate(t *testing.T) {
 	renewed := socketOfNew(t, gate, alice)
 	gate.Run(t, "user", "renew", alice.Name, "--ttl", "1h")
 
+	// Whoever stole a certificate keeps nothing by its renewal.
+	bob := gate.AddUser(t, testbed.Name("bob"))
+	stolen := socketOfNew(t, gate, bob)
+	advice := strings.Fields(gate.Run(t, "user", "renew", bob.Name))
+	gate.Run(t, "user", "revoke", bob.Name, "--serial", advice[len(advice)-1])
+	testbed.Eventually(t, "revoking the old certificate ends its socket", func() bool { return stolen.Do(t, "GET", "/_ping", "").Status == 401 })
+	socketOfNew(t, gate, gate.User(t, bob.Name)).Docker(t, "ps")
+
 	time.Sleep(time.Until(expiry))
 	lapsing.Refused(t, "Unauthorized", "ps")
 	renewed.Docker(t, "ps")

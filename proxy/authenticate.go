@@ -11,7 +11,7 @@ import (
 
 // Authenticator knows who is at the other end of a listener's connections.
 type Authenticator interface {
-	// Identify is called once for a connection, after any handshake.
+	// Identify is called for a new connection, after any handshake.
 	Identify(net.Conn) (*tls.Identity, error)
 	// Valid reports whether an identity still holds. It is called for every request, and a few
 	// times a second for every open connection.

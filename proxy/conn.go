@@ -33,8 +33,16 @@ func (s *Server) newConn(accepted net.Conn, door Authenticator, secure *cryptotl
 		c.outer = cryptotls.Server(c, secure)
 	}
 	c.http = http1.NewConn(c.outer, &s.http)
-	c.Conn, err = socket.New(accepted)
-	return c, err
+	if c.Conn, err = socket.New(accepted); err != nil {
+		return nil, err
+	}
+	if _, local := accepted.(*net.UnixConn); local {
+		// Silent connections then crowd out only their own user, however many sockets they use.
+		if caller, err := door.Identify(c); err == nil {
+			c.address = "user " + caller.User
+		}
+	}
+	return c, nil
 }
 
 func (c *conn) revoked() bool {
