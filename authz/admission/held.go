@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/swarm"
@@ -15,6 +16,8 @@ import (
 	"dockgate/authz"
 	"dockgate/engine"
 )
+
+const fullID = 64 // digits
 
 func touchesAny(call *authz.Call) bool {
 	return slices.ContainsFunc(call.Refs, func(ref *engine.Ref) bool { return ref.Touches })
@@ -61,6 +64,10 @@ func (s *survey) held(ref *engine.Ref, object *engine.Object) {
 		s.heldByVolume(object.JSON, !s.written[ref.Typed])
 	case engine.Network:
 		s.heldByNetwork(object.JSON)
+		if s.call.Route.Resource == string(engine.Service) {
+			ref.Address = object.ID // should it go, its name could be the start of a Swarm network's ID
+		}
+		s.lookalikes(ref.Address)
 	case engine.Service:
 		s.heldByService(object.JSON)
 	}
@@ -111,6 +118,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 		s.endpoint(endpoint)
 		if !engine.PredefinedNetwork(name) && !s.borrows("hostnetworks", name) {
 			s.heldByNetwork(s.inspect(engine.Network, cmp.Or(endpoint.NetworkID, name)))
+			s.lookalikes(cmp.Or(endpoint.NetworkID, name))
 		}
 	}
 	s.shared(string(c.HostConfig.NetworkMode), c.State.Running, HostNetwork)
@@ -174,6 +182,22 @@ func (s *survey) heldByNetwork(description json.RawMessage) {
 	var n struct{ Driver string }
 	if s.decode(description, &n) {
 		s.networkDriver(n.Driver)
+	}
+}
+
+// lookalikes adds the networks whose IDs start with a network's name. The daemon joins one of
+// those if the named one has gone by the start, or is known only to the Swarm. It refuses to join
+// the host's network that way.
+func (s *survey) lookalikes(name string) {
+	if !engine.MayBeID(name) || len(name) == fullID {
+		return
+	}
+	var networks []struct{ ID, Name, Driver string }
+	s.ok(s.call.Daemon.Get(s.ctx, "/networks", engine.FilterQuery(filters.NewArgs(filters.Arg("id", name))), &networks))
+	for _, n := range networks {
+		if strings.HasPrefix(n.ID, name) && n.Driver != "host" && !slices.Contains(safeNetworkDrivers, n.Driver) {
+			s.privilege(networkOptions, strconv.Quote(name)+" is also the start of the ID of the network "+strconv.Quote(n.Name))
+		}
 	}
 }
 

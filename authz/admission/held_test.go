@@ -3,6 +3,7 @@ package admission_test
 import (
 	"maps"
 	"net/http"
+	"strings"
 	"testing"
 
 	"dockgate/authz/admission"
@@ -34,6 +35,7 @@ func TestTouchingAContainerNeedsWhatItHolds(t *testing.T) {
 		{"privileges privileged", `"HostConfig":{"IpcMode":"container:root"}`},
 		{"privileges host-network", `"State":{"Running":true},"HostConfig":{"NetworkMode":"container:gone"}`},
 		{"privileges network-options", `"NetworkSettings":{"Networks":{"lan":{}}}`},
+		{"privileges network-options", `"NetworkSettings":{"Networks":{"db":{}}}`},
 		{"privileges volume-options", `"Mounts":[{"Type":"volume","Name":"nfs"}]`},
 		{"hostpaths /etc", `"HostConfig":{"Binds":["/etc:/e"]}`},
 		{"hostpaths /etc", `"Mounts":[{"Type":"volume","Name":"etc","RW":true}]`},
@@ -72,6 +74,13 @@ func TestUpdatingAServiceNeedsWhatItHoldsAndRollingBackWhatItHeld(t *testing.T) 
 		"PreviousSpec":{` + task(`"Image":"ghcr.io/old","Mounts":[{"Type":"volume","Source":"etc"}]`) + `}}`})
 	needs(t, "POST /services/web/update {}", objects, "privileges host-network")
 	needs(t, "POST /services/web/update?rollback=previous {}", objects, "privileges host-network, hostpaths /etc, registries ghcr.io")
+}
+
+func TestAServiceGetsTheNetworkThatWasJudged(t *testing.T) {
+	o := check(t, `POST /services/create {"TaskTemplate":{"Networks":[{"Target":"back"}]}}`, granted{}, &daemon{objects: host})
+	if _, body, err := o.sent(t.Context()); o.err != nil || err != nil || !strings.Contains(string(body), `"Target":"1"`) {
+		t.Errorf("sent %s: %v, %v", body, o.err, err)
+	}
 }
 
 func TestABindThatWasNotConfinedIsNotCoveredByAFolderAboveIt(t *testing.T) {

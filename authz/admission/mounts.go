@@ -159,8 +159,7 @@ func (s *survey) hostPath(flag string, need Need) {
 func (s *survey) volumeCreate(body *volume.CreateOptions) {
 	s.reserved(body.Name)
 	s.volumeDriver("--driver", body.Driver)
-	// Each mount of the volume is judged again, by its own mode.
-	s.driverOptions("--opt", body.DriverOpts, slices.Contains(strings.Split(body.DriverOpts["o"], ","), "ro"))
+	s.driverOptions("--opt", body.DriverOpts, true) // each mount of it is judged again, by its own mode
 	s.when(body.ClusterVolumeSpec != nil, volumeOptions, "a cluster volume")
 }
 
@@ -206,7 +205,9 @@ func (s *survey) driverOptions(flag string, options map[string]string, readOnly 
 		s.never(flag, `the kernel follows symlinks before "..", so the path must have none`)
 		return
 	}
-	need := pathNeed(device, readOnly && !recursive) // "ro" does not reach the mounts below
+	// The daemon fills an empty volume from the image even for a read-only mount, so the volume
+	// itself must be read-only too. That does not reach the mounts below it.
+	need := pathNeed(device, readOnly && !recursive && slices.Contains(flags, "ro") && !slices.Contains(flags, "rw"))
 	need.exact = "a volume can bind only the folder itself: mount the path with -v"
 	s.hostPath(flag, need)
 }

@@ -29,7 +29,7 @@ func define(name string, isRoot bool, askedBy string) *Privilege {
 var (
 	Privileged  = define("privileged", root, "`--privileged` on a container or an exec")
 	HostNetwork = define("host-network", root, "`--network host` on a container, service or build")
-	hostPID     = define("host-pid", root, "`--pid host`")
+	hostPID     = define("host-pid", root, "`--pid host`; `docker top` with `ps` options that drop or rename the headings, or list other columns than user and group before `pid`")
 	hostIPC     = define("host-ipc", limited, "`--ipc host`")
 	hostUTS     = define("host-uts", limited, "`--uts host`")
 	hostUserns  = define("host-userns", limited, "`--userns host`")

@@ -18,6 +18,9 @@ const dockerHub = "docker.io"
 // RegistryNeeds lists what it takes to contact the registry of an image. Refusals show the image
 // after command, such as "FROM". The error is a 400 for text that is no image name.
 func RegistryNeeds(command, image string) ([]Need, error) {
+	if len(image) > engine.MaxName {
+		return nil, engine.Errorf(http.StatusBadRequest, "%s %s: the name is longer than %d bytes", command, show(image), engine.MaxName)
+	}
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
 		return nil, engine.Errorf(http.StatusBadRequest, "%s", show(err.Error()))

@@ -88,7 +88,9 @@ var settings = []struct{ needs, container, service string }{
 	{"privileges volume-options", `"VolumeDriver":"plugin"`, ""},
 	{"privileges volume-options", `"Tmpfs":{"/t":"rbind"}`, ""},
 	{"hostpaths /etc", `"Binds":["etc:/a:ro","etc:/b"]`, ""},
-	{"hostpaths/readonly /etc", `"Mounts":[{"Type":"volume","Source":"etc","ReadOnly":true}]`, "="},
+	{"hostpaths /etc", `"Mounts":[{"Type":"volume","Source":"etc","ReadOnly":true}]`, "="},
+	{"hostpaths/readonly /etc", `"Mounts":[{"Type":"volume","Source":"etc-ro","ReadOnly":true}]`, "="},
+	{"hostpaths /etc", `"Binds":["etc-ro:/a:ro","etc-ro:/b"]`, ""},
 	{"hostpaths /", `"Mounts":[{"Type":"volume","Source":"dockgate-hostpath-00"}]`, "="},
 	{"hostpaths /", `"Binds":["dockgate-hostpath-00:/x"]`, ""},
 	{"privileges unknown-fields", `"NextYear":{"On":true}`, "="},
@@ -109,6 +111,10 @@ var host = map[string]string{
 	"/networks/hostid": `{"Id":"hostid","Name":"host","Driver":"host"}`,
 	"/volumes/data":    `{"Name":"data","Driver":"local"}`,
 	"/volumes/etc":     `{"Name":"etc","Driver":"local","Options":{"type":"none","o":"bind","device":"/etc"}}`,
+	"/volumes/etc-ro":  `{"Name":"etc-ro","Driver":"local","Options":{"type":"none","o":"bind,ro","device":"/etc"}}`,
+	"/networks":        `[{"Id":"db01","Name":"lan","Driver":"macvlan"},{"Id":"fe01","Name":"host","Driver":"host"}]`,
+	"/networks/db":     `{"Id":"3","Name":"db","Driver":"overlay"}`,
+	"/networks/fe":     `{"Id":"4","Name":"fe","Driver":"bridge"}`,
 	"/volumes/nfs":     `{"Name":"nfs","Driver":"local","Options":{"type":"nfs","o":"addr=h,password=hunter2","device":":/x"}}`,
 	"/services/web":    `{"ID":"1","Spec":{"Name":"web"}}`,
 	"/nodes/worker":    `{"ID":"1","Spec":{"Role":"worker"}}`,
@@ -136,7 +142,17 @@ var requests = []struct{ needs, request string }{
 	{"privileges sysctls", `POST /containers/create {"NetworkingConfig":{"EndpointsConfig":{"back":{"DriverOpts":{"com.docker.network.endpoint.sysctls":"a=1"}}}}}`},
 	{"privileges network-options", `POST /networks/back/connect {"EndpointConfig":{"DriverOpts":{"a":"b"}}}`},
 	{"privileges network-options", `POST /networks/lan/connect {}`},
+	{"privileges network-options", `POST /networks/db/connect {}`},
+	{"", `POST /networks/fe/connect {}`},
 	{"privileges network-options", `POST /services/create {"TaskTemplate":{"Networks":[{"DriverOpts":{"a":"b"}}]}}`},
+
+	{"", `GET /containers/c/top`},
+	{"", `GET /containers/c/top?ps_args=aux+--sort=-%25cpu`},
+	{"", `GET /containers/c/top?ps_args=-e+-o+user,pid,lstart,args`},
+	{"privileges host-pid", `GET /containers/c/top?ps_args=-eo+lstart,pid`},
+	{"privileges host-pid", `GET /containers/c/top?ps_args=-eoppid=PID`},
+	{"privileges host-pid", `GET /containers/c/top?ps_args=axh`},
+	{"privileges host-pid", `GET /containers/c/top?ps_args=-e+--format+lstart,pid`},
 
 	{"privileges checkpoint-dir", `POST /containers/c/checkpoints {"CheckpointDir":"/x"}`},
 	{"privileges checkpoint-dir", `POST /containers/c/checkpoints {"CheckpointID":".."}`},
@@ -148,6 +164,7 @@ var requests = []struct{ needs, request string }{
 
 	{"hostpaths /etc", `POST /volumes/create {"DriverOpts":{"type":"none","o":"bind","device":"/etc/"}}`},
 	{"hostpaths/readonly /etc", `POST /volumes/create {"DriverOpts":{"type":"none","o":"bind,ro","device":"/etc"}}`},
+	{"hostpaths /etc", `POST /volumes/create {"DriverOpts":{"type":"none","o":"bind,ro,rw","device":"/etc"}}`},
 	{"hostpaths /etc", `POST /volumes/create {"DriverOpts":{"type":"none","o":"rbind,ro","device":"/etc"}}`},
 	{"hostpaths /", `POST /volumes/create {"Name":"dockgate-hostpath-00"}`},
 	{"privileges volume-options", `POST /volumes/create {"Driver":"plugin"}`},
@@ -280,10 +297,11 @@ func TestBadInputIsRefusedBeforeAnyQuestion(t *testing.T) {
 		many = append(many, fmt.Sprintf(`"/%d:/%[1]d"`, i))
 	}
 	for request, want := range map[string]string{
-		create(`"Binds":[` + strings.Join(many, ",") + `]`):       "more than 256",
-		create(`"Binds":["` + strings.Repeat("/a", 65) + `:/x"]`): "at most 4096 bytes and 64 folders",
-		"POST /images/create?fromImage=UPPER":                     "invalid reference format",
-		"POST /build?ulimits=nice":                                "ulimit settings",
+		create(`"Binds":[` + strings.Join(many, ",") + `]`):                               "more than 256",
+		create(`"Binds":["` + strings.Repeat("/a", 65) + `:/x"]`):                         "at most 4096 bytes and 64 folders",
+		"POST /images/create?fromImage=UPPER":                                             "invalid reference format",
+		"POST /services/create {" + task(`"Image":"`+strings.Repeat("a", 2000)+`"`) + "}": "longer than 1024 bytes",
+		"POST /build?ulimits=nice":                                                        "ulimit settings",
 	} {
 		o := check(t, request, granted{}, &daemon{})
 		if wantError(t, o.err, http.StatusBadRequest, want); len(o.Answers) > 0 {

@@ -16,6 +16,7 @@ var rules = map[string]func(*survey){
 	"POST /containers/create":     onBody((*survey).container),
 	"POST /containers/{*}/update": onBody(func(s *survey, b *container.UpdateConfig) { s.resources(&b.Resources) }),
 	"POST /containers/{*}/exec":   onBody(func(s *survey, b *container.ExecOptions) { s.when(b.Privileged, Privileged, "--privileged") }),
+	"GET /containers/{*}/top":     (*survey).top,
 
 	"POST /containers/{*}/start":           func(s *survey) { s.checkpoint(s.query("checkpoint"), s.query("checkpoint-dir")) },
 	"GET /containers/{*}/checkpoints":      func(s *survey) { s.checkpoint("", s.query("dir")) },

@@ -1,6 +1,7 @@
 # Everyone may pull and build from any registry. To allow only some, list them
-# under resourceNames. Changes to this folder take effect as they are saved, and
-# `dockgate policy check` finds mistakes.
+# under resourceNames. Do so if the host trusts local callers: a registry can
+# redirect the daemon to any address. Changes to this folder take effect as they
+# are saved, and `dockgate policy check` finds mistakes.
 kind: ClusterRole
 metadata: {name: registries}
 rules:
