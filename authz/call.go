@@ -17,6 +17,8 @@ type Call struct {
 	Authorizer Authorizer
 	// Daemon looks objects up.
 	Daemon *engine.Client
+	// AsInspected, in a namespace, gives the daemon's description of an object the caller's names.
+	AsInspected func(ctx context.Context, ref *engine.Ref, description []byte) ([]byte, error)
 	// Answers holds what the request was allowed and refused, in order.
 	Answers []Answer
 	// Warnings are for the client, if the reply has a place for them.

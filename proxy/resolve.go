@@ -17,6 +17,7 @@ func (g *Gateway) resolve(x *exchange) error {
 		return nil
 	}
 	x.Namespace, x.scope = namespace.Name, g.namespaces.Enter(namespace, &x.Call)
+	x.AsInspected = x.scope.AsInspected
 	return x.scope.Resolve(x.ctx)
 }
 

@@ -188,8 +188,17 @@ func (in *input) inspect(r *engine.Ref) (any, error) {
 	} else if object == nil {
 		return nil, r.Missing
 	}
+	data := []byte(object.JSON)
+	if in.AsInspected != nil {
+		if data, err = in.AsInspected(in.ctx, r, data); err != nil {
+			return nil, engine.AsError(err)
+		}
+	}
+	if r.Kind == engine.Image && in.Route.Need == "create containers" {
+		r.Address = object.ID // or the caller could move the tag before the daemon reads it
+	}
 	description := reflect.New(inspected[r.Kind]).Interface()
-	if err := json.Unmarshal(object.JSON, description); err != nil {
+	if err := json.Unmarshal(data, description); err != nil {
 		return nil, engine.AsError(fmt.Errorf("reading %s %q: %w", r.Kind, r.Typed, err))
 	}
 	if in.decoded == nil {

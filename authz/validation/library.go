@@ -118,15 +118,12 @@ type imageReference struct {
 	Digest     string `json:"digest"`
 }
 
-// maxImageName is more than the longest name, tag and digest together.
-const maxImageName = 1024
-
 // parseImage gives no parts for text that the daemon could take for an ID, as that may be any image.
 func parseImage(text string) (parts imageReference, _ error) {
 	if engine.MayBeID(strings.TrimPrefix(text, "sha256:")) {
 		return parts, nil
 	}
-	if len(text) > maxImageName {
+	if len(text) > engine.MaxName {
 		return parts, fmt.Errorf("%.80q is too long for an image name", text)
 	}
 	name, err := reference.ParseNormalizedNamed(text)

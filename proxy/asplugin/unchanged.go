@@ -36,7 +36,7 @@ func keepsBinds(verdict proxy.Verdict) error {
 // then, takes it for the start of an ID.
 func keepsNames(ctx context.Context, call *authz.Call) error {
 	for _, ref := range call.Refs {
-		if ref.Address == ref.Typed || ref.Name() != ref.Typed || ref.Kind == engine.Container && !engine.MayBeID(ref.Typed) {
+		if ref.Address == ref.Typed || ref.Kind == engine.Image || ref.Name() != ref.Typed || ref.Kind == engine.Container && !engine.MayBeID(ref.Typed) {
 			continue
 		}
 		path, query := "/"+string(ref.Kind), url.Values{}

@@ -26,6 +26,8 @@ cases:
   - {request: POST /containers/create, body: {Image: app, User: "4294967296"}, expect: deny, message: may be root}
   - {request: POST /containers/create, body: {Image: app, User: " 0"}, expect: deny, message: may be root}
   - {name: the image's user, request: POST /containers/create, body: {Image: app}, expect: allow}
+  - {request: "POST /containers/create?platform=linux/386", body: {Image: app}, expect: deny, message: give --user too}
+  - {request: "POST /containers/create?platform=linux/386", body: {Image: app, User: "7"}, expect: allow}
   - {name: the image has no user, request: POST /containers/create, body: {Image: busybox}, expect: deny, message: root by default}
   - {name: the image's user is a name, request: POST /containers/create, body: {Image: named}, expect: deny}
   - {name: the CLI must hear that it has to pull, request: POST /containers/create, body: {Image: absent}, expect: not-found}

@@ -20,6 +20,9 @@ spec:
       messageExpression: >-
         'the user ' + (variables.user == '' ? 'is root by default' : strings.quote(variables.user) + ' may be root') +
         '; give a number other than 0, such as --user 1000'
+    # The look-up describes the daemon's own platform, and another can have another user.
+    - expression: request.query.platform.all(p, p == '') || request.resource != 'containers' || object.User != ''
+      message: with --platform, give --user too
 ---
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: non-root}
