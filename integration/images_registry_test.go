@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -205,5 +206,28 @@ func TestPullPicksItsPlatformWhateverTheHostHas(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "saved.tar")
 		alice.Docker(t, "save", "-o", file, app)
 		newTenant(t, gate, "bob").Docker(t, "load", "-i", file)
+	})
+}
+
+func TestNamespacesPullAndRemoveOneImageAtOnce(t *testing.T) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+		raw, registry, mark := gate.Engine.Raw(t), testbed.NewRegistry(t, nil), testbed.Name("shared")
+		id := loadImage(t, raw, mark, mark+":1")
+		app := registry.Seed(t, gate.Engine, mark+":1", "app:1")
+		raw.Docker(t, "rmi", mark+":1")
+		var users sync.WaitGroup
+		for range 3 {
+			user := gate.AddUser(t, testbed.Name("user"))
+			users.Go(func() {
+				for range 5 {
+					pulled := user.Do(t, "POST", "/images/create?fromImage="+app, "")
+					if removed := user.Do(t, "DELETE", "/images/"+app, ""); !strings.Contains(pulled.Body, "Downloaded newer image") || !strings.Contains(removed.Body, id) {
+						t.Errorf("pull: %v\nrmi: %v", pulled, removed)
+					}
+				}
+			})
+		}
+		users.Wait()
+		wantAbsent(t, "the host", raw.Docker(t, "images", "--digests"), registry.Host, strings.Replace(registry.Host, ":", "_", 1))
 	})
 }

@@ -21,7 +21,7 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 		return err
 	}
 	mapped, out := io.Pipe()
-	defer mapped.Close() //nolint:errcheck // It cannot fail.
+	defer mapped.Close()
 	refused, prepared := make(chan error, 1), make(chan []string, 1)
 	go func() {
 		err := repack(out, archive, v.Namespace, func(c *contents) error {

@@ -79,7 +79,7 @@ func FailureLine(text string) []byte {
 
 // follow reads progress to its end and closes it. A line that reports a failure becomes the error.
 func follow(reply *http.Response, each func(*message) error) error {
-	defer reply.Body.Close() //nolint:errcheck // Everything that counts has been read.
+	defer reply.Body.Close()
 	lines := bufio.NewScanner(reply.Body)
 	lines.Buffer(nil, engine.MaxBody)
 	for lines.Scan() {

@@ -192,7 +192,7 @@ func (r *registrySession) get(ctx context.Context, target *url.URL, authorizatio
 	} else if err != nil {
 		return nil, fmt.Errorf("%s cannot be reached, or its certificate is not trusted", target.Host)
 	}
-	defer reply.Body.Close() //nolint:errcheck // Everything that counts has been read.
+	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
 		return reply.Header, fmt.Errorf("%s answered %d %s", target.Host, reply.StatusCode, http.StatusText(reply.StatusCode))
 	}

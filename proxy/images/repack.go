@@ -71,7 +71,7 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 	if err != nil {
 		return badArchive("%v", err)
 	}
-	defer plain.Close() //nolint:errcheck // It only frees the decompressor.
+	defer plain.Close()
 	r := &repacker{
 		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
 		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
