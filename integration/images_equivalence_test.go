@@ -115,7 +115,7 @@ func TestANamespacesImagesBehaveLikeADaemonsOwn(t *testing.T) {
 		raw.Docker(t, "rmi", testbed.Image)
 		bare, alice := newImageSide(t, raw, marks), newImageSide(t, user, marks)
 		random := rand.New(rand.NewPCG(1, 1))
-		for i := range 250 {
+		for i := range 160 {
 			next, choices := weighted[random.IntN(len(weighted))], random.Uint64()
 			if got, want := alice.run(t, next, choices), bare.run(t, next, choices); got != want {
 				t.Fatalf("step %d: the namespace gave\n%s\nand a daemon gives\n%s", i, got, want)

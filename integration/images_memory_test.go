@@ -9,28 +9,31 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/opencontainers/go-digest"
-
 	"dockgate/integration/testbed"
 )
 
-// writeHugeImage streams an archive whose one layer is size zeros, which is a valid empty tar.
+const (
+	hugeSize   = 2 << 30
+	hugeDigest = "sha256:a7c744c13cc101ed66c29f672f92455547889cc586ce6d44fe76ae824958ea51" // head -c 2G /dev/zero | sha256sum
+)
+
+// writeHugeImage streams an archive whose one layer is all zeros, which is a valid empty tar.
 // It is for another platform, so that the containerd store spends no time unpacking it.
-func writeHugeImage(w io.Writer, size int64, tag string) error {
+func writeHugeImage(w io.Writer, tag string) error {
 	zeros, err := os.Open("/dev/zero")
 	if err != nil {
 		return err
 	}
 	defer zeros.Close()
-	out, hash := tar.NewWriter(w), digest.SHA256.Digester()
-	if err := out.WriteHeader(&tar.Header{Name: "layer", Size: size}); err != nil {
+	out := tar.NewWriter(w)
+	if err := out.WriteHeader(&tar.Header{Name: "layer", Size: hugeSize}); err != nil {
 		return err
 	}
-	if _, err := io.CopyBuffer(io.MultiWriter(out, hash.Hash()), io.LimitReader(zeros, size), make([]byte, 1<<20)); err != nil {
+	if _, err := io.CopyBuffer(out, io.LimitReader(zeros, hugeSize), make([]byte, 1<<20)); err != nil {
 		return err
 	}
 	for name, text := range map[string]string{
-		"config":        fmt.Sprintf(`{"os":"linux","architecture":"s390x","rootfs":{"type":"layers","diff_ids":[%q]}}`, hash.Digest()),
+		"config":        fmt.Sprintf(`{"os":"linux","architecture":"s390x","rootfs":{"type":"layers","diff_ids":[%q]}}`, hugeDigest),
 		"manifest.json": `[{"Config":"config","Layers":["layer"],"RepoTags":["` + tag + `"]}]`,
 	} {
 		if err := out.WriteHeader(&tar.Header{Name: name, Size: int64(len(text))}); err != nil {
@@ -45,24 +48,24 @@ func writeHugeImage(w io.Writer, size int64, tag string) error {
 
 func TestLoadAndSaveOf2GiBKeepMemoryFlat(t *testing.T) {
 	t.Parallel()
-	const size = 2 << 30
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: true, Quiet: true})})
 	alice := newTenant(t, gate, "alice")
 	loadImage(t, alice.Client, "small", "small:1")
 	before := peakMemoryMiB(t, gate.Process)
 
+	patient := &http.Client{Transport: alice.HTTP.Transport}
 	archive, feed := io.Pipe()
-	go func() { feed.CloseWithError(writeHugeImage(feed, size, "huge:1")) }()
-	reply, err := alice.HTTP.Post(alice.URL("/images/load"), "application/x-tar", archive)
+	go func() { feed.CloseWithError(writeHugeImage(feed, "huge:1")) }()
+	reply, err := patient.Post(alice.URL("/images/load"), "application/x-tar", archive)
 	testbed.Check(t, err)
 	defer reply.Body.Close()
 	if said, err := io.ReadAll(reply.Body); err != nil || !strings.Contains(string(said), "Loaded image: huge:1") {
 		t.Fatalf("load said %s, %v", said, err)
 	}
-	saved, err := alice.HTTP.Get(alice.URL("/images/huge:1/get"))
+	saved, err := patient.Get(alice.URL("/images/huge:1/get"))
 	testbed.Check(t, err)
 	defer saved.Body.Close()
-	if got, err := io.Copy(io.Discard, saved.Body); err != nil || got < size || saved.StatusCode != http.StatusOK {
+	if got, err := io.Copy(io.Discard, saved.Body); err != nil || got < hugeSize || saved.StatusCode != http.StatusOK {
 		t.Fatalf("save gave %d bytes, %v", got, err)
 	}
 	if grew := peakMemoryMiB(t, gate.Process) - before; grew > 64 {
