@@ -36,7 +36,7 @@ printf '127.0.0.1 localhost %s\n198.18.0.1 registry.test gateway.test\n' "$(unam
 
 # Private engines join this bridge. With forwarding already on, dockerd leaves the FORWARD policy open for it.
 ip link set lo up
-ip link add lan type bridge
+ip link add lan address 02:00:00:00:00:01 type bridge # or it would change as engines join, behind their ARP caches
 ip address add 198.18.0.1/24 dev lan
 ip link set lan up
 echo 1 >/proc/sys/net/ipv4/ip_forward
