@@ -3,8 +3,6 @@ package engine
 import (
 	"errors"
 	"strings"
-
-	"github.com/go-faster/jx"
 )
 
 // Spot is one place in a JSON reply.
@@ -43,7 +41,8 @@ type Shape struct {
 
 	spot     *Spot
 	key      *Spot
-	members  map[string]*Shape
+	name     string // as a member, in quotes
+	members  []*Shape
 	each     *Shape // of an object's members
 	elements *Shape
 }
@@ -75,18 +74,25 @@ func (s *Shape) child(step string) *Shape {
 	case "*":
 		slot = &s.each
 	default:
-		if s.members == nil {
-			s.members = map[string]*Shape{}
+		name := `"` + step + `"`
+		if s.member([]byte(name)) == nil {
+			s.members = append(s.members, &Shape{name: name})
 		}
-		if s.members[step] == nil {
-			s.members[step] = &Shape{}
-		}
-		return s.members[step]
+		return s.member([]byte(name))
 	}
 	if *slot == nil {
 		*slot = &Shape{}
 	}
 	return *slot
+}
+
+func (s *Shape) member(key []byte) *Shape {
+	for _, member := range s.members {
+		if member.name == string(key) {
+			return member
+		}
+	}
+	return s.each
 }
 
 // Visit gets the JSON at a spot and returns the JSON to put there. It must not change value.
@@ -96,102 +102,3 @@ type Visit func(spot *Spot, value []byte) ([]byte, error)
 // spot. If there is none, [Shape.Edit] returns it.
 var ErrOmit = errors.New("left out")
 
-// Edit appends doc to out with each spot replaced as visit says. Everything else is copied.
-func (s *Shape) Edit(out, doc []byte, visit Visit) ([]byte, error) {
-	e := editor{out: out, visit: visit}
-	e.in.ResetBytes(doc)
-	if err := e.value(s); err != nil {
-		return out, err
-	}
-	if e.omit {
-		return out, ErrOmit
-	}
-	if len(doc) > 0 && doc[len(doc)-1] == '\n' {
-		return append(e.out, '\n'), nil
-	}
-	return e.out, nil
-}
-
-type editor struct {
-	in    jx.Decoder
-	out   []byte
-	visit Visit
-	omit  bool // the current element is to be left out
-}
-
-func (e *editor) value(s *Shape) error {
-	if s != nil && s.spot == nil && !e.omit {
-		switch next := e.in.Next(); {
-		case next == jx.Array && s.elements != nil:
-			return e.array(s.elements)
-		case next == jx.Object:
-			return e.object(s)
-		}
-	}
-	value, err := e.in.Raw()
-	if err == nil && s != nil {
-		value, err = e.ask(s.spot, value)
-	}
-	e.out = append(e.out, value...)
-	return err
-}
-
-func (e *editor) ask(spot *Spot, value []byte) ([]byte, error) {
-	if spot == nil || e.omit {
-		return value, nil
-	}
-	value, err := e.visit(spot, value)
-	if errors.Is(err, ErrOmit) {
-		e.omit = true
-		return nil, nil
-	}
-	return value, err
-}
-
-func (e *editor) array(element *Shape) error {
-	e.out = append(e.out, '[')
-	items, err := e.in.ArrIter()
-	for err == nil && items.Next() {
-		start := len(e.out)
-		err = e.value(element)
-		e.endItem(start, true)
-	}
-	e.close(']')
-	return errors.Join(err, items.Err())
-}
-
-func (e *editor) object(s *Shape) error {
-	e.out = append(e.out, '{')
-	members, err := e.in.ObjIter()
-	for err == nil && members.Next() {
-		start, member, omitted := len(e.out), s.each, e.omit
-		if member == nil {
-			member = s.members[string(members.Key())]
-		}
-		w := jx.Writer{Buf: e.out}
-		w.ByteStr(members.Key())
-		var key []byte
-		if key, err = e.ask(s.key, w.Buf[start:]); err == nil {
-			e.out = append(append(w.Buf[:start], key...), ':')
-			err = e.value(member)
-		}
-		e.endItem(start, !omitted && (s.each != nil || s.key != nil))
-	}
-	e.close('}')
-	return errors.Join(err, members.Err())
-}
-
-func (e *editor) endItem(start int, removable bool) {
-	if e.omit && removable {
-		e.out, e.omit = e.out[:start], false
-		return
-	}
-	e.out = append(e.out, ',')
-}
-
-func (e *editor) close(bracket byte) {
-	if last := len(e.out) - 1; e.out[last] == ',' {
-		e.out = e.out[:last]
-	}
-	e.out = append(e.out, bracket)
-}

@@ -3,7 +3,7 @@ package engine
 import (
 	"encoding/json"
 	"errors"
-	"reflect"
+	"slices"
 	"testing"
 )
 
@@ -41,20 +41,46 @@ func TestBlankEnvKeepsOnlyNames(t *testing.T) {
 	}
 }
 
-// An edit that changes no spot must keep the document's meaning.
+// An edit must see the spots that a decoder sees, and leave valid JSON whatever it leaves out.
 func FuzzShape(f *testing.F) {
-	f.Add([]byte(`{"Name":"/a","Mounts":[{"Name":"b"}, 1],"Config":{"Image":"\u003c"},"x\ny":[]}`))
-	f.Add([]byte(`[{"Names":["/a"],"NetworkSettings":{"Networks":{"a":{}, "b":null}}}]`))
+	f.Add([]byte(`[{"Name":"/a","Mounts":[{"Name":"b"}, 1],"Config":{"Image":"\u003c"},"x\ny":[]}]`))
+	f.Add([]byte(`[ {"Names":["/a"],"NetworkSettings":{"Networks":{"a":{}, "bb":null}}} , {"Id":"\\"} ]`))
 	f.Fuzz(func(t *testing.T, doc []byte) {
-		for _, shape := range []*Shape{containerDetail, containerList, networkList} {
-			out, err := shape.Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) { return value, nil })
-			var before, after any
-			if json.Unmarshal(doc, &before) != nil {
-				continue
-			}
-			if err != nil || json.Unmarshal(out, &after) != nil || !reflect.DeepEqual(before, after) {
+		var seen, want []string
+		_, err := NewShape(Spot{Path: "[]"}).Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) {
+			seen = append(seen, string(value))
+			return value, nil
+		})
+		var elements []json.RawMessage
+		if json.Unmarshal(doc, &elements) != nil {
+			return
+		}
+		for _, element := range elements {
+			want = append(want, string(element))
+		}
+		if err != nil || !slices.Equal(seen, want) {
+			t.Fatalf("%s: saw %q, %v", doc, seen, err)
+		}
+		for _, shape := range []*Shape{containerList, networkList} {
+			out, err := shape.Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) {
+				if len(value)%2 == 0 {
+					return nil, ErrOmit
+				}
+				return []byte(`"X"`), nil
+			})
+			if err != nil || !json.Valid(out) {
 				t.Fatalf("%s became %s: %v", doc, out, err)
 			}
 		}
 	})
+}
+
+func TestACutReplyIsNeverEditedIntoAWholeOne(t *testing.T) {
+	const whole = `[{"Names":["/a\\"],"Labels":{"x":"]}\""},"Mounts":[{"Name":"b"}],"N":12}]`
+	for end := range len(whole) + 1 {
+		_, err := containerList.Edit(nil, []byte(whole[:end]), func(_ *Spot, value []byte) ([]byte, error) { return value, nil })
+		if (err == nil) != (end == len(whole)) {
+			t.Errorf("%s: %v", whole[:end], err)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
@@ -115,12 +117,19 @@ func anonymousAnnotations(value []byte) ([]byte, error) {
 
 // mentionImage maps a JSON string that may be a stored image name.
 func (s Space) mentionImage(value []byte) []byte {
-	const start = `"` + images.Registry
-	if len(value) < len(start) || string(value[:len(start)]) != start {
+	if images.Owner(string(bytes.TrimPrefix(value, []byte(`"`)))) != images.Namespace(s.name) {
 		return value
 	}
-	return []byte(s.imageText(string(value)))
+	plain, known := plainImages.Get(string(value))
+	if !known {
+		plain = []byte(s.imageText(string(value)))
+		plainImages.Add(string(value), plain)
+	}
+	return plain
 }
+
+// plainImages remembers mentionImage's results, as parsing a name costs more than the rest of a list's row.
+var plainImages, _ = lru.New[string, []byte](4096) // fails only for a size below 1
 
 // description maps what a reply says about one image, which is nil if the caller does not see it.
 type description struct {

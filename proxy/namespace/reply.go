@@ -64,7 +64,10 @@ func encode(value any) []byte {
 
 // text decodes a JSON string. Anything else is "".
 func text(value []byte) (decoded string) {
-	if len(value) >= 2 && value[0] == '"' && !bytes.ContainsRune(value, '\\') {
+	if len(value) < 2 || value[0] != '"' {
+		return ""
+	}
+	if !bytes.ContainsRune(value, '\\') {
 		return string(value[1 : len(value)-1])
 	}
 	_ = json.Unmarshal(value, &decoded)

@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+)
+
+var errMalformed = errors.New("malformed JSON")
+
+// Edit appends doc to out with each spot replaced as visit says. Everything else is copied byte
+// for byte. It is for the daemon's replies: it finds where values end without validating them,
+// which is several times faster than a decoder, and matches keys as the daemon spells them.
+func (s *Shape) Edit(out, doc []byte, visit Visit) ([]byte, error) {
+	e := editor{doc: doc, out: out, visit: visit}
+	e.value(s)
+	if e.next() != 0 || e.at < len(doc) {
+		e.fail(errMalformed)
+	}
+	if e.omit {
+		e.fail(ErrOmit)
+	}
+	if e.err != nil {
+		return out, e.err
+	}
+	return append(e.out, doc[e.copied:]...), nil
+}
+
+type editor struct {
+	doc, out   []byte
+	at, copied int // doc is read up to at, and accounted for in out up to copied
+	visit      Visit
+	omit       bool // the current element is to be left out
+	err        error
+}
+
+// fail keeps the first error, and ends every loop.
+func (e *editor) fail(err error) {
+	if e.at = len(e.doc); e.err == nil {
+		e.err = err
+	}
+}
+
+// next moves to the next byte that is not space, and returns it, or 0 at the end.
+func (e *editor) next() byte {
+	for ; e.at < len(e.doc); e.at++ {
+		if c := e.doc[e.at]; c > ' ' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (e *editor) take(c byte) bool {
+	found := e.next() == c
+	if found {
+		e.at++
+	}
+	return found
+}
+
+func (e *editor) value(s *Shape) {
+	switch first := e.next(); {
+	case s == nil || e.omit:
+		e.skip()
+	case s.spot == nil && first == '{':
+		e.items(s, '}', s.each != nil || s.key != nil)
+	case s.spot == nil && first == '[' && s.elements != nil:
+		e.items(s, ']', true)
+	default:
+		e.replace(s.spot)
+	}
+}
+
+// replace passes over one value or key, and puts in its place what visit makes of it.
+func (e *editor) replace(spot *Spot) {
+	start := e.at
+	if e.skip(); spot == nil || e.omit || e.err != nil {
+		return
+	}
+	switch value, err := e.visit(spot, e.doc[start:e.at:e.at]); {
+	case errors.Is(err, ErrOmit):
+		e.omit = true
+	case err != nil:
+		e.fail(err)
+	default:
+		e.out, e.copied = append(append(e.out, e.doc[e.copied:start]...), value...), e.at
+	}
+}
+
+// items goes through an object or an array. An item is taken together with the comma before it.
+func (e *editor) items(s *Shape, closer byte, removable bool) {
+	e.at++
+	for first, kept := true, false; e.err == nil && !e.take(closer); first = false {
+		if removable {
+			e.out, e.copied = append(e.out, e.doc[e.copied:e.at]...), e.at
+		}
+		before := len(e.out)
+		if !first && !e.take(',') {
+			e.fail(errMalformed)
+		}
+		if removable && !kept {
+			e.copied = e.at
+		}
+		if closer == ']' {
+			e.value(s.elements)
+		} else {
+			e.member(s)
+		}
+		if e.omit && removable {
+			e.out, e.copied, e.omit = e.out[:before], e.at, false
+		} else {
+			kept = true
+		}
+	}
+}
+
+func (e *editor) member(s *Shape) {
+	if e.next() != '"' {
+		e.fail(errMalformed)
+	}
+	start := e.at
+	e.replace(s.key)
+	key := e.doc[start:e.at]
+	if !e.take(':') {
+		e.fail(errMalformed)
+	}
+	e.value(s.member(key))
+}
+
+// skip passes over the value that starts here.
+func (e *editor) skip() {
+	doc, at, depth := e.doc, e.at, 0
+	for at < len(doc) {
+		switch doc[at] {
+		case '"':
+			at = endOfString(doc, at)
+		case '{', '[':
+			at, depth = at+1, depth+1
+		case '}', ']':
+			at, depth = at+1, depth-1
+		default:
+			for at++; at < len(doc) && !endsPlainText[doc[at]] && (depth > 0 || doc[at] != ',' && doc[at] > ' '); {
+				at++
+			}
+		}
+		if depth <= 0 {
+			break
+		}
+	}
+	if depth != 0 || at == e.at || at > len(doc) {
+		e.fail(errMalformed)
+		return
+	}
+	e.at = at
+}
+
+var endsPlainText = [256]bool{'"': true, '{': true, '[': true, '}': true, ']': true}
+
+// endOfString is past the end of doc if the string has none.
+func endOfString(doc []byte, at int) int {
+	for {
+		length := bytes.IndexByte(doc[at+1:], '"')
+		if length < 0 {
+			return len(doc) + 1
+		}
+		at += 1 + length
+		escapes := 0
+		for doc[at-1-escapes] == '\\' {
+			escapes++
+		}
+		if escapes%2 == 0 {
+			return at + 1
+		}
+	}
+}
