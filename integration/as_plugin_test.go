@@ -24,7 +24,7 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Parallel()
 	name, socket := testbed.Name("dockgate"), filepath.Join(testbed.Files(t, nil), "docker.sock")
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket, Stopped: true, Policy: map[string]string{"local.yaml": anonymousAdmin}})
-	gate.Process = gate.Command("plugin", "/run/docker/plugins/"+name+".sock").Start(t)
+	gate.Process = gate.Command("plugin", "/run/docker/plugins/"+name+".sock").WithEnv("DOCKGATE_WORKLOAD_DIR=" + socketDir(t)).Start(t)
 	gate.Process.WaitFor(t, "serving as a plugin")
 	// The daemon trusts dockgate's CA, and another that dockgate does not.
 	recorder, outside := testbed.NewPlugin(t, allowAll), testbed.NewPKI(t)
@@ -55,6 +55,7 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Run("what would need rewriting is refused", func(t *testing.T) {
 		viewer.Refused(t, "cannot blank environment values", "container", "inspect", box)
 		direct(gate.AddUser(t, "alice")).Refused(t, "cannot map names", "ps")
+		dev.Refused(t, "`dockgate serve` mounts a socket", "create", "-v", socketBind, testbed.Image)
 
 		shared, public := testbed.Files(t, map[string]string{"sub/file": ""}), testbed.Files(t, nil)
 		gate.Run(t, "grant", "dev", "use", "hostpaths", shared)
