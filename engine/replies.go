@@ -30,6 +30,7 @@ var (
 		{"Containers.*.Name", Container, Owner},
 		{"Services", Service, Private},
 		{"Peers", Node, Private},
+		{"Status", Network, Private}, // counts the addresses in use
 	}
 
 	containerDetail = NewShape(
@@ -50,7 +51,10 @@ var (
 	volumeList     = NewShape(under("Volumes.[].", volumeSpots)...)
 	networkDetail  = NewShape(networkSpots...)
 	networkList    = NewShape(under("[].", networkSpots)...)
-	diskUsage      = NewShape(slices.Concat(under("Containers.[].", containerSpots), under("Volumes.[].", volumeSpots))...)
+	diskUsage      = NewShape(slices.Concat(
+		under("Containers.[].", containerSpots), under("ContainerUsage.Items.[].", containerSpots),
+		under("Volumes.[].", volumeSpots), under("VolumeUsage.Items.[].", volumeSpots),
+	)...)
 )
 
 var (

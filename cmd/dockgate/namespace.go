@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -93,7 +94,7 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 		printRow(table, append(row, strconv.Itoa(images[defined.Name]))...)
 		delete(usages, defined.Name)
 	}
-	for name := range usages {
+	for _, name := range slices.Sorted(maps.Keys(usages)) {
 		warnf("no file defines the namespace %q, which still has objects: 'dockgate namespace clean' removes them", name)
 	}
 	return table.Flush()

@@ -134,7 +134,8 @@ func (s *Scope) rewriteContainer(ctx context.Context) error {
 func (s *Scope) labelAnonymous(config *container.HostConfig) {
 	config.Binds = slices.DeleteFunc(config.Binds, func(bind string) bool { return !strings.Contains(bind, ":") })
 	for _, target := range s.anonymous {
-		options := &mount.VolumeOptions{}
+		// Engines before 27 do not mark such a mount's volume as anonymous.
+		options := &mount.VolumeOptions{Labels: map[string]string{"com.docker.volume.anonymous": ""}}
 		if config.VolumeDriver != "" {
 			options.DriverConfig = &mount.Driver{Name: config.VolumeDriver}
 		}

@@ -77,14 +77,25 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	defer unlock()
 	owner, known := s.owners.Get(id)
 	if !known {
-		found, err := s.peek(ctx, kind, id)
-		if err != nil {
+		if owner, err = s.findOwner(ctx, kind, id); err != nil {
 			return false, err
-		}
-		if owner = ownerOf(found.Name); kind == engine.Volume {
-			owner = ownerOfVolume(found.Name, found.Labels)
 		}
 		s.owners.Add(id, owner)
 	}
 	return owner == s.name, nil
+}
+
+func (m *Manager) findOwner(ctx context.Context, kind engine.Kind, id string) (string, error) {
+	if kind == engine.Volume {
+		found, err := m.peek(ctx, kind, id)
+		return ownerOfVolume(found.Name, found.Labels), err
+	}
+	// An inspect would wait for a container that is slow to start, and every namespace's events with it.
+	query := engine.FilterQuery(filters.NewArgs(filters.Arg("id", id)))
+	query.Set("all", "1")
+	var rows []stub
+	if err := m.lookups.Get(ctx, "/containers/json", query, &rows); err != nil || len(rows) == 0 {
+		return "", err
+	}
+	return ownerOf(storedName(rows[0].Names)), nil
 }

@@ -1,14 +1,11 @@
 package namespace
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
@@ -67,77 +64,13 @@ func (s *Scope) admitNetwork(ctx context.Context) error {
 	if body := s.Body.(*network.CreateRequest); body.Driver == "overlay" || body.Scope != "" && body.Scope != "local" || body.Ingress {
 		return engine.Errorf(http.StatusForbidden, "the namespace %q cannot have Swarm networks, which belong to the whole cluster: use the bridge driver", s.name)
 	}
-	return s.withinQuota(ctx, Usage{Networks: 1})
+	return s.withinQuota(ctx, func(context.Context) (Usage, error) { return Usage{Networks: 1}, nil })
 }
 
 func (s *Scope) refuseDuplicates(context.Context) error {
 	s.Body.(*network.CreateRequest).CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
 	s.BodyChanged()
 	return nil
-}
-
-// withAlias keeps a container's plain name in DNS, as the last alias. On a borrowed network it
-// would clash with other namespaces' names, so there the stored name serves.
-func (s *Scope) withAlias(storedNetwork string, endpoint *network.EndpointSettings, name string) *network.EndpointSettings {
-	endpoint = cmp.Or(endpoint, &network.EndpointSettings{})
-	if strings.HasPrefix(storedNetwork, s.prefix) {
-		endpoint.Aliases = append(endpoint.Aliases, name)
-	}
-	return endpoint
-}
-
-// withoutAlias undoes withAlias. It leaves an equal alias that the user asked for.
-func withoutAlias(aliases []string, name string) []string {
-	for i, alias := range slices.Backward(aliases) {
-		if alias == name {
-			return slices.Delete(aliases, i, i+1)
-		}
-	}
-	return aliases
-}
-
-func (s *Scope) aliasEndpoint(context.Context) error {
-	body := s.Body.(*network.ConnectOptions)
-	for _, ref := range s.refsAt("Container") {
-		body.EndpointConfig = s.withAlias(s.Target().Address, body.EndpointConfig, ref.Name())
-		s.BodyChanged()
-	}
-	return nil
-}
-
-// rename moves the alias too. The daemon can only set one on connecting, so the container leaves
-// and rejoins each of the namespace's networks that does not know the new name yet.
-func (s *Scope) rename(ctx context.Context, send engine.Send) (*http.Response, error) {
-	var before container.InspectResponse
-	if err := s.describe(ctx, s.Target(), &before); err != nil {
-		return nil, err
-	}
-	ctx = context.WithoutCancel(ctx) // or a client who leaves could strand it off its network
-	reply, err := send(ctx)
-	if err != nil || reply.StatusCode != http.StatusNoContent || before.NetworkSettings == nil {
-		return reply, err
-	}
-	oldName, _ := s.plain(before.Name)
-	newName, _ := s.plain(s.Query.Get("name"))
-	for stored, old := range before.NetworkSettings.Networks {
-		if old == nil || !strings.HasPrefix(stored, s.prefix) || before.State.Running && slices.Contains(old.Aliases, newName) {
-			continue
-		}
-		endpoint := &network.EndpointSettings{
-			IPAMConfig: old.IPAMConfig, Links: old.Links, DriverOpts: old.DriverOpts, GwPriority: old.GwPriority,
-			MacAddress: old.MacAddress, Aliases: append(withoutAlias(old.Aliases, oldName), newName),
-		}
-		call := func(action string, body any) error {
-			return s.daemon.Call(ctx, http.MethodPost, "/networks/"+stored+"/"+action, nil, body, nil)
-		}
-		if call("disconnect", network.DisconnectOptions{Container: before.ID}) == nil { // else its network is gone
-			err = errors.Join(err, call("connect", network.ConnectOptions{Container: before.ID, EndpointConfig: endpoint}))
-		}
-	}
-	if err != nil {
-		return nil, engine.Errorf(http.StatusInternalServerError, "the container was renamed, but could not rejoin a network: %s", engine.AsError(err).Message)
-	}
-	return reply, nil
 }
 
 // explainPools adds the fix to the daemon's words for having run out of subnets.

@@ -121,9 +121,9 @@ func (s *Scope) pruneVolumes(ctx context.Context, _ engine.Send) (*http.Response
 	volumes = slices.DeleteFunc(volumes, func(v *volume.Volume) bool {
 		return v.Driver != "local" || len(v.Options) > 0 || !named && !isFullID(v.Name) || !p.takes(v.Labels, time.Time{})
 	})
-	var usage struct{ Volumes []volume.Volume }
+	var usage diskUsage
 	if len(volumes) > 0 { // only this call gives sizes, and the prune is right without them
-		_ = s.readDiskUsage(ctx, url.Values{"type": {"volume"}}, &usage)
+		usage, _ = s.readDiskUsage(ctx, "volume")
 	}
 	sizes := map[string]int64{}
 	for _, v := range usage.Volumes {

@@ -45,17 +45,23 @@ func (s *Scope) applyDefaults(r *container.Resources) {
 	}
 }
 
-// lockQuota makes the namespace's requests that count take turns, from counting until the daemon
-// has answered. A namespace with no quota has nothing to wait for.
-func (s *Scope) lockQuota(ctx context.Context) (err error) {
-	if s.unlock == nil && s.limits.Quota != (policy.Quota{}) {
-		s.unlock, err = s.lock(ctx, s.name)
-	}
-	return err
-}
+// demand says what a request would add to its namespace, as things stand when it is called.
+type demand func(context.Context) (Usage, error)
 
-// withinQuota refuses a request that would add more than is left.
-func (s *Scope) withinQuota(ctx context.Context, more Usage) error {
+// withinQuota refuses a request that would add more than is left. The namespace's requests that
+// count take turns, from here until the daemon has answered or [Scope.Close] ends the turn early.
+func (s *Scope) withinQuota(ctx context.Context, wanted demand) (err error) {
+	if s.limits.Quota == (policy.Quota{}) {
+		return nil
+	}
+	s.demand = wanted
+	if s.unlock, err = s.lock(ctx, s.name); err != nil {
+		return err
+	}
+	more, err := wanted(ctx)
+	if err != nil {
+		return err
+	}
 	for _, amount := range Amounts {
 		if amount.Limit(s.limits.Quota) == nil || *amount.Of(&more) < 0 {
 			*amount.Of(&more) = 0
@@ -63,9 +69,6 @@ func (s *Scope) withinQuota(ctx context.Context, more Usage) error {
 	}
 	if more == (Usage{}) {
 		return nil
-	}
-	if err := s.lockQuota(ctx); err != nil {
-		return err
 	}
 	counted, err := s.count(ctx, more)
 	if err != nil {
@@ -113,36 +116,36 @@ func (s *Scope) admitContainer(ctx context.Context) error {
 			more.Volumes++
 		}
 	}
-	return s.withNewVolumes(ctx, more)
+	return s.withinQuota(ctx, s.withNewVolumes(more))
 }
 
 func (s *Scope) admitVolume(ctx context.Context) error {
-	if len(s.Refs) == 0 {
-		return s.withinQuota(ctx, Usage{Volumes: 1})
+	var more Usage
+	if len(s.Refs) == 0 { // an anonymous one
+		more.Volumes = 1
 	}
-	return s.withNewVolumes(ctx, Usage{})
+	return s.withinQuota(ctx, s.withNewVolumes(more))
 }
 
-// withNewVolumes is withinQuota, counting too the volumes that the request names and that do not exist yet.
-func (s *Scope) withNewVolumes(ctx context.Context, more Usage) error {
-	if err := s.lockQuota(ctx); err != nil {
-		return err
+// withNewVolumes asks for fixed, and for the volumes that the request names and that do not exist yet.
+func (s *Scope) withNewVolumes(fixed Usage) demand {
+	return func(ctx context.Context) (Usage, error) {
+		more, seen := fixed, map[string]bool{}
+		for _, ref := range s.Refs {
+			if ref.Kind != engine.Volume || seen[ref.Address] || s.limits.Quota.Volumes == nil {
+				continue
+			}
+			seen[ref.Address] = true
+			found, err := s.peek(ctx, ref.Kind, ref.Address)
+			if err != nil {
+				return more, err
+			}
+			if found.Name == "" {
+				more.Volumes++
+			}
+		}
+		return more, nil
 	}
-	seen := map[string]bool{}
-	for _, ref := range s.Refs {
-		if ref.Kind != engine.Volume || seen[ref.Address] || s.limits.Quota.Volumes == nil {
-			continue
-		}
-		seen[ref.Address] = true
-		found, err := s.peek(ctx, ref.Kind, ref.Address)
-		if err != nil {
-			return err
-		}
-		if found.Name == "" {
-			more.Volumes++
-		}
-	}
-	return s.withinQuota(ctx, more)
 }
 
 func (s *Scope) admitUpdate(ctx context.Context) error {
@@ -150,23 +153,19 @@ func (s *Scope) admitUpdate(ctx context.Context) error {
 	if s.limits.Quota.Memory == nil && s.limits.Quota.NanoCPUs == nil || change.Memory|change.NanoCPUs|change.CPUQuota|change.CPUPeriod == 0 {
 		return nil
 	}
-	if err := s.lockQuota(ctx); err != nil {
-		return err
-	}
 	var target struct{ ID string }
 	if err := s.describe(ctx, s.Target(), &target); err != nil {
 		return err
 	}
-	before, err := s.limitsOf(ctx, target.ID) // afresh, now that nothing else can change them
-	if err != nil {
-		return err
-	}
-	after := container.Resources{
-		Memory: cmp.Or(change.Memory, before.Memory), NanoCPUs: cmp.Or(change.NanoCPUs, before.NanoCPUs),
-		CPUQuota: cmp.Or(change.CPUQuota, before.CPUQuota), CPUPeriod: cmp.Or(change.CPUPeriod, before.CPUPeriod),
-	}
-	if err := s.bounded(after); err != nil {
-		return err
-	}
-	return s.withinQuota(ctx, Usage{Memory: after.Memory - max(before.Memory, 0), NanoCPUs: nanoCPUs(after) - nanoCPUs(before)})
+	return s.withinQuota(ctx, func(ctx context.Context) (Usage, error) {
+		before, err := s.limitsOf(ctx, target.ID) // afresh, now that nothing else can change them
+		if err != nil {
+			return Usage{}, err
+		}
+		after := container.Resources{
+			Memory: cmp.Or(change.Memory, before.Memory), NanoCPUs: cmp.Or(change.NanoCPUs, before.NanoCPUs),
+			CPUQuota: cmp.Or(change.CPUQuota, before.CPUQuota), CPUPeriod: cmp.Or(change.CPUPeriod, before.CPUPeriod),
+		}
+		return Usage{Memory: after.Memory - max(before.Memory, 0), NanoCPUs: nanoCPUs(after) - nanoCPUs(before)}, s.bounded(after)
+	})
 }

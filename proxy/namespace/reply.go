@@ -77,18 +77,23 @@ func text(value []byte) (decoded string) {
 // mapper serves every spot of every reply.
 type mapper struct {
 	*Scope
-	ctx       context.Context
-	container string // the plain name of the one being mapped
+	ctx        context.Context
+	container  string // the plain name of the one being mapped
+	ownNetwork bool   // the one being mapped is the namespace's
 }
 
 func (m *mapper) visit(spot *engine.Spot, value []byte) ([]byte, error) {
 	switch {
 	case spot.Kind == engine.Image:
 		return m.visitImage(m.ctx, spot, value)
+	case spot.Form == engine.Mention && spot.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
+		return value, nil // a host path
 	case spot.Form == engine.Mention:
 		return m.mention(value), nil
 	case spot.Form == engine.Prose:
 		return encode(m.Text(text(value))), nil
+	case spot.Form == engine.Private && m.ownNetwork:
+		return value, nil
 	case spot.Form == engine.Private:
 		return []byte("null"), nil
 	case spot.Form == engine.ID:
@@ -98,6 +103,7 @@ func (m *mapper) visit(spot *engine.Spot, value []byte) ([]byte, error) {
 	case spot.Kind == engine.Volume:
 		return m.volume(value)
 	case spot.Kind == engine.Network:
+		_, m.ownNetwork = m.plain(text(value))
 		return m.mention(value), omitUnless(m.shows(spot.Kind, stub{Name: text(value)}))
 	}
 	return m.containerName(value)
@@ -140,11 +146,11 @@ func (m *mapper) containerName(value []byte) ([]byte, error) {
 		stored = storedName(names)
 	}
 	name, own := m.plain(stored)
-	if !own || strings.Contains(name, "/") || m.Route.Resource == "containers" && !m.narrow.passes(engine.Container, name) {
+	if !own || strings.Trim(name, nameCharacters) != "" || m.Route.Resource == "containers" && !m.narrow.passes(engine.Container, name) {
 		return nil, engine.ErrOmit
 	}
 	if m.container = name; listed {
-		return []byte(`["/` + name + `"]`), nil // the daemon allows no character that needs escaping
+		return []byte(`["/` + name + `"]`), nil // none of those characters needs escaping
 	}
 	return m.mention(value), nil
 }
@@ -159,7 +165,11 @@ func storedName(names []string) string {
 	return ""
 }
 
-var volumeName = engine.NewShape(engine.Spot{Path: "Name", Kind: engine.Volume})
+var (
+	ownVolume = engine.NewShape(engine.Spot{Path: "Name", Kind: engine.Volume})
+	// The options of a network share hold its address and password.
+	borrowedVolume = engine.NewShape(engine.Spot{Path: "Options", Form: engine.Private}, engine.Spot{Path: "Status", Form: engine.Private})
+)
 
 func (m *mapper) volume(value []byte) ([]byte, error) {
 	var found stub
@@ -169,5 +179,8 @@ func (m *mapper) volume(value []byte) ([]byte, error) {
 	if !m.shows(engine.Volume, found) {
 		return nil, engine.ErrOmit
 	}
-	return volumeName.Edit(nil, value, m.visit)
+	if ownerOfVolume(found.Name, found.Labels) == "" {
+		return borrowedVolume.Edit(nil, value, m.visit)
+	}
+	return ownVolume.Edit(nil, value, m.visit)
 }

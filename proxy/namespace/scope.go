@@ -58,7 +58,8 @@ type Scope struct {
 	anonymous []string // the targets of the anonymous volumes that a create adds
 	narrow    narrowing
 	image     imageRequest
-	unlock    func() // of the quota
+	demand    demand // on the quota, if the request counts
+	unlock    func() // ends its turn at the quota
 }
 
 // Enter starts a request in the namespace. The caller closes the Scope.
@@ -167,6 +168,11 @@ func (s *Scope) Rewrite(ctx context.Context) error {
 
 // Forward carries the request out. Most routes just send it.
 func (s *Scope) Forward(ctx context.Context, send engine.Send) (*http.Response, error) {
+	if s.demand != nil && s.unlock == nil {
+		if err := s.withinQuota(ctx, s.demand); err != nil {
+			return nil, err
+		}
+	}
 	if s.unlock != nil {
 		// The daemon finishes a create whose client left, so the quota stays locked until then.
 		ctx = context.WithoutCancel(ctx)
@@ -178,7 +184,8 @@ func (s *Scope) Forward(ctx context.Context, send engine.Send) (*http.Response, 
 	return s.route.forward(s, ctx, send)
 }
 
-// Close frees what the request holds. It may be called more than once.
+// Close ends the request's turn at the quota. Call it at the end, and before any long wait:
+// [Scope.Forward] then takes a new turn and counts again.
 func (s *Scope) Close() {
 	if s.unlock != nil {
 		s.unlock()

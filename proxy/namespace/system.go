@@ -91,23 +91,34 @@ func total[T any](items []T, measure func(T) (size int64, active bool)) *totals[
 	return t
 }
 
-const totalsVersion = "1.52"
+// engine29 is the API version that brought totals to the report, and dropped the legacy address fields.
+const engine29 = "1.52"
 
-// readDiskUsage asks for the report as lists, as totals cannot be split by owner.
-func (s Space) readDiskUsage(ctx context.Context, query url.Values, out any) error {
-	version, err := s.lookups.APIVersion(ctx)
-	if err != nil {
-		return err
+// readDiskUsage gets the whole host's report as lists, as totals cannot be split by owner.
+func (s Space) readDiskUsage(ctx context.Context, types ...string) (diskUsage, error) {
+	var usage diskUsage
+	err := s.lookups.Get(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}}, &usage)
+	return diskUsage{
+		Images:     usage.ImageUsage.itemsOr(usage.Images),
+		Containers: usage.ContainerUsage.itemsOr(usage.Containers),
+		Volumes:    usage.VolumeUsage.itemsOr(usage.Volumes),
+	}, err
+}
+
+func (t *totals[T]) itemsOr(list []T) []T {
+	if t == nil {
+		return list
 	}
-	if !versions.LessThan(version, totalsVersion) {
-		version = "1.51"
-	}
-	return s.lookups.Get(ctx, "/v"+version+"/system/df", query, out)
+	return append([]T{}, t.Items...)
 }
 
 func (s *Scope) diskUsage(ctx context.Context, _ engine.Send) (*http.Response, error) {
-	var usage diskUsage
-	if err := s.readDiskUsage(ctx, url.Values{"type": s.Query["type"]}, &usage); err != nil {
+	types := s.Query["type"]
+	if types == nil {
+		types = []string{"container", "image", "volume"} // spares the daemon the build cache
+	}
+	usage, err := s.readDiskUsage(ctx, types...)
+	if err != nil {
 		return nil, err
 	}
 	usage.Containers = slices.DeleteFunc(usage.Containers, func(c container.Summary) bool { return ownerOf(storedName(c.Names)) != s.name })
@@ -119,7 +130,7 @@ func (s *Scope) diskUsage(ctx context.Context, _ engine.Send) (*http.Response, e
 	if err != nil {
 		return nil, err
 	}
-	if !versions.LessThan(version, totalsVersion) {
+	if !versions.LessThan(version, engine29) {
 		usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
 		usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) {
 			return c.SizeRw, c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting
