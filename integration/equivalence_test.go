@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -83,6 +84,9 @@ var namePools = map[string][]string{
 type side struct {
 	*testbed.Client
 	made map[string][]string // IDs by pool, in the order of their creation
+
+	spent, slowest time.Duration
+	slowestCall    string
 }
 
 var placeholder = regexp.MustCompile(`\{[a-zA-Z]\}`)
@@ -105,7 +109,12 @@ func (s *side) run(t *testing.T, next step, seed uint64) (call string, result an
 	if start, filters, found := strings.Cut(path, "filters="); found {
 		path = start + "filters=" + url.QueryEscape(filters)
 	}
+	start := time.Now()
 	reply := s.Do(t, next.method, path, body)
+	took := time.Since(start)
+	if s.spent += took; took > s.slowest {
+		s.slowest, s.slowestCall = took, next.method+" "+next.path
+	}
 	var made struct{ ID string }
 	if strings.Contains(path, "s/create") && json.Unmarshal([]byte(reply.Body), &made) == nil && made.ID != "" {
 		s.made[path[1:2]] = append(s.made[path[1:2]], made.ID)
@@ -175,6 +184,15 @@ func forgiveListedDifferences(key string, object map[string]any) {
 	}
 	if labels, _ := object["Labels"].(map[string]any); labels != nil { // anonymous volumes are labelled mounts
 		delete(labels, "dockgate.namespace")
+		if testbed.EngineVersion() == "20.10" { // which does not know this label
+			delete(labels, "com.docker.volume.anonymous")
+		}
+		if len(labels) == 0 {
+			object["Labels"] = nil
+		}
+	}
+	if object["NetworkMode"] == "default" { // as Engines before 26 leave it
+		object["NetworkMode"] = "bridge"
 	}
 	if mounts, _ := object["Mounts"].([]any); key == "HostConfig" && strings.Contains(fmt.Sprint(mounts), "dockgate.namespace") {
 		delete(object, "Mounts")
@@ -202,15 +220,15 @@ var missingReference = regexp.MustCompile(`^POST \S*(/connect|/create).*\[40[04]
 
 var containerInError = regexp.MustCompile(`ID-c\d+|ns-other__web|web|cafe12|worker`)
 
-func TestANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
+func TestCoreANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
 	t.Parallel()
 	var weighted []step
 	for _, s := range everydaySteps {
 		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
 	}
-	bare := &side{testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), map[string][]string{}}
+	bare := &side{Client: testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), made: map[string][]string{}}
 	gate := testbed.SharedGateway(t)
-	alice := &side{newTenant(t, gate, "alice").Client, map[string][]string{}}
+	alice := &side{Client: newTenant(t, gate, "alice").Client, made: map[string][]string{}}
 	t.Cleanup(func() { gate.Run(t, "namespace", "clean", alice.Name, "--yes") })
 
 	differences := 0
@@ -229,5 +247,8 @@ func TestANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
 				t.Errorf("seed %d, step %d: %s (-daemon +namespace):\n%s", seed, i, call, diff)
 			}
 		}
+	}
+	for name, s := range map[string]*side{"daemon": bare, "namespace": alice} {
+		t.Logf("the %s took %v, and at most %v, for %s", name, s.spent, s.slowest, s.slowestCall)
 	}
 }

@@ -189,6 +189,12 @@ func TestHostObjectsAreSharedOnlyOnPurpose(t *testing.T) {
 	wantLines(t, "who alice sees on the network", alice.Docker(t, "network", "inspect", "-f", "{{range .Containers}}{{.Name}} {{end}}", edge), app)
 	wantLines(t, "networks", alice.Docker(t, "network", "ls", "--format", "{{.Name}}"), "bridge", "host", "none", edge)
 	wantLines(t, "volumes", alice.Docker(t, "volume", "ls", "-q"), shared)
+	share := testbed.Name("share")
+	raw.Docker(t, "volume", "create", "-o", "type=cifs", "-o", "device=//files.test/all", "-o", "o=password=hunter2", share)
+	gate.Run(t, "grant", alice.Name, "use", "hostvolumes", share)
+	if seen := alice.Docker(t, "volume", "inspect", share) + alice.Do(t, "GET", "/volumes", "").Body; strings.Contains(seen, "hunter2") {
+		t.Errorf("alice sees the options of the host's volume:\n%s", seen)
+	}
 	alice.Refused(t, "already exists", "network", "create", edge)
 	alice.Refused(t, "belongs to the host", "network", "rm", edge)
 	alice.Refused(t, "belongs to the host", "volume", "rm", shared)

@@ -3,7 +3,9 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -48,7 +50,26 @@ func TestCoreQuotaAndDefaults(t *testing.T) {
 	gate.Engine.NeverSaw(t, "POST", alice.prefix+"over")
 
 	row := regexp.MustCompile(`(?m)^` + team + ` .*$`).FindString(gate.Run(t, "namespace", "list"))
-	wantLines(t, "namespace list", row, team, "2", "256MiB/256MiB", "0.75/1", "2/2", "1/1")
+	wantLines(t, "namespace list", row, team, "2", "256MiB/256MiB", "0.75/1", "2/2", "1/1", "0")
+}
+
+func TestTheDocumentedQuotaGivesTheDocumentedList(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile(testbed.RepoFile("docs/namespaces.md"))
+	testbed.Check(t, err)
+	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1]
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{}), Policy: map[string]string{"team-a.yaml": string(example)}})
+	for _, user := range []*testbed.Client{gate.AddUser(t, "alice"), gate.AddUser(t, "bob", "--namespace", "team-a")} {
+		gate.Run(t, "grant", user.Name, "use", "hostimages", testbed.Image)
+		user.Docker(t, "network", "create", "back")
+		user.Docker(t, "tag", testbed.Image, "app")
+		for range 3 {
+			user.Docker(t, "create", "--network", "back", "-v", "data:/data", "app")
+		}
+	}
+	if list := gate.Run(t, "namespace", "list"); !strings.Contains(string(page), "$ dockgate namespace list\n"+list+"\n```") {
+		t.Errorf("the page does not show:\n%s", list)
+	}
 }
 
 func TestQuotaHoldsUnderConcurrentCreates(t *testing.T) {
@@ -71,6 +92,55 @@ func TestQuotaHoldsUnderConcurrentCreates(t *testing.T) {
 	if held := len(strings.Fields(alice.Docker(t, "ps", "-aq"))); created.Load() != 3 || held != 3 {
 		t.Errorf("%d creates passed and %d containers exist, under a quota of 3", created.Load(), held)
 	}
+}
+
+func TestQuotaHoldsUnderConcurrentUpdates(t *testing.T) {
+	t.Parallel()
+	alice, _ := tenantWithQuota(t, testbed.SharedGateway(t), "{quota: {memory: 512Mi}, defaults: {memory: 64Mi}}")
+	var ids []string
+	for range 6 {
+		ids = append(ids, idOf(t, alice.Do(t, "POST", "/containers/create", `{"Image":"busybox","HostConfig":{"NetworkMode":"none"}}`)))
+	}
+	var updates sync.WaitGroup
+	for _, id := range slices.Repeat(ids, 2) {
+		updates.Go(func() { alice.Do(t, "POST", "/containers/"+id+"/update", `{"Memory":134217728,"MemorySwap":-1}`) })
+	}
+	updates.Wait()
+	if limits := alice.Docker(t, append([]string{"inspect", "-f", "{{.HostConfig.Memory}}"}, ids...)...); strings.Count(limits, "134217728") != 2 {
+		t.Errorf("there was room for two to grow, but the limits are:\n%s", limits)
+	}
+}
+
+func TestASlowPluginNeitherHoldsUpNorBreaksAQuota(t *testing.T) {
+	t.Parallel()
+	asked, answer := make(chan struct{}), make(chan struct{})
+	slow := testbed.NewPlugin(t, func(c testbed.PluginCall) string {
+		if c.Phase == "AuthZReq" && strings.Contains(string(c.RequestBody), "__slow") {
+			close(asked)
+			<-answer
+		}
+		return ""
+	})
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{
+		"plugins.yaml": "kind: AuthorizationConfiguration\nauthorizers: [{type: RBAC, name: rbac}]\nplugins: [{name: " + slow.Name + ", timeout: 2m}]\n",
+	}})
+	alice, _ := tenantWithQuota(t, gate, "{quota: {volumes: 1}}")
+	first := make(chan testbed.Reply, 1)
+	go func() {
+		defer close(first)
+		first <- alice.Do(t, "POST", "/volumes/create", `{"Name":"slow"}`)
+	}()
+	select {
+	case <-asked:
+	case reply := <-first:
+		t.Fatalf("the plugin was not asked: %v", reply)
+	}
+	alice.Docker(t, "volume", "create", "quick")
+	close(answer)
+	if reply := <-first; !strings.Contains(reply.Body, "volumes: requested 1, used 1, limit 1") {
+		t.Errorf("the create that was overtaken: %v", reply)
+	}
+	gate.Engine.NeverSaw(t, "POST", alice.prefix+"slow")
 }
 
 func TestNamespaceCleanAsksFirstAndSparesTheNew(t *testing.T) {
