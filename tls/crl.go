@@ -4,20 +4,30 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 )
 
-// revocationList holds the serials that each issuer has revoked. Issuers are compared as text,
-// because a CRL may encode the name differently from the certificate.
-type revocationList map[string]map[string]bool
+var errRevoked = errors.New("it has been revoked")
 
-// readRevocationList reads one DER list or several in PEM. It does not check signatures: the file is
-// configuration, it can only take access away, and its issuer may be an intermediate that only
-// clients present.
-func readRevocationList(path string) (revocationList, error) {
+// revocations holds the lists of each issuer. Issuers are compared as text, because a list may
+// encode the name differently from the certificate.
+type revocations map[string][]revocationList
+
+// revocationList uses the deprecated parser, as its successor refuses version 1, which
+// `openssl ca` writes by default.
+type revocationList struct {
+	signed  *pkix.CertificateList //nolint:staticcheck // See above.
+	serials map[string]bool
+}
+
+// readRevocations reads one DER list or several in PEM. It checks the signatures of those that
+// one of cas issued. An intermediate's list is checked when a client presents the intermediate.
+func readRevocations(path string, cas []*x509.Certificate) (revocations, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -29,34 +39,49 @@ func readRevocationList(path string) (revocationList, error) {
 	if len(blocks) == 0 {
 		blocks = [][]byte{data}
 	}
-	list := revocationList{}
+	lists := revocations{}
 	for _, der := range blocks {
-		crl, err := x509.ParseDERCRL(der) //nolint:staticcheck // Its successor refuses version 1, which `openssl ca` writes by default.
+		signed, err := x509.ParseDERCRL(der) //nolint:staticcheck // See revocationList.
 		if err != nil {
 			return nil, fmt.Errorf("%s holds no revocation list in PEM or DER", path)
 		}
-		content := crl.TBSCertList
+		list, content := revocationList{signed, map[string]bool{}}, signed.TBSCertList
 		issuer := content.Issuer.String()
+		named := slices.DeleteFunc(slices.Clone(cas), func(ca *x509.Certificate) bool { return nameOf(ca.RawSubject) != issuer })
+		if len(named) > 0 && !slices.ContainsFunc(named, list.signedBy) {
+			return nil, fmt.Errorf("%s: the list of %q is not signed by that CA", path, issuer)
+		}
 		if !content.NextUpdate.IsZero() && time.Now().After(content.NextUpdate) {
 			slog.Warn("a revocation list is overdue; it still applies", "file", path, "issuer", issuer, "due", content.NextUpdate)
 		}
-		if list[issuer] == nil {
-			list[issuer] = map[string]bool{}
-		}
 		for _, entry := range content.RevokedCertificates {
-			list[issuer][entry.SerialNumber.String()] = true
+			list.serials[entry.SerialNumber.String()] = true
 		}
+		lists[issuer] = append(lists[issuer], list)
 	}
-	return list, nil
+	return lists, nil
 }
 
-func (l revocationList) has(cert *x509.Certificate) bool {
-	if len(l) == 0 {
-		return false
+func (l revocationList) signedBy(ca *x509.Certificate) bool {
+	return ca.CheckCRLSignature(l.signed) == nil //nolint:staticcheck // See revocationList.
+}
+
+// check judges a verified path, leaf first.
+func (r revocations) check(path []*x509.Certificate) error {
+	for i, cert := range path {
+		lists := r[nameOf(cert.RawIssuer)]
+		if slices.ContainsFunc(lists, func(l revocationList) bool { return l.serials[cert.SerialNumber.String()] }) {
+			return errRevoked
+		}
+		if len(lists) > 0 && i+1 < len(path) && !slices.ContainsFunc(lists, func(l revocationList) bool { return l.signedBy(path[i+1]) }) {
+			return fmt.Errorf("the revocation list of %q is not signed by that CA", cert.Issuer)
+		}
 	}
-	var issuer pkix.RDNSequence
-	if _, err := asn1.Unmarshal(cert.RawIssuer, &issuer); err != nil {
-		return true // What cannot be checked is refused.
-	}
-	return l[issuer.String()][cert.SerialNumber.String()]
+	return nil
+}
+
+func nameOf(der []byte) string {
+	var name pkix.RDNSequence
+	_, _ = asn1.Unmarshal(der, &name) // crypto/x509 has parsed it already.
+	return name.String()
 }

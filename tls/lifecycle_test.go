@@ -5,7 +5,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"os"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -62,14 +64,65 @@ func TestIdentityEndsWithTheFirstCertificateOfItsChain(t *testing.T) {
 	})
 }
 
-func TestRevocationListsCoverLeavesAndIntermediates(t *testing.T) {
-	list := func(issuer *tls.Certificate, revoked *tls.Certificate) []byte {
-		return must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
-			Number: issuer.Leaf.SerialNumber, ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour),
-			RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: revoked.Leaf.SerialNumber, RevocationTime: time.Now()}},
-		}, issuer.Leaf, keyOf(issuer)))
+func list(issuer, revoked *tls.Certificate) []byte {
+	return must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+		Number: issuer.Leaf.SerialNumber, ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour),
+		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: revoked.Leaf.SerialNumber, RevocationTime: time.Now()}},
+	}, issuer.Leaf, keyOf(issuer)))
+}
+
+func asPEM(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der}) }
+
+func TestAListSignedWithAnotherKeyLetsNobodyBackIn(t *testing.T) {
+	root := newCA("root", nil)
+	east := newCA("east", root)
+	alice, bob := certify(person("alice"), root), certify(person("bob"), east)
+	file := save(t, append(asPEM(list(root, alice)), asPEM(list(east, bob))...))
+	s := open(t, Options{Authority: newAuthority(t), ClientCA: save(t, encodeCertificates(root.Leaf)), CRL: file})
+	for _, name := range []string{"root", "east"} {
+		forger := newCA(name, nil)
+		check(os.WriteFile(file, list(forger, forger), publicFile))
+		if err := s.Reload(); (err != nil) != (name == "root") { // only clients know east's key
+			t.Errorf("a forged list of %s: %v", name, err)
+		}
+		for _, revoked := range [][]*x509.Certificate{chain(alice), chain(bob, east)} {
+			if id, err := s.Identify(revoked); err == nil {
+				t.Errorf("after a forged list of %s, %s counts", name, id.User)
+			}
+		}
 	}
-	asPEM := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der}) }
+	must(s.Identify(chain(certify(person("carol"), root))))
+}
+
+func TestARevocationOutlastsItsFile(t *testing.T) {
+	a, root := newAuthority(t), newCA("root", nil)
+	east := newCA("east", root)
+	record, alice := issue(a, Claims{User: "alice"})
+	bob, other := certify(person("bob"), east), certify(person("other"), root)
+	check(a.Revoke(record))
+	firstHalf := asPEM(list(root, other))
+	file := save(t, append(firstHalf, asPEM(list(east, bob))...))
+	s := open(t, Options{Authority: a, ClientCA: save(t, encodeCertificates(root.Leaf, must(a.Certificate()))), CRL: file})
+
+	check(os.RemoveAll(a.path(revokedDir)))
+	check(os.WriteFile(file, firstHalf, publicFile))
+	check(s.Reload())
+	for _, revoked := range [][]*x509.Certificate{chain(alice), chain(bob, east)} {
+		if _, err := s.Identify(revoked); !errors.Is(err, errRevoked) {
+			t.Errorf("%s: %v", revoked[0].Subject, err)
+		}
+	}
+}
+
+func TestAPaddedChainIsRefused(t *testing.T) {
+	a := newAuthority(t)
+	_, alice := issue(a, Claims{User: "alice"})
+	if _, err := open(t, Options{Authority: a}).Identify(slices.Repeat(chain(alice), 100)); err == nil {
+		t.Error("it counts")
+	}
+}
+
+func TestRevocationListsCoverLeavesAndIntermediates(t *testing.T) {
 	root := newCA("root", nil)
 	east, west := newCA("east", root), newCA("west", root)
 	alice, bob := certify(person("alice"), east), certify(person("bob"), east)

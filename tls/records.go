@@ -74,10 +74,15 @@ func (a *Authority) Revoke(r Record) error {
 	if err := os.MkdirAll(a.path(revokedDir), publicDir); err != nil {
 		return err
 	}
-	return os.Rename(a.path(issuedDir, r.Serial+recordSuffix), a.path(revokedDir, r.Serial+recordSuffix))
+	if err := os.Rename(a.path(issuedDir, r.Serial+recordSuffix), a.path(revokedDir, r.Serial+recordSuffix)); err != nil {
+		return err
+	}
+	dir, err := os.Open(a.path(revokedDir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close()) // or a power cut could undo it
 }
-
-func (a *Authority) revokedSerials() (map[string]bool, error) { return a.serialsIn(revokedDir) }
 
 // serialsIn goes by file names alone, so that a damaged record still revokes.
 func (a *Authority) serialsIn(dir string) (map[string]bool, error) {

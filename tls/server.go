@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -138,18 +139,27 @@ func (s *Server) reloadTrust() error {
 	if ca, err := s.options.Authority.Certificate(); !errors.Is(err, fs.ErrNotExist) && good(err) {
 		files.builtIn = ca
 	}
-	if revoked, err := s.options.Authority.revokedSerials(); good(err) {
-		files.revoked = revoked
+	// A folder that is being restored, or a file that is half-written, lacks revocations that still hold.
+	if revoked, err := s.options.Authority.serialsIn(revokedDir); good(err) {
+		files.revoked = overlay(files.revoked, revoked)
 	}
 	if s.options.CRL != "" {
-		if listed, err := readRevocationList(s.options.CRL); good(err) {
-			files.listed = listed
+		if listed, err := readRevocations(s.options.CRL, files.cas); good(err) {
+			files.listed = overlay(files.listed, listed)
 		}
 	}
 	if next, err := newTrust(files, s.options.LookupUser); good(err) {
 		s.trust.Store(next)
 	}
 	return errors.Join(problems...)
+}
+
+// overlay returns the entries of both maps, and those of fresh where they differ.
+func overlay[M ~map[string]V, V any](old, fresh M) M {
+	both := M{}
+	maps.Copy(both, old)
+	maps.Copy(both, fresh)
+	return both
 }
 
 func (s *Server) reloadCertificate() error {

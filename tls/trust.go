@@ -3,7 +3,6 @@ package tls
 import (
 	"crypto/sha256"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,8 +12,12 @@ import (
 	"dockgate/authz"
 )
 
-// remembered is how many verified certificates skip the signature checks on a new connection.
-const remembered = 4096
+const (
+	// remembered is how many verified certificates skip the signature checks on a new connection.
+	remembered = 4096
+	// maxChain bounds, in bytes, what a client can have checked and remembered.
+	maxChain = 32 << 10
+)
 
 // trust is whom to believe at one moment. A reload replaces it whole, cache included.
 type trust struct {
@@ -29,7 +32,7 @@ type trustFiles struct {
 	cas     []*x509.Certificate
 	builtIn *x509.Certificate // nil if there is no built-in CA
 	revoked map[string]bool   // serials of the built-in CA
-	listed  revocationList
+	listed  revocations
 }
 
 func newTrust(files trustFiles, lookupUser string) (*trust, error) {
@@ -42,9 +45,13 @@ func newTrust(files trustFiles, lookupUser string) (*trust, error) {
 }
 
 func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
-	hash := sha256.New()
+	hash, size := sha256.New(), 0
 	for _, cert := range chain {
 		hash.Write(cert.Raw)
+		size += len(cert.Raw)
+	}
+	if size > maxChain {
+		return nil, fmt.Errorf("the client's certificates are larger than the limit of %d bytes", maxChain)
 	}
 	key := [sha256.Size]byte(hash.Sum(nil))
 	if id, ok := t.verified.Get(key); ok && !id.expired() {
@@ -77,9 +84,13 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
-	// Every path counts: trusting an intermediate directly must not undo its revocation.
-	if builtIn && t.revoked[serialOf(leaf)] || slices.ContainsFunc(slices.Concat(paths...), t.listed.has) {
-		return nil, errors.New("it has been revoked")
+	if builtIn && t.revoked[serialOf(leaf)] {
+		return nil, errRevoked
+	}
+	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.
+		if err := t.listed.check(path); err != nil {
+			return nil, err
+		}
 	}
 	claims, err := claimsOf(leaf)
 	if err != nil {
