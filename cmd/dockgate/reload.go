@@ -27,6 +27,13 @@ const (
 	reloadMaxDelay = 400 * time.Millisecond
 )
 
+// A reload that failed is tried again, ever less often: the cause may pass with no change to a
+// file, as a lack of descriptors does.
+const (
+	firstRetry = 500 * time.Millisecond
+	lastRetry  = time.Minute
+)
+
 // reloadable is something built from files. Reload keeps the last good state when it fails.
 type reloadable interface {
 	Reload() error
@@ -35,11 +42,14 @@ type reloadable interface {
 	Dirs() []string
 }
 
-// reloader takes an event only as a reason to look, and reloads the targets whose files differ
+// reloader takes an event only as a reason to look, and reloads its target if the files differ
 // from last time. So it does not matter how a change was made, or what else shares the folder.
 type reloader struct {
-	targets map[string]reloadable
-	seen    map[string]fileStates
+	name    string
+	target  reloadable
+	seen    fileStates
+	backoff time.Duration // the wait before retry
+	retry   <-chan time.Time
 	watcher *fsnotify.Watcher
 	reloads metric.Int64Counter
 }
@@ -54,92 +64,101 @@ type fileState struct {
 }
 
 // startReloading reloads each target when its files change and on SIGHUP, until ctx ends.
-// The keys name the targets in the log and in metrics.
+// The keys name the targets in the log and in metrics. No target waits for another, so a large
+// or restless policy never delays a revocation.
 func startReloading(ctx context.Context, targets map[string]reloadable) error {
 	reloads, err := otel.Meter(span.Scope).Int64Counter("dockgate.reloads", metric.WithDescription("Reloads of files, by target and result."))
 	if err != nil {
 		return err
 	}
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		return fmt.Errorf("watch for changed files: %w", err)
-	}
-	hangup := make(chan os.Signal, 1)
-	signal.Notify(hangup, syscall.SIGHUP)
-	r := &reloader{targets: targets, seen: map[string]fileStates{}, watcher: watcher, reloads: reloads}
 	for name, target := range targets {
-		// A file may have changed between the first load and the first watch.
-		r.seen[name] = r.survey(target)
-		if err := target.Reload(); err != nil {
-			r.report(ctx, name, err)
+		watcher, err := fsnotify.NewWatcher()
+		if err != nil {
+			return fmt.Errorf("watch for changed files: %w", err)
 		}
+		hangup := make(chan os.Signal, 1)
+		signal.Notify(hangup, syscall.SIGHUP)
+		r := &reloader{name: name, target: target, watcher: watcher, reloads: reloads}
+		// A file may have changed between the first load and the first watch.
+		r.seen = r.survey()
+		if err := r.load(); err != nil {
+			r.report(ctx, err)
+		}
+		go r.run(ctx, hangup)
 	}
-	go r.run(ctx, hangup)
 	return nil
 }
 
 func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
 	var quiet, overdue <-chan time.Time
+	stir := func() {
+		if quiet = time.After(reloadQuiet); overdue == nil {
+			overdue = time.After(reloadMaxDelay)
+		}
+	}
+	look := func(force bool) {
+		quiet, overdue = nil, nil
+		// A reload may change what Dirs lists, so look again until nothing is new.
+		for now := r.survey(); ctx.Err() == nil && (force || !maps.Equal(now, r.seen)); now, force = r.survey(), false {
+			r.seen, r.backoff = now, 0
+			r.report(ctx, r.load())
+		}
+	}
 	for {
-		everything, look := false, true
 		select {
 		case <-ctx.Done():
 			_ = r.watcher.Close() // Nothing is left to do about a failure.
 			return
 		case <-r.watcher.Events:
-			look = false
+			stir()
 		case err := <-r.watcher.Errors:
 			slog.Warn("watching for changed files", "error", err)
-			look = false
+			stir()
 		case <-hangup:
-			everything = true
+			look(true)
 		case <-quiet:
+			look(false)
 		case <-overdue:
-		}
-		if look {
-			quiet, overdue = nil, nil
-			r.reload(ctx, everything)
-		} else if quiet = time.After(reloadQuiet); overdue == nil {
-			overdue = time.After(reloadMaxDelay)
-		}
-	}
-}
-
-func (r *reloader) reload(ctx context.Context, everything bool) {
-	for name, target := range r.targets {
-		// A reload may change what Dirs lists, so look again until nothing is new.
-		for force := everything; ctx.Err() == nil; force = false {
-			now := r.survey(target)
-			if !force && maps.Equal(now, r.seen[name]) {
-				break
+			look(false)
+		case <-r.retry:
+			if r.load() == nil { // A failure was reported the first time.
+				r.report(ctx, nil)
+				stir()
 			}
-			r.seen[name] = now
-			r.report(ctx, name, target.Reload())
 		}
 	}
 }
 
-func (r *reloader) report(ctx context.Context, name string, err error) {
+func (r *reloader) load() error {
+	err := r.target.Reload()
+	if r.retry = nil; err != nil {
+		r.backoff = min(max(2*r.backoff, firstRetry), lastRetry)
+		r.retry = time.After(r.backoff)
+	}
+	return err
+}
+
+func (r *reloader) report(ctx context.Context, err error) {
 	result := "success"
 	if err == nil {
-		slog.Info("reloaded " + name)
+		slog.Info("reloaded " + r.name)
 	} else {
 		result = "failure"
-		message := "cannot reload " + name
-		if len(r.targets[name].Dirs()) > 0 {
+		message := "cannot reload " + r.name
+		if len(r.target.Dirs()) > 0 {
 			message += "; the last good state stays in force"
 		}
 		for problem := range strings.Lines(err.Error()) {
 			slog.Error(message, "error", strings.TrimSpace(problem))
 		}
 	}
-	r.reloads.Add(ctx, 1, metric.WithAttributes(attribute.String("target", name), attribute.String("result", result)))
+	r.reloads.Add(ctx, 1, metric.WithAttributes(attribute.String("target", r.name), attribute.String("result", result)))
 }
 
 // survey watches each folder before it reads it, so no change falls between the two.
-func (r *reloader) survey(target reloadable) fileStates {
+func (r *reloader) survey() fileStates {
 	states := fileStates{}
-	for _, root := range target.Dirs() {
+	for _, root := range r.target.Dirs() {
 		r.watchParent(root)
 		r.visit(root, states, map[string]bool{})
 	}

@@ -16,11 +16,17 @@ type watchedFile struct {
 	dirs    []string
 	content atomic.Value
 	reloads atomic.Int32
+	before  func() error // if set, it can hold up a reload or fail it
 }
 
 func (w *watchedFile) Dirs() []string { return w.dirs }
 
 func (w *watchedFile) Reload() error {
+	if w.before != nil {
+		if err := w.before(); err != nil {
+			return err
+		}
+	}
 	data, _ := os.ReadFile(w.path) // A missing file reads as empty.
 	w.content.Store(string(data))
 	w.reloads.Add(1)
@@ -89,6 +95,39 @@ func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
 	}
 	if got := w.reloads.Load(); got != 2 {
 		t.Errorf("%d reloads, want the first and one more", got)
+	}
+}
+
+func TestAFailedReloadIsTriedAgain(t *testing.T) {
+	dir := t.TempDir()
+	var calls atomic.Int32
+	w := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}, before: func() error {
+		if calls.Add(1) == 2 {
+			return syscall.EMFILE
+		}
+		return nil
+	}}
+	w.start(t)
+	runShell(t, dir, `printf $1 >.f; mv .f f`, "one")
+	w.await(t, "one")
+}
+
+func TestASlowReloadDelaysNoOther(t *testing.T) {
+	dir := t.TempDir()
+	var calls atomic.Int32
+	slow := &watchedFile{dirs: []string{dir}, before: func() error {
+		if calls.Add(1) > 1 {
+			<-t.Context().Done()
+		}
+		return nil
+	}}
+	quick := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
+	if err := startReloading(t.Context(), map[string]reloadable{"slow": slow, "quick": quick}); err != nil {
+		t.Fatal(err)
+	}
+	for _, value := range []string{"one", "two"} {
+		runShell(t, dir, `printf $1 >f`, value)
+		quick.await(t, value)
 	}
 }
 

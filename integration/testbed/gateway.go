@@ -186,8 +186,9 @@ func (g *Gateway) reload(t testing.TB) (outcome string) {
 		from := len(g.Process.Stderr())
 		g.Process.Signal(t, syscall.SIGHUP)
 		g.Process.Until(t, "reload its policy", func() bool {
-			outcome = reloadOutcome.FindString(g.Process.Stderr()[from:])
-			return outcome != ""
+			log := g.Process.Stderr()[from:]
+			outcome = reloadOutcome.FindString(log)
+			return outcome != "" && containsAll(log, []string{" certificates", " audit log"})
 		})
 	}
 	return outcome
