@@ -16,6 +16,7 @@ import (
 	"github.com/caarlos0/env/v11"
 	"github.com/spf13/cobra"
 
+	"dockgate/internal/suggest"
 	"dockgate/tls"
 )
 
@@ -133,20 +134,11 @@ func givenSettings() (map[string]string, error) {
 }
 
 func warnOfUnknown(known []string) {
-	suggester := &cobra.Command{SuggestionsMinimumDistance: 2}
-	for _, name := range known {
-		suggester.AddCommand(&cobra.Command{Use: name, Run: func(*cobra.Command, []string) {}})
-	}
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if !strings.HasPrefix(name, envPrefix) || slices.Contains(known, name) {
-			continue
+		if strings.HasPrefix(name, envPrefix) && !slices.Contains(known, name) {
+			warnf("%s is not a setting%s", name, suggest.Hint(name, known))
 		}
-		hint := "'dockgate serve --help' lists them"
-		if near := suggester.SuggestionsFor(name); len(near) > 0 {
-			hint = "did you mean " + strings.Join(near, " or ") + "?"
-		}
-		warnf("%s is not a setting; %s", name, hint)
 	}
 }
 
