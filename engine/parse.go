@@ -138,6 +138,9 @@ func (r *Request) readBody(in *http.Request) (err error) {
 	if len(data) == 0 {
 		return nil
 	}
+	if err := checkBounds(data); err != nil {
+		return err
+	}
 	return r.decode(data)
 }
 

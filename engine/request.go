@@ -92,6 +92,9 @@ func FilterQuery(args filters.Args) url.Values {
 	return url.Values{"filters": {text}}
 }
 
+// BodySize is how many bytes of JSON the request holds.
+func (r *Request) BodySize() int { return len(r.data) }
+
 // BodyChanged makes the daemon get Body, in place of the bytes that the client sent.
 func (r *Request) BodyChanged() { r.bodyChanged = true }
 

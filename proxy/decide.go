@@ -13,6 +13,11 @@ import (
 )
 
 func (g *Gateway) parse(x *exchange) (err error) {
+	if x.r.ContentLength < 0 || x.r.ContentLength > smallBody {
+		if err := x.holdsBody.await(x.ctx, x.conn.account.largeBodies); err != nil {
+			return err
+		}
+	}
 	if x.r.ContentLength != 0 {
 		_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Body)) // fails only on a closed connection
 	}
@@ -21,6 +26,9 @@ func (g *Gateway) parse(x *exchange) (err error) {
 	}
 	if x.r.ContentLength != 0 {
 		_ = x.conn.SetReadDeadline(time.Time{})
+	}
+	if x.BodySize() <= smallBody { // it was chunked, or is an upload
+		x.holdsBody.release()
 	}
 	if x.Route.Has(engine.Hijack) {
 		// A client may close its sending side at once, which otherwise means that it left.

@@ -63,10 +63,10 @@ type exchange struct {
 	// builder is set for a build that the gateway mediates.
 	builder *builder.Caller
 
-	seen    observation
-	holds   chan struct{} // the slot that the request takes of its user's limits
-	hideEnv bool
-	status  int // once the reply has begun
+	seen             observation
+	holds, holdsBody slot // what the request takes of its user's limits
+	hideEnv          bool
+	status           int // once the reply has begun
 }
 
 func (g *Gateway) handle(c *conn, w http.ResponseWriter, r *http.Request) {

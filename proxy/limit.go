@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"net/http"
 	"sync"
 	"time"
@@ -28,7 +29,9 @@ type Limits struct {
 	Connections, Streams int
 	// InFlight is how many other requests are worked on at once. More wait their turn, so that
 	// a flood queues behind itself and not in front of other users.
-	InFlight    int
+	InFlight int
+	// LargeBodies is how many requests with a body above smallBody are held at once. More wait too.
+	LargeBodies int
 	Rate, Burst int // requests a second, and in one go
 }
 
@@ -36,13 +39,16 @@ type Limits struct {
 var DefaultLimits = Limits{
 	Header: 10 * time.Second, Body: 30 * time.Second, Idle: 5 * time.Minute, Drain: 25 * time.Second,
 	HeaderBytes: 256 << 10, Strangers: 1024,
-	Connections: 10_000, Streams: 8_000, InFlight: 128, Rate: 5_000, Burst: 20_000,
+	Connections: 10_000, Streams: 8_000, InFlight: 128, LargeBodies: 4, Rate: 5_000, Burst: 20_000,
 }
+
+// smallBody is several times the JSON of an everyday request.
+const smallBody = 16 << 10
 
 // account is what one user has taken.
 type account struct {
-	rate                           *rate.Limiter
-	connections, streams, inFlight chan struct{}
+	rate                                        *rate.Limiter
+	connections, streams, inFlight, largeBodies chan struct{}
 }
 
 // accounts has an entry for each user who ever connected, which only an administrator can add to.
@@ -56,6 +62,7 @@ func (a *accounts) of(user string, limits Limits) *account {
 			connections: make(chan struct{}, limits.Connections),
 			streams:     make(chan struct{}, limits.Streams),
 			inFlight:    make(chan struct{}, limits.InFlight),
+			largeBodies: make(chan struct{}, limits.LargeBodies),
 		})
 	}
 	return found.(*account)
@@ -85,15 +92,29 @@ func (g *Gateway) limit(x *exchange) error {
 	if !account.rate.Allow() {
 		return x.tooMany(g.Limits.Rate, "requests a second")
 	}
-	if !tryTake(account.inFlight) {
+	return x.holds.await(x.ctx, account.inFlight)
+}
+
+// slot is a place that a request has taken among its user's, or nil.
+type slot chan struct{}
+
+func (s *slot) await(ctx context.Context, slots chan struct{}) error {
+	if !tryTake(slots) {
 		select {
-		case account.inFlight <- struct{}{}:
-		case <-x.ctx.Done():
-			return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: x.ctx.Err()}
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: ctx.Err()}
 		}
 	}
-	x.holds = account.inFlight
+	*s = slots
 	return nil
+}
+
+func (s *slot) release() {
+	if *s != nil {
+		<-*s
+		*s = nil
+	}
 }
 
 // countAsStream moves a request that may stay open for long from the short queue to the user's streams.
@@ -101,7 +122,7 @@ func (g *Gateway) countAsStream(x *exchange) error {
 	if !tryTake(x.conn.account.streams) {
 		return x.tooMany(g.Limits.Streams, "open streams")
 	}
-	<-x.holds
+	x.holds.release()
 	x.holds = x.conn.account.streams
 	return nil
 }
@@ -110,7 +131,6 @@ func (x *exchange) release() {
 	if x.scope != nil {
 		x.scope.Close()
 	}
-	if x.holds != nil {
-		<-x.holds
-	}
+	x.holds.release()
+	x.holdsBody.release()
 }

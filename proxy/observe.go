@@ -47,6 +47,10 @@ func (g *Gateway) observe(x *exchange) (finish func(error)) {
 // recordStart comes just before a request has any effect, so that nothing happens off the record.
 func (g *Gateway) recordStart(x *exchange) error {
 	if g.Audit != nil && g.Audit.Covers(x.Route) {
+		// Clients often send a container's full ID, which says nothing once the container is gone.
+		if target := x.Target(); target != nil && target.Kind == engine.Container && target.Names == nil && len(target.Typed) == 64 {
+			_, _ = g.Lookups.Resolve(x.ctx, target) // failing that, the ID is recorded
+		}
 		event := x.describe(nil).Event("", audit.RequestReceived)
 		if err := g.Audit.Write(event); err != nil {
 			return &engine.Error{Status: http.StatusServiceUnavailable, Cause: err,
@@ -75,7 +79,7 @@ func (g *Gateway) finishRecord(x *exchange, err error) {
 		outcome.Route = x.Route
 	}
 	if failure != nil && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
-		g.log.Error("request failed", "method", x.r.Method, "path", x.r.URL.Path, "error", x.describe(failure).Redactor()(failure.Error()))
+		g.log.Error("request failed", "method", x.r.Method, "path", audit.Clip(x.r.URL.Path), "error", x.describe(failure).Redactor()(failure.Error()))
 	}
 	if g.Audit != nil && (outcome.Refused || x.seen.auditID != "" || failure != nil && x.Request != nil && g.Audit.Covers(x.Route)) {
 		g.auditEnd(x, failure)
@@ -115,10 +119,13 @@ func (x *exchange) describe(failure *engine.Error) *audit.Call {
 // auditEnd cannot take back a reply, so it leaves a failure to the audit log to report and count.
 func (g *Gateway) auditEnd(x *exchange, failure *engine.Error) {
 	event := func() *audit.Event { return x.describe(failure).Event(x.seen.auditID, audit.ResponseComplete) }
-	if x.seen.auditID == "" && (x.caller == nil || x.status == http.StatusTooManyRequests) {
-		_ = g.Audit.WriteOrSkip(event)
-	} else {
+	switch {
+	case x.seen.auditID != "":
 		_ = g.Audit.Write(event())
+	case x.caller == nil:
+		_ = g.Audit.WriteOrSkip("", event)
+	default:
+		_ = g.Audit.WriteOrSkip(x.caller.User, event)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy"
+	"dockgate/proxy/telemetry"
 )
 
 func init() {
@@ -37,7 +38,7 @@ func init() {
 
 // openGateway loads the policy into a gateway to daemon.
 func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway, err error) {
-	gateway = proxy.New(daemon, s.LookupUser, slog.Default())
+	gateway = proxy.New(daemon, s.LookupUser, telemetry.Throttled(slog.Default()))
 	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err
 }

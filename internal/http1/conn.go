@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math"
 	"net"
 	"net/http"
 	"os"
@@ -50,7 +49,7 @@ type Options struct {
 type Conn struct {
 	*Options
 	conn    net.Conn
-	source  io.LimitedReader
+	source  headerLimit
 	in      *bufio.Reader
 	busy    atomic.Bool
 	reply   response
@@ -64,7 +63,7 @@ type Conn struct {
 
 // NewConn takes over conn, which may be TLS.
 func NewConn(conn net.Conn, options *Options) *Conn {
-	c := &Conn{Options: options, conn: conn, source: io.LimitedReader{R: conn}, watched: make(chan struct{}, 1)}
+	c := &Conn{Options: options, conn: conn, source: headerLimit{Reader: conn}, watched: make(chan struct{}, 1)}
 	c.in = bufio.NewReader(&c.source)
 	return c
 }
@@ -118,7 +117,7 @@ func (c *Conn) handshake() (*tls.ConnectionState, error) {
 }
 
 func (c *Conn) read(wait time.Duration) (*http.Request, error) {
-	c.source.N = int64(c.HeaderBytes)
+	c.source.on, c.source.room = true, c.HeaderBytes
 	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
 	if _, err := c.in.Peek(1); err != nil {
 		return nil, err
@@ -132,8 +131,8 @@ func (c *Conn) read(wait time.Duration) (*http.Request, error) {
 	}
 	switch {
 	case err == nil:
-		c.source.N = math.MaxInt64
-	case c.source.N == 0:
+		c.source.on = false
+	case c.source.room <= 0:
 		refuse(c.conn, http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("The request's header is larger than the limit of %d bytes.", c.HeaderBytes))
 	case !errors.Is(err, os.ErrDeadlineExceeded):
 		refuse(c.conn, http.StatusBadRequest, "The request is not valid HTTP/1.1.")
@@ -202,7 +201,8 @@ func (c *Conn) startWatch() {
 		return
 	}
 	c.watch = time.AfterFunc(watchAfter, func() {
-		if _, err := c.in.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		// It looks past the start of a next request, which may be a stray line end.
+		if _, err := c.in.Peek(c.in.Size()); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			c.leave()
 		}
 		c.watched <- struct{}{}

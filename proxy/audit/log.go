@@ -12,9 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"dockgate/engine"
+	"dockgate/internal/flood"
 )
 
 // Stdout as the path of a log means standard output.
@@ -23,10 +22,10 @@ const Stdout = "-"
 // patience is how long an event waits behind a write that is stuck, as on a pipe that nobody reads.
 const patience = 2 * time.Second
 
-// A flood of refusals that anyone can cause must not fill the disk, as that would stop everyone's writes.
+// A flood of refusals must not fill the disk, as that would stop everyone's writes.
 const (
-	floodRate  = 10 // events a second
-	floodBurst = 200
+	floodRate  = 10 // events a second, for each user
+	floodBurst = 1000
 )
 
 var errStuck = errors.New("the audit log is not taking data")
@@ -41,14 +40,13 @@ type Log struct {
 	torn    bool // the last line was cut short
 	failing bool
 
-	flood    *rate.Limiter
-	skipped  atomic.Int64
+	flood    flood.Gate
 	failures atomic.Int64
 }
 
 // Open opens the log at path for appending. With reads, it also records plain reads.
 func Open(path string, reads bool) (*Log, error) {
-	l := &Log{path: path, reads: reads, turn: make(chan struct{}, 1), flood: rate.NewLimiter(floodRate, floodBurst)}
+	l := &Log{path: path, reads: reads, turn: make(chan struct{}, 1), flood: flood.Gate{Rate: floodRate, Burst: floodBurst}}
 	if path == Stdout {
 		l.out = os.Stdout
 		return l, nil
@@ -60,9 +58,23 @@ func (l *Log) open() error {
 	// Without O_NONBLOCK, a named pipe with no reader would block for ever.
 	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o600)
 	if err == nil {
-		l.out = file
+		l.out, l.torn = file, endsMidLine(file)
 	}
 	return err
+}
+
+// endsMidLine reports whether an earlier run was cut off while it wrote to file.
+func endsMidLine(file *os.File) bool {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return false
+	}
+	var last [1]byte
+	if reader, err := os.Open(file.Name()); err == nil {
+		_, _ = reader.ReadAt(last[:], info.Size()-1) // In doubt, an empty line does no harm.
+		_ = reader.Close()
+	}
+	return last[0] != '\n'
 }
 
 // Covers reports whether allowed calls on route are recorded. Refusals always are.
@@ -86,14 +98,15 @@ func (l *Log) Write(e *Event) error {
 	return err
 }
 
-// WriteOrSkip is Write for events that may come in a flood. It counts those that it skips in the next.
-func (l *Log) WriteOrSkip(event func() *Event) error {
-	if !l.flood.Allow() {
-		l.skipped.Add(1)
+// WriteOrSkip is Write for events that user can cause at will. It counts those that it skips in
+// the user's next.
+func (l *Log) WriteOrSkip(user string, event func() *Event) error {
+	skipped, pass := l.flood.Pass(user)
+	if !pass {
 		return nil
 	}
 	e := event()
-	if skipped := l.skipped.Swap(0); skipped > 0 {
+	if skipped > 0 {
 		e.Annotations[SkippedKey] = strconv.FormatInt(skipped, 10)
 	}
 	return l.Write(e)

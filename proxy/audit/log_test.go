@@ -104,6 +104,19 @@ func TestAFullDiskCostsOnlyTheLineThatItCut(t *testing.T) {
 	}
 }
 
+func TestALineCutByACrashDoesNotSwallowTheNext(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "audit.log")
+	check(t, os.WriteFile(path, []byte(`{"kind":"Ev`), 0o600))
+	l, err := Open(path, false)
+	check(t, err)
+	check(t, l.Write(event("kept")))
+	data, err := os.ReadFile(path)
+	check(t, err)
+	if events, skipped := readAll(bytes.NewReader(data)); len(events) != 1 || skipped != 1 {
+		t.Errorf("got %s", data)
+	}
+}
+
 func TestWritesDoNotQueueForEverBehindAStuckOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out := &disk{room: 1 << 20, held: make(chan struct{})}
@@ -121,14 +134,14 @@ func TestWritesDoNotQueueForEverBehindAStuckOne(t *testing.T) {
 
 func TestAFloodIsCountedAndNotWritten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		out := &disk{room: 1 << 20}
+		out := &disk{room: 8 << 20}
 		l := logTo(t, out)
 		next := func() *Event { return event("flood") }
 		for range floodBurst + 50 {
-			check(t, l.WriteOrSkip(next))
+			check(t, l.WriteOrSkip("noisy", next))
 		}
 		time.Sleep(time.Second)
-		check(t, l.WriteOrSkip(next))
+		check(t, l.WriteOrSkip("noisy", next))
 		if events, _ := readAll(out); len(events) != floodBurst+1 || events[floodBurst].Annotations[SkippedKey] != "50" {
 			t.Errorf("%d events, the last with %v", len(events), events[len(events)-1].Annotations)
 		}

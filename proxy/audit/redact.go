@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/url"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,6 +19,8 @@ const (
 	maxName    = 256
 	maxText    = 2048
 	maxCommand = 8192
+	// maxSearched is the most text in which secrets are looked for, as the search is slow.
+	maxSearched = 32 << 10
 )
 
 // shortestSecret keeps values such as "1" and "true" from blanking half of a message.
@@ -59,7 +62,9 @@ func withoutLogins(text string) string {
 }
 
 // safeText cuts last, as a cut could separate a password from the @ that gives it away.
-func safeText(text string, limit int) string { return clip(withoutLogins(text), limit) }
+func safeText(text string, limit int) string {
+	return clip(withoutLogins(clip(text, maxSearched)), limit)
+}
 
 func safeURI(target *url.URL) string {
 	if target.RawQuery == "" {
@@ -89,7 +94,7 @@ func safeCommand(command []string) []string {
 		if i > 0 && secretFlag.MatchString(command[i-1]) {
 			word = hidden
 		} else if strings.ContainsAny(word, "= \t\n") {
-			word = secretValue.ReplaceAllString(word, "${1}"+hidden)
+			word = secretValue.ReplaceAllString(clip(word, maxSearched), "${1}"+hidden)
 		}
 		word = safeText(word, room)
 		safe, room = append(safe, word), room-len(word)-1
@@ -105,6 +110,9 @@ func (c *Call) Redactor() func(string) string {
 	slices.SortFunc(values, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
 	values = slices.Compact(values)
 	return func(text string) string {
+		if len(text) > maxSearched { // A cut would leave a part of a secret that no longer matches.
+			return "(a message too long to record)"
+		}
 		var pairs []string
 		for _, value := range values {
 			if len(value) >= shortestSecret && len(value) <= len(text) {
@@ -139,28 +147,26 @@ func (c *Call) secrets() (values []string) {
 		assignment(change)
 	}
 	if c.Request != nil && c.Body != nil {
-		var tree any
-		if data, err := json.Marshal(c.Body); err == nil && json.Unmarshal(data, &tree) == nil {
-			eachVariable(tree, true, assignment)
-		}
+		eachVariable(reflect.ValueOf(c.Body), true, assignment)
 	}
 	return values
 }
 
 // eachVariable visits the strings in every list called Env, and in a body that is itself a list.
-func eachVariable(node any, isEnv bool, visit func(string)) {
-	switch node := node.(type) {
-	case string:
+func eachVariable(node reflect.Value, isEnv bool, visit func(string)) {
+	switch node = reflect.Indirect(node); node.Kind() {
+	case reflect.String:
 		if isEnv {
-			visit(node)
+			visit(node.String())
 		}
-	case []any:
-		for _, item := range node {
-			eachVariable(item, isEnv, visit)
+	case reflect.Slice:
+		for i := range node.Len() {
+			eachVariable(node.Index(i), isEnv, visit)
 		}
-	case map[string]any:
-		for key, value := range node {
-			eachVariable(value, key == "Env", visit)
+	case reflect.Struct:
+		for field, value := range node.Fields() {
+			eachVariable(value, field.Name == "Env", visit)
 		}
+	default:
 	}
 }
