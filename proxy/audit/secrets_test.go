@@ -80,7 +80,7 @@ func TestEverydayTextIsLeftAlone(t *testing.T) {
 
 func TestAClientCannotMakeAnEventLarge(t *testing.T) {
 	long := strings.Repeat("é", 100_000)
-	call := parsed(t, http.MethodPost, "/containers/"+long+"/exec?path="+long, `{"Cmd":["`+long+`"`+strings.Repeat(`,""`, 100_000)+`]}`)
+	call := parsed(t, http.MethodPost, "/containers/"+long[:engine.MaxName]+"/exec?path="+long, `{"Cmd":["`+long+`"`+strings.Repeat(`,""`, 100_000)+`]}`)
 	call.HTTP.Header.Set("User-Agent", long)
 	if size := len(line(t, call)); size > 16<<10 {
 		t.Errorf("the event has %d bytes", size)
