@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 )
@@ -35,6 +36,8 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		b.whole.Store(true)
 		b.reply.startWatch()
+	} else if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		b.reply.leave()
 	}
 	return n, err
 }
