@@ -30,8 +30,9 @@ const (
 	maxDocuments = 32 << 20 // all of them
 	maxNames     = 1024     // images
 
-	partSize   = 32 // what one element of a document takes in memory, however short its text
-	copyBuffer = 256 << 10
+	partSize = 32 // what one element of a document takes in memory, however short its text
+	// copyBuffer is what the upload takes in one read, so that hashing goes on while it writes.
+	copyBuffer = 32 << 10
 )
 
 func badArchive(format string, args ...any) error {
@@ -72,8 +73,9 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 		return badArchive("%v", err)
 	}
 	defer plain.Close()
+	gathered := bufio.NewWriterSize(out, copyBuffer)
 	r := &repacker{
-		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
+		out: tar.NewWriter(gathered), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
 		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
 	}
 	in := tar.NewReader(plain)
@@ -104,7 +106,7 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 			return err
 		}
 	}
-	return r.out.Close()
+	return errors.Join(r.out.Close(), gathered.Flush())
 }
 
 func (r *repacker) take(header *tar.Header, in io.Reader) error {
