@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +18,8 @@ import (
 	"dockgate/engine"
 )
 
-const fullID = 64 // digits
+// A local network's ID has 64 hexadecimal digits, and a Swarm network's 25 letters and digits.
+var startOfID = regexp.MustCompile(`^([0-9a-f]{1,63}|[0-9a-z]{1,24})$`)
 
 func touchesAny(call *authz.Call) bool {
 	return slices.ContainsFunc(call.Refs, func(ref *engine.Ref) bool { return ref.Touches })
@@ -189,7 +191,7 @@ func (s *survey) heldByNetwork(description json.RawMessage) {
 // those if the named one has gone by the start, or is known only to the Swarm. It refuses to join
 // the host's network that way.
 func (s *survey) lookalikes(name string) {
-	if !engine.MayBeID(name) || len(name) == fullID {
+	if !startOfID.MatchString(name) {
 		return
 	}
 	var networks []struct{ ID, Name, Driver string }

@@ -112,8 +112,9 @@ var host = map[string]string{
 	"/volumes/data":    `{"Name":"data","Driver":"local"}`,
 	"/volumes/etc":     `{"Name":"etc","Driver":"local","Options":{"type":"none","o":"bind","device":"/etc"}}`,
 	"/volumes/etc-ro":  `{"Name":"etc-ro","Driver":"local","Options":{"type":"none","o":"bind,ro","device":"/etc"}}`,
-	"/networks":        `[{"Id":"db01","Name":"lan","Driver":"macvlan"},{"Id":"fe01","Name":"host","Driver":"host"}]`,
+	"/networks":        `[{"Id":"db01","Name":"lan","Driver":"macvlan"},{"Id":"xy01","Name":"wide","Driver":"macvlan"},{"Id":"fe01","Name":"host","Driver":"host"}]`,
 	"/networks/db":     `{"Id":"3","Name":"db","Driver":"overlay"}`,
+	"/networks/xy":     `{"Id":"5","Name":"xy","Driver":"overlay"}`,
 	"/networks/fe":     `{"Id":"4","Name":"fe","Driver":"bridge"}`,
 	"/volumes/nfs":     `{"Name":"nfs","Driver":"local","Options":{"type":"nfs","o":"addr=h,password=hunter2","device":":/x"}}`,
 	"/services/web":    `{"ID":"1","Spec":{"Name":"web"}}`,
@@ -143,6 +144,7 @@ var requests = []struct{ needs, request string }{
 	{"privileges network-options", `POST /networks/back/connect {"EndpointConfig":{"DriverOpts":{"a":"b"}}}`},
 	{"privileges network-options", `POST /networks/lan/connect {}`},
 	{"privileges network-options", `POST /networks/db/connect {}`},
+	{"privileges network-options", `POST /networks/xy/connect {}`},
 	{"", `POST /networks/fe/connect {}`},
 	{"privileges network-options", `POST /services/create {"TaskTemplate":{"Networks":[{"DriverOpts":{"a":"b"}}]}}`},
 
