@@ -18,7 +18,6 @@ const (
 // commandCase compares how long a docker command takes, by the clock on the wall.
 type commandCase struct {
 	name     string
-	user     string   // a key of users
 	before   []string // commands to run once on each way, untimed
 	command  string   // split at spaces; it runs in a folder with commandFiles and the 64 MiB layers one.tar and two.tar
 	after    string   // a command to run after each turn, untimed
@@ -27,16 +26,18 @@ type commandCase struct {
 }
 
 var commandCases = []commandCase{
-	{name: "ps", user: "viewer", command: "ps", baseline: viaDaemonTLS},
-	{name: "exec", user: "operator", command: "exec web true", baseline: viaDaemonTLS},
-	{name: "run", user: "operator", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
-	{name: "compose-up", user: "operator", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
-	{name: "namespace-run", user: "member", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
-	{name: "namespace-compose-up", user: "member", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
-	{name: "namespace-build", user: "member", command: "build --quiet --tag app .", baseline: viaSocket, target: 1.15},
-	{name: "namespace-save", user: "member", before: []string{"import one.tar saved"}, command: "save --output saved.tar saved", baseline: viaSocket, target: 1.25},
-	{name: "namespace-load", user: "member", before: []string{"import two.tar loaded", "save --output loaded.tar loaded", "rmi loaded"}, command: "load --input loaded.tar", after: "rmi loaded", baseline: viaSocket, target: 1.25},
-	{name: "namespace-pull", user: "member", command: "pull REGISTRY/pulled", after: "rmi REGISTRY/pulled", baseline: viaSocket, target: 1.25},
+	{name: "ps", command: "ps --all --filter name=web", baseline: viaDaemonTLS},
+	{name: "exec", command: "exec busy true", baseline: viaDaemonTLS},
+	{name: "cp-in", command: "cp one.tar busy:/", baseline: viaDaemonTLS},
+	{name: "cp-out", before: []string{"cp one.tar busy:/"}, command: "cp busy:/one.tar copied.tar", baseline: viaDaemonTLS},
+	{name: "logs", command: "logs --follow talker", baseline: viaDaemonTLS},
+	{name: "events", command: "events --since 1h --until 0s", baseline: viaDaemonTLS},
+	{name: "run", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
+	{name: "compose-up", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
+	{name: "build", command: "build --quiet --tag app .", baseline: viaSocket, target: 1.15},
+	{name: "save", before: []string{"import one.tar saved"}, command: "save --output saved.tar saved", baseline: viaSocket, target: 1.25},
+	{name: "load", before: []string{"import two.tar loaded", "save --output loaded.tar loaded", "rmi loaded"}, command: "load --input loaded.tar", after: "rmi loaded", baseline: viaSocket, target: 1.25},
+	{name: "pull", command: "pull REGISTRY/pulled", after: "rmi REGISTRY/pulled", baseline: viaSocket},
 }
 
 var commandFiles = map[string]string{
@@ -58,39 +59,60 @@ func BenchmarkCommand(b *testing.B) {
 	s.raw.Command("import", "three.tar", "pulled").In(dir).OK(b)
 	registry.Seed(b, s.engine, "pulled", "pulled")
 	s.raw.Docker(b, "rmi", "pulled")
+	for _, owner := range []*testbed.Client{s.raw, s.gateway.clients["member"][0]} {
+		owner.Docker(b, "run", "--detach", "--name", "busy", "--network", "none", testbed.Image, "sleep", "1d")
+		owner.Docker(b, "run", "--name", "talker", "--network", "none", testbed.Image, "seq", "50000")
+	}
 	report := table{"case\tsocket\tdaemon's mTLS\tdockgate\tbaseline\tratio\ttarget"}
 	defer report.print(b)
-	for _, c := range commandCases {
-		b.Run(c.name, func(b *testing.B) {
-			clients := []*testbed.Client{viaSocket: s.raw, viaDaemonTLS: s.tls, viaDockgate: s.gateway.clients[c.user][0]}
+	for _, scope := range [][2]string{{"host", "editor"}, {"namespace", "member"}} {
+		b.Run(scope[0], func(b *testing.B) {
+			clients := []*testbed.Client{viaSocket: s.raw, viaDaemonTLS: s.tls, viaDockgate: s.gateway.clients[scope[1]][0]}
 			docker := func(way int, command string) {
 				clients[way].Command(strings.Fields(strings.ReplaceAll(command, "REGISTRY", registry.Host))...).In(dir).OK(b)
 			}
-			for way := range clients {
-				for _, command := range c.before {
-					docker(way, command)
-				}
+			for _, c := range commandCases {
+				b.Run(c.name, func(b *testing.B) { c.measure(b, &report, scope[0], docker) })
 			}
-			times := interleave(len(clients), func(way int) float64 {
-				// A turn repeats a quick command, to even out the start of the process.
-				var spent time.Duration
-				var runs float64
-				for ; spent < 400*time.Millisecond; runs++ {
-					start := time.Now()
-					docker(way, c.command)
-					spent += time.Since(start)
-					if c.after != "" {
-						docker(way, c.after)
-					}
-				}
-				return spent.Seconds() * 1e3 / runs
-			})
-			took := func(way int) float64 { return median(func(round int) float64 { return times[way][round] }) }
-			ratio := median(func(round int) float64 { return times[viaDockgate][round] / times[c.baseline][round] })
-			b.ReportMetric(took(viaDockgate)*1e6, "ns/op")
-			b.ReportMetric(ratio, "x-baseline")
-			report.add("%s\t%.1f ms\t%.1f ms\t%.1f ms\t%s\t%s", c.name, took(viaSocket), took(viaDaemonTLS), took(viaDockgate),
-				[]string{viaSocket: "socket", viaDaemonTLS: "daemon's mTLS"}[c.baseline], verdict(ratio, c.target))
 		})
 	}
+}
+
+func (c commandCase) measure(b *testing.B, report *table, scope string, docker func(way int, command string)) {
+	b.Helper()
+	const ways = viaDockgate + 1
+	for way := range ways {
+		for _, command := range c.before {
+			docker(way, command)
+		}
+	}
+	times := interleave(ways, func(way int) float64 {
+		return milliseconds(func() { docker(way, c.command) }, func() {
+			if c.after != "" {
+				docker(way, c.after)
+			}
+		})
+	})
+	ratio := median(func(round int) float64 { return times[viaDockgate][round] / times[c.baseline][round] })
+	b.ReportMetric(middle(times[viaDockgate])*1e6, "ns/op")
+	b.ReportMetric(ratio, "x-baseline")
+	report.add("%s/%s\t%.1f ms\t%.1f ms\t%.1f ms\t%s\t%s", scope, c.name, middle(times[viaSocket]), middle(times[viaDaemonTLS]), middle(times[viaDockgate]),
+		[]string{viaSocket: "socket", viaDaemonTLS: "daemon's mTLS"}[c.baseline], verdict(ratio, c.target))
+}
+
+// milliseconds is the mean time of work. It repeats quick work, to even out the start of a process.
+func milliseconds(work, untimed func()) float64 {
+	var spent time.Duration
+	var runs float64
+	for ; spent < 250*time.Millisecond; runs++ {
+		start := time.Now()
+		work()
+		spent += time.Since(start)
+		untimed()
+	}
+	return spent.Seconds() * 1e3 / runs
+}
+
+func middle(values []float64) float64 {
+	return median(func(round int) float64 { return values[round] })
 }

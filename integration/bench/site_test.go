@@ -14,6 +14,7 @@ import (
 // users holds the `user add` flags of everyone whom a case may name. All of them pass through RBAC.
 var users = map[string][]string{
 	"operator": {"--role", "cluster-admin", "--host-wide"},
+	"editor":   {"--role", "edit", "--host-wide"},
 	"member":   {"--role", "edit", "--namespace", "team"},
 	"viewer":   {"--role", "view", "--host-wide"},
 }
