@@ -186,3 +186,11 @@ func TestAuditUsesTheNamesThatANamespaceKnows(t *testing.T) {
 		}
 	}
 }
+
+func TestAuditNamesAContainerThatWasAddressedByID(t *testing.T) {
+	t.Parallel()
+	g, name := testbed.SharedGateway(t), testbed.Name("box")
+	admin := g.Admin(t)
+	admin.Docker(t, "rm", admin.Docker(t, "create", "--name", name, testbed.Image))
+	awaitEvent(t, g.Stdout, "the removal, by name", func(e *audit.Event) bool { return e.Verb == "delete" && e.ObjectRef.Name == name })
+}
