@@ -14,9 +14,6 @@ import (
 	"dockgate/engine"
 )
 
-// doctorNotice is how long before its end a certificate is worth a warning.
-const doctorNotice = 30 * 24 * time.Hour
-
 func init() {
 	rootCmd.AddCommand(&cobra.Command{
 		Use:   "doctor",
@@ -104,8 +101,7 @@ func (d *doctor) checkCertificates() {
 		d.fail("certificates", "correct or remove that file", "%v", err)
 	}
 	for _, record := range records {
-		// One that was issued for a short time is meant to end soon.
-		if left := time.Until(record.Expires); record.Current() && left < min(doctorNotice, record.Expires.Sub(record.Issued)/4) {
+		if record.Current() && expiresSoon(record) {
 			d.warn("certificates", "renew it with `dockgate user renew`, or drop it with `dockgate user revoke`", "that of user %q ends on %s", record.User, record.Expires.Format(time.DateOnly))
 		}
 	}
@@ -115,7 +111,7 @@ func (d *doctor) checkExpiry(what string, end time.Time, fix string) {
 	switch left, day := time.Until(end), end.Format(time.DateOnly); {
 	case left <= 0:
 		d.fail("certificates", fix, "%s expired on %s", what, day)
-	case left < doctorNotice:
+	case left < expiryNotice:
 		d.warn("certificates", fix, "%s expires on %s", what, day)
 	default:
 		d.ok("certificates", "%s is valid until %s", what, day)

@@ -14,8 +14,13 @@ import (
 	"dockgate/tls"
 )
 
-// expiresSoon is how early a certificate is pointed out, at most a third of its life.
-const expiresSoon = 30 * day
+// expiryNotice is how long before its end a certificate is pointed out.
+const expiryNotice = 30 * day
+
+// expiresSoon gives less notice for a certificate that was issued for a short time.
+func expiresSoon(r tls.Record) bool {
+	return time.Until(r.Expires) < min(expiryNotice, r.Expires.Sub(r.Issued)/3)
+}
 
 func init() {
 	var all, asJSON bool
@@ -70,7 +75,7 @@ func certificateStatus(r tls.Record) string {
 		return "expired"
 	case r.Renewed:
 		return "renewed"
-	case left < min(expiresSoon, r.Expires.Sub(r.Issued)/3):
+	case expiresSoon(r):
 		return "expires in " + strings.ToLower(units.HumanDuration(left))
 	}
 	return "valid"

@@ -86,3 +86,20 @@ func TestAClientCannotMakeAnEventLarge(t *testing.T) {
 		t.Errorf("the event has %d bytes", size)
 	}
 }
+
+// FuzzEvent checks that a client's text stays inside its own event, which reads back.
+func FuzzEvent(f *testing.F) {
+	f.Add("https://me:pw@host/?a=b\n{\"kind\":\"Event\"}\n\xff --password x")
+	f.Fuzz(func(t *testing.T, text string) {
+		words, err := json.Marshal([]string{text, text})
+		check(t, err)
+		call := parsed(t, http.MethodPost, "/containers/web/exec?path="+url.QueryEscape(text), `{"Env":`+string(words)+`,"Cmd":`+string(words)+`}`)
+		call.Refused, call.Err = true, &engine.Error{Status: http.StatusForbidden, Message: text}
+		out := &disk{room: 1 << 20}
+		check(t, logTo(t, out).Write(call.Event("", ResponseComplete)))
+		if events, skipped := readAll(out); len(events) != 1 || skipped != 0 {
+			t.Errorf("%d events and %d other lines", len(events), skipped)
+		}
+		readAll(strings.NewReader(text))
+	})
+}
