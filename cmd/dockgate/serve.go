@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,13 +42,8 @@ func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway
 	return gateway, err
 }
 
-// ballast spaces out garbage collections, which on the gateway's small heap would take a sixth
-// of its CPU. It is never touched, so it takes no memory, and unlike a higher GOGC it does not
-// multiply the cost of many open streams.
-const ballast = 16 << 20
-
 func (s *settings) serve(ctx context.Context) error {
-	defer runtime.KeepAlive(make([]byte, ballast))
+	go tendMemory(ctx)
 	daemon, err := s.openDaemon()
 	if err != nil {
 		return err

@@ -152,10 +152,10 @@ func quietDaemon(streams *atomic.Int32) http.Handler {
 	})
 }
 
-// resident is the gateway's resident set in KiB, a moment from now.
+// resident is the gateway's resident set in KiB, once it has come to rest.
 func resident(t testing.TB, gate *gateway) (kib float64) {
 	t.Helper()
-	time.Sleep(time.Second)
+	time.Sleep(12 * time.Second)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", gate.Process.Pid()))
 	testbed.Check(t, err)
 	_, value, _ := strings.Cut(string(status), "VmRSS:")
