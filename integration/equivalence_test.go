@@ -202,6 +202,9 @@ func forgiveListedDifferences(key string, object map[string]any) {
 	}
 	if object["Name"] == "bridge" { // it is a user-defined network, with DNS
 		delete(object, "Options")
+		if testbed.EngineVersion() == "20.10" { // whose own bridge names no gateway until a restart
+			delete(object, "IPAM")
+		}
 	}
 	if key == "bridge" {
 		delete(object, "DNSNames")

@@ -50,9 +50,14 @@ func TestCoreRenameKeepsWhatTheUserChose(t *testing.T) {
 		t.Errorf("ports after a rename:\n%s", ports)
 	}
 	alice.Docker(t, "exec", "new", "sh", "-c", "wget -qO- new/hostname && wget -qO- chosen/hostname && wget -qO- new."+alice.prefix+"back/hostname && ! timeout 1 ping -c1 old")
+}
 
-	// This is how Compose recreates.
+// Compose recreates a container under a temporary name, with the final one as an alias.
+func TestARecreateKeepsTheChosenMACAddress(t *testing.T) {
+	t.Parallel()
+	alice := newTenant(t, testbed.SharedGateway(t), "alice")
 	const mac = "02:42:ac:11:65:43"
+	alice.Docker(t, "network", "create", "back")
 	alice.Docker(t, "create", "--name", "temporary", "--network", "back", "--network-alias", "final", "--mac-address", mac, testbed.Image, "cat", "/sys/class/net/eth0/address")
 	alice.Docker(t, "rename", "temporary", "final")
 	wantLines(t, "the chosen MAC address", alice.Docker(t, "start", "-a", "final"), mac)

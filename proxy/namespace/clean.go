@@ -83,7 +83,7 @@ func (s Space) Remove(ctx context.Context, item Item) error {
 	}
 	var query url.Values
 	if item.Kind == engine.Container {
-		query = url.Values{"force": {"1"}}
+		query = url.Values{"force": {"1"}, "v": {"1"}} // one that the host recreated may have anonymous volumes with no label
 	}
 	if err := s.remove(ctx, item.Kind, item.address, query); !engine.IsNotFound(err) {
 		return err

@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -144,23 +145,21 @@ func (s *Scope) pruneVolumes(ctx context.Context, _ engine.Send) (*http.Response
 
 // prunesNamedVolumes: from API 1.42 only if asked, and before that always.
 func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruning) (bool, error) {
+	newest, err := s.lookups.APIVersion(ctx)
+	if err != nil {
+		return false, err
+	}
 	for _, all := range p.Get("all") {
+		if versions.LessThan(newest, "1.42") {
+			return false, engine.Errorf(http.StatusBadRequest, "Invalid filter 'all'")
+		}
 		named, err := strconv.ParseBool(all)
 		if err != nil {
 			return false, engine.Errorf(http.StatusBadRequest, "invalid filter 'all': %v", err)
 		}
 		return named, nil
 	}
-	version, err := s.version(ctx)
-	return err == nil && versions.LessThan(version, "1.42"), err
-}
-
-// version is the API version that the request is served at.
-func (s *Scope) version(ctx context.Context) (string, error) {
-	if s.Version != "" {
-		return s.Version, nil
-	}
-	return s.lookups.APIVersion(ctx)
+	return versions.LessThan(cmp.Or(s.Version, newest), "1.42"), nil
 }
 
 // pruneNoCache lets "docker system prune" end well. The build cache is shared, so it stays.

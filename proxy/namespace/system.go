@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -126,11 +127,11 @@ func (s *Scope) diskUsage(ctx context.Context, _ engine.Send) (*http.Response, e
 	if err := s.ownImages(ctx, &usage); err != nil {
 		return nil, err
 	}
-	version, err := s.version(ctx)
+	newest, err := s.lookups.APIVersion(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !versions.LessThan(version, engine29) {
+	if !versions.LessThan(cmp.Or(s.Version, newest), engine29) {
 		usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
 		usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) {
 			return c.SizeRw, c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting
