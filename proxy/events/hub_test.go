@@ -26,18 +26,23 @@ func (d daemon) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: out}, nil
 }
 
-func open(t *testing.T, hub *Hub, path, filters string) (*http.Response, error) {
+func open(t *testing.T, hub *Hub, path, filters string) (io.ReadCloser, error) {
 	request, err := engine.ParseTarget("GET", &url.URL{Path: path, RawQuery: url.Values{"filters": {filters}}.Encode()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return hub.Open(t.Context(), request, nil, nil)
+	reply, err := hub.Open(t.Context(), request, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { _ = reply.Body.Close() })
+	return reply.Body, nil
 }
 
 func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
 	streams := make(daemon, 8)
 	hub := &Hub{Daemon: streams}
-	var readers []*http.Response
+	var readers []io.ReadCloser
 	for range 500 {
 		reply, err := open(t, hub, "/events", "")
 		if err != nil {
@@ -48,7 +53,7 @@ func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
 	if len(streams) != 1 {
 		t.Fatalf("the daemon has %d streams", len(streams))
 	}
-	stream, quick := <-streams, bufio.NewReader(readers[0].Body)
+	stream, quick := <-streams, bufio.NewReader(readers[0])
 	for i := range backlog + 2 {
 		line := fmt.Sprintf("{\"time\":%d}\n", i)
 		_, _ = io.WriteString(stream, line)
@@ -56,11 +61,11 @@ func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
 			t.Fatalf("got %q, %v", got, err)
 		}
 	}
-	if got, err := io.ReadAll(readers[1].Body); strings.Count(string(got), "\n") != backlog || !errors.Is(err, errTooSlow) {
+	if got, err := io.ReadAll(readers[1]); strings.Count(string(got), "\n") != backlog || !errors.Is(err, errTooSlow) {
 		t.Errorf("the slow reader got %d lines, then %v", strings.Count(string(got), "\n"), err)
 	}
 	for _, reader := range readers {
-		_ = reader.Body.Close()
+		_ = reader.Close()
 	}
 	for err := error(nil); err == nil; { // until the hub has let go
 		_, err = io.WriteString(stream, "{}\n")
@@ -76,7 +81,7 @@ func TestTheDaemonsEndAndRefusalReachTheReader(t *testing.T) {
 	for range 2 {
 		reply, _ := open(t, hub, "/events", "")
 		_ = (<-streams).Close()
-		if rest, err := io.ReadAll(reply.Body); len(rest) > 0 || err != nil {
+		if rest, err := io.ReadAll(reply); len(rest) > 0 || err != nil {
 			t.Errorf("got %q, %v", rest, err)
 		}
 	}

@@ -36,7 +36,7 @@ func (s Space) Bridge(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer unlock()
-	request := network.CreateRequest{Name: stored, CreateOptions: network.CreateOptions{Driver: "bridge"}, CheckDuplicate: new(true)} //nolint:staticcheck // Engines before 25 need it.
+	request := network.CreateRequest{Name: stored, CreateOptions: network.CreateOptions{Driver: "bridge"}, CheckDuplicate: new(true)} // Engines before 25 need it
 	err = s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
 	if err != nil && engine.AsError(err).Status == http.StatusConflict {
 		err = nil

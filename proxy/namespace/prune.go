@@ -149,11 +149,11 @@ func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruning) (bool, error)
 	if err != nil {
 		return false, err
 	}
-	for _, all := range p.Get("all") {
+	if all := p.Get("all"); len(all) > 0 {
 		if versions.LessThan(newest, "1.42") {
 			return false, engine.Errorf(http.StatusBadRequest, "Invalid filter 'all'")
 		}
-		named, err := strconv.ParseBool(all)
+		named, err := strconv.ParseBool(all[0])
 		if err != nil {
 			return false, engine.Errorf(http.StatusBadRequest, "invalid filter 'all': %v", err)
 		}

@@ -45,7 +45,7 @@ func (s *Scope) mapFailure(reply *http.Response) error {
 		var failure struct {
 			Message string `json:"message"`
 		}
-		if json.Unmarshal(in, &failure) != nil { // attach fails in plain text
+		if isJSON := json.Unmarshal(in, &failure) == nil; !isJSON { // attach fails in plain text
 			return append(out, s.Text(string(in))...), nil
 		}
 		failure.Message = explainPools(s.Text(failure.Message))
