@@ -2,9 +2,12 @@ package integration
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,6 +73,9 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 		if reply := dev.Do(t, "POST", "/grpc", ""); !strings.Contains(reply.Body, "unchecked-build") {
 			t.Errorf("BuildKit's tunnel: %v", reply)
 		}
+		if reply := dev.Do(t, "POST", "/build/cancel?id=anothers", ""); !strings.Contains(reply.Body, "unchecked-build") {
+			t.Errorf("cancelling anyone's build: %v", reply)
+		}
 		gate.Run(t, "grant", "dev", "use", "privileges", "unchecked-build")
 		build.OK(t)
 
@@ -83,9 +89,10 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 		const form = "Content-Type: application/x-www-form-urlencoded\r\n"
 		for _, c := range []struct{ path, headers, body, want string }{
 			{"/containers/create", "Content-Type: application/json\r\n", padded, "denied by plugin"}, // patched engines show it
-			{"/auth", "Content-Type: application/json\r\n", "{}", "withheld"},
+			{"/auth", "Content-Type: application/json\r\n", "{}", "withholds"},
 			{"/images/create?fromImage=busybox", form, "fromImage=127.0.0.1:1/x", "withheld"},
 			{"/images/create?fromSrc=-", form + "Content-Type: application/x-tar\r\n", "fromImage=127.0.0.1:1/x", "a form that overrides"},
+			{"/images/create?fromSrc=-", "Content-Type: application/x-tar\r\n", "tar", "dockgate grant dev use privileges\n"},
 		} {
 			conn := dev.Dial(t)
 			go func() { // the daemon may answer before it has read it all
@@ -96,11 +103,36 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 			var refusal struct{ Message string }
 			testbed.Check(t, json.NewDecoder(reply.Body).Decode(&refusal))
 			testbed.Check(t, reply.Body.Close())
-			if reply.StatusCode != http.StatusForbidden || !strings.Contains(refusal.Message, c.want) {
+			if reply.StatusCode != http.StatusForbidden || !strings.Contains(refusal.Message+"\n", c.want) {
 				t.Errorf("%s: got %s: %s", c.path, reply.Status, refusal.Message)
 			}
 		}
 		dev.Docker(t, "cp", testbed.Files(t, map[string]string{"file": "text"})+"/file", box+":/tmp")
+	})
+	t.Run("a login needs the right to every registry", func(t *testing.T) {
+		registry := testbed.NewRegistry(t, map[string]string{"u": "secret"})
+		registry.Login(t, admin, "u")
+		dev.Command("login", "--username", "u", "--password-stdin", registry.Host).WithStdin("secret").Fails(t, "dockgate grant dev use privileges local-registry")
+		gate.Run(t, "grant", "dev", "use", "privileges", "local-registry")
+		registry.Login(t, dev, "u")
+	})
+	t.Run("a webhook's denial of one name holds", func(t *testing.T) {
+		webhook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			question, _ := io.ReadAll(r.Body)
+			denied := bytes.Contains(question, []byte(`"env","name":"`+box)) || bytes.Contains(question, []byte("banned.test"))
+			_, _ = fmt.Fprintf(w, `{"status":{"denied":%t}}`, denied)
+		}))
+		defer webhook.Close()
+		chain := gate.PolicyFile("chain.yaml")
+		testbed.Check(t, os.WriteFile(chain, fmt.Appendf(nil, "kind: AuthorizationConfiguration\nauthorizers: [{type: Webhook, webhook: {url: %q}}, {type: RBAC}]", webhook.URL), 0o600))
+		defer func() { testbed.Check(t, os.Remove(chain)) }()
+		dev.Docker(t, "container", "inspect", root)
+		if reply := dev.Do(t, "GET", "/containers/"+box+"/json", ""); !strings.Contains(reply.Body, "cannot blank environment values") {
+			t.Errorf("an environment that the webhook denies: %.200v", reply)
+		}
+		if reply := dev.Do(t, "POST", "/auth", "{}"); !strings.Contains(reply.Body, "decides by name") {
+			t.Errorf("a login to what may be a denied registry: %v", reply)
+		}
 	})
 	t.Run("certificates are verified again", func(t *testing.T) {
 		testbed.NewClient(t, "tcp://"+engine.TLSAddr, stranger).Refused(t, "Unauthorized", "ps")
@@ -110,7 +142,6 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Run("the local socket has only what it is granted", func(t *testing.T) {
 		local.Docker(t, "ps")
 		testbed.Check(t, os.Remove(gate.PolicyFile("local.yaml")))
-		gate.Reload(t)
 		local.Refused(t, "dockgate grant system:anonymous list containers", "ps")
 		gate.Run(t, "grant", "system:anonymous", "list", "containers")
 		local.Docker(t, "ps")

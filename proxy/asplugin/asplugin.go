@@ -9,7 +9,6 @@ import (
 	"net/http"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
 	"dockgate/authz/plugin"
 	"dockgate/engine"
 	"dockgate/proxy"
@@ -71,14 +70,10 @@ func (p *Plugin) decide(ctx context.Context, caller *tls.Identity, m *plugin.Mes
 	case err != nil && !inspectsMissing(verdict.Call, err):
 		return err
 	case verdict.HidesEnv:
-		return require(ctx, verdict.Call, verdict.Route.EnvNeed, "", "a plugin cannot blank environment values")
-	case verdict.Route.Need == "create builds":
-		if err := require(ctx, verdict.Call, "use privileges", admission.UncheckedBuild.Name, "a plugin cannot see into a build"); err != nil {
-			return err
-		}
-	case blind && verdict.Route.Need == "create images/import":
-		// A form in place of the archive would turn the import into a pull from anywhere.
-		if err := require(ctx, verdict.Call, "use privileges", "*", "a plugin cannot tell an archive from a form that overrides the query"); err != nil {
+		return cannotBlank(ctx, verdict.Call)
+	}
+	if why, rights := worstCase(verdict.Route, blind); why != "" {
+		if err := require(ctx, verdict.Call, why, rights); err != nil {
 			return err
 		}
 	}
@@ -92,18 +87,6 @@ func (p *Plugin) decide(ctx context.Context, caller *tls.Identity, m *plugin.Mes
 // Any other call on a missing object is refused, as admission has not seen it.
 func inspectsMissing(call *authz.Call, err error) bool {
 	return engine.IsNotFound(err) && call.Request != nil && call.Missing() != nil && call.Route.Verb == "get" && call.Route.Subresource == ""
-}
-
-// require asks for a right that the request would not need through the gateway.
-func require(ctx context.Context, call *authz.Call, need engine.Need, name, why string) error {
-	a := authz.Attributes{Name: name}
-	a.Verb, a.Resource, a.Subresource = need.Split()
-	if err := call.Ask(ctx, a).Refusal(); err != nil {
-		refusal := engine.AsError(err)
-		refusal.Message = why + ", and " + refusal.Message
-		return refusal
-	}
-	return nil
 }
 
 func needsProxy(format string, args ...any) error {

@@ -11,13 +11,15 @@ import (
 	"dockgate/engine"
 )
 
+const login engine.Need = "create system/login"
+
 func pathOf(m *plugin.Message) string {
 	path, _, _ := strings.Cut(m.RequestURI, "?")
 	return path
 }
 
 // request rebuilds what the daemon received. blind says that it may have a body which the daemon
-// did not show; only an upload gets that far.
+// did not show; only an upload or a login gets that far.
 //
 // The daemon shows a body only if it is small and its first Content-Type is JSON, yet reports the
 // last Content-Type and no Transfer-Encoding. So only a length of 0 proves that there is none.
@@ -46,8 +48,10 @@ func request(m *plugin.Message) (r *http.Request, blind bool, err error) {
 	case route.Has(engine.Upload):
 		r.ContentLength = -1
 		return r, true, nil
+	case route.Need == login: // whose body the daemon never shows, and never reads as a form
+		return r, true, nil
 	case route.Body != nil || mayBeForm:
-		return nil, false, needsProxy("the daemon withheld the body of this request, as it does with logins, forms and large bodies, so it cannot be checked")
+		return nil, false, needsProxy("the daemon withheld the body of this request, as it does with forms and large bodies, so it cannot be checked")
 	}
 	return r, false, nil
 }
