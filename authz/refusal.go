@@ -41,6 +41,8 @@ func (a Attributes) GrantCommand() string {
 	var flags []string
 	if a.Namespace != "" {
 		flags = []string{"-n", a.Namespace}
+	} else if a.Resource != "" && a.Verb != Use {
+		flags = []string{"--host-wide"} // the user may also act in a namespace
 	}
 	if strings.HasPrefix(a.User.Name, "-") || strings.HasPrefix(a.Name, "-") {
 		// A caller's text must not become a flag of the command that an administrator pastes.

@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -23,8 +22,6 @@ import (
 const LocalPrefix = "unix:"
 
 const namespaceURN = "urn:dockgate:namespace:"
-
-var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 // Identity is a verified caller. It is shared between connections, so it must not be changed.
 type Identity struct {
@@ -78,14 +75,11 @@ func (c Claims) check(lookupUser string) error {
 			return fmt.Errorf("%q: names cannot hold control characters", name)
 		}
 	}
-	if c.Namespace != "" && !IsNamespaceName(c.Namespace) {
-		return fmt.Errorf("%q is not a namespace name: use up to 63 lower-case letters, digits and inner hyphens", c.Namespace)
+	if c.Namespace == "" {
+		return nil
 	}
-	return nil
+	return authz.CheckNamespaceName(c.Namespace)
 }
-
-// IsNamespaceName reports whether name is a DNS label, as the name of a namespace must be.
-func IsNamespaceName(name string) bool { return dnsLabel.MatchString(name) }
 
 // AsUser is the holder as the authorizers see it.
 func (c Claims) AsUser() authz.User {

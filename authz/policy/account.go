@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"path/filepath"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -48,18 +47,16 @@ func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
 }
 
 func (e *editor) addDefault(namespace string, subject rbac.Ref) (err error) {
-	root, item := &yaml.Node{}, &yaml.Node{}
+	var root *yaml.Node
 	if defined := e.byID[identity{kindNamespace, "", namespace}]; defined != nil {
 		root, err = e.open(defined)
-	} else if err = CheckNamespaceName(namespace); err == nil {
-		if err = root.Encode(header{kindNamespace, metadata{Name: namespace}}); err == nil {
-			err = e.create(filepath.Join(e.Dir, "namespaces", fileName(namespace)), root)
-		}
+	} else {
+		root, err = e.createNamespace(namespace)
 	}
 	if err != nil {
 		return err
 	}
-	list := defaultFor(root)
+	list, item := defaultFor(root), &yaml.Node{}
 	list.Content = append(list.Content, item)
 	return item.Encode(subject)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -29,16 +28,6 @@ type Quota struct{ Containers, Volumes, Networks, Memory, NanoCPUs *int64 }
 
 // Defaults are the limits of a container that sets none. Zero is no default.
 type Defaults struct{ Memory, NanoCPUs, Pids int64 }
-
-var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
-
-// CheckNamespaceName says why name cannot be a namespace's, if so.
-func CheckNamespaceName(name string) error {
-	if !dnsLabel.MatchString(name) {
-		return fmt.Errorf("%q cannot name a namespace; use up to 63 lower-case letters, digits and inner hyphens", name)
-	}
-	return nil
-}
 
 // namespaces is the snapshot's index of them.
 type namespaces struct {
@@ -102,7 +91,7 @@ func compileNamespaces(l *loader) {
 		var body struct{ Spec namespaceSpec }
 		d.decode(&body)
 		if d.named(false) {
-			d.at("metadata.name").fail(CheckNamespaceName(d.Name))
+			d.at("metadata.name").fail(authz.CheckNamespaceName(d.Name))
 		}
 		d.fail(rbac.ValidateSubjects("spec.defaultFor", body.Spec.DefaultFor))
 		namespace := &Namespace{Name: d.Name, Labels: d.Labels}

@@ -47,9 +47,11 @@ func EnsureDir(dir string) (err error) {
 func AddUser(dir, user, role, namespace string) error {
 	return edit(dir, false, func(e *editor) error {
 		if namespace != "" && e.snapshot.byName[namespace] == nil {
-			if err := e.createNamespace(namespace); err != nil {
+			root, err := e.createNamespace(namespace)
+			if err != nil {
 				return err
 			}
+			root.FootComment = exampleLimits
 		}
 		return e.bindRole(user, role, namespace)
 	})
@@ -70,18 +72,16 @@ func (e *editor) bindRole(user, role, namespace string) error {
 	return err
 }
 
-func (e *editor) createNamespace(name string) error {
-	if err := CheckNamespaceName(name); err != nil {
-		return err
-	}
-	var root yaml.Node
-	if err := root.Encode(header{kindNamespace, metadata{Name: name}}); err != nil {
-		return err
-	}
-	root.FootComment = `spec:
+const exampleLimits = `spec:
   quota: {containers: 50, memory: 16Gi, cpus: 8, volumes: 50, networks: 10}
   defaults: {memory: 512Mi, cpus: 1, pids: 1024}`
-	return e.create(filepath.Join(e.Dir, "namespaces", fileName(name)), &root)
+
+func (e *editor) createNamespace(name string) (*yaml.Node, error) {
+	root := &yaml.Node{}
+	if err := errors.Join(authz.CheckNamespaceName(name), root.Encode(header{kindNamespace, metadata{Name: name}})); err != nil {
+		return nil, err
+	}
+	return root, e.create(filepath.Join(e.Dir, "namespaces", fileName(name)), root)
 }
 
 // Grant adds the rule that allows a to the user's own role: in a.Namespace, or host-wide if

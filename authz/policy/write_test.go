@@ -64,7 +64,7 @@ func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	_, badVerb := Grant(dir, question("alice get containers/exec"))
 	_, badNamespace := Grant(dir, question("alice@nowhere get containers"))
 	contains(t, fmt.Sprint(AddUser(dir, "alice", "veiw", "alice"), AddUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
-		`did you mean "view"`, "cannot name a namespace", `did you mean "containers"`, "its verbs are: create", `Namespace "nowhere"`)
+		`did you mean "view"`, "is not a namespace name", `did you mean "containers"`, "its verbs are: create", `Namespace "nowhere"`)
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}

@@ -23,7 +23,7 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "can-i VERB RESOURCE[/NAME] | VERB /URL | --list",
 		Short: "Say whether the authorizers allow something, and why",
-		Long:  "Say whether the authorizers allow something, and why. The exit code is 0 for yes and 1 for no.\nAdmission policies and plugins are not asked.",
+		Long:  "Say whether the authorizers allow something, and why. The exit code is 0 for yes and 1 for no or an error.\nAdmission policies and plugins are not asked.",
 		Example: `  dockgate can-i create containers
   dockgate can-i create containers/web --subresource exec --as alice
   dockgate can-i use privileges/privileged

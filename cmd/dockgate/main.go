@@ -62,6 +62,9 @@ func main() {
 		os.Exit(int(status))
 	case !started || errors.As(err, &usageError{}):
 		fmt.Fprintf(os.Stderr, "dockgate: %s\nSee '%s --help'.\n", printable(strings.TrimSpace(err.Error())), cmd.CommandPath())
+		if cmd.Name() == "can-i" { // as in kubectl
+			os.Exit(exitFailure)
+		}
 		os.Exit(exitUsage)
 	default:
 		fmt.Fprintf(os.Stderr, "dockgate: %s\n", printable(err.Error()))

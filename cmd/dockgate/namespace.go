@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/namespace"
@@ -30,7 +31,7 @@ func init() {
 		Example: "  dockgate namespace clean alice\n  dockgate namespace clean ci --older-than 24h --yes",
 		Args:    cobra.ExactArgs(1),
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, args []string) error {
-			if err := policy.CheckNamespaceName(args[0]); err != nil {
+			if err := authz.CheckNamespaceName(args[0]); err != nil {
 				return usageError{err}
 			}
 			if cmd.Flags().Changed("older-than") && olderThan <= 0 {

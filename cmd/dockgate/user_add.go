@@ -14,6 +14,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/tls"
 )
@@ -139,7 +140,7 @@ var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 // ownNamespace is the user's name if that can name a namespace. Otherwise a hash keeps names that
 // differ only in case or punctuation, such as a.b@c and a@b.c, from sharing one.
 func ownNamespace(user string) string {
-	if tls.IsNamespaceName(user) {
+	if authz.CheckNamespaceName(user) == nil {
 		return user
 	}
 	stem := notInLabel.ReplaceAllString(strings.ToLower(user), "-")

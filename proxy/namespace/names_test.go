@@ -64,7 +64,7 @@ func FuzzNames(f *testing.F) {
 	f.Add("a", "b", "ns-b__ns-a__web")
 	f.Add("ns-a", "a", "_x/../\"y")
 	f.Fuzz(func(t *testing.T, owner, stranger, name string) {
-		if policy.CheckNamespaceName(owner) == nil && policy.CheckNamespaceName(stranger) == nil {
+		if authz.CheckNamespaceName(owner) == nil && authz.CheckNamespaceName(stranger) == nil {
 			checkName(t, owner, stranger, name)
 		}
 	})
