@@ -34,7 +34,7 @@ var linked = map[engine.Need][]engine.Kind{
 	"get tasks":        {engine.Task},
 	"get tasks/logs":   {engine.Task},
 	"get services":     {engine.Service},
-	"get services/env": {engine.Service, engine.Task},
+	"get services/env": {engine.Service},
 	"get secrets":      {engine.Secret},
 	"get configs":      {engine.Config},
 	"get networks":     {engine.Network},

@@ -11,64 +11,65 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/abac"
+	"dockgate/internal/manifest"
 )
 
 var plainLines = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
-func buildABAC(l *loader, _ string, settings section) authz.Authorizer {
+func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer {
 	var config struct {
 		PolicyFile string `yaml:"policyFile"`
 	}
-	if !settings.decode(&config) {
+	if !settings.Decode(&config) {
 		return nil
 	}
 	if config.PolicyFile == "" {
-		settings.failf("policyFile is missing; name a file of JSON lines, such as abac.jsonl")
+		settings.Failf("policyFile is missing; name a file of JSON lines, such as abac.jsonl")
 		return nil
 	}
 	path := l.resolve(config.PolicyFile)
-	data, err := readFile(path)
-	if len(data) > maxFileSize {
-		err = errTooLarge
-	}
+	data, err := manifest.ReadFile(path)
 	if err != nil {
-		settings.at("policyFile").fail(err)
+		settings.At("policyFile").Fail(err)
 		return nil
 	}
 	var policies []abac.Policy
-	at := section{loader: l, file: path}
+	at := l.Root(path, nil)
 	for line := range bytes.Lines([]byte(plainLines.Replace(string(data)))) {
-		at.line++
-		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !l.problems.full() {
-			policies = append(policies, readABACLine(at, line))
+		at.Line++
+		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !l.Problems.Full() {
+			policies = append(policies, l.readABACLine(at, line))
 		}
 	}
 	return abac.New(policies, l.rulesOf("view", "system:discovery"))
 }
 
-func readABACLine(at section, text []byte) abac.Policy {
+func (l *loader) readABACLine(at manifest.Section, text []byte) abac.Policy {
 	var line struct {
 		Kind string
 		Spec abac.Policy
 	}
 	if !json.Valid(text) || text[0] != '{' {
-		at.failf(`not a JSON object; write one on each line, in UTF-8, such as {"spec": {"user": "alice", "resource": "containers"}}`)
+		at.Failf(`not a JSON object; write one on each line, in UTF-8, such as {"spec": {"user": "alice", "resource": "containers"}}`)
 		return line.Spec
 	}
-	roots, problem := parse(at.file, text)
+	roots, problem := manifest.Parse(at.File, text)
 	if problem != nil {
-		at.failf("%s", problem.Message)
+		at.Failf("%s", problem.Message)
 		return line.Spec
 	}
-	at.node = roots[0]
-	setLine(at.node, at.line)
-	if at.decode(&line, "apiVersion") {
-		at.at("spec").fail(line.Spec.Validate(Vocabulary()))
+	at.Node = roots[0]
+	setLine(at.Node, at.Line)
+	if at.Decode(&line, "apiVersion") {
+		at.At("spec").Fail(line.Spec.Validate(Vocabulary()))
+	}
+	if name := line.Spec.Namespace; name != "" && name != "*" && l.snapshot.byName[name] == nil {
+		at.At("spec.namespace").Warn(l.snapshot.missing(name))
 	}
 	if line.Kind != "" && line.Kind != "Policy" {
-		at.at("kind").failf(`must be "Policy", or left out`)
+		at.At("kind").Failf(`must be "Policy", or left out`)
 	}
-	line.Spec.Source = fmt.Sprintf("%s:%d", filepath.Base(at.file), at.line)
+	line.Spec.Source = fmt.Sprintf("%s:%d", filepath.Base(at.File), at.Line)
 	return line.Spec
 }
 

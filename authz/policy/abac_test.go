@@ -39,7 +39,15 @@ func TestABACMistakesGiveTheirLine(t *testing.T) {
 {"spec": {"user": "a", "resource": "container"}}
 {"spec": {"user": "a", "resource": "privileges"}}
 {"spec": {"resource": "containers/exec"}}
-{"spec": {"user": "a", "reso`)})
+{"spec": {"user": "a", "reso
+{"spec": {"user": "a", "resource": "*", "readonly": null}}`)})
 	contains(t, fmt.Sprint(err), `abac.jsonl:2: spec: unknown key "readOnly"; did you mean "readonly"?`, `abac.jsonl:3: spec.resource: unknown resource`,
-		"abac.jsonl:4: spec.resource: ABAC never grants", "abac.jsonl:5: spec.user: is missing", "abac.jsonl:5: spec.resource", "abac.jsonl:6: not a JSON object")
+		"abac.jsonl:4: spec.resource: ABAC never grants", "abac.jsonl:5: spec.user: is missing", "abac.jsonl:5: spec.resource", "abac.jsonl:6: not a JSON object",
+		"abac.jsonl:7: spec.readonly: expected true or false")
+}
+
+func TestABACWarnsOfLinesThatMatchNothing(t *testing.T) {
+	snapshot := mustLoad(t, folder(t, "chain.yaml", abacChain, "abac.jsonl", `{"spec": {"user": "a", "namespace": "gone", "resource": "*"}}
+{"spec": {"user": "zoe\u0308", "resource": "*"}}`))
+	contains(t, snapshot.Warnings.Error(), `abac.jsonl:1: spec.namespace: no file defines the Namespace "gone"`, `abac.jsonl:2: spec.user: "zoe\u0308" has an accent`)
 }

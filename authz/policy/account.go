@@ -6,6 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
+	"dockgate/internal/manifest"
 )
 
 // AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
@@ -30,7 +31,7 @@ func AddAccount(dir, user, role, namespace string) error {
 }
 
 func defaultFor(namespace *yaml.Node) *yaml.Node {
-	return child(namespace, yaml.SequenceNode, "spec", "defaultFor")
+	return manifest.Child(namespace, yaml.SequenceNode, "spec", "defaultFor")
 }
 
 func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {

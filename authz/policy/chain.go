@@ -8,6 +8,10 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz"
+	"dockgate/authz/node"
+	"dockgate/authz/plugin"
+	"dockgate/authz/webhook"
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
@@ -19,20 +23,20 @@ type authorizerType struct {
 	// standard types form the chain, in the table's order, when no file lists one.
 	standard bool
 	// build reports any problem through settings; its result is then not used.
-	build func(l *loader, name string, settings section) authz.Authorizer
+	build func(l *loader, name string, settings manifest.Section) authz.Authorizer
 }
 
 var authorizerTypes = []authorizerType{
 	{name: "Node", standard: true, build: buildNode},
-	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ section) authz.Authorizer { return l.rbac }},
+	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ manifest.Section) authz.Authorizer { return l.rbac }},
 	{name: "Webhook", settings: "webhook", build: buildWebhook},
 	{name: "ABAC", settings: "abac", build: buildABAC},
 	{name: "AlwaysAllow", build: always(authz.Allow)},
 	{name: "AlwaysDeny", build: always(authz.Deny)},
 }
 
-func always(decision authz.Decision) func(*loader, string, section) authz.Authorizer {
-	return func(*loader, string, section) authz.Authorizer { return authz.Always(decision) }
+func always(decision authz.Decision) func(*loader, string, manifest.Section) authz.Authorizer {
+	return func(*loader, string, manifest.Section) authz.Authorizer { return authz.Always(decision) }
 }
 
 // configuration is the keys of an AuthorizationConfiguration.
@@ -42,22 +46,22 @@ type configuration struct {
 }
 
 // configuration returns the AuthorizationConfiguration, or an absent section if there is none.
-func (l *loader) configuration() section {
+func (l *loader) configuration() manifest.Section {
 	if documents := l.take("AuthorizationConfiguration"); len(documents) > 0 {
-		return documents[0].section
+		return documents[0].Section
 	}
-	return section{loader: l, file: l.Dir}
+	return l.Root(l.Dir, nil)
 }
 
 func compileChain(l *loader) {
 	config := l.configuration()
 	for _, d := range l.take("AuthorizationConfiguration") {
-		if d.decode(&configuration{}); d.node != config.node {
-			d.failf("there is already an AuthorizationConfiguration at %s:%d; merge the two", config.file, config.line)
+		if d.Decode(&configuration{}); d.Node != config.Node {
+			d.Failf("there is already an AuthorizationConfiguration at %s:%d; merge the two", config.File, config.Line)
 		}
 	}
 	var chain authz.Chain
-	if listed := config.at("authorizers"); listed.node != nil {
+	if listed := config.At("authorizers"); listed.Node != nil {
 		chain = l.listedChain(listed)
 	} else {
 		for _, t := range authorizerTypes {
@@ -75,9 +79,9 @@ func compileChain(l *loader) {
 	l.snapshot.Lookups = slices.Insert(slices.Clone(chain), end, authz.Link{Name: "look-ups", Authorizer: l.lookups})
 }
 
-func (l *loader) listedChain(listed section) (chain authz.Chain) {
-	if len(listed.node.Content) == 0 {
-		listed.failf("list at least one, such as {type: RBAC, name: rbac}")
+func (l *loader) listedChain(listed manifest.Section) (chain authz.Chain) {
+	if len(listed.Node.Content) == 0 {
+		listed.Failf("list at least one, such as {type: RBAC, name: rbac}")
 		return nil
 	}
 	var typeNames []string
@@ -85,28 +89,56 @@ func (l *loader) listedChain(listed section) (chain authz.Chain) {
 		typeNames = append(typeNames, t.name)
 	}
 	usedTypes, usedNames := map[string]bool{}, map[string]bool{}
-	for _, item := range listed.items() {
+	for _, item := range listed.Items() {
 		var entry struct{ Type, Name string }
-		item.at("type").decode(&entry.Type)
+		item.At("type").Decode(&entry.Type)
 		row := slices.Index(typeNames, entry.Type)
 		if row < 0 {
-			item.at("type").fail(suggest.Unknown("type", entry.Type, typeNames))
+			item.At("type").Fail(suggest.Unknown("type", entry.Type, typeNames))
 			continue
 		}
 		t := authorizerTypes[row]
-		item.decode(&entry, strings.Fields(t.settings)...)
+		item.Decode(&entry, strings.Fields(t.settings)...)
 		name := cmp.Or(entry.Name, strings.ToLower(t.name))
-		switch settings := item.at(t.settings); {
+		switch settings := item.At(t.settings); {
 		case usedTypes[t.name] && t.settings == "":
-			item.at("type").failf("%s is already in the chain; remove one", t.name)
+			item.At("type").Failf("%s is already in the chain; remove one", t.name)
 		case usedNames[name]:
-			item.at("name").failf("another authorizer is named %q; give each its own name", name)
-		case settings.node == nil:
-			settings.failf("is missing; type %s needs its settings there", t.name)
+			item.At("name").Failf("another authorizer is named %q; give each its own name", name)
+		case settings.Node == nil:
+			settings.Failf("is missing; type %s needs its settings there", t.name)
 		default:
 			chain = append(chain, authz.Link{Name: name, Authorizer: t.build(l, name, settings)})
 		}
 		usedTypes[t.name], usedNames[name] = true, true
 	}
 	return chain
+}
+
+func buildNode(l *loader, _ string, _ manifest.Section) authz.Authorizer {
+	l.snapshot.Nodes = node.New(l.Daemon)
+	return l.snapshot.Nodes
+}
+
+func buildWebhook(l *loader, name string, settings manifest.Section) authz.Authorizer {
+	var config webhook.Config
+	if !settings.Decode(&config) {
+		return nil
+	}
+	config.CAFile, config.CertFile, config.KeyFile = l.resolve(config.CAFile), l.resolve(config.CertFile), l.resolve(config.KeyFile)
+	authorizer, err := webhook.New(name, config)
+	settings.Fail(err)
+	return authorizer
+}
+
+// compilePlugins contacts none of them: a plugin that is down must not stop the policy from loading.
+func compilePlugins(l *loader) {
+	config := l.configuration()
+	var listed []plugin.Config
+	if !config.At("plugins").Decode(&listed) {
+		return
+	}
+	var err error
+	l.snapshot.Plugins, err = plugin.New(l.Plugins, listed, l.Daemon)
+	config.Fail(err)
 }

@@ -12,14 +12,15 @@ import (
 
 	"dockgate/authz/rbac"
 	"dockgate/configs"
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
 // loader is the state of one reading of the folder.
 type loader struct {
 	Options
+	manifest.Report
 	snapshot *Snapshot
-	problems Problems
 
 	documents []*document
 	byID      map[identity]*document
@@ -51,7 +52,7 @@ var (
 
 // document is one object of the policy.
 type document struct {
-	section
+	manifest.Section
 	metadata
 	Kind    string
 	builtIn bool
@@ -59,18 +60,18 @@ type document struct {
 
 func (d *document) id() identity { return identity{d.Kind, d.Namespace, d.Name} }
 
-// decode fills target from the keys beside apiVersion, kind and metadata.
-func (d *document) decode(target any) bool { return d.section.decode(target, headerKeys...) }
+// Decode fills target from the keys beside apiVersion, kind and metadata.
+func (d *document) Decode(target any) bool { return d.Section.Decode(target, headerKeys...) }
 
 // named reports a missing name, and a namespace that is missing or does not belong.
 func (d *document) named(namespaced bool) bool {
 	switch {
 	case d.Name == "":
-		d.at("metadata.name").failf("is missing; every %s needs a name", d.Kind)
+		d.At("metadata.name").Failf("is missing; every %s needs a name", d.Kind)
 	case namespaced && d.Namespace == "":
-		d.at("metadata.namespace").failf("is missing; name the namespace, or make this a Cluster%s", d.Kind)
+		d.At("metadata.namespace").Failf("is missing; name the namespace, or make this a Cluster%s", d.Kind)
 	case !namespaced && d.Namespace != "":
-		d.at("metadata.namespace").failf("a %s applies in every namespace; remove this, or use a kind that belongs to one", d.Kind)
+		d.At("metadata.namespace").Failf("a %s applies in every namespace; remove this, or use a kind that belongs to one", d.Kind)
 	default:
 		return true
 	}
@@ -83,30 +84,23 @@ func newLoader(options Options) *loader {
 
 func load(options Options, folder *listing) *loader {
 	l := newLoader(options)
-	l.problems.add(folder.problems...)
+	l.Problems.Add(folder.problems...)
 	l.addFiles(folder.files, folder.read)
 	l.addBuiltIns()
 	for _, compile := range compilers {
 		compile(l)
 	}
 	for _, d := range l.documents {
-		if !slices.Contains(l.taken, d.Kind) && !l.problems.full() {
-			d.at("kind").fail(suggest.Unknown("kind", d.Kind, l.taken))
+		if !slices.Contains(l.taken, d.Kind) && !l.Problems.Full() {
+			d.At("kind").Fail(suggest.Unknown("kind", d.Kind, l.taken))
 		}
 		if !d.builtIn {
 			l.snapshot.Objects[d.Kind]++
 		}
 	}
-	l.snapshot.Warnings.sort()
+	l.Warnings.Sort()
+	l.snapshot.Warnings = l.Warnings
 	return l
-}
-
-func (l *loader) err() error {
-	if len(l.problems) == 0 {
-		return nil
-	}
-	l.problems.sort()
-	return l.problems
 }
 
 // take returns the documents of some kinds, in the order of their files, and makes the kinds known.
@@ -135,16 +129,16 @@ func (l *loader) resolve(name string) string {
 
 // addFiles parses on every core, as that is most of the work.
 func (l *loader) addFiles(files []entry, read func(path string) ([]byte, error)) {
-	roots, problems := make([][]*yaml.Node, len(files)), make([]*Problem, len(files))
+	roots, problems := make([][]*yaml.Node, len(files)), make([]*manifest.Problem, len(files))
 	var workers sync.WaitGroup
 	stride := runtime.GOMAXPROCS(0)
 	for first := range stride {
 		workers.Go(func() {
 			for i := first; i < len(files); i += stride {
 				if data, err := read(files[i].path); err != nil {
-					problems[i] = new(fileProblem(files[i].path, err))
+					problems[i] = new(manifest.FileProblem(files[i].path, err))
 				} else {
-					roots[i], problems[i] = parse(files[i].path, data)
+					roots[i], problems[i] = manifest.Parse(files[i].path, data)
 				}
 			}
 		})
@@ -152,7 +146,7 @@ func (l *loader) addFiles(files []entry, read func(path string) ([]byte, error))
 	workers.Wait()
 	for i, file := range files {
 		if problems[i] != nil {
-			l.problems.add(*problems[i])
+			l.Problems.Add(*problems[i])
 		}
 		for _, root := range roots[i] {
 			l.add(file.path, root)
@@ -186,30 +180,30 @@ func (l *loader) addBuiltIns() {
 
 // add takes in a document, or the items of a list of them.
 func (l *loader) add(file string, root *yaml.Node) {
-	d := &document{section: section{loader: l, file: file, node: root, line: root.Line}}
-	if !d.at("kind").decode(&d.Kind) {
+	d := &document{Section: l.Root(file, root)}
+	if !d.At("kind").Decode(&d.Kind) {
 		return
 	}
-	if items := d.at("items"); root.Kind == yaml.SequenceNode || strings.HasSuffix(d.Kind, "List") && items.node != nil {
+	if items := d.At("items"); root.Kind == yaml.SequenceNode || strings.HasSuffix(d.Kind, "List") && items.Node != nil {
 		if root.Kind == yaml.SequenceNode {
-			items = d.section
+			items = d.Section
 		} else {
-			d.decode(&struct{ Items yaml.Node }{})
+			d.Decode(&struct{ Items yaml.Node }{})
 		}
-		for _, item := range items.items() {
-			l.add(file, item.node)
+		for _, item := range items.Items() {
+			l.add(file, item.Node)
 		}
 		return
 	}
 	if d.Kind == "" {
-		d.failf(`kind is missing; start each document with a line such as "kind: ClusterRole", and keep other files out of the policy folder`)
+		d.Failf(`kind is missing; start each document with a line such as "kind: ClusterRole", and keep other files out of the policy folder`)
 		return
 	}
-	if !d.at("metadata").decode(&d.metadata, serverMetadata...) && d.Name == "" {
+	if !d.At("metadata").Decode(&d.metadata, serverMetadata...) && d.Name == "" {
 		return
 	}
 	if first := l.byID[d.id()]; first != nil && d.Name != "" {
-		d.at("metadata.name").failf("%s %q is already defined at %s:%d; rename or remove one", d.Kind, d.Name, first.file, first.line)
+		d.At("metadata.name").Failf("%s %q is already defined at %s:%d; rename or remove one", d.Kind, d.Name, first.File, first.Line)
 		return
 	}
 	l.documents, l.byID[d.id()] = append(l.documents, d), d

@@ -12,6 +12,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
+	"dockgate/internal/manifest"
 )
 
 const (
@@ -87,7 +88,7 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{bomb, 1, "aliases expand"},
 		{"a: &a [*a]\n", 1, "nested more than"},
 		{strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested more than"},
-		{strings.Repeat("#", maxFileSize+1), 0, "larger than"},
+		{strings.Repeat("#", manifest.MaxFileSize+1), 0, "larger than"},
 	} {
 		_, err := Load(Options{Dir: folder(t, "p.yaml", c.text)})
 		problems, _ := errors.AsType[Problems](err)
@@ -263,7 +264,7 @@ func FuzzManifest(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		l := load(Options{Dir: "/nonexistent"}, &listing{files: []entry{{path: "p.yaml"}}, drafts: map[string][]byte{"p.yaml": []byte(text)}})
-		for _, problem := range l.problems {
+		for _, problem := range l.Problems {
 			if problem.File == "" || problem.Message == "" {
 				t.Errorf("%+v", problem)
 			}

@@ -11,6 +11,7 @@ import (
 	"dockgate/authz/admission"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
@@ -56,7 +57,7 @@ func checkNames(rule rbac.Rule) error {
 				break
 			}
 		}
-		if fault != nil && len(faults) < maxProblems {
+		if fault != nil && len(faults) < manifest.MaxProblems {
 			faults = append(faults, &authz.FieldError{Field: fmt.Sprintf("resourceNames[%d]", i), Err: fault})
 		}
 	}

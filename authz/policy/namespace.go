@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/rbac"
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
@@ -89,13 +90,13 @@ func compileNamespaces(l *loader) {
 	index := namespaces{map[string]*Namespace{}, map[rbac.Ref][]*Namespace{}}
 	for _, d := range l.take(kindNamespace) {
 		var body struct{ Spec namespaceSpec }
-		d.decode(&body)
+		d.Decode(&body)
 		if d.named(false) {
-			d.at("metadata.name").fail(authz.CheckNamespaceName(d.Name))
+			d.At("metadata.name").Fail(authz.CheckNamespaceName(d.Name))
 		}
-		d.fail(rbac.ValidateSubjects("spec.defaultFor", body.Spec.DefaultFor))
+		d.Fail(rbac.ValidateSubjects("spec.defaultFor", body.Spec.DefaultFor))
 		namespace := &Namespace{Name: d.Name, Labels: d.Labels}
-		namespace.readLimits(d.at("spec.quota"), d.at("spec.defaults"))
+		namespace.readLimits(d.At("spec.quota"), d.At("spec.defaults"))
 		index.byName[d.Name] = namespace
 		for _, subject := range body.Spec.DefaultFor {
 			subject.APIGroup = ""
@@ -105,21 +106,21 @@ func compileNamespaces(l *loader) {
 	l.snapshot.namespaces = index
 }
 
-func (n *Namespace) readLimits(quota, defaults section) {
+func (n *Namespace) readLimits(quota, defaults manifest.Section) {
 	n.Quota = Quota{
-		Containers: count.read(quota.at("containers")),
-		Volumes:    count.read(quota.at("volumes")),
-		Networks:   count.read(quota.at("networks")),
-		Memory:     memory.read(quota.at("memory")),
-		NanoCPUs:   cpus.read(quota.at("cpus")),
+		Containers: count.read(quota.At("containers")),
+		Volumes:    count.read(quota.At("volumes")),
+		Networks:   count.read(quota.At("networks")),
+		Memory:     memory.read(quota.At("memory")),
+		NanoCPUs:   cpus.read(quota.At("cpus")),
 	}
 	within := func(u unit, key string, limit *int64) int64 {
-		value := u.read(defaults.at(key))
+		value := u.read(defaults.At(key))
 		if value == nil {
 			return 0
 		}
 		if limit != nil && *value > *limit {
-			defaults.at(key).failf("is more than the whole quota, so no container could start; lower it or raise the quota")
+			defaults.At(key).Failf("is more than the whole quota, so no container could start; lower it or raise the quota")
 		}
 		return *value
 	}

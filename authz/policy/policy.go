@@ -11,7 +11,11 @@ import (
 	"dockgate/authz/rbac"
 	"dockgate/authz/validation"
 	"dockgate/engine"
+	"dockgate/internal/manifest"
 )
+
+// Problems is the error of a policy that does not load: one line for each mistake.
+type Problems = manifest.Problems
 
 // Options says where the policy is and what its authorizers need. Commands that only read or
 // edit the folder set nothing but Dir, so loading must not need a daemon or the network.
@@ -60,7 +64,7 @@ var Vocabulary = sync.OnceValue(func() rbac.Vocabulary { return rbac.NewVocabula
 // Load reads the folder once. If it does not load, the error is [Problems].
 func Load(options Options) (*Snapshot, error) {
 	l := load(options, scan(options.Dir))
-	if err := l.err(); err != nil {
+	if err := l.Err(); err != nil {
 		return nil, err
 	}
 	return l.snapshot, nil

@@ -3,6 +3,8 @@ package policy
 import (
 	"math/big"
 	"regexp"
+
+	"dockgate/internal/manifest"
 )
 
 // unit says how a Kubernetes quantity becomes a whole number.
@@ -31,13 +33,13 @@ var (
 
 // read returns the amount at s, or nil if the field is absent. An empty field is a mistake,
 // not the absence of a limit.
-func (u unit) read(s section) *int64 {
-	if s.node == nil {
+func (u unit) read(s manifest.Section) *int64 {
+	if s.Node == nil {
 		return nil
 	}
-	amount, ok := u.parse(s.node.Value)
+	amount, ok := u.parse(s.Node.Value)
 	if !ok {
-		s.fail(expected(u.example, s.node))
+		s.Fail(manifest.Expected(u.example, s.Node))
 		return nil
 	}
 	return &amount

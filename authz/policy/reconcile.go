@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
+	"dockgate/internal/manifest"
 )
 
 // ReconcileOptions changes how [Reconcile] works. By default it only adds.
@@ -43,8 +44,8 @@ type Change struct {
 
 // Reconcile makes the folder hold at least the roles and bindings in a manifest. Objects that
 // exist are changed where they are; new ones go to a file named after the manifest.
-func Reconcile(dir, name string, manifest []byte, options ReconcileOptions) (changes []Change, err error) {
-	wanted, err := readManifest(name, manifest)
+func Reconcile(dir, name string, text []byte, options ReconcileOptions) (changes []Change, err error) {
+	wanted, err := readManifest(name, text)
 	if err != nil {
 		return nil, err
 	}
@@ -76,13 +77,13 @@ func (d *document) object() object {
 	return object{document: d}
 }
 
-func readManifest(name string, manifest []byte) (objects []object, err error) {
+func readManifest(name string, text []byte) (objects []object, err error) {
 	l := newLoader(Options{})
-	l.addFiles([]entry{{path: name}}, func(string) ([]byte, error) { return manifest, nil })
+	l.addFiles([]entry{{path: name}}, func(string) ([]byte, error) { return text, nil })
 	for _, d := range l.documents {
 		objects = append(objects, d.object())
 	}
-	return objects, l.err()
+	return objects, l.Err()
 }
 
 func (e *editor) reconcile(wanted []object, file string, options ReconcileOptions) (changes []Change, err error) {
@@ -92,14 +93,14 @@ func (e *editor) reconcile(wanted []object, file string, options ReconcileOption
 		case want.role == nil && want.binding == nil:
 			change.Result, change.File = Skipped, ""
 		case have == nil:
-			change.Result, err = Created, e.create(file, want.node)
+			change.Result, err = Created, e.create(file, want.Node)
 			if want.role != nil {
 				change.AddedRules = want.role.Rules
 			} else {
 				change.AddedSubjects = want.binding.Subjects
 			}
 		case have.Annotations["rbac.authorization.kubernetes.io/autoupdate"] == "false":
-			change.Result, change.File = Protected, have.file
+			change.Result, change.File = Protected, have.File
 		default:
 			err = e.update(have.object(), want, options, &change)
 		}
@@ -122,20 +123,20 @@ func (e *editor) update(have, want object, options ReconcileOptions, change *Cha
 	if want.role == nil {
 		steps = append(steps, bindingSteps(have, want, options.RemoveExtraSubjects, change)...)
 	} else if (have.role.Aggregation == nil) != (want.role.Aggregation == nil) {
-		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.file, want.file)
+		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.File, want.File)
 	} else {
 		steps = append(steps, roleSteps(have, want, options.RemoveExtraPermissions, change)...)
 	}
 	if len(steps) == 0 {
-		change.Result, change.File = Unchanged, have.file
+		change.Result, change.File = Unchanged, have.File
 		return nil
 	}
 	change.Result = Updated
-	root := have.node
+	root := have.Node
 	if have.builtIn {
 		err = e.create(change.File, root) // the changed copy replaces the built-in object
 	} else {
-		change.File = have.file
+		change.File = have.File
 		root, err = e.open(have.document)
 	}
 	for _, apply := range steps {
@@ -173,8 +174,8 @@ func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []
 	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.binding.Subjects, want.binding.Subjects, in, removeExtra || otherRole, "subjects")
 	if otherRole {
 		steps = append(steps, func(root *yaml.Node) {
-			child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
-			child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
+			manifest.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
+			manifest.Child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
 		})
 	}
 	return steps
@@ -203,7 +204,7 @@ func mergeList[T any](source object, have, want []T, coverage func([]T) func(T) 
 		return nil, nil, nil
 	}
 	return []step{func(root *yaml.Node) {
-		list, from := child(root, yaml.SequenceNode, path...), child(source.node, yaml.SequenceNode, path...)
+		list, from := manifest.Child(root, yaml.SequenceNode, path...), manifest.Child(source.Node, yaml.SequenceNode, path...)
 		old := list.Content
 		list.Content = nil
 		for _, i := range keptAt {
@@ -220,29 +221,9 @@ func addKeys(field string, have, want map[string]string) (steps []step) {
 	for _, key := range slices.Sorted(maps.Keys(want)) {
 		if _, exists := have[key]; !exists {
 			steps = append(steps, func(root *yaml.Node) {
-				child(root, yaml.ScalarNode, "metadata", field, key).SetString(want[key])
+				manifest.Child(root, yaml.ScalarNode, "metadata", field, key).SetString(want[key])
 			})
 		}
 	}
 	return steps
-}
-
-// child returns the node at path, making what is absent or null.
-func child(node *yaml.Node, kind yaml.Kind, path ...string) *yaml.Node {
-	if isNull(node) || node.Kind == 0 {
-		node.Kind, node.Tag, node.Value = kind, "", ""
-		if len(path) > 0 {
-			node.Kind = yaml.MappingNode
-		}
-	}
-	if len(path) == 0 {
-		return node
-	}
-	key, value := lookUp(node, path[0])
-	if key == nil {
-		key, value = &yaml.Node{}, &yaml.Node{}
-		key.SetString(path[0])
-		node.Content = append(node.Content, key, value)
-	}
-	return child(value, kind, path[1:]...)
 }

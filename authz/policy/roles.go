@@ -13,14 +13,14 @@ const lookupRole = "system:lookup"
 func (d *document) role() (role rbac.Role, ok bool) {
 	role = rbac.Role{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}
 	ok = d.named(d.Kind == rbac.KindRole)
-	d.decode(&role)
-	if !d.loader.problems.full() {
+	d.Decode(&role)
+	if !d.Full() {
 		fault, idle := role.Validate(Vocabulary())
-		d.fail(fault)
-		d.warn(idle)
+		d.Fail(fault)
+		d.Warn(idle)
 		for i := 0; fault == nil && i < len(role.Rules); i++ {
 			if err := checkNames(role.Rules[i]); err != nil {
-				d.at(fmt.Sprintf("rules[%d]", i)).warn(err)
+				d.At(fmt.Sprintf("rules[%d]", i)).Warn(err)
 			}
 		}
 	}
@@ -29,9 +29,9 @@ func (d *document) role() (role rbac.Role, ok bool) {
 
 func (d *document) binding() (binding rbac.Binding, ok bool) {
 	binding = rbac.Binding{Name: d.Name, Namespace: d.Namespace}
-	named, decoded := d.named(d.Kind == rbac.KindRoleBinding), d.decode(&binding)
+	named, decoded := d.named(d.Kind == rbac.KindRoleBinding), d.Decode(&binding)
 	if named && decoded {
-		d.fail(binding.Validate())
+		d.Fail(binding.Validate())
 	}
 	return binding, named && decoded
 }
@@ -55,14 +55,14 @@ func compileRBAC(l *loader) {
 	// These only warn. Otherwise deleting a role or a namespace would keep the old policy, and
 	// the rights with it, in force.
 	for i, d := range sources {
-		if l.snapshot.Warnings.full() {
+		if l.Warnings.Full() {
 			break
 		}
 		if _, exists := l.rbac.RoleRules(&bindings[i]); !exists {
-			d.at("roleRef.name").warn(l.missingRole(bindings[i].RoleRef, d.Namespace))
+			d.At("roleRef.name").Warn(l.missingRole(bindings[i].RoleRef, d.Namespace))
 		}
 		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
-			d.at("metadata.namespace").warn(l.snapshot.missing(d.Namespace))
+			d.At("metadata.namespace").Warn(l.snapshot.missing(d.Namespace))
 		}
 	}
 

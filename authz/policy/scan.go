@@ -3,16 +3,16 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"dockgate/internal/manifest"
 )
 
 const (
-	maxFileSize    = 16 << 20
 	maxFolderSize  = 64 << 20
 	maxFolderDepth = 8
 )
@@ -64,14 +64,7 @@ func scan(dir string) *listing {
 	return s
 }
 
-func (s *listing) fail(path string, err error) { s.problems.add(fileProblem(path, err)) }
-
-func fileProblem(path string, err error) Problem {
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failure.Err
-	}
-	return Problem{File: path, Message: err.Error()}
-}
+func (s *listing) fail(path string, err error) { s.problems.Add(manifest.FileProblem(path, err)) }
 
 func (s *listing) walk(folder entry, depth int) {
 	if depth > maxFolderDepth {
@@ -84,7 +77,7 @@ func (s *listing) walk(folder entry, depth int) {
 		s.fail(folder.path, err)
 	}
 	for _, child := range children {
-		if strings.HasPrefix(child.Name(), ".") || s.problems.full() {
+		if strings.HasPrefix(child.Name(), ".") || s.problems.Full() {
 			continue
 		}
 		path := filepath.Join(folder.path, child.Name())
@@ -99,7 +92,7 @@ func (s *listing) walk(folder entry, depth int) {
 			s.fail(path, errors.New("not a regular file; remove it from the policy folder"))
 		default:
 			s.files = append(s.files, entry{path, info})
-			s.size += min(info.Size(), maxFileSize)
+			s.size += min(info.Size(), manifest.MaxFileSize)
 		}
 	}
 }
@@ -108,14 +101,5 @@ func (s *listing) read(path string) ([]byte, error) {
 	if draft, ok := s.drafts[path]; ok {
 		return draft, nil
 	}
-	return readFile(path)
-}
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	return data, errors.Join(err, file.Close())
+	return manifest.ReadFile(path)
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"dockgate/internal/manifest"
 )
 
 const (
@@ -110,14 +112,14 @@ func (s *Store) reload() error {
 			break
 		}
 		if reads == maxReads {
-			l.problems.add(Problem{File: s.options.Dir, Message: "a file is still being written; write it under a name that starts with a dot, then rename it"})
+			l.Problems.Add(manifest.Problem{File: s.options.Dir, Message: "a file is still being written; write it under a name that starts with a dot, then rename it"})
 			break
 		}
 		folder = after
 	}
 	// The snapshot goes first, so that whoever finds the folders up to date also finds it.
 	defer s.seen.Store(&seen{folder.folders, l.outside})
-	if err := l.err(); err != nil {
+	if err := l.Err(); err != nil {
 		return err
 	}
 	s.current.Store(l.snapshot)

@@ -18,26 +18,26 @@ func compileValidation(l *loader) {
 			Data      map[string]string
 			Immutable bool
 		}
-		if d.decode(&body) && d.named(d.Namespace != "") {
+		if d.Decode(&body) && d.named(d.Namespace != "") {
 			params = append(params, &validation.Params{Metadata: validation.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
 		}
 		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
-			d.at("metadata.namespace").warn(l.snapshot.missing(d.Namespace))
+			d.At("metadata.namespace").Warn(l.snapshot.missing(d.Namespace))
 		}
 	}
 	documents, policies := l.take(kindAdmissionPolicy), map[string]*validation.Policy{} // nil for one with a mistake
 	for _, d := range documents {
 		var body struct{ Spec validation.PolicySpec }
-		if policies[d.Name] = nil; d.decode(&body) && d.named(false) {
+		if policies[d.Name] = nil; d.Decode(&body) && d.named(false) {
 			var err error
 			policies[d.Name], err = validation.Compile(d.Name, body.Spec)
-			d.at("spec").fail(err)
+			d.At("spec").Fail(err)
 		}
 	}
 	bound := l.bindPolicies(policies, params)
 	for _, d := range documents {
 		if !bound[d.Name] {
-			d.warn(errUnbound)
+			d.Warn(errUnbound)
 		}
 	}
 	if len(bound) > 0 {
@@ -53,15 +53,15 @@ func (l *loader) bindPolicies(policies map[string]*validation.Policy, params []*
 	bound = map[string]bool{}
 	for _, d := range l.take(kindAdmissionPolicy + "Binding") {
 		var body struct{ Spec validation.BindingSpec }
-		if !d.decode(&body) || !d.named(false) {
+		if !d.Decode(&body) || !d.named(false) {
 			continue
 		}
 		name := body.Spec.PolicyName
 		bound[name] = true
 		if policy, defined := policies[name]; !defined {
-			d.at("spec.policyName").fail(suggest.Unknown(kindAdmissionPolicy, name, slices.Collect(maps.Keys(policies))))
+			d.At("spec.policyName").Fail(suggest.Unknown(kindAdmissionPolicy, name, slices.Collect(maps.Keys(policies))))
 		} else if policy != nil {
-			d.at("spec").fail(l.snapshot.Validation.Bind(d.Name, body.Spec, policy, params))
+			d.At("spec").Fail(l.snapshot.Validation.Bind(d.Name, body.Spec, policy, params))
 		}
 	}
 	return bound

@@ -13,6 +13,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/configs"
+	"dockgate/internal/manifest"
 )
 
 // NoRole is the role for which [AddUser] binds nothing.
@@ -164,13 +165,13 @@ func bindingManifest(name, namespace string, role rbac.Ref, user string) any {
 
 func encodeManifests(manifests []any) ([]byte, error) {
 	nodes := make([]*yaml.Node, len(manifests))
-	for i, manifest := range manifests {
+	for i, object := range manifests {
 		nodes[i] = &yaml.Node{}
-		if err := nodes[i].Encode(manifest); err != nil {
+		if err := nodes[i].Encode(object); err != nil {
 			return nil, err
 		}
 	}
-	return encodeYAML(nodes)
+	return manifest.Encode(nodes)
 }
 
 var unsafeInFileName = regexp.MustCompile(`^[.-]|[^A-Za-z0-9@._-]|^$`)

@@ -17,7 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz"
-	"dockgate/authz/policy"
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
@@ -55,10 +55,10 @@ type Case struct {
 	request *http.Request
 }
 
-// Read reads and checks a file. Its error is [policy.Problems].
+// Read reads and checks a file. Its error is [manifest.Problems].
 func Read(path string) (*File, error) {
 	f := &File{}
-	if err := policy.DecodeFile(path, f, f.prepare); err != nil {
+	if err := manifest.DecodeFile(path, f, f.prepare); err != nil {
 		return nil, err
 	}
 	if f.Policy != "" && !filepath.IsAbs(f.Policy) {

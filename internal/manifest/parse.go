@@ -1,4 +1,4 @@
-package policy
+package manifest
 
 import (
 	"bytes"
@@ -20,12 +20,10 @@ const (
 	aliasFactor, aliasAllowance = 10, 1 << 20
 )
 
-var errTooLarge = fmt.Errorf("the file is larger than %d MiB; split it", maxFileSize>>20)
-
-// parse returns the documents of a file that are not empty, with aliases and merge keys
+// Parse returns the documents of a file that are not empty, with aliases and merge keys
 // expanded. The problem, if any, ended the reading.
-func parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
-	if len(data) > maxFileSize {
+func Parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
+	if len(data) > MaxFileSize {
 		return nil, &Problem{File: path, Message: errTooLarge.Error()}
 	}
 	decoder := newDecoder(data)
@@ -41,7 +39,7 @@ func parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
 			problem.File = path
 			return roots, problem
 		}
-		if root := document.Content[0]; !isNull(root) {
+		if root := document.Content[0]; !IsNull(root) {
 			root.HeadComment = strings.TrimSpace(document.HeadComment + "\n" + root.HeadComment)
 			roots = append(roots, root)
 		}
@@ -65,7 +63,8 @@ func newDecoder(data []byte) *yaml.Decoder {
 	return yaml.NewDecoder(bytes.NewReader(data))
 }
 
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+// IsNull reports whether node is empty, or null.
+func IsNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
 var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 

@@ -1,4 +1,4 @@
-package policy
+package manifest
 
 import (
 	"cmp"
@@ -14,24 +14,25 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/unicode/norm"
 
 	"dockgate/internal/suggest"
 )
 
-// decode fills the value that target points to, by its yaml tags, and says whether all went
+// Decode fills the value that target points to, by its yaml tags, and says whether all went
 // well. Unlike the YAML library it goes on after a mistake, and reports each unknown key and
 // misshapen value with a suggestion. Keys named in others are left for another reader.
-func (s section) decode(target any, others ...string) bool {
-	if s.node == nil {
+func (s Section) Decode(target any, others ...string) bool {
+	if s.Node == nil {
 		return true
 	}
-	d := decoder{section: s, others: others}
-	d.value(s.node, reflect.ValueOf(target).Elem())
+	d := decoder{Section: s, others: others}
+	d.value(s.Node, reflect.ValueOf(target).Elem())
 	return !d.failed
 }
 
 type decoder struct {
-	section
+	Section
 	others []string
 	trail  []string // keys and indexes from the section down
 	failed bool
@@ -41,19 +42,28 @@ func holdsNames(key string) bool {
 	return key == "name" || key == "resourceNames" || key == "user" || key == "group"
 }
 
-func invisible(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }
+// misleading says so if a name differs from the one that it looks like. Names compare as bytes.
+func misleading(name string) error {
+	switch {
+	case strings.TrimFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }) != name:
+		return fmt.Errorf("%.60q starts or ends with a space or an invisible character; remove it", name)
+	case !norm.NFC.IsNormalString(name):
+		return fmt.Errorf("%+.60q has an accent as a character of its own, so it does not match %.60q; type it again", name, norm.NFC.String(name))
+	}
+	return nil
+}
 
 func (d *decoder) reject(node *yaml.Node, err error) {
-	d.here(node).fail(err)
+	d.here(node).Fail(err)
 	d.failed = true
 }
 
-func (d *decoder) here(node *yaml.Node) section {
-	at := d.section
+func (d *decoder) here(node *yaml.Node) Section {
+	at := d.Section
 	for _, step := range d.trail {
-		at = at.at(step)
+		at = at.At(step)
 	}
-	at.line = node.Line
+	at.Line = node.Line
 	return at
 }
 
@@ -70,13 +80,16 @@ var (
 
 func (d *decoder) value(node *yaml.Node, into reflect.Value) {
 	switch kind := into.Kind(); {
-	case d.loader.problems.full():
+	case d.Full():
 		d.failed = true
 	case into.Type() == nodeType:
 		into.Set(reflect.ValueOf(node).Elem())
-	case isNull(node):
-		if kind == reflect.Slice { // a list that is there but empty differs from an absent one
+	case IsNull(node):
+		switch kind {
+		case reflect.Slice: // a list that is there but empty differs from an absent one
 			into.Set(reflect.MakeSlice(into.Type(), 0, 0))
+		case reflect.Bool: // such as a readonly that must not turn into false
+			d.reject(node, Expected("true or false", node))
 		}
 	case kind == reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
@@ -89,8 +102,8 @@ func (d *decoder) value(node *yaml.Node, into reflect.Value) {
 		d.list(node, into)
 	case kind == reflect.String && node.Kind == yaml.ScalarNode:
 		into.SetString(node.Value)
-		if strings.TrimFunc(node.Value, invisible) != node.Value && slices.ContainsFunc(d.trail, holdsNames) {
-			d.here(node).warn(fmt.Errorf("%.60q starts or ends with a space or an invisible character; remove it", node.Value))
+		if err := misleading(node.Value); err != nil && slices.ContainsFunc(d.trail, holdsNames) {
+			d.here(node).Warn(err)
 		}
 	default:
 		d.scalar(node, into)
@@ -102,13 +115,13 @@ func (d *decoder) scalar(node *yaml.Node, into reflect.Value) {
 	if _, misshapen := errors.AsType[*yaml.TypeError](err); misshapen {
 		switch {
 		case into.Type() == reflect.TypeFor[time.Duration]():
-			err = expected("a duration such as 30s", node)
+			err = Expected("a duration such as 30s", node)
 		case into.CanInt() || into.CanUint():
-			err = expected("a whole number", node)
+			err = Expected("a whole number", node)
 		case into.Kind() == reflect.Bool:
-			err = expected("true or false", node)
+			err = Expected("true or false", node)
 		case into.Kind() == reflect.String:
-			err = expected("one value", node)
+			err = Expected("one value", node)
 		}
 	}
 	if err != nil {
@@ -116,14 +129,15 @@ func (d *decoder) scalar(node *yaml.Node, into reflect.Value) {
 	}
 }
 
-func expected(what string, found *yaml.Node) error {
+// Expected says that found is not what belongs there.
+func Expected(what string, found *yaml.Node) error {
 	shapes := map[yaml.Kind]string{yaml.MappingNode: "keys and values", yaml.SequenceNode: "a list"}
 	return fmt.Errorf("expected %s, found %s", what, cmp.Or(shapes[found.Kind], fmt.Sprintf("%.60q", found.Value)))
 }
 
 func (d *decoder) list(node *yaml.Node, into reflect.Value) {
 	if node.Kind != yaml.SequenceNode {
-		d.reject(node, fmt.Errorf(`%w; put it in [ ], or start each item with "- "`, expected("a list", node)))
+		d.reject(node, fmt.Errorf(`%w; put it in [ ], or start each item with "- "`, Expected("a list", node)))
 		node = &yaml.Node{Content: []*yaml.Node{node}} // so that it is not also reported as missing
 	}
 	into.Set(reflect.MakeSlice(into.Type(), len(node.Content), len(node.Content)))
@@ -134,7 +148,7 @@ func (d *decoder) list(node *yaml.Node, into reflect.Value) {
 
 func (d *decoder) mapping(node *yaml.Node, into reflect.Value) {
 	if node.Kind != yaml.MappingNode {
-		d.reject(node, fmt.Errorf(`%w; write each as "key: value"`, expected("keys and values", node)))
+		d.reject(node, fmt.Errorf(`%w; write each as "key: value"`, Expected("keys and values", node)))
 		return
 	}
 	if into.Kind() == reflect.Map {
@@ -152,7 +166,7 @@ func (d *decoder) mapping(node *yaml.Node, into reflect.Value) {
 	if len(d.trail) == 0 {
 		others = d.others
 	}
-	for i := 0; i < len(node.Content) && !d.loader.problems.full(); i += 2 {
+	for i := 0; i < len(node.Content) && !d.Full(); i += 2 {
 		key := node.Content[i]
 		if index, ok := fields[key.Value]; ok {
 			d.below(key.Value, node.Content[i+1], into.FieldByIndex(index))
