@@ -2,6 +2,9 @@ package policy
 
 import (
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"dockgate/authz"
@@ -50,4 +53,15 @@ func TestABACWarnsOfLinesThatMatchNothing(t *testing.T) {
 	snapshot := mustLoad(t, folder(t, "chain.yaml", abacChain, "abac.jsonl", `{"spec": {"user": "a", "namespace": "gone", "resource": "*"}}
 {"spec": {"user": "zoe\u0308", "resource": "*"}}`))
 	contains(t, snapshot.Warnings.Error(), `abac.jsonl:1: spec.namespace: no file defines the Namespace "gone"`, `abac.jsonl:2: spec.user: "zoe\u0308" has an accent`)
+}
+
+// Its folder may be /etc, or hold a busy log.
+func TestOnlyTheFileThatPolicyNamesIsWatched(t *testing.T) {
+	outside := filepath.Join(folder(t, "abac.jsonl", ""), "abac.jsonl")
+	dir := folder(t, "chain.yaml", strings.Replace(abacChain, "abac.jsonl", outside, 1))
+	store, err := Open(Options{Dir: dir})
+	check(t, err)
+	if got := store.Dirs(); !slices.Equal(got, []string{outside, dir}) {
+		t.Errorf("watches %q", got)
+	}
 }

@@ -25,7 +25,7 @@ type loader struct {
 	documents []*document
 	byID      map[identity]*document
 	taken     []string // the kinds that compilers asked for
-	outside   []string // the folders of other files that the policy names
+	outside   []string // the other files that the policy names
 	rbac      *rbac.Authorizer
 	lookups   *rbac.Authorizer
 }
@@ -115,7 +115,7 @@ func (l *loader) take(kinds ...string) (documents []*document) {
 }
 
 // resolve turns the name of a file that a document refers to into a path, counting from the
-// policy folder, and has the file's folder watched. An empty name stays empty.
+// policy folder, and has the file watched. An empty name stays empty.
 func (l *loader) resolve(name string) string {
 	if name == "" {
 		return ""
@@ -123,7 +123,7 @@ func (l *loader) resolve(name string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(l.Dir, name)
 	}
-	l.outside = append(l.outside, filepath.Dir(name))
+	l.outside = append(l.outside, name)
 	return name
 }
 

@@ -49,7 +49,7 @@ func Open(options Options) (*Store, error) {
 // Current returns the policy in force.
 func (s *Store) Current() *Snapshot { return s.current.Load() }
 
-// Dirs returns the folders in which a change calls for [Store.Reload]. A reload may change them.
+// Dirs returns the folders and files whose change calls for [Store.Reload]. A reload may change them.
 func (s *Store) Dirs() []string {
 	last := s.seen.Load()
 	dirs := slices.Clone(last.outside)
