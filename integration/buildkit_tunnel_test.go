@@ -157,3 +157,27 @@ func TestCoreBuildKitChecksHandWrittenJobs(t *testing.T) {
 	_, err = bridge.NewLLBBridgeClient(openTunnel(t, user)).Inputs(ctx, &bridge.InputsRequest{})
 	wantCallRefused(t, "another connection", err, "no such job")
 }
+
+func TestCoreBuildKitSessionsAreTheUsers(t *testing.T) {
+	t.Parallel()
+	gate, id, team := testbed.SharedGateway(t), testbed.Name("session"), testbed.Name("team")
+	open := func(user *testbed.Client) int {
+		conn := user.Dial(t)
+		_, err := io.WriteString(conn, "POST /session HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: h2c\r\nX-Docker-Expose-Session-Uuid: "+id+"\r\n\r\n")
+		testbed.Check(t, err)
+		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		testbed.Check(t, err)
+		testbed.Check(t, reply.Body.Close())
+		return reply.StatusCode
+	}
+	// The daemon refuses an ID that is in use, so each of these has a session of their own.
+	alice := gate.AddUser(t, testbed.Name("alice"), "--namespace", team)
+	for _, user := range []*testbed.Client{gate.Engine.Raw(t), alice, gate.AddUser(t, testbed.Name("bob"), "--namespace", team), buildUser(t, gate), hostWideEditor(t, gate)} {
+		if status := open(user); status != http.StatusSwitchingProtocols {
+			t.Errorf("%q got %d", user.Name, status)
+		}
+	}
+	if open(alice) == http.StatusSwitchingProtocols {
+		t.Error("alice opened her session twice")
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -29,6 +30,7 @@ func (c *call) header(key string) string {
 // serve handles the calls on one connection, and returns when it and they have ended.
 func serve(conn net.Conn, handle func(*call) error) {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxCalls), grpc.MaxHeaderListSize(64<<10), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4*window),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			c := &call{ServerStream: stream, ctx: stream.Context()}
 			c.method, _ = grpc.MethodFromServerStream(stream)
@@ -39,6 +41,16 @@ func serve(conn net.Conn, handle func(*call) error) {
 		}))
 	defer server.Stop()
 	_ = server.Serve(newListener(conn)) // reports only that the connection has ended
+}
+
+// connect is the client's end of serve.
+func connect(conn net.Conn) (*grpc.ClientConn, error) {
+	once := newListener(conn)
+	return grpc.NewClient("passthrough:///docker",
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return once.Accept() }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
 }
 
 // listener hands out one connection, and ends when that is closed.

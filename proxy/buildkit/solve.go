@@ -22,6 +22,8 @@ import (
 type build struct {
 	*Tunnel
 	ref, session string
+	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
+	found sync.Map
 }
 
 // solve runs a job. The daemon gets one without steps, and these follow over the bridge.

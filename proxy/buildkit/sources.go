@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/containerd/platforms"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
 	"github.com/moby/buildkit/solver/pb"
 	policy "github.com/moby/buildkit/sourcepolicy/pb"
@@ -72,11 +73,16 @@ func (b *build) image(ctx context.Context, text, mode string, platform *pb.Platf
 			}
 			platform = worker.Platforms[0]
 		}
+		key := named.String() + " " + platforms.FormatAll(platform.Spec())
+		if name, known := b.found.Load(key); known {
+			return name.(string), pb.AttrImageResolveModePreferLocal, nil
+		}
 		image, err := b.Find(ctx, named.String(), new(platform.Spec()))
 		if err != nil {
 			return "", "", err
 		}
 		if image != nil {
+			b.found.Store(key, image.Name)
 			return image.Name, pb.AttrImageResolveModePreferLocal, nil
 		}
 	}

@@ -20,13 +20,13 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	control "github.com/moby/buildkit/api/services/control"
 	apitypes "github.com/moby/buildkit/api/types"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"dockgate/engine"
@@ -38,12 +38,17 @@ const (
 	maxMessage = 16 << 20
 	// maxCalls bounds the calls that are open on one tunnel. A build holds about four.
 	maxCalls = 1024
+	// window is how much of a call may be in flight. A fixed one saves the pings that size it.
+	window = 1 << 20
 )
 
 // Service holds what all builds share. The zero value is ready to use.
 type Service struct {
 	turns   sync.Map // of chan struct{}, by owner: the frontends that are running
 	cancels sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
+
+	preparing sync.Mutex
+	spare     atomic.Pointer[process]
 }
 
 // owner is the prefix of the IDs that belong to someone. All have one length.
@@ -66,11 +71,11 @@ func refsOf(c *builder.Caller) owner {
 }
 
 // A colon is not among these, as BuildKit drops what is before it when it looks a session up.
-var validID = regexp.MustCompile(`^[\w.-]{0,256}$`)
+var validID = regexp.MustCompile(`^[\w.-]*$`)
 
 // claim makes *id one of the owner's. It may be one already.
 func (o owner) claim(id *string) error {
-	if !validID.MatchString(*id) {
+	if len(*id) > 256 || !validID.MatchString(*id) {
 		return builder.Invalid("%s is not valid as the ID of a build or session", builder.Quote(*id))
 	}
 	*id = string(o) + strings.TrimPrefix(*id, string(o))
@@ -108,11 +113,8 @@ type Tunnel struct {
 
 // Open takes over a connection that the daemon has upgraded for /grpc. The caller closes the Tunnel.
 func (s *Service) Open(ctx context.Context, caller *builder.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
-	once := newListener(daemon)
-	conn, err := grpc.NewClient("passthrough:///docker",
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return once.Accept() }),
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+	go s.prepare()
+	conn, err := connect(daemon)
 	if err != nil {
 		return nil, err
 	}
