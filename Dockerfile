@@ -15,7 +15,7 @@ COPY --from=binary /dockgate /usr/bin/dockgate
 USER 65532:65532
 WORKDIR /var/lib/dockgate
 VOLUME /var/lib/dockgate
-ENV DOCKGATE_DIR=/var/lib/dockgate DOCKGATE_LISTEN=:2376
+ENV DOCKGATE_DIR=/var/lib/dockgate TMPDIR=/var/lib/dockgate DOCKGATE_LISTEN=:2376
 EXPOSE 2376
 ENTRYPOINT ["dockgate"]
 CMD ["serve"]

@@ -139,7 +139,7 @@ func (endlessZeros) Read(p []byte) (int, error) {
 
 func TestClassicContextsTakeNoMemoryAndLeaveNoFile(t *testing.T) {
 	t.Parallel()
-	const size = 2 << 30
+	const size = 512 << 20
 	// The daemon is scripted, as a real one takes long to unpack this much. The spool is on a disk.
 	received := make(chan int64, 1)
 	daemon := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -4,7 +4,9 @@ package builder
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -78,4 +80,12 @@ func Quote(text string) string {
 // Invalid is the error for a build that is malformed.
 func Invalid(format string, args ...any) error {
 	return engine.Errorf(http.StatusBadRequest, format, args...)
+}
+
+// Contain, deferred, turns a panic into the function's error. A build's work runs on goroutines
+// that net/http does not guard.
+func Contain(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+	}
 }

@@ -65,7 +65,10 @@ func Stream(ctx context.Context, work func(context.Context, *Output) error) (*ht
 	out := &Output{pipe: writer, begin: func() { once.Do(func() { first <- nil }) }}
 	go func() {
 		defer close(done)
-		err := work(ctx, out)
+		err := func() (err error) {
+			defer Contain(&err)
+			return work(ctx, out)
+		}()
 		once.Do(func() { first <- err })
 		if err != nil {
 			text := engine.AsError(err).Message

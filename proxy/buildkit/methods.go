@@ -26,7 +26,8 @@ const (
 )
 
 // dispatch is the list of methods that a client may call.
-func (t *Tunnel) dispatch(c *call) error {
+func (t *Tunnel) dispatch(c *call) (err error) {
+	defer builder.Contain(&err)
 	switch c.method {
 	case controlService + "ListWorkers", controlService + "Info", exportTraces:
 		return t.pass(c)
@@ -69,7 +70,8 @@ func (t *Tunnel) dispatch(c *call) error {
 }
 
 // dispatch is the list of the bridge's methods, for clients and frontends.
-func (b *build) dispatch(c *call) error {
+func (b *build) dispatch(c *call) (err error) {
+	defer builder.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
 	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn", "Return":
 		return b.pass(c)

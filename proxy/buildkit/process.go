@@ -108,8 +108,8 @@ func startProcess() (p *process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer ours.Close()   //nolint:errcheck // The connection has its own copy.
-	defer theirs.Close() //nolint:errcheck // The child has its own copy.
+	defer ours.Close()
+	defer theirs.Close()
 	p = &process{Cmd: exec.Command(self, FrontendCommand)}
 	// It mostly waits for the daemon, and seldom lives long enough to need a collection.
 	p.Env, p.ExtraFiles = []string{"GOMAXPROCS=1", "GOGC=off", "GOMEMLIMIT=128MiB"}, []*os.File{theirs}

@@ -144,7 +144,8 @@ func (b *build) onBridge(ctx context.Context) context.Context {
 }
 
 // drive plays the part of buildx for a client that put its steps in the job itself.
-func (b *build) drive(ctx context.Context, step *bridge.SolveRequest) error {
+func (b *build) drive(ctx context.Context, step *bridge.SolveRequest) (err error) {
+	defer builder.Contain(&err)
 	ctx = b.onBridge(ctx)
 	step.AllowResultReturn, step.AllowResultArrayRef = true, true
 	out, err := b.solveStep(ctx, step)

@@ -138,7 +138,7 @@ func (s *Service) Open(ctx context.Context, caller *builder.Caller, daemon net.C
 // Dial is [Service.Open] on a new connection, which ends with ctx.
 func (s *Service) Dial(ctx context.Context, caller *builder.Caller, log *slog.Logger) (*Tunnel, error) {
 	upgrade := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/grpc"}, Host: "docker", Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}}
-	reply, err := caller.Daemon.Transport.RoundTrip(upgrade.WithContext(ctx))
+	reply, err := caller.Daemon.Transport.RoundTrip(upgrade.WithContext(ctx)) //nolint:bodyclose // It is the tunnel, or ReadError closes it.
 	if err != nil {
 		return nil, err
 	}

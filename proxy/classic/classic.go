@@ -43,7 +43,7 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 			if err != nil {
 				return err
 			}
-			defer upload.Close() //nolint:errcheck // It has no name, and is not read again.
+			defer upload.Close()
 			if err := b.check(ctx, upload); err != nil {
 				return err
 			}
@@ -55,6 +55,7 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 		if err != nil {
 			return err
 		}
+		defer reply.Body.Close()
 		if reply.StatusCode != http.StatusOK {
 			return engine.ReadError(reply)
 		}
@@ -121,7 +122,7 @@ func (b *Build) mapParameters(ctx context.Context) error {
 
 // eachMessage reads a stream of progress to its end, and closes it.
 func eachMessage(reply *http.Response, handle func(m *builder.Message, line []byte) error) error {
-	defer reply.Body.Close() //nolint:errcheck // Everything that counts has been read.
+	defer reply.Body.Close()
 	for lines := bufio.NewReader(reply.Body); ; {
 		line, err := lines.ReadBytes('\n')
 		var m builder.Message

@@ -82,7 +82,7 @@ func (s *spool) fill(upload io.Reader) error {
 	if err != nil {
 		return err
 	}
-	defer plain.Close() //nolint:errcheck // It only frees the decompressor.
+	defer plain.Close()
 	buffered, chunk := bufio.NewWriterSize(s, 256<<10), make([]byte, 256<<10)
 	// Headers that are not copied take nothing of the spool, and must end all the same.
 	in, out := tar.NewReader(io.LimitReader(plain, 2*s.limit)), tar.NewWriter(buffered)

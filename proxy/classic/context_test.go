@@ -54,7 +54,7 @@ func forDaemon(t *testing.T, archive []byte) (found string, entries []string, er
 	if err != nil {
 		return "", nil, err
 	}
-	defer upload.Close() //nolint:errcheck // It has no name.
+	defer upload.Close()
 	source, err := upload.dockerfile("")
 	if err != nil {
 		return "", nil, err

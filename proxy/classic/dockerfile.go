@@ -1,11 +1,8 @@
 package classic
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -56,14 +53,14 @@ type rewriter struct {
 	authority
 	options
 	*script
-	globals *globals
-	stages  []stage
-	named   map[string]int // the stages before the last
-	images  int
+	globals          *globals
+	stages           []stage
+	named            map[string]int // the stages before the last
+	images, triggers int            // how many it has checked
 }
 
 func rewrite(source []byte, o options, a authority) (*script, error) {
-	file, err := parser.Parse(bytes.NewReader(source))
+	file, err := parseFile(string(source))
 	if err != nil {
 		return nil, builder.Invalid("failed to parse Dockerfile: %v", err)
 	}
@@ -89,22 +86,6 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 		r.steps = append(r.steps, step{strings.TrimSpace(node.Original), sent})
 	}
 	return r.script, nil
-}
-
-// plainFlag is one that every engine splits from its line alike, and that can be written as it is.
-var plainFlag = regexp.MustCompile(`^--[\w.,:=/@${}+*?\[\]-]+$`)
-
-// parse refuses what some engine would read in another way.
-func parse(node *parser.Node, escape rune) (any, error) {
-	switch text := strings.TrimSpace(node.Original); {
-	case len(node.Heredocs) > 0:
-		return nil, errors.New("a here-document requires BuildKit")
-	case strings.HasSuffix(text, string(escape)):
-		return nil, fmt.Errorf("an instruction cannot end with %c", escape)
-	case slices.ContainsFunc(node.Flags, func(flag string) bool { return !plainFlag.MatchString(flag) }):
-		return nil, errors.New("a flag has a space, a quote or another character that dockgate does not take there")
-	}
-	return instructions.ParseInstruction(node)
 }
 
 // instruction returns the line that the daemon gets.
@@ -236,8 +217,11 @@ func (r *rewriter) add(node *parser.Node, in *instructions.AddCommand) (string, 
 
 // trigger checks an ONBUILD instruction of a base. It is inside the image, so it cannot be rewritten.
 func (r *rewriter) trigger(text string) error {
+	if r.triggers++; r.triggers > maxTriggers {
+		return builder.Invalid("the build runs more than the limit of %d ONBUILD instructions", maxTriggers)
+	}
 	unchecked := admission.UncheckedBuild.For("the base image's " + builder.Quote("ONBUILD "+text))
-	file, err := parser.Parse(strings.NewReader(text))
+	file, err := parseFile(text)
 	if err != nil || len(file.AST.Children) != 1 || strings.Contains(text, "\n") {
 		return r.require(unchecked)
 	}

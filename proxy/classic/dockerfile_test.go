@@ -50,6 +50,9 @@ var dockerfiles = []struct{ typed, sent string }{
 	{"FROM $A", "refused: should not be blank"},
 	{"ARG A=aaaa\nFROM ${A//a/${A//a/$A}}", "refused: limits for FROM"},
 	{"FROM a\n" + strings.Repeat("COPY --from=a x y\n", 1024), "refused: more than 1024"},
+	{"FROM a\nRUN <<E " + strings.Repeat("${a:-\\\n", 5000), "refused: 4096 braces"},
+	{"FROM a\n" + strings.Repeat("ON\\\n# c\nBUILD ", 300), "refused: 256 ONBUILDs"},
+	{"FROM a AS a\nONBUILD RUN x\n" + strings.Repeat("FROM a\n", 300), "refused: 256 ONBUILD instructions"},
 	{"FRUM a", "refused: line 1"},
 }
 
