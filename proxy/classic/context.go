@@ -13,11 +13,11 @@ import (
 	"path"
 	"strings"
 
-	"github.com/moby/go-archive/compression"
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
 	"dockgate/engine"
+	"dockgate/internal/decompress"
 	"dockgate/proxy/builder"
 )
 
@@ -78,11 +78,10 @@ func spoolContext(upload io.Reader, limit int64) (*spool, error) {
 }
 
 func (s *spool) fill(upload io.Reader) error {
-	plain, err := compression.DecompressStream(upload)
+	plain, err := decompress.Stream(upload)
 	if err != nil {
 		return err
 	}
-	defer plain.Close()
 	buffered, chunk := bufio.NewWriterSize(s, 256<<10), make([]byte, 256<<10)
 	// Headers that are not copied take nothing of the spool, and must end all the same.
 	in, out := tar.NewReader(io.LimitReader(plain, 2*s.limit)), tar.NewWriter(buffered)

@@ -172,6 +172,7 @@ func TestLoadRefusesBeforeTheDaemonLearnsAName(t *testing.T) {
 		{"lacks the layer", []entry{{"l", "/var/lib/docker/l", tar.TypeSymlink}, configEntry, manifestEntry}},
 		{"lacks the configuration", []entry{layerEntry, manifestEntry}},
 		{"does not have the hash", []entry{{name: "l"}, configEntry, manifestEntry}},
+		{"window larger", []entry{{name: "l", text: "\x28\xb5\x2f\xfd\x00\x98\x29\x00\x00layer"}, configEntry, manifestEntry}},
 		{"names 1 layers", []entry{configEntry, {name: manifestFile, text: `[{"Config":"c"}]`}}},
 		{"does not have the hash", append(blobs("layer", configOf("secret"), lying), named(indexOf(ocispec.MediaTypeImageManifest, lying), "app:1"))},
 		{"lacks all or part", append(blobs(partial), named(indexOf(ocispec.MediaTypeImageManifest, partial), "app:1"))},
@@ -210,7 +211,8 @@ func checkRepacked(t *testing.T, archive []byte) {
 		var config ocispec.Image
 		_ = json.Unmarshal([]byte(files[image.Config]), &config) // only the layers matter
 		for i, wanted := range config.RootFS.DiffIDs {
-			if layer := files[image.Layers[i]]; digest.FromString(layer) != wanted && digestDecompressed(strings.NewReader(layer)) != wanted {
+			layer := files[image.Layers[i]]
+			if diff, _ := digestDecompressed(strings.NewReader(layer)); digest.FromString(layer) != wanted && diff != wanted {
 				t.Fatalf("the layer %q passed as %s", layer, wanted)
 			}
 		}

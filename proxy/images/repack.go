@@ -20,6 +20,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/engine"
+	"dockgate/internal/decompress"
 )
 
 // Limits of an archive. Layers may be of any size.
@@ -59,6 +60,7 @@ type repacker struct {
 type file struct {
 	name         string        // in the daemon's archive
 	digest, diff digest.Digest // of its bytes, and of what they decompress to
+	undecodable  error         // why it has no diff, though it looks compressed
 	document     *document
 	// withheld is the text of a manifest or index, which the daemon gets only if it checks out.
 	withheld []byte
@@ -68,11 +70,10 @@ var reservedFiles = []string{manifestFile, indexFile, repositoriesFile, ocispec.
 
 // repack calls ready before it writes the names. If it fails, out has got none.
 func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents) error) error {
-	plain, err := compression.DecompressStream(archive)
+	plain, err := decompress.Stream(archive)
 	if err != nil {
 		return badArchive("%v", err)
 	}
-	defer plain.Close()
 	gathered := bufio.NewWriterSize(out, copyBuffer)
 	r := &repacker{
 		out: tar.NewWriter(gathered), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
@@ -172,11 +173,15 @@ func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
 	targets := []io.Writer{r.out, hash.Hash()}
 	if compression.Detect(start) != compression.None {
 		compressed, feed := io.Pipe()
-		diff := make(chan digest.Digest)
-		go func() { diff <- digestDecompressed(compressed) }()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			f.diff, f.undecodable = digestDecompressed(compressed)
+			_, _ = io.Copy(io.Discard, compressed) // a pipe that only ever ends well
+		}()
 		defer func() {
 			_ = feed.Close() // it cannot fail
-			f.diff = <-diff
+			<-done
 		}()
 		targets = append(targets, feed)
 	}
@@ -185,14 +190,12 @@ func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
 	return f, err
 }
 
-// digestDecompressed reads in to its end, and returns "" if it does not decompress.
-func digestDecompressed(in io.Reader) (found digest.Digest) {
-	if plain, err := compression.DecompressStream(in); err == nil {
-		found, _ = digest.SHA256.FromReader(plain)
-		_ = plain.Close() // it only frees the decompressor
+func digestDecompressed(in io.Reader) (digest.Digest, error) {
+	plain, err := decompress.Stream(in)
+	if err != nil {
+		return "", err
 	}
-	_, _ = io.Copy(io.Discard, in) // a pipe that only ever ends well
-	return found
+	return digest.SHA256.FromReader(plain)
 }
 
 func (r *repacker) passDocument(f *file, in io.Reader) error {

@@ -169,7 +169,11 @@ func (c *contents) checkLayers(config *file, layers []*file) error {
 		return badArchive("the configuration %s names %d layers, and its manifest %d", config.digest, len(wanted), len(layers))
 	}
 	for i, layer := range layers {
-		if wanted[i] == "" || wanted[i] != layer.digest && wanted[i] != layer.diff {
+		switch {
+		case wanted[i] != "" && (wanted[i] == layer.digest || wanted[i] == layer.diff):
+		case layer.undecodable != nil:
+			return badArchive("the layer %s: %v", layer.digest, layer.undecodable)
+		default:
 			return badArchive("the layer %s does not have the hash that its configuration names", layer.digest)
 		}
 	}

@@ -1,0 +1,39 @@
+package decompress
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"io"
+	"testing"
+)
+
+func TestStreamsWithinTheWindowAreReadWithNoOtherProgram(t *testing.T) {
+	t.Setenv("PATH", "")
+	for name, c := range map[string]struct {
+		stream string // "text", in hexadecimal
+		want   error
+	}{
+		"plain":                {"74657874", nil},
+		"gzip":                 {"1f8b08000000000002032b49ad280100c7a78b3b04000000", nil},
+		"bzip2":                {"425a6839314159265359cb28d32d0000008180020004402000219819832c2ee48a70a1219651a65a", nil},
+		"xz, 64 MiB":           {"fd377a585a000004e6d6b446020021011c00000010cf58cc010003746578740055cde833ff4a0c1700011c046f2c9cc11fb6f37d010000000004595a", nil},
+		"xz, 96 MiB":           {"fd377a585a000004e6d6b446020021011d00000075a8e474010003746578740055cde833ff4a0c1700011c046f2c9cc11fb6f37d010000000004595a", ErrWindow},
+		"zstd, 64 MiB":         {"28b52ffd008021000074657874", nil},
+		"zstd, 512 MiB":        {"28b52ffd009821000074657874", ErrWindow},
+		"zstd, one 1 GiB part": {"28b52ffda00000004021000074657874", ErrWindow},
+	} {
+		stream, err := hex.DecodeString(c.stream)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []byte
+		plain, err := Stream(bytes.NewReader(stream))
+		if err == nil {
+			got, err = io.ReadAll(plain)
+		}
+		if !errors.Is(err, c.want) || err == nil && string(got) != "text" {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
