@@ -207,11 +207,30 @@ func TestSoakOfMixedUsersWhileThingsBreak(t *testing.T) {
 
 	users := startCrowd(t, 40*time.Millisecond, s.chores()...)
 	users.thrives(t, "nothing broken")
+
+	// This comes before the kill, as a policy that was replaced keeps its plugins' connections for a minute.
+	pki := gate.Dir + "/pki/"
+	mends := []func(){s.halve(gate.PolicyFile("reader.yaml")), s.halve(gate.PolicyFile("chain.yaml")), s.halve(pki + "ca.pem"), s.halve(pki + "server.pem")}
+	testbed.Check(t, os.Rename(pki+"revoked", pki+"moved"))
+	gate.Process.WaitFor(t, "cannot reload policy")
+	gate.Process.WaitFor(t, "cannot reload certificates")
+	s.hangUp() // so that handshakes are made too
+	users.thrives(t, "policy and certificates half-written")
+	testbed.Check(t, os.Rename(pki+"moved", pki+"revoked"))
+	for _, mend := range slices.Backward(mends) {
+		mend()
+	}
+
 	free := s.fillDisk()
 	users.endures(t, "the disk full")
 	gate.Process.Kill() // in the middle of a line of the audit log
 	users.endures(t, "the gateway killed")
 	free()
+	records, err := filepath.Glob(pki + "*/*.json")
+	testbed.Check(t, err)
+	for _, record := range records { // It starts, and revokes, by their names alone.
+		s.halve(record)
+	}
 	gate.Start(t)
 	users.thrives(t, "the gateway back")
 
@@ -226,18 +245,6 @@ func TestSoakOfMixedUsersWhileThingsBreak(t *testing.T) {
 	users.thrives(t, "the plugin back")
 	if s.gauges.read(t, `dockgate_plugin_failures_total{plugin="`+s.plugin.Name+`"}`) == 0 {
 		t.Error("the plugin's failures were not counted")
-	}
-
-	pki := gate.Dir + "/pki/"
-	mends := []func(){s.halve(gate.PolicyFile("reader.yaml")), s.halve(gate.PolicyFile("chain.yaml")), s.halve(pki + "ca.pem"), s.halve(pki + "server.pem")}
-	testbed.Check(t, os.Rename(pki+"revoked", pki+"moved"))
-	gate.Process.WaitFor(t, "cannot reload policy")
-	gate.Process.WaitFor(t, "cannot reload certificates")
-	s.hangUp() // so that handshakes are made too
-	users.thrives(t, "policy and certificates half-written")
-	testbed.Check(t, os.Rename(pki+"moved", pki+"revoked"))
-	for _, mend := range slices.Backward(mends) {
-		mend()
 	}
 
 	free = s.fillDisk()

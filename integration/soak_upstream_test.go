@@ -110,7 +110,9 @@ func TestSoakOfReloadsDropsNoRequest(t *testing.T) {
 	version := func(n int) string {
 		return strings.ReplaceAll(rulesFor("reader", "{verbs: [list], resources: [volumes]}"), "-rules", fmt.Sprint("-v", n))
 	}
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + upstream, Policy: map[string]string{"reader.yaml": version(0)}})
+	gauges := newGauges()
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + upstream, Env: []string{gauges.setting()}, Policy: map[string]string{"reader.yaml": version(0)}})
+	goroutines := gauges.read(t, "go_goroutines")
 	reader := gate.AddUser(t, "reader", "--role", "none", "--host-wide")
 	gets := func(status int, method, path string, reconnect bool) chore {
 		c := gate.User(t, reader.Name)
@@ -135,4 +137,6 @@ func TestSoakOfReloadsDropsNoRequest(t *testing.T) {
 		gate.Process.Until(t, "reload", func() bool { return strings.Count(gate.Log(), "reloaded policy") > before })
 		users.endures(t, "a new policy")
 	}
+	users.stop()
+	gauges.fallsTo(t, "go_goroutines", goroutines+scrape+len(users.members)) // their connections stay open
 }

@@ -62,6 +62,14 @@ func (a *Authority) Records() ([]Record, error) {
 	return records, nil
 }
 
+// HasIssued reports whether there is any record. It reads none, so that a damaged one does not
+// stop the gateway from starting.
+func (a *Authority) HasIssued() (bool, error) {
+	issued, issuedErr := a.serialsIn(issuedDir)
+	revoked, err := a.serialsIn(revokedDir)
+	return len(issued)+len(revoked) > 0, errors.Join(issuedErr, err)
+}
+
 // Current lists the certificates of user that are neither revoked nor renewed, oldest first.
 // They give the user's groups and namespaces. A user of an outside PKI has none.
 func (a *Authority) Current(user string) ([]Record, error) {
@@ -105,7 +113,7 @@ func readRecord(path string) (r Record, err error) {
 		return r, err
 	}
 	if err := json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%s: %w", path, err)
+		return r, fmt.Errorf("%s is damaged; restore or correct it: %w", path, err)
 	}
 	return r, nil
 }

@@ -98,7 +98,7 @@ func (d *doctor) checkCertificates() {
 	}
 	records, err := d.authority().Records()
 	if err != nil {
-		d.fail("certificates", "correct or remove that file", "%v", err)
+		d.fail("certificates", "keep that file: without it, a certificate cannot be revoked or counts again", "%v", err)
 	}
 	for _, record := range records {
 		if record.Current() && expiresSoon(record) {

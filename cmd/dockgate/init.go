@@ -83,7 +83,7 @@ func (s *settings) setUp(hosts ...string) error {
 				return err
 			}
 		}
-		if records, err := ca.Records(); err != nil || len(records) > 0 || !ca.CanSign() || s.TLSClientCA != "" {
+		if issued, err := ca.HasIssued(); err != nil || issued || !ca.CanSign() || s.TLSClientCA != "" {
 			return err
 		}
 		request, err := s.request(tls.Claims{User: "admin", Groups: []string{authz.Masters}}, tls.Year, "")
