@@ -25,7 +25,7 @@ func ask(c *testbed.Client, method, path, body string) testbed.Reply {
 	if err != nil {
 		return testbed.Reply{Body: err.Error()}
 	}
-	defer response.Body.Close() //nolint:errcheck // It was only read.
+	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
 	if err != nil {
 		return testbed.Reply{Body: string(data) + err.Error()}

@@ -53,7 +53,7 @@ func TestSoakOfAnUpstreamThatSendsBrokenAndSurplusBytes(t *testing.T) {
 		}
 		open.Add(1)
 		defer open.Add(-1)
-		defer conn.Close() //nolint:errcheck // The gateway may have been first.
+		defer conn.Close()
 		for ; err == nil; r, err = http.ReadRequest(stream.Reader) {
 			var user, round int
 			token := r.URL.Query().Get("token")

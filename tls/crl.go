@@ -21,7 +21,7 @@ type revocations map[string][]revocationList
 // revocationList uses the deprecated parser, as its successor refuses version 1, which
 // `openssl ca` writes by default.
 type revocationList struct {
-	signed  *pkix.CertificateList //nolint:staticcheck // See above.
+	signed  *pkix.CertificateList
 	serials map[string]bool
 }
 

@@ -112,6 +112,9 @@ func TestARevocationOutlastsItsFile(t *testing.T) {
 			t.Errorf("%s: %v", revoked[0].Subject, err)
 		}
 	}
+	if _, err := s.Named("alice"); err == nil {
+		t.Error("alice counts without her certificate")
+	}
 }
 
 func TestAPaddedChainIsRefused(t *testing.T) {

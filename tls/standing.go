@@ -93,12 +93,23 @@ func (s *Server) Named(user string) (*Identity, error) {
 		id = next
 	}
 	switch {
+	case !known && countRevoked(records) < len(s.trust.Load().revoked):
+		return nil, fmt.Errorf("%q may have been revoked, as records are missing from %s: restore them, or restart the gateway", user, revokedDir)
 	case !known:
 		return &Identity{User: user, Groups: []string{authz.Authenticated}}, nil
 	case id == nil:
 		return nil, fmt.Errorf("every certificate of %q has been revoked or has expired", user)
 	}
 	return id, nil
+}
+
+func countRevoked(records []Record) (n int) {
+	for _, r := range records {
+		if r.Revoked {
+			n++
+		}
+	}
+	return n
 }
 
 // Same reports whether the policy cannot tell two identities apart.

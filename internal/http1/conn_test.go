@@ -100,7 +100,12 @@ func TestTheReplyFlowsWhileTheBodyArrives(t *testing.T) {
 }
 
 func TestALeavingClientEndsTheRequest(t *testing.T) {
-	for _, request := range []string{"GET / HTTP/1.1\r\n\r\n", "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx"} {
+	for _, request := range []string{
+		"GET / HTTP/1.1\r\n\r\n",
+		"GET / HTTP/1.1\r\n\r\nGE",
+		"POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx",
+		"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nx",
+	} {
 		ended := make(chan struct{})
 		client := connect(t, func(_ http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
