@@ -82,7 +82,7 @@ func Invalid(format string, args ...any) error {
 	return engine.Errorf(http.StatusBadRequest, format, args...)
 }
 
-// Contain, deferred, turns a panic into the function's error. A build's work runs on goroutines
+// Contain turns a panic into the error of the function that defers it. A build's work runs on goroutines
 // that net/http does not guard.
 func Contain(err *error) {
 	if cause := recover(); cause != nil {
