@@ -39,6 +39,12 @@ func TestWorkloadSocketOutlivesRestarts(t *testing.T) {
 		return len(folders) == len(jobs) && len(records) == len(jobs)
 	})
 
+	engine.Stop(t) // with the gateway up
+	engine.Start(t)
+	for _, j := range jobs {
+		j.wantActsAs(t, "alice")
+	}
+
 	// A boot: the folder is empty, and the daemon starts its containers before the gateway is up.
 	gate.Stop(t)
 	engine.Stop(t)
@@ -96,7 +102,9 @@ func TestWorkloadSocketFollowsAnOutsideRenewal(t *testing.T) {
 	pki, name := testbed.NewPKI(t), testbed.Name("carol")
 	first, authority := pki.Client(t, name), pki.Client(t, name)+"/ca.pem"
 	later := time.Now().Add(time.Second) // a certificate's end is a whole second
-	gate := newSocketGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_TLS_CLIENT_CA=" + authority}})
+	crl := filepath.Join(t.TempDir(), "crl")
+	pki.WriteCRL(t, crl)
+	gate := newSocketGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_TLS_CLIENT_CA=" + authority, "DOCKGATE_TLS_CRL=" + crl}})
 	gate.Run(t, "grant", name, "create", "containers", "--host-wide")
 	gate.Run(t, "grant", name, "get", "images", "--host-wide")
 	gate.Run(t, "grant", name, "get", "networks", "--host-wide")
@@ -118,9 +126,32 @@ func TestWorkloadSocketFollowsAnOutsideRenewal(t *testing.T) {
 	if got := serial(socket); got != before {
 		t.Errorf("the socket moved to certificate %s, which has other groups", got)
 	}
-	renewal := serial(connect(pki.Client(t, name)))
+	renewed := connect(pki.Client(t, name))
+	renewal := serial(renewed)
 	socket.HTTP.CloseIdleConnections()
 	if got := serial(socket); got != renewal || got == before {
 		t.Errorf("the socket has certificate %s, want the renewal %s", got, renewal)
 	}
+
+	// Whoever stole the first certificate keeps nothing by the move, nor by a container made since.
+	child, own := socketOfNew(t, gate, socket), socketOfNew(t, gate, renewed)
+	pki.WriteCRL(t, crl, first)
+	gate.Reload(t)
+	wantStatuses := func(when string) {
+		for client, want := range map[*testbed.Client]int{socket: 401, child: 401, own: 200} {
+			client.HTTP.CloseIdleConnections()
+			if got := client.Do(t, "GET", "/_ping", ""); got.Status != want {
+				t.Errorf("%s: got %v, want %d", when, got, want)
+			}
+		}
+	}
+	wantStatuses("after the first certificate was revoked")
+
+	// A CA drops a certificate from its list once that has expired.
+	gate.Stop(t)
+	gate.Start(t)
+	testbed.Eventually(t, "the sweep to record both", func() bool { return strings.Count(gate.Log(), "ends for good") == 2 })
+	pki.WriteCRL(t, crl)
+	gate.Reload(t)
+	wantStatuses("after the list forgot it")
 }

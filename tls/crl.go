@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-var errRevoked = errors.New("it has been revoked")
+// ErrRevoked is why a certificate that was revoked, or is on a revocation list, does not count.
+var ErrRevoked = errors.New("it has been revoked")
 
 // revocations holds the lists of each issuer. Issuers are compared as text, because a list may
 // encode the name differently from the certificate.
@@ -71,7 +72,7 @@ func (r revocations) check(path []*x509.Certificate) error {
 	for i, cert := range path {
 		lists := r[nameOf(cert.RawIssuer)]
 		if slices.ContainsFunc(lists, func(l revocationList) bool { return l.serials[cert.SerialNumber.String()] }) {
-			return errRevoked
+			return ErrRevoked
 		}
 		if len(lists) > 0 && i+1 < len(path) && !slices.ContainsFunc(lists, func(l revocationList) bool { return l.signedBy(path[i+1]) }) {
 			return fmt.Errorf("the revocation list of %q is not signed by that CA", cert.Issuer)

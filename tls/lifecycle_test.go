@@ -108,7 +108,7 @@ func TestARevocationOutlastsItsFile(t *testing.T) {
 	check(os.WriteFile(file, firstHalf, publicFile))
 	check(s.Reload())
 	for _, revoked := range [][]*x509.Certificate{chain(alice), chain(bob, east)} {
-		if _, err := s.Identify(revoked); !errors.Is(err, errRevoked) {
+		if _, err := s.Identify(revoked); !errors.Is(err, ErrRevoked) {
 			t.Errorf("%s: %v", revoked[0].Subject, err)
 		}
 	}

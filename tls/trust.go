@@ -85,7 +85,7 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
 	if builtIn && t.revoked[serialOf(leaf)] {
-		return nil, errRevoked
+		return nil, ErrRevoked
 	}
 	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.
 		if err := t.listed.check(path); err != nil {

@@ -7,7 +7,10 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 )
@@ -22,7 +25,7 @@ type PKI struct {
 // NewPKI makes an authority.
 func NewPKI(t testing.TB) *PKI {
 	t.Helper()
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: Name("ca")}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: Name("ca")}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign}
 	p := &PKI{certificate: template, key: newKey(t)}
 	p.certificate = p.sign(t, template, p.key)
 	return p
@@ -43,6 +46,24 @@ func (p *PKI) Client(t testing.TB, user string, groups ...string) string {
 	return p.issue(t, &x509.Certificate{
 		Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
+}
+
+// WriteCRL replaces the file with a revocation list of the certificates in bundles.
+func (p *PKI) WriteCRL(t testing.TB, file string, bundles ...string) {
+	t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(time.Now().UnixNano()), ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour)}
+	for _, bundle := range bundles {
+		text, err := os.ReadFile(filepath.Join(bundle, "cert.pem"))
+		Check(t, err)
+		block, _ := pem.Decode(text)
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		Check(t, err)
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries, x509.RevocationListEntry{SerialNumber: certificate.SerialNumber, RevocationTime: time.Now()})
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, p.certificate, p.key)
+	Check(t, err)
+	Check(t, os.WriteFile(file+".new", der, 0o600))
+	Check(t, os.Rename(file+".new", file))
 }
 
 func (p *PKI) issue(t testing.TB, template *x509.Certificate) string {

@@ -88,7 +88,7 @@ func link(ctx context.Context, daemon *engine.Client, id string, targets []strin
 		if err != nil {
 			return err
 		}
-		name := path.Join("/", folder, path.Base(target))[1:]
+		name := "." + path.Join("/", folder, path.Base(target)) // the daemon tells compression by the first bytes
 		if err := writer.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: insideSocket, Mode: 0o777, ModTime: time.Now()}); err != nil {
 			return err
 		}

@@ -168,9 +168,13 @@ type want struct {
 
 // gather settles whom the socket acts as, and where it appears.
 func (p *Plan) gather(wants []want) error {
+	callers, err := p.workloads.ownerFor(p.caller)
+	if err != nil {
+		return err
+	}
 	var targets []string
 	for i, w := range wants {
-		owner := ownerOf(p.caller)
+		owner := callers
 		if w.socket != nil && !w.socket.isOf(p.caller) {
 			owner = w.socket.owner
 		}

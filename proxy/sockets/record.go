@@ -1,7 +1,6 @@
 package sockets
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/x509"
 	"encoding/json"
@@ -26,6 +25,11 @@ const recordSuffix = ".json"
 type owner struct {
 	tls.Claims
 	Certificates []byte `json:"certificates,omitempty"` // DER, leaf first; never a key
+	// First is the chain that made the container, once the socket has moved to a later one.
+	// Revoking it still ends the socket, as whoever stole it could have made the container.
+	First []byte `json:"first,omitempty"`
+	// Revoked outlasts a revocation list, which drops a certificate that has expired.
+	Revoked bool `json:"revoked,omitempty"`
 }
 
 func ownerOf(id *tls.Identity) owner {
@@ -93,18 +97,36 @@ type state struct {
 	lease *lease
 }
 
+func (s *state) container() string { return cmp.Or(s.Container, "unknown") }
+
 func (s *workload) become(r *record, users *Users) error {
 	chain, err := x509.ParseCertificates(r.Certificates)
-	if err == nil {
-		s.state.Store(&state{r, chain, users.lease(r.User, chain)})
+	if err != nil {
+		return err
 	}
-	return err
+	first, err := x509.ParseCertificates(r.First)
+	if err != nil {
+		return err
+	}
+	resolve := func() (*tls.Identity, error) {
+		if r.Revoked {
+			return nil, tls.ErrRevoked
+		}
+		if len(first) > 0 {
+			if _, err := users.PKI.Resume(first); errors.Is(err, tls.ErrRevoked) {
+				return nil, err
+			}
+		}
+		return users.resolve(r.User, chain)
+	}
+	s.state.Store(&state{r, chain, &lease{pki: users.PKI, resolve: resolve}})
+	return nil
 }
 
 // Identify implements [Door].
 func (s *workload) Identify(conn net.Conn) (*tls.Identity, error) {
 	state := s.state.Load()
-	container := cmp.Or(state.Container, "unknown")
+	container := state.container()
 	id, err := state.lease.Identify(conn)
 	if err != nil {
 		return nil, fmt.Errorf("the socket of container %.12s: %w", container, err)
@@ -121,17 +143,6 @@ func (s *state) isOf(caller *tls.Identity) bool {
 		return id.Same(caller) // an account's groups may have changed since
 	}
 	return s.identity().Same(caller)
-}
-
-// renewedBy reports whether the caller's certificate is a later one from the same CA with the
-// same claims, and the socket's was not revoked.
-func (s *state) renewedBy(caller *tls.Identity) bool {
-	if len(s.chain) == 0 || !caller.Chain[0].NotAfter.After(s.chain[0].NotAfter) ||
-		!bytes.Equal(caller.Chain[0].RawIssuer, s.chain[0].RawIssuer) || !s.identity().Same(caller) {
-		return false
-	}
-	_, err := s.lease.Identify(nil)
-	return err == nil || errors.Is(err, tls.ErrExpired)
 }
 
 func sortedSet(paths []string) []string { return slices.Compact(slices.Sorted(slices.Values(paths))) }

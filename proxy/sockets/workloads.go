@@ -21,7 +21,6 @@ import (
 
 	"dockgate/engine"
 	"dockgate/internal/socket"
-	"dockgate/tls"
 )
 
 const (
@@ -91,6 +90,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 	}
 	go func() {
 		for tick := time.Tick(sweepEvery); ctx.Err() == nil; {
+			w.recordRevocations()
 			if err := w.sweep(ctx); err != nil && ctx.Err() == nil {
 				slog.Warn("cannot look for unused sockets", "error", err)
 			}
@@ -226,23 +226,4 @@ func (w *Workloads) unseenSince(moment time.Time) (ids []string) {
 		}
 	}
 	return ids
-}
-
-// Notice moves a user's sockets to a later certificate of an outside CA, as being shown one is
-// all that the gateway learns of such a renewal. w may be nil.
-func (w *Workloads) Notice(caller *tls.Identity) {
-	if w == nil || len(caller.Chain) == 0 || caller.Container != "" || w.Users.PKI.IsBuiltIn(caller) {
-		return
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for s := range w.byUser[caller.User] {
-		if old := s.state.Load(); old.renewedBy(caller) {
-			renewed := *old.record
-			renewed.owner = ownerOf(caller)
-			if err := w.update(s, &renewed); err != nil {
-				slog.Warn("cannot move a socket to a renewed certificate", "socket", s.id, "error", err)
-			}
-		}
-	}
 }
