@@ -12,7 +12,7 @@ import (
 // reader leaves earlier.
 type replyBody struct {
 	io.Reader
-	pool     *Transport
+	pool     *pool
 	link     *link
 	detach   func() bool // from the request's context
 	reusable bool

@@ -101,4 +101,3 @@ type Visit func(spot *Spot, value []byte) ([]byte, error)
 // ErrOmit, returned by a [Visit], leaves out the nearest "[]" element or "*" member around the
 // spot. If there is none, [Shape.Edit] returns it.
 var ErrOmit = errors.New("left out")
-

@@ -6,36 +6,37 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"dockgate/internal/socket"
 )
 
-const (
-	maxIdleConns = 128
-	idleTimeout  = 30 * time.Second
-)
+const maxReplyHeader = 1 << 20
 
 // ErrUnreachable is in the cause of a failure that came before anything was sent.
 var ErrUnreachable = errors.New("no connection")
 
 // Transport does HTTP/1.1 round trips on the caller's goroutine, which saves the hand-offs that
 // make up much of [http.Transport]'s cost. It never repeats a write, and it reuses a connection
-// only after a whole request and a whole reply with nothing behind it, so that one caller's reply
-// cannot reach another. Errors are of type [*Error].
+// only after a whole request and a whole reply with nothing behind it, and only for the same user,
+// so that not even a reply that a broken daemon sends late can reach another. Errors are of type [*Error].
 type Transport struct {
 	// Dial opens a TCP or unix connection. TLS, if set, secures each one.
 	Dial func(context.Context) (net.Conn, error)
 	TLS  func() (*tls.Config, error)
 
-	mu     sync.Mutex
-	idle   []*link
-	unused int // how many of idle, from the bottom, have not been taken since the last sweep
-	sweep  *time.Timer
+	pool pool
+}
+
+type userKey struct{}
+
+// ForUser marks the calls made under ctx as one user's, for [Transport].
+func ForUser(ctx context.Context, user string) context.Context {
+	return context.WithValue(ctx, userKey{}, user)
 }
 
 // link is one connection to the daemon.
@@ -44,6 +45,9 @@ type link struct {
 	in     *bufio.Reader
 	socket *socket.Conn // Conn itself, or what is under its TLS
 	close  func()
+	source io.LimitedReader // of in
+	user   string
+	stale  bool // it has been idle since the last sweep
 }
 
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
@@ -54,7 +58,8 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if _, set := r.Header["User-Agent"]; !set {
 		r.Header["User-Agent"] = nil // or Go's would be sent
 	}
-	l := t.take()
+	user, _ := r.Context().Value(userKey{}).(string)
+	l := t.pool.take(user)
 	for {
 		reused := l != nil
 		if !reused {
@@ -63,6 +68,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 				return nil, &Error{Status: http.StatusBadGateway, Message: "dockgate cannot reach the Docker daemon; is it running?", Cause: errors.Join(ErrUnreachable, err)}
 			}
 		}
+		l.user = user
 		reply, err := t.exchange(l, r)
 		switch {
 		case err == nil:
@@ -91,7 +97,7 @@ func (t *Transport) open(ctx context.Context) (*link, error) {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	l.in = bufio.NewReader(l.Conn)
+	l.source.R, l.in = l.Conn, bufio.NewReader(&l.source)
 	return l, nil
 }
 
@@ -107,14 +113,16 @@ func (t *Transport) handshake(ctx context.Context, conn net.Conn) (net.Conn, err
 }
 
 func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
-	body := &replyBody{pool: t, link: l, detach: context.AfterFunc(r.Context(), l.close)}
+	body := &replyBody{pool: &t.pool, link: l, detach: context.AfterFunc(r.Context(), l.close)}
 	if r.Body == nil || r.GetBody != nil {
 		// If the write fails, the daemon may still have said why.
 		body.reusable = l.send(r) == nil
 	} else {
 		go l.upload(r) // and the connection is not reused, as the daemon may not read it all
 	}
+	l.source.N = maxReplyHeader
 	reply, err := http.ReadResponse(l.in, r)
+	l.source.N = math.MaxInt64
 	if err == nil && reply.StatusCode < http.StatusOK && reply.StatusCode != http.StatusSwitchingProtocols {
 		err = errors.New("unexpected " + reply.Status)
 	}
@@ -168,59 +176,4 @@ func (u *uploadBody) Read(p []byte) (int, error) {
 	n, err := u.ReadCloser.Read(p)
 	u.broke = err != nil
 	return n, err
-}
-
-func (t *Transport) take() *link {
-	for {
-		t.mu.Lock()
-		last := len(t.idle) - 1
-		if last < 0 {
-			t.mu.Unlock()
-			return nil
-		}
-		l := t.idle[last]
-		t.idle, t.unused = t.idle[:last], min(t.unused, last)
-		t.mu.Unlock()
-		if l.drained() && l.socket.Quiet() {
-			return l
-		}
-		l.close()
-	}
-}
-
-// drained reports whether nothing was read from the socket beyond the last reply.
-func (l *link) drained() bool {
-	if _, secure := l.Conn.(*tls.Conn); secure {
-		_ = l.SetReadDeadline(time.Unix(1, 0)) // a dead connection fails the next check
-		_, _ = l.in.Peek(1)                    // moves anything that TLS holds into the buffer
-		_ = l.SetReadDeadline(time.Time{})
-	}
-	return l.in.Buffered() == 0
-}
-
-func (t *Transport) put(l *link) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.idle) == maxIdleConns {
-		l.close()
-		return
-	}
-	t.idle = append(t.idle, l)
-	if t.sweep == nil {
-		t.sweep = time.AfterFunc(idleTimeout, t.closeUnused)
-	}
-}
-
-func (t *Transport) closeUnused() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, l := range t.idle[:t.unused] {
-		l.close()
-	}
-	t.idle = append([]*link(nil), t.idle[t.unused:]...)
-	if t.unused = len(t.idle); t.unused > 0 {
-		t.sweep.Reset(idleTimeout)
-	} else {
-		t.sweep = nil
-	}
 }
