@@ -1,6 +1,7 @@
 package images
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -33,7 +34,7 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 		}
 		_ = out.CloseWithError(err) // it cannot fail
 	}()
-	reply, err := send(mapped)
+	reply, err := send(bufio.NewReaderSize(mapped, copyBuffer))
 	if err == nil && reply.StatusCode != http.StatusOK {
 		err = engine.ReadError(reply)
 	}

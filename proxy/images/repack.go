@@ -32,8 +32,8 @@ const (
 	maxNames     = 1024     // images
 
 	partSize = 32 // what one element of a document takes in memory, however short its text
-	// copyBuffer is what the upload takes in one read, so that hashing goes on while it writes.
-	copyBuffer = 32 << 10
+	// copyBuffer is what the upload takes over at once, so that hashing goes on while it writes.
+	copyBuffer = 512 << 10
 )
 
 func badArchive(format string, args ...any) error {
@@ -76,7 +76,7 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 	}
 	gathered := bufio.NewWriterSize(out, copyBuffer)
 	r := &repacker{
-		out: tar.NewWriter(gathered), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, copyBuffer),
+		out: tar.NewWriter(gathered), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, 32<<10),
 		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
 	}
 	in := tar.NewReader(plain)
