@@ -9,12 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"dockgate/integration/testbed"
-)
+	"github.com/opencontainers/go-digest"
 
-const (
-	hugeSize   = 2 << 30
-	hugeDigest = "sha256:a7c744c13cc101ed66c29f672f92455547889cc586ce6d44fe76ae824958ea51" // head -c 2G /dev/zero | sha256sum
+	"dockgate/integration/testbed"
 )
 
 // writeHugeImage streams an archive whose one layer is all zeros, which is a valid empty tar.
@@ -26,14 +23,15 @@ func writeHugeImage(w io.Writer, tag string) error {
 	}
 	defer zeros.Close()
 	out := tar.NewWriter(w)
-	if err := out.WriteHeader(&tar.Header{Name: "layer", Size: hugeSize}); err != nil {
+	if err := out.WriteHeader(&tar.Header{Name: "layer", Size: testbed.Huge()}); err != nil {
 		return err
 	}
-	if _, err := io.CopyBuffer(out, io.LimitReader(zeros, hugeSize), make([]byte, 1<<20)); err != nil {
+	hash := digest.SHA256.Digester()
+	if _, err := io.CopyBuffer(io.MultiWriter(out, hash.Hash()), io.LimitReader(zeros, testbed.Huge()), make([]byte, 1<<20)); err != nil {
 		return err
 	}
 	for name, text := range map[string]string{
-		"config":        fmt.Sprintf(`{"os":"linux","architecture":"s390x","rootfs":{"type":"layers","diff_ids":[%q]}}`, hugeDigest),
+		"config":        fmt.Sprintf(`{"os":"linux","architecture":"s390x","rootfs":{"type":"layers","diff_ids":[%q]}}`, hash.Digest()),
 		"manifest.json": `[{"Config":"config","Layers":["layer"],"RepoTags":["` + tag + `"]}]`,
 	} {
 		if err := out.WriteHeader(&tar.Header{Name: name, Size: int64(len(text))}); err != nil {
@@ -46,7 +44,7 @@ func writeHugeImage(w io.Writer, tag string) error {
 	return out.Close()
 }
 
-func TestLoadAndSaveOf2GiBKeepMemoryFlat(t *testing.T) {
+func TestLoadAndSaveOfAHugeImageKeepMemoryFlat(t *testing.T) {
 	t.Parallel()
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: true, Quiet: true})})
 	alice := newTenant(t, gate, "alice")
@@ -65,7 +63,7 @@ func TestLoadAndSaveOf2GiBKeepMemoryFlat(t *testing.T) {
 	saved, err := patient.Get(alice.URL("/images/huge:1/get"))
 	testbed.Check(t, err)
 	defer saved.Body.Close()
-	if got, err := io.Copy(io.Discard, saved.Body); err != nil || got < hugeSize || saved.StatusCode != http.StatusOK {
+	if got, err := io.Copy(io.Discard, saved.Body); err != nil || got < testbed.Huge() || saved.StatusCode != http.StatusOK {
 		t.Fatalf("save gave %d bytes, %v", got, err)
 	}
 	if grew := peakMemoryMiB(t, gate.Process) - before; grew > 64 {

@@ -98,9 +98,9 @@ func askForAbsentVolume(c *testbed.Client, name string) error {
 	return nil
 }
 
-func TestTwoGiBCopyKeepsMemoryFlat(t *testing.T) {
+func TestAHugeCopyKeepsMemoryFlat(t *testing.T) {
 	t.Parallel()
-	const size = 2 << 30
+	size := testbed.Huge()
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
 	user := hostOperator(t, gate)
 	user.HTTP.Timeout = 5 * testbed.Patience
@@ -125,7 +125,7 @@ func TestTwoGiBCopyKeepsMemoryFlat(t *testing.T) {
 	response, err = user.HTTP.Get(archive + "?path=/big")
 	testbed.Check(t, err)
 	defer response.Body.Close()
-	if n, err := io.Copy(io.Discard, response.Body); err != nil || n != int64(head.Len()+size+tarEnd) {
+	if n, err := io.Copy(io.Discard, response.Body); err != nil || n != int64(head.Len())+size+tarEnd {
 		t.Fatalf("download: %s, %d bytes, %v", response.Status, n, err)
 	}
 	if grew := peakMemoryMiB(t, gate.Process) - before; grew > 64 {

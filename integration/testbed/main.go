@@ -86,6 +86,15 @@ func raceEnabled() bool {
 	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// Huge is the size of a transfer that must not show in the gateway's memory: 2 GiB, or 256 MiB
+// under the race detector, which makes copying slow.
+func Huge() int64 {
+	if raceEnabled() {
+		return 256 << 20
+	}
+	return 2 << 30
+}
+
 // Require skips the test, or fails it in CI, unless the testbed and the named parts of the cache are there.
 // Every constructor calls it.
 func Require(t testing.TB, parts ...string) {
