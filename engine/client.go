@@ -44,7 +44,7 @@ func (c *Client) Call(ctx context.Context, method, path string, query url.Values
 		return err
 	}
 	data, err := Hold(reply)
-	defer reply.Body.Close() //nolint:errcheck // It only frees memory.
+	defer reply.Body.Close()
 	if raw, ok := out.(*json.RawMessage); ok {
 		*raw = slices.Clone(data)
 	} else if err == nil && out != nil {
@@ -95,7 +95,7 @@ func (c *Client) Resolve(ctx context.Context, ref *Ref) (*Object, error) {
 		}
 	}
 	if ref.object != nil || ref.Missing != nil {
-		return ref.object, nil
+		return ref.object, nil //nolint:nilerr // Missing is reported once the request is authorized.
 	}
 	err := c.resolve(ctx, ref)
 	if !IsNotFound(err) {

@@ -98,6 +98,6 @@ func (s *Shape) member(key []byte) *Shape {
 // Visit gets the JSON at a spot and returns the JSON to put there. It must not change value.
 type Visit func(spot *Spot, value []byte) ([]byte, error)
 
-// ErrOmit, returned by a [Visit], leaves out the nearest "[]" element or "*" member around the
+// ErrOmit is how a [Visit] leaves out the nearest "[]" element or "*" member around the
 // spot. If there is none, [Shape.Edit] returns it.
 var ErrOmit = errors.New("left out")

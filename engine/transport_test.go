@@ -56,6 +56,7 @@ func (s *scripted) ask(t *testing.T, method string) string {
 	if err != nil {
 		return "failed"
 	}
+	defer func() { _ = reply.Body.Close() }()
 	data, err := Hold(reply)
 	if err != nil {
 		return "broke"
@@ -90,6 +91,18 @@ func TestAConnectionIsReusedOnlyWhenNothingIsLeftOnIt(t *testing.T) {
 	}
 }
 
+func TestUsersNeverShareAConnection(t *testing.T) {
+	daemon := script(t, func(_ int32, conn net.Conn) { say(conn, "{ }") })
+	for _, user := range []string{"alice", "bob", "alice", "bob"} {
+		if err := daemon.Get(ForUser(t.Context(), user), "/", nil, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if daemon.connections.Load() != 2 {
+		t.Errorf("two users had %d connections", daemon.connections.Load())
+	}
+}
+
 func TestOnlyReadsAreRepeated(t *testing.T) {
 	for method, want := range map[string]string{"GET": "yes", "POST": "failed", "DELETE": "failed"} {
 		daemon := script(t, func(n int32, conn net.Conn) {
@@ -107,6 +120,8 @@ func TestOnlyReadsAreRepeated(t *testing.T) {
 
 func TestBrokenRepliesAreErrors(t *testing.T) {
 	for bytes, want := range map[string]string{
+		"HTTP/1.1 200 OK\r\nX: " + strings.Repeat("a", 2*maxReplyHeader) + "\r\n\r\n": "failed",
+
 		"nonsense\r\n\r\n":                                            "failed",
 		"HTTP/1.1 100 Continue\r\n\r\n":                               "failed",
 		"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort":           "broke",
@@ -117,7 +132,7 @@ func TestBrokenRepliesAreErrors(t *testing.T) {
 			_ = conn.Close()
 		})
 		if got := daemon.ask(t, "GET"); got != want {
-			t.Errorf("%q: got %s, want %s", bytes, got, want)
+			t.Errorf("%.60q: got %s, want %s", bytes, got, want)
 		}
 	}
 }
@@ -134,8 +149,9 @@ func TestOnlyARealTakeOverIsAHijack(t *testing.T) {
 		daemon := script(t, func(_ int32, conn net.Conn) { _, _ = io.WriteString(conn, "HTTP/1.1 "+head+"\r\n") })
 		reply, err := daemon.Transport.RoundTrip(newHTTP(t.Context(), "POST", &url.URL{Path: "/"}, http.Header{}, nil))
 		if err != nil || (Hijacked(reply) != nil) != want {
-			t.Errorf("%q: want hijacked %v, error %v", head, want, err)
+			t.Fatalf("%q: want hijacked %v, error %v", head, want, err)
 		}
+		_ = reply.Body.Close()
 	}
 }
 
@@ -147,7 +163,7 @@ func TestLeavingCancelsTheCall(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 		close(ended)
 	})
-	if _, err := daemon.Do(ctx, "POST", "/", nil, nil); !errors.Is(err, context.Canceled) {
+	if err := daemon.Call(ctx, "POST", "/", nil, nil, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	<-ended

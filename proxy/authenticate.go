@@ -44,5 +44,6 @@ func (g *Gateway) authenticate(x *exchange) (err error) {
 	if door, ok := x.conn.door.(screener); ok {
 		return door.Screen(x.r)
 	}
+	x.ctx = engine.ForUser(x.ctx, x.caller.User)
 	return nil
 }

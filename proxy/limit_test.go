@@ -110,7 +110,7 @@ func (p *peer) send(call string, headers ...string) *peer {
 
 // answer is the status, with the body of a refusal, or "closed".
 func (p *peer) answer() string {
-	reply, err := http.ReadResponse(p.in, nil)
+	reply, err := http.ReadResponse(p.in, nil) //nolint:bodyclose // Closing would read a stream to its end.
 	if err != nil {
 		return "closed"
 	}

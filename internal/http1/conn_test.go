@@ -94,6 +94,8 @@ func TestTheReplyFlowsWhileTheBodyArrives(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer reply.Body.Close()
+	defer client.Close() // first, as closing the body reads it
 	if line, err := bufio.NewReader(reply.Body).ReadString('\n'); line != "one\n" {
 		t.Errorf("got %q, %v", line, err)
 	}
