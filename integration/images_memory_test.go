@@ -66,7 +66,7 @@ func TestLoadAndSaveOfAHugeImageKeepMemoryFlat(t *testing.T) {
 	if got, err := io.Copy(io.Discard, saved.Body); err != nil || got < testbed.Huge() || saved.StatusCode != http.StatusOK {
 		t.Fatalf("save gave %d bytes, %v", got, err)
 	}
-	if grew := peakMemoryMiB(t, gate.Process) - before; grew > 64 {
+	if grew := peakMemoryMiB(t, gate.Process) - before; grew > testbed.FlatMiB() {
 		t.Errorf("the gateway grew by %d MiB", grew)
 	}
 }

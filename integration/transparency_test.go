@@ -128,7 +128,7 @@ func TestAHugeCopyKeepsMemoryFlat(t *testing.T) {
 	if n, err := io.Copy(io.Discard, response.Body); err != nil || n != int64(head.Len())+size+tarEnd {
 		t.Fatalf("download: %s, %d bytes, %v", response.Status, n, err)
 	}
-	if grew := peakMemoryMiB(t, gate.Process) - before; grew > 64 {
+	if grew := peakMemoryMiB(t, gate.Process) - before; grew > testbed.FlatMiB() {
 		t.Errorf("the gateway's peak memory grew by %d MiB", grew)
 	}
 }

@@ -95,6 +95,15 @@ func Huge() int64 {
 	return 2 << 30
 }
 
+// FlatMiB is how far the gateway's memory may grow during a [Huge] transfer. The race detector
+// multiplies the garbage between two collections by its shadow memory.
+func FlatMiB() int {
+	if raceEnabled() {
+		return 160
+	}
+	return 64
+}
+
 // Require skips the test, or fails it in CI, unless the testbed and the named parts of the cache are there.
 // Every constructor calls it.
 func Require(t testing.TB, parts ...string) {
