@@ -93,6 +93,7 @@ func TestBuildKitRefusesWhatItCannotSeeInto(t *testing.T) {
 	withBuildKit.build(t, user, markedImage, "--build-arg", "BUILDKIT_SYNTAX=frontend").Fails(t, grant)
 	withBuildKit.build(t, user, markedImage, "--allow", "security.insecure").Fails(t, `privileges "privileged"`)
 	withBuildKit.build(t, user, "FROM busybox\nRUN :", "--ulimit", "nice=40").Fails(t, `privileges "priority"`)
+	gate.Run(t, "grant", user.Name, "use", "privileges", "cache-import")
 	withBuildKit.build(t, user, markedImage, "--cache-from", "type=gha,url=http://gateway.test:1/,token=a").Fails(t, `privileges "remote-fetch"`)
 	if !strings.Contains(gate.Stdout(), grant) {
 		t.Error("the refusal is not in the audit log")
@@ -112,6 +113,7 @@ func TestBuildKitPushesWithoutMovingTheHostsTag(t *testing.T) {
 		alice, bob, raw, name := buildUser(t, gate), buildUser(t, gate), gate.Engine.Raw(t), registry.Host+"/team/app:1"
 		registry.Login(t, alice, "alice")
 		registry.Login(t, bob, "alice")
+		gate.Run(t, "grant", bob.Name, "use", "privileges", "cache-import")
 		raw.Docker(t, "tag", testbed.Image, name)
 		withBuildKit.build(t, alice, markedImage, "--push", "-t", name).Fails(t, `repositories "`+registry.Host+`/team/app"`)
 		gate.Run(t, "grant", alice.Name, "use", "repositories", registry.Host+"/team")

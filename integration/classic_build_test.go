@@ -137,9 +137,9 @@ func (endlessZeros) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestClassicContextsTakeNoMemoryAndLeaveNoFile(t *testing.T) {
+func TestClassicContextsOf2GiBTakeNoMemoryAndLeaveNoFile(t *testing.T) {
 	t.Parallel()
-	const size = 512 << 20
+	const size = 2 << 30
 	// The daemon is scripted, as a real one takes long to unpack this much. The spool is on a disk.
 	received := make(chan int64, 1)
 	daemon := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -163,7 +163,7 @@ func TestClassicContextsTakeNoMemoryAndLeaveNoFile(t *testing.T) {
 			_, _ = io.WriteString(writer, contextArchive(t, map[string]string{"Dockerfile": "FROM scratch"}))
 			_ = writer.Close()
 		}()
-		if reply, err := user.HTTP.Post(user.URL("/build"), "application/x-tar", reader); err == nil {
+		if reply, err := (&http.Client{Transport: user.HTTP.Transport}).Post(user.URL("/build"), "application/x-tar", reader); err == nil {
 			testbed.Check(t, reply.Body.Close())
 		}
 	}
@@ -171,12 +171,9 @@ func TestClassicContextsTakeNoMemoryAndLeaveNoFile(t *testing.T) {
 	if len(received) == 0 || <-received < size {
 		t.Fatal("the context did not reach the daemon")
 	}
-	var peak int
-	_, rest, _ := strings.Cut(readBuilt(t, "/proc", strconv.Itoa(gate.Process.Pid()), "status"), "VmHWM:")
-	if _, err := fmt.Sscan(rest, &peak); err != nil || peak > 256<<10 {
-		t.Errorf("the gateway's memory peaked at %d KiB (%v)", peak, err)
+	if peak := peakMemoryMiB(t, gate.Process); peak > 256 {
+		t.Errorf("the gateway's memory peaked at %d MiB", peak)
 	}
-	t.Logf("peak memory: %d KiB", peak)
 	testbed.Eventually(t, "the spool is closed", func() bool {
 		open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", gate.Process.Pid()))
 		return !slices.ContainsFunc(open, func(fd string) bool { target, _ := os.Readlink(fd); return strings.HasPrefix(target, dir) })

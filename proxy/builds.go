@@ -82,7 +82,7 @@ func (g *Gateway) sendBuild(ctx context.Context, x *exchange) (*http.Response, e
 		}
 		return tunnel.Build(ctx, x.Request)
 	case x.Path == "/build":
-		build := &classic.Build{Caller: x.builder, Request: x.Request, Plain: func(text string) string { return text }}
+		build := &classic.Build{Caller: x.builder, Request: x.Request, Cache: &g.stages, Plain: func(text string) string { return text }}
 		build.Send = func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
 		if x.scope != nil {
 			build.Plain = x.scope.Text

@@ -14,6 +14,7 @@ import (
 	"dockgate/engine"
 	"dockgate/proxy/builder"
 	"dockgate/proxy/buildkit"
+	"dockgate/proxy/classic"
 	"dockgate/proxy/events"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/sockets"
@@ -37,6 +38,7 @@ type Gateway struct {
 	events     *events.Hub
 	namespaces *namespace.Manager
 	builds     buildkit.Service
+	stages     classic.Cache
 }
 
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.

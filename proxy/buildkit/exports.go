@@ -9,18 +9,38 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/versions"
 	control "github.com/moby/buildkit/api/services/control"
-	bridge "github.com/moby/buildkit/frontend/gateway/pb"
 
 	"dockgate/authz/admission"
+	"dockgate/engine"
 	"dockgate/proxy/builder"
+	"dockgate/proxy/images"
 )
 
 // imageID is the key of a job's response that holds the ID of the image that it stored.
 const imageID = "containerimage.digest"
 
-// admitExports checks where the result goes, and gives the tags their stored names. It reports
-// whether the job stores an image without a name.
-func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (unnamed bool, err error) {
+// stored is what a namespace's job does to the daemon's images.
+type stored struct {
+	tags    []string
+	unnamed bool
+	// hosts is from before the job. The shared cache can yield one of those images again.
+	hosts images.Untagged
+}
+
+// takeIn makes the image of a finished job the namespace's, and leaves it the host's too if it was.
+func (t *Tunnel) takeIn(ctx context.Context, id string, s stored) error {
+	err := s.hosts.Spare(context.WithoutCancel(ctx), id, s.tags...)
+	if err == nil && s.unnamed && id != "" {
+		err = t.Adopt(ctx, id)
+	}
+	if engine.IsNotFound(err) { // the ID is that of an archive
+		return nil
+	}
+	return err
+}
+
+// admitExports checks where the result goes, and gives the tags their stored names.
+func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s stored, err error) {
 	if len(in.Exporters) == 0 && in.ExporterDeprecated != "" {
 		in.Exporters = []*control.Exporter{{Type: in.ExporterDeprecated, Attrs: in.ExporterAttrsDeprecated}}
 	}
@@ -29,13 +49,14 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (un
 		switch exporter.Type {
 		case "local", "tar", "oci", "docker": // files for the client
 		case "moby", "image":
-			unnamed = unnamed || exporter.Attrs["name"] == ""
 			pusher, err = t.admitImage(ctx, exporter)
+			s.unnamed = s.unnamed || exporter.Attrs["name"] == ""
+			s.tags = append(s.tags, strings.Split(exporter.Attrs["name"], ",")...)
 		default:
 			err = builder.Invalid("exporter %s could not be found", builder.Quote(exporter.Type))
 		}
 		if err != nil {
-			return false, err
+			return s, err
 		}
 		if pusher != nil { // at the end, as the client knows its exporters by their places
 			in.Exporters = append(in.Exporters, pusher)
@@ -53,10 +74,13 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (un
 			err = t.requireCache(ctx, "--cache-to", entry.Type)
 		}
 		if err != nil {
-			return false, err
+			return s, err
 		}
 	}
-	return unnamed, nil
+	if t.Namespace != "" && len(s.tags) > 0 {
+		s.hosts, err = t.Images.Untagged(ctx)
+	}
+	return s, err
 }
 
 // admitImage handles an exporter that stores an image. Such a one pushes under the names that it
@@ -66,7 +90,7 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 	if value != "" {
 		push, _ = strconv.ParseBool(value) // the daemon refuses other text
 	}
-	var stored []string
+	var names []string
 	for name := range strings.FieldsFuncSeq(exporter.Attrs["name"], func(r rune) bool { return r == ',' }) {
 		named, err := t.Parse(name) // refuses "*", which leaves the name to the frontend
 		if err == nil && push {
@@ -78,7 +102,7 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 		if err != nil {
 			return nil, err
 		}
-		stored = append(stored, name)
+		names = append(names, name)
 	}
 	if t.Namespace == "" || exporter.Attrs == nil {
 		return nil, nil
@@ -91,8 +115,8 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 		}
 	}
 	delete(exporter.Attrs, "push")
-	if len(stored) > 0 {
-		exporter.Attrs["name"] = strings.Join(stored, ",")
+	if len(names) > 0 {
+		exporter.Attrs["name"] = strings.Join(names, ",")
 	}
 	return pusher, nil
 }
@@ -127,40 +151,4 @@ func (t *Tunnel) requirePush(ctx context.Context, flag, name string) error {
 		needs = append(needs, admission.Need{Flag: needs[0].Flag, Resource: "repositories", Name: named.Name()})
 	}
 	return t.Require(ctx, needs...)
-}
-
-// requireCache judges a cache that is not in a registry.
-func (t *Tunnel) requireCache(ctx context.Context, flag, kind string) error {
-	flag += " type=" + builder.Quote(kind)
-	switch kind {
-	case "inline", "local":
-		return nil
-	case "gha", "s3", "azblob": // the daemon calls a URL of the client's choice
-		return t.Require(ctx, admission.RemoteFetch.For(flag))
-	}
-	return t.Unchecked(ctx, flag)
-}
-
-func (t *Tunnel) admitCacheImport(ctx context.Context, entry *bridge.CacheOptionsEntry) error {
-	if entry.Type != "registry" {
-		return t.requireCache(ctx, "--cache-from", entry.Type)
-	}
-	named, err := t.Parse(entry.Attrs["ref"])
-	if err != nil {
-		return err
-	}
-	remoteOnly, err := t.containerdStore() // the classic store looks at its own images first
-	if err != nil {
-		return err
-	}
-	if !remoteOnly {
-		image, err := t.Find(ctx, named.String(), nil)
-		if image != nil {
-			entry.Attrs["ref"] = image.Name
-		}
-		if image != nil || err != nil {
-			return err
-		}
-	}
-	return t.RequireRegistry(ctx, "--cache-from", named.String())
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	control "github.com/moby/buildkit/api/services/control"
@@ -14,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"dockgate/authz/admission"
-	"dockgate/engine"
 	"dockgate/proxy/builder"
 )
 
@@ -24,6 +24,8 @@ type build struct {
 	ref, session string
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
+	// firstStep is the digest of the step that came first, which in a Dockerfile's build reads that file.
+	firstStep atomic.Pointer[string]
 }
 
 // solve runs a job. The daemon gets one without steps, and these follow over the bridge.
@@ -31,10 +33,10 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	if err := t.refs.claim(&in.Ref); err != nil {
 		return nil, err
 	}
-	var unnamed bool
+	var stores stored
 	err := t.admitJob(ctx, in)
 	if err == nil {
-		unnamed, err = t.admitExports(ctx, in)
+		stores, err = t.admitExports(ctx, in)
 	}
 	if err != nil {
 		t.verdict(in.Ref).refuse()
@@ -62,12 +64,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		return nil, err
 	}
 	t.plainValues(out.ExporterResponse)
-	if id := out.ExporterResponse[imageID]; unnamed && id != "" {
-		if err := t.Adopt(ctx, id); !engine.IsNotFound(err) { // else it is that of an archive
-			return out, err
-		}
-	}
-	return out, nil
+	return out, t.takeIn(ctx, out.ExporterResponse[imageID], stores)
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
@@ -172,10 +169,8 @@ func (b *build) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge
 	case in.Frontend != "":
 		return b.customFrontend(ctx, in)
 	}
-	for _, entry := range in.CacheImports {
-		if err := b.admitCacheImport(ctx, entry); err != nil {
-			return nil, err
-		}
+	if err := b.admitCacheImports(ctx, in); err != nil {
+		return nil, err
 	}
 	asked := in.Definition
 	var err error

@@ -21,13 +21,17 @@ const (
 	imageScheme = "docker-image://"
 	// uploadHost is where BuildKit fetches a context that the client streams through its session.
 	uploadHost = "http://buildkit-session/"
+	// ownerAttr makes a source differ from every other user's. Jobs that run at once share the steps
+	// that are equal, and with them what one's credentials fetched. BuildKit reads no such
+	// attribute, and it is no part of a cache key.
+	ownerAttr = "dockgate.owner"
 )
 
 // admitSource checks where a step reads from, and points it at the caller's own image or session.
 func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
 	attrs := map[string]string{}
 	maps.Copy(attrs, source.Attrs)
-	source.Attrs = attrs
+	source.Attrs, attrs[ownerAttr] = attrs, string(b.sessions)
 	claimSession := func(key string) error {
 		id := cmp.Or(attrs[key], b.session)
 		err := b.sessions.claim(&id)
@@ -122,6 +126,11 @@ func (b *build) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceM
 	if err != nil {
 		return nil, err
 	}
+	ctx, leave, err := b.service.lookups.enter(ctx, in.Source.Identifier, b.sessions)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	out, err := b.bridge.ResolveSourceMeta(ctx, in)
 	if err == nil {
 		out.Source = asked
@@ -143,6 +152,11 @@ func (b *build) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageC
 	if err != nil {
 		return nil, err
 	}
+	ctx, leave, err := b.service.lookups.enter(ctx, imageScheme+in.Ref, b.sessions)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	out, err := b.bridge.ResolveImageConfig(ctx, in)
 	if err == nil {
 		out.Ref = asked

@@ -36,8 +36,10 @@ func (b *build) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Defin
 		if err != nil {
 			return nil, err
 		}
-		renamed[digest.FromBytes(data).String()] = digest.FromBytes(rewritten).String()
+		name := digest.FromBytes(rewritten).String()
+		renamed[digest.FromBytes(data).String()] = name
 		checked.Def = append(checked.Def, rewritten)
+		b.firstStep.CompareAndSwap(nil, &name)
 	}
 	checked.Metadata = rekey(asked.Metadata, renamed)
 	if source := asked.Source; source != nil {

@@ -46,6 +46,7 @@ const (
 type Service struct {
 	turns   sync.Map // of chan struct{}, by owner: the frontends that are running
 	cancels sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
+	lookups lookups
 
 	preparing sync.Mutex
 	spare     atomic.Pointer[process]

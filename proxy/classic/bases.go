@@ -72,9 +72,8 @@ func (j *judge) pull(command string, wanted base) (*builder.Image, error) {
 	if err := j.RequireRegistry(j.ctx, command, named.String()); err != nil {
 		return nil, err
 	}
-	quiet := j.Bool("q")
 	transfer := images.Transfer{Header: http.Header{"X-Registry-Auth": {credentials(j.Header, named)}}, Platform: wanted.platform, Progress: func(line []byte) (err error) {
-		if !quiet {
+		if !j.quiet {
 			_, err = j.out.Write(line)
 		}
 		return err

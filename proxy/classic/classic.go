@@ -5,6 +5,7 @@ package classic
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -25,19 +26,22 @@ type Build struct {
 	*builder.Caller
 	// Request is changed until Send passes it on.
 	*engine.Request
-	Send engine.Send
+	Send  engine.Send
+	Cache *Cache
 	// Plain maps the stored names in a message of the daemon's.
 	Plain func(string) string
 
 	out    *builder.Output
 	bases  map[base]*builder.Image
 	script *script
+	quiet  bool
 }
 
 // Run carries the build out.
 func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	return builder.Stream(ctx, func(ctx context.Context, out *builder.Output) error {
 		b.out, b.bases, b.script = out, map[base]*builder.Image{}, &script{}
+		b.quiet = b.Bool("q")
 		if b.Query.Get("remote") == "" { // else admission has demanded unchecked-build
 			upload, err := spoolContext(cmp.Or[io.Reader](b.Upload, http.NoBody), MaxContext)
 			if err != nil {
@@ -85,23 +89,14 @@ func (b *Build) check(ctx context.Context, upload *spool) error {
 }
 
 func (b *Build) mapParameters(ctx context.Context) error {
-	if b.Namespace == "" {
-		return nil
-	}
 	if b.Before("1.30") { // the first to report the image's ID
 		b.Version = "1.30"
 	}
-	var tags, asked, caches []string
-	if err := builder.DecodeParameter(b.Request, "cachefrom", &asked); err != nil {
+	b.SetQuery("q") // it would hide the IDs of the stages
+	if err := b.confineCache(ctx); err != nil || b.Namespace == "" {
 		return err
 	}
-	for _, name := range asked[:min(len(asked), engine.MaxRefs)] {
-		if image, _ := b.Find(ctx, name, nil); image != nil { // the daemon too skips what it cannot find
-			caches = append(caches, image.ID)
-		}
-	}
-	text, _ := json.Marshal(caches) // strings always encode
-	b.SetQuery("cachefrom", string(text))
+	var tags []string
 	for _, ref := range b.Refs {
 		if ref.Kind != engine.Image {
 			continue
@@ -137,33 +132,52 @@ func eachMessage(reply *http.Response, handle func(m *builder.Message, line []by
 	}
 }
 
+// maxHeld is how much of a quiet build's output is kept, to be shown if it fails.
+const maxHeld = 1 << 20
+
 // follow passes the daemon's progress on in the user's own words. An image that got no tag
 // becomes the namespace's before the client learns that the build is over.
 func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	var built struct{ ID string }
-	quiet, failed := b.Bool("q"), false
+	var held []byte
+	unfinished, failed := "", false // the last step of a stage that is under way
 	err := eachMessage(reply, func(m *builder.Message, line []byte) error {
 		switch step := b.script.asTyped(m.Stream); {
 		case m.Error != "":
 			m.Error, failed = b.Plain(m.Error)+b.hint(ctx, m.Error), true
 			m.ErrorDetail = &builder.Detail{Code: cmp.Or(m.ErrorDetail, &builder.Detail{}).Code, Message: m.Error}
-			line = m.Line()
+			line = append(held, m.Line()...)
 		case m.Aux != nil:
 			_ = json.Unmarshal(m.Aux, &built) // others carry no ID
+			b.remember(built.ID)
+			unfinished = ""
 		case step != m.Stream:
 			line = (&builder.Message{Stream: step}).Line()
 		case strings.HasPrefix(m.Stream, "Successfully tagged "):
 			line = (&builder.Message{Stream: b.Plain(m.Stream)}).Line()
-		case quiet: // steps print nothing unless one fails
-			built.ID = strings.TrimSpace(m.Stream)
+		case stepResult.MatchString(m.Stream):
+			unfinished = stepResult.FindStringSubmatch(m.Stream)[1]
+		}
+		if b.quiet && !failed {
+			if held = append(held, line...); len(held) > maxHeld {
+				_, held, _ = bytes.Cut(held[len(held)-maxHeld/2:], []byte("\n"))
+			}
+			return nil
 		}
 		_, err := b.out.Write(line)
 		return err
 	})
-	if err != nil || failed || len(b.Query["t"]) > 0 || !fullID.MatchString(built.ID) {
+	if err != nil || failed || !fullID.MatchString(built.ID) {
+		b.remember(unfinished)
 		return err
 	}
-	return b.Adopt(ctx, built.ID)
+	if len(b.Query["t"]) == 0 {
+		err = b.Adopt(ctx, built.ID)
+	}
+	if b.quiet && err == nil {
+		b.out.Print(built.ID + "\n")
+	}
+	return err
 }
 
 var (
