@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -23,7 +24,7 @@ func TestCoreClassicCacheIsTheNamespaces(t *testing.T) {
 		stages := "FROM busybox\nRUN " + command + "\nLABEL a=b\nFROM busybox\nCOPY --from=0 /out /\n"
 		// To the daemon, this commit is the newest result of the RUN step.
 		plant := func() {
-			container := bob.Docker(t, "run", "-d", "--network", "none", "-e", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "busybox", "/bin/sh", "-c", command)
+			container := bob.Docker(t, "run", "-d", "--network", "none", "busybox", "/bin/sh", "-c", command)
 			bob.Docker(t, "wait", container)
 			bob.Command("cp", "-", container+":/").WithStdin(contextArchive(t, map[string]string{"out": "bob's"})).OK(t)
 			bob.Docker(t, "commit", container)
@@ -137,5 +138,27 @@ func TestBuildKitSharesNoRunningStepBetweenUsers(t *testing.T) {
 			t.Fatalf("want a source step of the user's own:\n%s", build.Stderr())
 		}
 		seen[step[1]] = true
+	}
+}
+
+// BuildKit has no choice of network but the default bridge, none and the host's. Only the daemon can close that bridge.
+func TestBuildKitStepsReachNoContainerOnceTheDoctorIsHeeded(t *testing.T) {
+	t.Parallel()
+	for _, open := range []bool{true, false} {
+		t.Run(fmt.Sprint("icc=", open), func(t *testing.T) {
+			t.Parallel()
+			gate := testbed.SharedGateway(t)
+			if !open {
+				gate = testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{Flags: []string{"--icc=false"}})})
+			}
+			ping := func(owner *testbed.Client) string {
+				return "ping -c 1 -W 1 " + owner.Docker(t, "inspect", "-f", "{{.NetworkSettings.Networks.bridge.IPAddress}}", owner.Sleeper(t)) + " >/dev/null"
+			}
+			reached := buildKitOutput(t, buildUser(t, gate), "FROM busybox\nRUN ("+ping(buildUser(t, gate))+" && echo namespace; "+ping(gate.Engine.Raw(t))+" && echo host; :) >/out", "--no-cache")
+			wantBuilt(t, "whose containers a step reaches", reached, map[bool]string{true: "host"}[open])
+			if report := gate.Command("doctor").Run(t).Output(); strings.Contains(report, `"icc": false`) != open {
+				t.Errorf("the doctor says:\n%s", report)
+			}
+		})
 	}
 }

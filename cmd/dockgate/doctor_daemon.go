@@ -112,6 +112,9 @@ func (d *doctor) checkPools(ctx context.Context, daemon *engine.Client, info *sy
 		if n.Driver == "bridge" {
 			used++
 		}
+		if n.Name == network.NetworkBridge && n.Options["com.docker.network.bridge.enable_icc"] != "false" {
+			d.warn("daemon", `set "icc": false in daemon.json and restart the daemon`, "BuildKit runs every user's steps on the default bridge, where they reach each other and the host's containers")
+		}
 	}
 	switch {
 	case room == 0:

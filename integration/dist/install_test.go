@@ -32,11 +32,13 @@ func unpackArchive(t *testing.T) string {
 	return dir
 }
 
-// useBundle builds and runs an image as the bundle's user.
+// useBundle builds and runs an image as the bundle's user. Unless that is an administrator, the
+// gateway spools the first build's context and starts a frontend for the second.
 func useBundle(t *testing.T, address, bundle string) {
 	t.Helper()
 	user, image := testbed.NewClient(t, "tcp://"+address, bundle), testbed.Name("app")
-	user.Command("build", "--tag", image, "-").WithStdin("FROM busybox\nCMD echo installed\n").WithEnv("DOCKER_BUILDKIT=0").OK(t)
+	user.Command("build", "--tag", image, "-").WithStdin("FROM busybox\n").WithEnv("DOCKER_BUILDKIT=0").OK(t)
+	user.Command("build", "--tag", image, "-").WithStdin("FROM " + image + "\nCMD echo installed\n").OK(t)
 	if got := user.Docker(t, "run", "--rm", image); got != "installed" {
 		t.Errorf("got %q", got)
 	}
@@ -75,7 +77,7 @@ func TestImageUnderCompose(t *testing.T) {
 	if got := raw.Docker(t, "top", "dockgate", "-o", "pid,uid"); !strings.HasSuffix(got, "65532") {
 		t.Errorf("the gateway runs as:\n%s", got)
 	}
-	raw.Docker(t, "exec", "dockgate", "dockgate", "user", "add", "ops", "--role", "cluster-admin", "--host-wide")
+	raw.Docker(t, "exec", "dockgate", "dockgate", "user", "add", "ops", "--role", "edit", "--host-wide")
 	raw.Docker(t, "cp", "dockgate:/var/lib/dockgate/users/ops", dir)
 	useBundle(t, "localhost:2376", dir+"/ops")
 }
@@ -102,7 +104,7 @@ func TestDebUnderSystemd(t *testing.T) {
 	logged("serving", 2)
 	shell(`grep 'CapEff:.0*$' /proc/$(systemctl show --value -p MainPID dockgate)/status; systemctl reload dockgate`).OK(t)
 	logged("reloaded policy", 1)
-	shell("dockgate user add ops --role cluster-admin --host-wide").OK(t)
+	shell("dockgate user add ops --role edit --host-wide").OK(t)
 	raw.Docker(t, "cp", "machine:/var/lib/dockgate/users/ops", dir)
 	useBundle(t, "localhost:12376", dir+"/ops")
 

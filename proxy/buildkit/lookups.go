@@ -48,7 +48,7 @@ func (l *lookups) join(name string, user owner) *turn {
 		l.byName = map[string]*turn{}
 	}
 	current := l.byName[name]
-	if current == nil || time.Now().After(current.deadline) { // then all of its calls are cancelled
+	if current == nil {
 		current = &turn{user: user, deadline: time.Now().Add(maxLookup), over: make(chan struct{})}
 		l.byName[name] = current
 	}
@@ -61,10 +61,8 @@ func (l *lookups) join(name string, user owner) *turn {
 func (l *lookups) leave(name string, t *turn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t.calls--; t.calls > 0 {
-		return
-	}
-	if close(t.over); l.byName[name] == t {
+	if t.calls--; t.calls == 0 {
+		close(t.over)
 		delete(l.byName, name)
 	}
 }

@@ -107,8 +107,13 @@ func (s *Store) inspect(ctx context.Context, name string) (found record, err err
 	return found, nil
 }
 
+// list tries again when the containerd store misses a part of an image that someone is removing.
 func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
-	err = s.Lookups.Get(ctx, "/images/json", query, &rows)
+	for range 3 {
+		if err = s.Lookups.Get(ctx, "/images/json", query, &rows); err == nil || !strings.Contains(engine.AsError(err).Message, "not found") {
+			break
+		}
+	}
 	return rows, err
 }
 
