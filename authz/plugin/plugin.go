@@ -131,7 +131,9 @@ func (p *Plugin) activate(ctx context.Context) (*endpoint, error) {
 		return nil, failure(unreachable, err)
 	}
 	found := &endpoint{address: at}
-	found.transport.Dial = found.dial
+	if found.transport.Dial = found.dial; found.tls != nil {
+		found.transport.TLS = func() (*tls.Config, error) { return found.tls, nil }
+	}
 	var offered manifest
 	if _, err := found.post(ctx, activate, nil, &offered); err != nil {
 		return nil, err
@@ -150,9 +152,6 @@ type endpoint struct {
 }
 
 func (e *endpoint) dial(ctx context.Context) (net.Conn, error) {
-	if e.tls != nil {
-		return (&tls.Dialer{Config: e.tls}).DialContext(ctx, e.network, e.host)
-	}
 	return new(net.Dialer).DialContext(ctx, e.network, e.host)
 }
 

@@ -2,6 +2,7 @@ package namespace
 
 import (
 	"context"
+	"errors"
 	"net/http"
 
 	docker "github.com/docker/docker/api/types/events"
@@ -21,12 +22,8 @@ var eventNames = engine.NewShape(
 )
 
 func (s *Scope) watch(ctx context.Context, send engine.Send) (*http.Response, error) {
-	// An anonymous volume's last event comes when it is too late to ask whose it was.
-	if _, err := s.volumes(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("label", ownerLabel+"="+s.name)))); err != nil {
-		return nil, err
-	}
 	m := &mapper{Scope: s, ctx: ctx}
-	return s.events.Open(ctx, s.Request, func(event *events.Event) (*events.Event, error) {
+	reply, err := s.events.Open(ctx, s.Request, func(event *events.Event) (*events.Event, error) {
 		if event.Type == docker.ImageEventType {
 			return s.imageEvent(ctx, event)
 		}
@@ -39,6 +36,15 @@ func (s *Scope) watch(ctx context.Context, send engine.Send) (*http.Response, er
 		}
 		return events.Decode(line)
 	}, send)
+	if err != nil {
+		return nil, err
+	}
+	// An anonymous volume's last event comes when it is too late to ask whose it was. This must
+	// not delay subscribing: Compose starts its containers meanwhile, and waits for their events.
+	if _, err := s.volumes(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("label", ownerLabel+"="+s.name)))); err != nil {
+		return nil, errors.Join(err, reply.Body.Close())
+	}
+	return reply, nil
 }
 
 func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, error) {
