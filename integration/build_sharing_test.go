@@ -7,10 +7,13 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/opencontainers/go-digest"
 
 	"dockgate/integration/testbed"
 )
@@ -160,5 +163,60 @@ func TestBuildKitStepsReachNoContainerOnceTheDoctorIsHeeded(t *testing.T) {
 				t.Errorf("the doctor says:\n%s", report)
 			}
 		})
+	}
+}
+
+// pushDeclaring pushes an image whose one layer holds /out, and which declares the hash of the layer that would hold declared.
+func pushDeclaring(t *testing.T, registry *testbed.Registry, out, declared string) string {
+	t.Helper()
+	name := testbed.Name("image")
+	send := func(method, address, kind, body string) string {
+		request, err := http.NewRequestWithContext(t.Context(), method, address, strings.NewReader(body))
+		testbed.Check(t, err)
+		request.Header.Set("Content-Type", kind)
+		reply, err := http.DefaultClient.Do(request)
+		testbed.Check(t, err)
+		testbed.Check(t, reply.Body.Close())
+		return reply.Header.Get("Location")
+	}
+	repository := "http://" + registry.Loopback + "/v2/" + name
+	blob := func(kind, data string) string {
+		send("PUT", send("POST", repository+"/blobs/uploads/", "", "")+"&digest="+digest.FromString(data).String(), "application/octet-stream", data)
+		return fmt.Sprintf(`{"mediaType":"application/vnd.docker.%s","size":%d,"digest":%q}`, kind, len(data), digest.FromString(data))
+	}
+	layer := func(text string) string { return contextArchive(t, map[string]string{"out": text}) }
+	const manifest = "application/vnd.docker.distribution.manifest.v2+json"
+	send("PUT", repository+"/manifests/latest", manifest, fmt.Sprintf(`{"schemaVersion":2,"mediaType":%q,"config":%s,"layers":[%s]}`, manifest,
+		blob("container.image.v1+json", fmt.Sprintf(`{"os":"linux","architecture":%q,"author":%q,"config":{},"rootfs":{"type":"layers","diff_ids":[%q]}}`, runtime.GOARCH, name, digest.FromString(layer(declared)))),
+		blob("image.rootfs.diff.tar.gzip", testbed.Command("/bin/gzip").WithStdin(layer(out)).Run(t).Stdout)))
+	return registry.Host + "/" + name
+}
+
+func TestBuildKitTakesNoLayerForAnother(t *testing.T) {
+	t.Parallel()
+	eachBuildStore(t, func(t *testing.T, gate *testbed.Gateway) {
+		registry, alice, bob, text := testbed.NewRegistry(t, nil), buildUser(t, gate), buildUser(t, gate), testbed.Name("text")
+		wrong, right := pushDeclaring(t, registry, "wrong", text), pushDeclaring(t, registry, text, text)
+		if result := withBuildKit.build(t, bob, "FROM "+wrong+"\nCOPY mark /").Run(t); result.Code == 0 {
+			t.Errorf("bob built on layers that are not the declared ones: %v", result)
+		}
+		if result := withBuildKit.build(t, alice, "FROM "+right+"\nCOPY mark /").Run(t); result.Code != 0 || !strings.Contains(result.Output(), "[internal] pull "+right) || strings.Contains(result.Output(), "dockgate") {
+			t.Errorf("want a build that shows its pull, with plain names: %v", result)
+		}
+		wantBuilt(t, "alice's base", buildKitOutput(t, alice, "FROM "+right), text)
+		wantBuilt(t, "alice's base with --pull", buildKitOutput(t, alice, "FROM "+right, "--pull"), text)
+		alice.Refused(t, "No such image", "image", "inspect", right) // so the next build asks the registry for the tag
+	})
+}
+
+func TestBuildKitPullsEachPlatformOfABase(t *testing.T) {
+	t.Parallel()
+	gate, registry := containerdBuildGateway(t), testbed.NewRegistry(t, nil)
+	name, raw, dir := registry.Host+"/"+testbed.Name("base"), gate.Engine.Raw(t), t.TempDir()
+	const platforms = "--platform=linux/amd64,linux/arm64"
+	withBuildKit.build(t, raw, "FROM scratch\nARG TARGETARCH\nCOPY <<END /out\n$TARGETARCH "+name+"\nEND", platforms, "--output", "type=image,store=false,unpack=false,push=true,name="+name).OK(t)
+	withBuildKit.build(t, buildUser(t, gate), "FROM "+name, platforms, "--output", dir).OK(t)
+	for _, arch := range []string{"amd64", "arm64"} {
+		wantBuilt(t, "the base", readBuilt(t, dir, "linux_"+arch, "out"), arch+" "+name)
 	}
 }

@@ -134,6 +134,7 @@ func TestCoreBuildKitChecksHandWrittenJobs(t *testing.T) {
 	unknown.ProtoReflect().SetUnknown([]byte{15<<3 | 2, 1, 'x'})
 	for want, request := range map[string]*control.SolveRequest{
 		"host-cgroups":             job(base.Run(llb.Shlex("true"), llb.WithCgroupParent("a")).Root()),
+		"cache-import":             job(llb.OCILayout("a/b@sha256:" + strings.Repeat("0", 64))),
 		"host-network":             job(base.Network(llb.NetModeHost).Run(llb.Shlex("true")).Root()),
 		`from "gateway.test:1"`:    job(llb.Git("http://gateway.test:1/a.git", "main")),
 		`"a:victim" is not valid`:  job(llb.Local("context", llb.SessionID("a:victim"))),

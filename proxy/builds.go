@@ -98,8 +98,21 @@ func (g *Gateway) sendBuild(ctx context.Context, x *exchange) (*http.Response, e
 	return g.send(ctx, x)
 }
 
-// mediate takes the place of [exchange.join] for the tunnel.
+// mediated reports whether the gateway reads a hijacked stream: the tunnel, or a session with the
+// logins that a namespace's base images are pulled with.
+func (x *exchange) mediated() bool {
+	return x.builder != nil && (x.Path == tunnelPath || x.Namespace != "" && buildkit.HasLogins(x.Header))
+}
+
+// mediate takes the place of [exchange.join].
 func (g *Gateway) mediate(x *exchange, reply *http.Response, daemon engine.Duplex) error {
+	if x.Path != tunnelPath {
+		client, err := x.hijack(reply)
+		if err != nil {
+			return err
+		}
+		return g.builds.Relay(x.Header, client, daemon)
+	}
 	tunnel, err := g.builds.Open(x.ctx, x.builder, daemon, g.log)
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 		return err
 	}
 	if daemon := engine.Hijacked(reply); daemon != nil && x.Route.Has(engine.Hijack) {
-		if x.builder != nil && x.Path == tunnelPath {
+		if x.mediated() {
 			return g.mediate(x, reply, daemon)
 		}
 		return x.join(reply, daemon)

@@ -49,7 +49,7 @@ var (
 
 	localRegistry  = define("local-registry", limited, "a registry at a loopback or link-local address")
 	RemoteFetch    = define("remote-fetch", limited, "`docker import URL`; in a build, a context or `ADD` at a URL or in git, and a `gha` cache")
-	CacheImport    = define("cache-import", limited, "BuildKit's `--cache-from`, whose results enter the cache that everyone builds from; without it the flag is ignored, with a warning")
+	CacheImport    = define("cache-import", limited, "what enters BuildKit's shared cache unchecked: `--cache-from`, which is otherwise ignored with a warning, and an `oci-layout://` context")
 	UncheckedBuild = define("unchecked-build", root, "in a build, what the gateway cannot see into: another frontend than Docker's, a source policy, a debug container, a classic build from a URL")
 
 	checkpointDir = define("checkpoint-dir", root, "`--checkpoint-dir`, or a checkpoint name that is a path")

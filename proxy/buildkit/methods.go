@@ -30,7 +30,7 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 	defer builder.Contain(&err)
 	switch c.method {
 	case controlService + "ListWorkers", controlService + "Info", exportTraces:
-		return t.pass(c)
+		return pass(t.daemon, c)
 	case controlService + "Solve":
 		return unary(c, t.solve)
 	case controlService + "Status":
@@ -59,7 +59,7 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 	}
 	c.ctx = metadata.AppendToOutgoingContext(c.ctx, refHeader, ref)
 	if c.method == bridgeService+"Ping" { // it can precede the Solve, and the daemon holds it until then
-		return t.pass(c)
+		return pass(t.daemon, c)
 	}
 	// The bridge reaches the build's session, so it is only for the connection that started it.
 	running, found := t.builds.Load(ref)
@@ -74,7 +74,7 @@ func (b *build) dispatch(c *call) (err error) {
 	defer builder.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
 	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn", "Return":
-		return b.pass(c)
+		return pass(b.daemon, c)
 	case "Solve":
 		return unary(c, b.solveStep)
 	case "ResolveImageConfig":
@@ -85,7 +85,7 @@ func (b *build) dispatch(c *call) (err error) {
 		if err := b.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
 			return err
 		}
-		return b.pass(c)
+		return pass(b.daemon, c)
 	}
 	return unknownMethod(c)
 }
@@ -108,7 +108,7 @@ func (t *Tunnel) session(c *call) error {
 			c.ctx = metadata.AppendToOutgoingContext(c.ctx, key, value)
 		}
 	}
-	return t.pass(c)
+	return pass(t.daemon, c)
 }
 
 // wholeCache serves a call on the build cache, of which no part is a namespace's.
@@ -119,7 +119,7 @@ func (t *Tunnel) wholeCache(c *call, need engine.Need, nothing func() error) err
 	if t.Namespace != "" {
 		return nothing()
 	}
-	return t.pass(c)
+	return pass(t.daemon, c)
 }
 
 // progress serves Status, which ends in silence if the job is refused: Solve says why.
@@ -127,13 +127,19 @@ func (t *Tunnel) progress(c *call) error {
 	ctx, stop := context.WithCancel(c.ctx)
 	defer stop()
 	c.ctx = ctx
+	var ref string
+	defer func() { t.watchers.Delete(ref) }()
 	err := relay(t, c, func(in *control.StatusRequest) error {
 		err := t.refs.claim(&in.Ref)
-		if err == nil {
-			context.AfterFunc(t.verdict(in.Ref), stop)
+		if ref = in.Ref; err == nil {
+			context.AfterFunc(t.verdict(ref), stop)
 		}
 		return err
-	}, t.plainStatus)
+	}, func(progress *control.StatusResponse) bool {
+		// Not sooner, as the daemon's header must go first. The relay reports a client that left.
+		t.watchers.LoadOrStore(ref, func(more *control.StatusResponse) { _ = c.SendMsg(more) })
+		return t.plainStatus(progress)
+	})
 	if ctx.Err() != nil && c.Context().Err() == nil {
 		return nil
 	}

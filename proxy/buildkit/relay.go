@@ -19,7 +19,15 @@ type call struct {
 	grpc.ServerStream
 	method string
 	// ctx carries the metadata that the daemon is sent: none of the client's but its trace.
-	ctx context.Context
+	ctx     context.Context
+	sending sync.Mutex
+}
+
+// SendMsg may be called from several goroutines.
+func (c *call) SendMsg(message any) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	return c.ServerStream.SendMsg(message)
 }
 
 // header is the client's first value for a key of the metadata.
@@ -28,9 +36,10 @@ func (c *call) header(key string) string {
 }
 
 // serve handles the calls on one connection, and returns when it and they have ended.
-func serve(conn net.Conn, handle func(*call) error) {
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxCalls), grpc.MaxHeaderListSize(64<<10), grpc.WaitForHandlers(true),
-		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4*window),
+func serve(conn net.Conn, handle func(*call) error, options ...grpc.ServerOption) {
+	server := grpc.NewServer(append([]grpc.ServerOption{
+		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxCalls), grpc.MaxHeaderListSize(64 << 10), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4 * window),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			c := &call{ServerStream: stream, ctx: stream.Context()}
 			c.method, _ = grpc.MethodFromServerStream(stream)
@@ -38,7 +47,8 @@ func serve(conn net.Conn, handle func(*call) error) {
 				c.ctx = metadata.AppendToOutgoingContext(c.ctx, "traceparent", trace)
 			}
 			return handle(c)
-		}))
+		}),
+	}, options...)...)
 	defer server.Stop()
 	_ = server.Serve(newListener(conn)) // reports only that the connection has ended
 }
@@ -118,8 +128,8 @@ func relay[In, Out any](t *Tunnel, c *call, admit func(*In) error, keep func(*Ou
 func all[Out any](*Out) bool { return true }
 
 // pass forwards a call as it is, with any number of messages each way.
-func (t *Tunnel) pass(c *call) error {
-	up, err := t.daemon.NewStream(c.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.method)
+func pass(to *grpc.ClientConn, c *call) error {
+	up, err := to.NewStream(c.ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.method)
 	if err != nil {
 		return err
 	}

@@ -42,6 +42,10 @@ func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *
 	switch scheme {
 	case "docker-image":
 		name, mode, err := b.image(ctx, rest, attrs[pb.AttrImageResolveMode], platform)
+		if err == nil && b.Namespace != "" && mode == pb.AttrImageResolveModeForcePull {
+			mode = pb.AttrImageResolveModePreferLocal
+			name, err = b.pull(ctx, name, platform)
+		}
 		if source.Identifier = imageScheme + name; mode != "" {
 			attrs[pb.AttrImageResolveMode] = mode
 		}
@@ -49,6 +53,11 @@ func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *
 	case "local":
 		return claimSession(pb.AttrLocalSessionID)
 	case "oci-layout":
+		if b.Namespace != "" { // the daemon cannot pull it, so nobody checks its layers
+			if err := b.Require(ctx, admission.CacheImport.For("an image in an OCI layout")); err != nil {
+				return err
+			}
+		}
 		return claimSession(pb.AttrOCILayoutSessionID)
 	case "http", "https", "git":
 		if strings.HasPrefix(source.Identifier, uploadHost) {
@@ -64,24 +73,21 @@ func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *
 }
 
 // image decides where an image comes from. It returns the name and the resolve mode for the daemon.
-func (b *build) image(ctx context.Context, text, mode string, platform *pb.Platform) (name, newMode string, err error) {
+func (b *build) image(ctx context.Context, text, mode string, wanted *pb.Platform) (name, newMode string, err error) {
 	named, err := b.Parse(text)
 	if err != nil {
 		return "", "", err
 	}
 	if mode != pb.AttrImageResolveModeForcePull {
-		if platform == nil {
-			worker, err := b.worker()
-			if err != nil {
-				return "", "", err
-			}
-			platform = worker.Platforms[0]
+		platform, err := b.platform(wanted)
+		if err != nil {
+			return "", "", err
 		}
-		key := named.String() + " " + platforms.FormatAll(platform.Spec())
+		key := named.String() + " " + platforms.FormatAll(platform)
 		if name, known := b.found.Load(key); known {
 			return name.(string), pb.AttrImageResolveModePreferLocal, nil
 		}
-		image, err := b.Find(ctx, named.String(), new(platform.Spec()))
+		image, err := b.Find(ctx, named.String(), &platform)
 		if err != nil {
 			return "", "", err
 		}
@@ -94,6 +100,18 @@ func (b *build) image(ctx context.Context, text, mode string, platform *pb.Platf
 		mode = pb.AttrImageResolveModeForcePull // the registry decides, even if the host has an image of that name
 	}
 	return named.String(), mode, b.RequireRegistry(ctx, "FROM", named.String())
+}
+
+// platform is the daemon's own if none is wanted.
+func (b *build) platform(wanted *pb.Platform) (platforms.Platform, error) {
+	if wanted != nil {
+		return wanted.Spec(), nil
+	}
+	worker, err := b.worker()
+	if err != nil {
+		return platforms.Platform{}, err
+	}
+	return worker.Platforms[0].Spec(), nil
 }
 
 // bridgeCall is a request on the bridge that leads to a source.

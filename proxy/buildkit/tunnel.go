@@ -44,9 +44,10 @@ const (
 
 // Service holds what all builds share. The zero value is ready to use.
 type Service struct {
-	turns   sync.Map // of chan struct{}, by owner: the frontends that are running
-	cancels sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
-	lookups lookups
+	turns    sync.Map // of chan struct{}, by owner: the frontends that are running
+	cancels  sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
+	sessions sync.Map // of *grpc.ClientConn, by owned ID: the sessions that are relayed
+	lookups  lookups
 
 	preparing sync.Mutex
 	spare     atomic.Pointer[process]
@@ -109,6 +110,7 @@ type Tunnel struct {
 
 	builds   sync.Map // of *build, by owned ref: those that this tunnel started and that still run
 	verdicts sync.Map // of verdict, by owned ref
+	watchers sync.Map // of func(*control.StatusResponse), by owned ref: where progress goes
 	blobs    sync.Map // the digests in the history records that the client was sent
 }
 
