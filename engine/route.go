@@ -103,10 +103,10 @@ func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) 
 		if routers[key] == nil {
 			routers[key] = mux.NewRouter()
 		}
-		row := routers[key].Path(patterns.Replace(route.Path)).Handler(routeHandler{route: route})
-		if route.When != "" {
-			row.MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool { return route.applies(r.Form) })
-		}
+		suffix := route.Path[strings.LastIndexByte(route.Path, '}')+1:]
+		routers[key].MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool {
+			return strings.HasSuffix(r.URL.Path, suffix) && route.applies(r.Form) // spares most rows their pattern
+		}).Path(patterns.Replace(route.Path)).Handler(routeHandler{route: route})
 	}
 	return routers, fixed
 }

@@ -22,6 +22,11 @@ var (
 // flowing is a reader that can tell whether more data has already arrived.
 type flowing interface{ Flowing() bool }
 
+// finite is a reply whose end is on its way, and so is worth waiting for.
+type finite struct{ io.Reader }
+
+func (finite) Flowing() bool { return true }
+
 // pump hands everything in source to emit as it arrives, and returns the error that ended it,
 // which is io.EOF after the last data. It waits with a small buffer, and takes a large one only
 // to gather what is there already: so idle streams are cheap, and busy ones make few system calls.

@@ -42,11 +42,14 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 
 // relay copies a reply as it arrives. A stream's header goes out at once, as clients wait for it.
 func (x *exchange) relay(reply *http.Response) error {
+	var source io.Reader = reply.Body
 	if x.Route.Has(engine.Stream) && reply.ContentLength < 0 {
 		x.writeHeader(reply)
 		x.w.(http.Flusher).Flush()
+	} else if reply.ContentLength < 0 {
+		source = finite{source}
 	}
-	err := pump(reply.Body, func(data []byte, last bool) error {
+	err := pump(source, func(data []byte, last bool) error {
 		if x.status == 0 {
 			if last && len(data) > 0 && reply.ContentLength < 0 {
 				reply.Header["Content-Length"] = []string{strconv.Itoa(len(data))} // saves the closing chunk

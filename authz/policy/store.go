@@ -16,7 +16,7 @@ const (
 	// file that is being written out, and makes every later change show in a modification time.
 	settleTime = 20 * time.Millisecond
 	maxReads   = 5
-	checkEvery = time.Millisecond
+	checkEvery = 5 * time.Millisecond
 )
 
 // started anchors the monotonic clock.

@@ -3,21 +3,22 @@ package namespace
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/versions"
-	"github.com/go-faster/jx"
 
 	"dockgate/engine"
 )
 
 // legacyFields stand at the top of NetworkSettings, and repeat those of the default bridge's endpoint.
-var legacyFields = []string{"EndpointID", "Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen", "IPAddress", "IPPrefixLen", "IPv6Gateway", "MacAddress"}
+var legacyFields = [...]string{"EndpointID", "Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen", "IPAddress", "IPPrefixLen", "IPv6Gateway", "MacAddress"}
 
 const (
-	networkKeys = "Networks.{}"
-	aliasLists  = "Networks.*.Aliases"
-	dnsNames    = "Networks.*.DNSNames"
+	networkKeys  = "Networks.{}"
+	endpointPath = "Networks.*."
+	aliasLists   = endpointPath + "Aliases"
+	dnsNames     = endpointPath + "DNSNames"
 )
 
 var settingsShape = func() *engine.Shape {
@@ -30,7 +31,10 @@ var settingsShape = func() *engine.Shape {
 
 // networkSettings maps a container's NetworkSettings, and makes the namespace's bridge look like the default one.
 func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
-	onBridge := member(member(settings, "Networks"), m.prefix+bridge)
+	onBridge, err := m.bridgeFields(settings)
+	if err != nil {
+		return nil, err
+	}
 	ownNetwork, hasLegacy := false, false
 	mapped, err := settingsShape.Edit(make([]byte, 0, len(settings)+128), settings, func(spot *engine.Spot, value []byte) ([]byte, error) {
 		switch spot.Path {
@@ -42,18 +46,18 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 			return m.dnsList(spot, value, ownNetwork)
 		}
 		hasLegacy = true
-		if own := member(onBridge, spot.Path); own != nil {
+		if own := onBridge[slices.Index(legacyFields[:], spot.Path)]; own != nil {
 			return own, nil
 		}
 		return value, nil
 	})
-	if err != nil || hasLegacy || onBridge == nil || m.Version == "" || !versions.LessThan(m.Version, engine29) {
+	if err != nil || hasLegacy || m.Version == "" || !versions.LessThan(m.Version, engine29) {
 		return mapped, err
 	}
 	// Engine 29 gives an old client these fields only for a container on the real default bridge.
 	mapped = mapped[:len(mapped)-1]
-	for _, field := range legacyFields {
-		if own := member(onBridge, field); own != nil {
+	for i, field := range legacyFields {
+		if own := onBridge[i]; own != nil {
 			mapped = fmt.Appendf(mapped, ",%q:%s", field, own)
 		}
 	}
@@ -86,19 +90,22 @@ func (m *mapper) dnsList(spot *engine.Spot, value []byte, ownNetwork bool) ([]by
 	return encode(names), nil
 }
 
-// member returns the JSON of one member of an object, or nil.
-func member(object []byte, key string) []byte {
-	if object == nil {
-		return nil
+var endpointShape = func() *engine.Shape {
+	spots := []engine.Spot{{Path: networkKeys}}
+	for _, field := range legacyFields {
+		spots = append(spots, engine.Spot{Path: endpointPath + field})
 	}
-	var d jx.Decoder
-	d.ResetBytes(object)
-	for members, err := d.ObjIter(); err == nil && members.Next(); {
-		wanted := string(members.Key()) == key
-		var value jx.Raw
-		if value, err = d.Raw(); wanted {
-			return value
+	return engine.NewShape(spots...)
+}()
+
+// bridgeFields returns the JSON of each legacy field in the endpoint on the namespace's bridge.
+func (m *mapper) bridgeFields(settings []byte) (values [len(legacyFields)][]byte, err error) {
+	_, err = endpointShape.Edit(make([]byte, 0, len(settings)), settings, func(spot *engine.Spot, value []byte) ([]byte, error) {
+		if spot.Path == networkKeys {
+			return value, omitUnless(text(value) == m.prefix+bridge)
 		}
-	}
-	return nil
+		values[slices.Index(legacyFields[:], spot.Path[len(endpointPath):])] = value
+		return value, nil
+	})
+	return values, err
 }
