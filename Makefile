@@ -1,6 +1,6 @@
 CACHE := $(or $(DOCKGATE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dockgate-test)
 # Integration tests mostly wait for the engine, so more of them run at once than there are cores.
-GOTEST := go test -race -count=1 -parallel=6 -timeout=20m
+GOTEST := go test -count=1 -parallel=6 -timeout=20m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
 
@@ -12,9 +12,11 @@ build:
 run: build
 	@integration/run.sh bin/dockgate serve
 
+# The race detector sees every test once. Without it, the Huge tests move their full 2 GiB.
 test:
 	integration/fetch.sh 28 26 20.10 tools testcontainers
-	$(GOTEST) ./...
+	$(GOTEST) -race ./...
+	$(GOTEST) -run Huge ./integration
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
 
@@ -25,7 +27,8 @@ lint:
 
 bench:
 	integration/fetch.sh 28
-	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=30m ./integration/bench
+	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=60m ./integration/bench
+	go test -run '^$$' -bench '$(BENCH)' ./authz/...
 
 dist:
 	packaging/dist.sh

@@ -137,9 +137,9 @@ func (endlessZeros) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestClassicContextsOf2GiBTakeNoMemoryAndLeaveNoFile(t *testing.T) {
+func TestAHugeClassicContextTakesNoMemoryAndLeavesNoFile(t *testing.T) {
 	t.Parallel()
-	const size = 2 << 30
+	size := testbed.Huge()
 	// The daemon is scripted, as a real one takes long to unpack this much. The spool is on a disk.
 	received := make(chan int64, 1)
 	daemon := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
