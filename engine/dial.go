@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
@@ -23,7 +24,11 @@ func Connect(address, certDir string) (*Transport, error) {
 	switch {
 	case err == nil && target.Scheme == "unix" && target.Path != "":
 		return &Transport{Dial: func(ctx context.Context) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", target.Host+target.Path)
+			conn, err := dialer.DialContext(ctx, "unix", target.Host+target.Path)
+			if errors.Is(err, syscall.ECONNREFUSED) {
+				err = fmt.Errorf("%w (a socket that is mounted into a container as a file goes stale when the daemon restarts: restart the container, or mount the folder)", err)
+			}
+			return conn, err
 		}}, nil
 	case err != nil || target.Scheme != "tcp" || target.Port() == "":
 		return nil, fmt.Errorf("%q is neither unix://PATH nor tcp://HOST:PORT", address)

@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -92,6 +93,17 @@ func TestReadinessFollowsTheDaemon(t *testing.T) {
 	testbed.Check(t, os.Symlink(socket, link))
 	expect("/readyz", http.StatusOK)
 	expect("/containers/json", http.StatusNotFound)
+
+	// What a container sees once the daemon has made its socket anew.
+	stale := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + link + ".old", Env: []string{"DOCKGATE_METRICS_LISTEN=127.0.0.2:9376"}})
+	old, err := net.ListenUnix("unix", &net.UnixAddr{Name: link + ".old"})
+	testbed.Check(t, err)
+	old.SetUnlinkOnClose(false)
+	testbed.Check(t, old.Close())
+	if status, _ := plainGet(t, "http://127.0.0.2:9376/readyz"); status != http.StatusServiceUnavailable {
+		t.Errorf("with a stale socket /readyz answers %d", status)
+	}
+	stale.Process.WaitFor(t, "goes stale when the daemon restarts")
 
 	stream, err := g.Admin(t).HTTP.Get("https://" + g.Addr + "/events")
 	testbed.Check(t, err)

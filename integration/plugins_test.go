@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -119,7 +118,7 @@ func TestPluginsEachHaveAVeto(t *testing.T) {
 	})
 }
 
-func TestPluginsHoldNoStreamBack(t *testing.T) {
+func TestPluginsHoldNoStreamOrHugeCopyBack(t *testing.T) {
 	t.Parallel()
 	recorder := testbed.NewPlugin(t, allowAll)
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Args: []string{"--authorization-plugin", recorder.Name}})
@@ -132,17 +131,15 @@ func TestPluginsHoldNoStreamBack(t *testing.T) {
 	}
 	events.WaitFor(t, "exec_die")
 
-	const size = 256 << 20
-	admin.Docker(t, "exec", box, "truncate", "-s", strconv.Itoa(size), "/zeros")
+	size, before := strconv.FormatInt(testbed.Huge(), 10), peakMemoryMiB(t, gate.Process)
+	admin.Docker(t, "exec", box, "truncate", "-s", size, "/zeros")
 	other := admin.Sleeper(t, "--network", "none") // the daemon locks a container for each copy
 	testbed.Command("bash", "-o", "pipefail", "-c", `docker cp "$0:/zeros" - | docker cp - "$1:/tmp"`, box, other).WithEnv(admin.Env()...).OK(t)
-	if got := admin.Docker(t, "exec", other, "stat", "-c", "%s", "/tmp/zeros"); got != strconv.Itoa(size) {
+	if got := admin.Docker(t, "exec", other, "stat", "-c", "%s", "/tmp/zeros"); got != size {
 		t.Errorf("the copy has %s bytes", got)
 	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", gate.Process.Pid()))
-	testbed.Check(t, err)
-	if peak, _ := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1]); peak<<10 > size {
-		t.Errorf("the gateway grew to %d KiB", peak)
+	if grew := peakMemoryMiB(t, gate.Process) - before; grew > testbed.FlatMiB() {
+		t.Errorf("the gateway's peak memory grew by %d MiB", grew)
 	}
 	for _, call := range append(recorder.Calls("/archive"), recorder.Calls("/events")...) {
 		if len(call.RequestBody)+len(call.ResponseBody) > 0 || call.RequestMethod == "GET" && call.Phase != "AuthZReq" {

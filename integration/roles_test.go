@@ -171,9 +171,11 @@ func TestEditedPolicyCountsAndABadEditDoesNot(t *testing.T) {
 // The proxy's own look-ups must work whatever the oldest API that the daemon accepts.
 func TestLookupsWorkWithARaisedAPIFloor(t *testing.T) {
 	t.Parallel()
-	engine := testbed.NewEngine(t, testbed.EngineOptions{Version: "28", Env: []string{"DOCKER_MIN_API_VERSION=1.44"}})
-	id := engine.Raw(t).Docker(t, "create", "--name", "web", testbed.Image)
-	user := userWithRules(t, testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine}), "{verbs: [get], resources: [containers], resourceNames: [web]}")
-	mustPrint(t, user, "", "container inspect "+id[:12], `"/web"`)
-	user.Command("container", "inspect", "web").WithEnv("DOCKER_API_VERSION=1.40").Fails(t, "client version 1.40 is too old. Minimum supported API version is 1.44")
+	for _, floor := range []string{"1.40", "1.44"} { // every other test has 1.24
+		engine := testbed.NewEngine(t, testbed.EngineOptions{Version: "28", Env: []string{"DOCKER_MIN_API_VERSION=" + floor}})
+		id := engine.Raw(t).Docker(t, "create", "--name", "web", testbed.Image)
+		user := userWithRules(t, testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine}), "{verbs: [get], resources: [containers], resourceNames: [web]}")
+		mustPrint(t, user, "", "container inspect "+id[:12], `"/web"`)
+		user.Command("container", "inspect", "web").WithEnv("DOCKER_API_VERSION=1.39").Fails(t, "client version 1.39 is too old. Minimum supported API version is "+floor)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os/signal"
 	"syscall"
+	"sync/atomic"
 	"time"
 
 	"dockgate/engine"
@@ -33,7 +34,7 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, d
 		return gateway.FlushRecords, nil
 	}
 	gateway.Metrics, err = telemetry.NewMetrics(telemetry.Sources{
-		Ready:         func(check context.Context) error { return readiness(check, daemon, ctx.Err() != nil) },
+		Ready:         readiness(ctx, daemon),
 		Expiries:      func() map[string]time.Time { return s.expiries(pki) },
 		AuditFailures: gateway.Audit.Failures,
 	})
@@ -50,15 +51,21 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, d
 	return gateway.FlushRecords, nil
 }
 
-// readiness gives no cause, as anyone may read its answer.
-func readiness(ctx context.Context, daemon http.RoundTripper, stopping bool) error {
-	if stopping {
-		return errors.New("the gateway is shutting down")
-	}
-	if _, err := (&engine.Client{Transport: daemon}).APIVersion(engine.Roam(ctx)); err != nil {
+// readiness gives the cause only to the log, and once, as anyone may ask.
+func readiness(serving context.Context, daemon http.RoundTripper) func(context.Context) error {
+	var down atomic.Bool
+	return func(ctx context.Context) error {
+		if serving.Err() != nil {
+			return errors.New("the gateway is shutting down")
+		}
+		_, err := (&engine.Client{Transport: daemon}).APIVersion(engine.Roam(ctx))
+		if wasDown := down.Swap(err != nil); err == nil {
+			return nil
+		} else if !wasDown {
+			slog.Warn("not ready", "error", err)
+		}
 		return errors.New("the Docker daemon does not answer")
 	}
-	return nil
 }
 
 // expiries is the first end among the certificates of each kind.
