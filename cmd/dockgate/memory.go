@@ -12,7 +12,7 @@ const (
 	// ballast spaces out garbage collections, which on the gateway's small heap would take a sixth
 	// of its CPU. It is never touched, so it takes no memory, and unlike a higher GOGC it does not
 	// multiply the cost of many open streams.
-	ballast = 16 << 20
+	ballast = 24 << 20
 	// The gateway is at rest when it allocates less than restBytes in restPeriod.
 	restPeriod = 5 * time.Second
 	restBytes  = 1 << 20

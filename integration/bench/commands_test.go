@@ -87,7 +87,11 @@ func (c commandCase) measure(b *testing.B, report *table, scope string, docker f
 		}
 	}
 	times := interleave(ways, func(way int) float64 {
-		return milliseconds(func() { docker(way, c.command) }, func() {
+		turn := shortTurn
+		if c.target != 0 {
+			turn *= 4 // one run of a container differs from the next by more than a target allows
+		}
+		return milliseconds(turn, func() { docker(way, c.command) }, func() {
 			if c.after != "" {
 				docker(way, c.after)
 			}
@@ -100,11 +104,13 @@ func (c commandCase) measure(b *testing.B, report *table, scope string, docker f
 		[]string{viaSocket: "socket", viaDaemonTLS: "daemon's mTLS"}[c.baseline], verdict(ratio, c.target))
 }
 
-// milliseconds is the mean time of work. It repeats quick work, to even out the start of a process.
-func milliseconds(work, untimed func()) float64 {
+const shortTurn = 250 * time.Millisecond
+
+// milliseconds is the mean time of work, which it repeats for the length of a turn.
+func milliseconds(turn time.Duration, work, untimed func()) float64 {
 	var spent time.Duration
 	var runs float64
-	for ; spent < 250*time.Millisecond; runs++ {
+	for ; spent < turn; runs++ {
 		start := time.Now()
 		work()
 		spent += time.Since(start)

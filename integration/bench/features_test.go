@@ -76,7 +76,7 @@ func BenchmarkFeature(b *testing.B) {
 		} {
 			b.Run(scope[0]+"/"+c.name, func(*testing.B) {
 				times := interleave(len(gates), func(i int) float64 {
-					return milliseconds(func() { c.work(gates[i].clients[scope[1]][0]) }, func() {})
+					return milliseconds(shortTurn, func() { c.work(gates[i].clients[scope[1]][0]) }, func() {})
 				})
 				row := fmt.Sprintf("%s/%s\t%.2f ms", scope[0], c.name, middle(times[0]))
 				for _, with := range times[1:] {

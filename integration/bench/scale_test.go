@@ -49,7 +49,7 @@ func BenchmarkManyContainers(b *testing.B) {
 			func() { user.Docker(b, "run", "--rm", testbed.Image, "true") },
 			func() { gate.Run(b, "namespace", "list") },
 		}
-		times := interleave(len(turns), func(i int) float64 { return milliseconds(turns[i], func() {}) })
+		times := interleave(len(turns), func(i int) float64 { return milliseconds(shortTurn, turns[i], func() {}) })
 		report.add("%d\t%.0f ms\t%.0f ms\t%s\t%.0f ms\t%.0f ms\t%.0f ms", size, middle(times[0]), middle(times[1]),
 			verdict(median(func(round int) float64 { return times[1][round] / times[0][round] }), 1), middle(times[2]), middle(times[3]), middle(times[4]))
 	}

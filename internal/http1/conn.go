@@ -8,6 +8,7 @@ package http1
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -123,7 +124,9 @@ func (c *Conn) read(wait time.Duration) (*http.Request, error) {
 		return nil, err
 	}
 	c.busy.Store(true)
-	_ = c.conn.SetReadDeadline(time.Now().Add(c.Header))
+	if arrived, _ := c.in.Peek(c.in.Buffered()); !bytes.Contains(arrived, []byte("\r\n\r\n")) { // else there is nothing to wait for
+		_ = c.conn.SetReadDeadline(time.Now().Add(c.Header))
+	}
 	r, err := http.ReadRequest(c.in)
 	_ = c.conn.SetReadDeadline(time.Time{})
 	if err == nil {
