@@ -8,8 +8,8 @@ import (
 	"net"
 	"net/http"
 	"os/signal"
-	"syscall"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"dockgate/engine"
