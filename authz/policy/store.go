@@ -16,7 +16,9 @@ const (
 	// file that is being written out, and makes every later change show in a modification time.
 	settleTime = 20 * time.Millisecond
 	maxReads   = 5
-	checkEvery = 5 * time.Millisecond
+	// longestPause is how long after its last change a file is checked for a writer.
+	longestPause = time.Hour
+	checkEvery   = 5 * time.Millisecond
 )
 
 // started anchors the monotonic clock.
@@ -106,16 +108,19 @@ func (s *Store) reload() error {
 	for reads := 1; ; reads++ {
 		folder.settle()
 		l = load(s.options, folder)
+		unfinished := folder.unfinished() // before the scan, which shows a write that has ended since
 		after := scan(s.options.Dir)
 		// A folder that never rests, as in a run of grants, is still read if its files are whole.
-		if after.matches(folder) || reads == maxReads && !after.rewrote(folder) {
+		if !unfinished && (after.matches(folder) || reads == maxReads && !after.rewrote(folder)) {
 			break
 		}
 		if reads == maxReads {
 			l.Problems.Add(manifest.Problem{File: s.options.Dir, Message: "a file is still being written; write it under a name that starts with a dot, then rename it"})
 			break
 		}
-		folder = after
+		if folder = after; unfinished {
+			time.Sleep(settleTime)
+		}
 	}
 	// The snapshot goes first, so that whoever finds the folders up to date also finds it.
 	defer s.seen.Store(&seen{folder.folders, l.outside})
@@ -137,6 +142,14 @@ func (s *listing) settle() {
 		}
 	}
 	time.Sleep(min(wait, settleTime))
+}
+
+// unfinished reports whether a program is in the middle of writing a file. What it has written
+// may be valid and still grant too much, such as a rule without its resourceNames.
+func (s *listing) unfinished() bool {
+	return slices.ContainsFunc(s.files, func(file entry) bool {
+		return file.info != nil && time.Since(file.info.ModTime()) < longestPause && openForWriting(file.path)
+	})
 }
 
 // rewrote reports whether a file changed in place since the earlier listing.

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package policy
+
+func openForWriting(string) bool { return false }
