@@ -96,7 +96,10 @@ func TestRevocationEndsEveryKindOfConnection(t *testing.T) {
 	exec, _ := openEcho(t, leaver, container)
 	_, othersEcho := openEcho(t, admin, container)
 	events := leaver.Command("events", "--since", "0", "--filter", "container="+container).Start(t)
-	events.WaitFor(t, "container start")
+	events.Until(t, "an event", func() bool { // other tests' events may have pushed its start out of the replay
+		admin.Docker(t, "exec", container, "true")
+		return events.Stdout() != ""
+	})
 	leaver.TLS.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	keptAlive := leaver.Dial(t)
 	if status := pingOn(keptAlive); status != http.StatusOK {

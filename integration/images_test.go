@@ -221,7 +221,9 @@ func TestImageMountsUsePlainNames(t *testing.T) {
 }
 
 func TestImageEventsAreTheNamespacesOwn(t *testing.T) {
-	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+	onBothStores(t, func(t *testing.T, _ *testbed.Gateway, containerd bool) {
+		// The daemon replays only its last 256 events, which on a shared one are other tests'.
+		gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: containerd})})
 		alice, bob := newTenant(t, gate, "alice"), newTenant(t, gate, "bob")
 		reply, err := alice.HTTP.Get(alice.URL("/events"))
 		testbed.Check(t, err)

@@ -46,12 +46,17 @@ func TestCLI29InANamespace(t *testing.T) {
 	name := alice.Sleeper(t, "-v", "data:/data", "-p", "80")
 	for command, want := range map[string]string{
 		"ps": name, "inspect " + name: `"bridge": {`, "network inspect bridge": name, "network ls": "bridge", "volume ls": "data",
-		"system df -v": name, "info": "Running: 1", "port " + name: "80/tcp", "events --since 10m --until 0s --filter type=container": "name=" + name,
+		"system df -v": name, "info": "Running: 1", "port " + name: "80/tcp",
 	} {
 		if got := alice.Docker(t, strings.Fields(command)...); !strings.Contains(got, want) {
 			t.Errorf("docker %s has no %q:\n%s", command, want, got)
 		}
 	}
+	events := alice.Command("events", "--filter", "type=container").Start(t)
+	events.Until(t, "an event", func() bool {
+		alice.Docker(t, "exec", name, "true")
+		return strings.Contains(events.Stdout(), "name="+name)
+	})
 }
 
 func TestOnePersonSwitchesNamespacesWithContexts(t *testing.T) {

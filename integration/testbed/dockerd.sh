@@ -6,6 +6,12 @@ rootfs=$1 dir=$2
 shift 2
 mkdir -p "$dir"
 [ -e "$dir/daemon.json" ] || echo '{}' >"$dir/daemon.json"
-exec "${0%/*}/inside.sh" "$rootfs" dockerd --config-file "$dir/daemon.json" --pidfile "$dir/pid" \
+# The daemon asks every plugin that it finds about volumes, and retries one that is down for 15 s.
+# So an engine that has no plugin of its own must not see other tests'.
+case "$*" in
+*--authorization-plugin*) hide=: ;;
+*) hide='mkdir -p /run/docker/plugins && mount -t tmpfs none /run/docker/plugins' ;;
+esac
+exec "${0%/*}/inside.sh" "$rootfs" sh -c "$hide"' && exec "$@"' sh dockerd --config-file "$dir/daemon.json" --pidfile "$dir/pid" \
 	--data-root "$dir/data" --exec-root "$dir/run" --cgroup-parent "/${DOCKGATE_TEST_WORK##*/}/${dir##*/}" \
 	--group root --shutdown-timeout 1 "$@"
