@@ -147,29 +147,14 @@ func (n Namespace) LongText(message string) string {
 	return n.replace(message, reference.Reference.String)
 }
 
-const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-/:"
-
 func (n Namespace) replace(message string, spell func(reference.Reference) string) string {
-	prefix := n.Prefix()
-	var mapped strings.Builder
-	for {
-		start := strings.Index(message, prefix)
-		if start < 0 && mapped.Len() == 0 {
-			return message
-		} else if start < 0 {
-			return mapped.String() + message
-		}
-		end := len(message) - len(strings.TrimLeft(message[start:], nameCharacters))
-		word := strings.TrimRight(message[start:end], ":/")
-		name := strings.TrimRight(word, ".") // a full stop, which a tag could also end in
-		mapped.WriteString(message[:start])
+	return engine.ReplaceWords(message, n.Prefix(), engine.NameCharacters+"/:", func(word string) string {
+		name := strings.TrimRight(strings.TrimRight(word, ":/"), ".") // a full stop, which a tag could also end in
 		if id, ok := n.hides(name); ok {
-			mapped.WriteString(id)
+			return id + word[len(name):]
 		} else if named, ok := n.Plain(name); ok {
-			mapped.WriteString(spell(named))
-		} else {
-			mapped.WriteString(name)
+			return spell(named) + word[len(name):]
 		}
-		message = message[start+len(name):]
-	}
+		return word
+	})
 }

@@ -107,14 +107,46 @@ func (s *Store) inspect(ctx context.Context, name string) (found record, err err
 	return found, nil
 }
 
-// list tries again when the containerd store misses a part of an image that someone is removing.
-func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
-	for range 3 {
-		if err = s.Lookups.Get(ctx, "/images/json", query, &rows); err == nil || !strings.Contains(engine.AsError(err).Message, "not found") {
-			break
+// Relist sends a call that lists images, and sends it again if it fails as the containerd store's
+// does when it misses a part of an image that someone is removing.
+func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
+	const tries = 8
+	for try := 1; ; try++ {
+		reply, err := send(ctx)
+		if err != nil || reply.StatusCode == http.StatusOK || try == tries {
+			return reply, err
 		}
+		if data, err := engine.Hold(reply); err != nil || !bytes.Contains(data, []byte("not found")) {
+			return reply, err
+		}
+		_ = reply.Body.Close() // it only frees the buffer
+	}
+}
+
+func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
+	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) {
+		return s.Lookups.Transport.RoundTrip(request(ctx, http.MethodGet, "/images/json", query, http.Header{"User-Agent": {"dockgate"}}))
+	}))
+	if err == nil {
+		err = decode(reply, &rows)
 	}
 	return rows, err
+}
+
+// Counts is how many images each namespace holds.
+func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
+	rows, err := s.list(ctx, nil)
+	counts := map[string]int{}
+	for _, row := range rows {
+		owners := map[Namespace]bool{"": true}
+		for _, tag := range row.RepoTags {
+			if owner := Owner(tag); !owners[owner] {
+				owners[owner] = true
+				counts[string(owner)]++
+			}
+		}
+	}
+	return counts, err
 }
 
 func (s *Store) tag(ctx context.Context, id, name string) error {
@@ -164,11 +196,19 @@ func (s *Store) vacate(ctx context.Context, name string) error {
 
 // send is [engine.Client.Do] for a call with headers or an archive.
 func (s *Store) send(ctx context.Context, method, path string, query url.Values, header http.Header, body []byte) (*http.Response, error) {
-	r := &http.Request{Method: method, URL: &url.URL{Path: path, RawQuery: query.Encode()}, Host: "docker", Header: header}
+	r := request(ctx, method, path, query, header)
 	if body != nil {
 		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	}
-	reply, err := s.Daemon.Transport.RoundTrip(r.WithContext(ctx))
+	return accepted(s.Daemon.Transport.RoundTrip(r))
+}
+
+func request(ctx context.Context, method, path string, query url.Values, header http.Header) *http.Request {
+	return (&http.Request{Method: method, URL: &url.URL{Path: path, RawQuery: query.Encode()}, Host: "docker", Header: header}).WithContext(ctx)
+}
+
+// accepted turns a reply that reports a failure into an error.
+func accepted(reply *http.Response, err error) (*http.Response, error) {
 	if err == nil && reply.StatusCode != http.StatusOK {
 		return nil, engine.ReadError(reply)
 	}

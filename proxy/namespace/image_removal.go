@@ -117,17 +117,5 @@ func (s Space) removeImageItem(ctx context.Context, item Item) error {
 
 // ImageCounts is how many images each namespace holds.
 func (m *Manager) ImageCounts(ctx context.Context) (map[string]int, error) {
-	var rows []image.Summary
-	err := m.lookups.Get(ctx, "/images/json", nil, &rows)
-	counts := map[string]int{}
-	for _, row := range rows {
-		owners := map[images.Namespace]bool{"": true}
-		for _, tag := range row.RepoTags {
-			if owner := images.Owner(tag); !owners[owner] {
-				owners[owner] = true
-				counts[string(owner)]++
-			}
-		}
-	}
-	return counts, err
+	return m.images.Counts(ctx)
 }

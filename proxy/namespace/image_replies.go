@@ -55,12 +55,7 @@ func (s *Scope) survey(ctx context.Context, rows []image.Summary, withUsers bool
 }
 
 func (s *Scope) listImages(ctx context.Context, send engine.Send) (*http.Response, error) {
-	reply, err := send(ctx)
-	// The containerd store fails a list while anyone's image is being removed.
-	for try := 0; try < 3 && err == nil && reply.StatusCode == http.StatusNotFound; try++ {
-		_ = reply.Body.Close() // it only frees the connection
-		reply, err = send(ctx)
-	}
+	reply, err := images.Relist(ctx, send)
 	if err != nil || reply.StatusCode != http.StatusOK {
 		return reply, err
 	}

@@ -146,7 +146,7 @@ func (m *mapper) containerName(value []byte) ([]byte, error) {
 		stored = storedName(names)
 	}
 	name, own := m.plain(stored)
-	if !own || strings.Trim(name, nameCharacters) != "" || m.Route.Resource == "containers" && !m.narrow.passes(engine.Container, name) {
+	if !own || strings.Trim(name, engine.NameCharacters) != "" || m.Route.Resource == "containers" && !m.narrow.passes(engine.Container, name) {
 		return nil, engine.ErrOmit
 	}
 	if m.container = name; listed {

@@ -50,22 +50,10 @@ func (s Space) plain(stored string) (name string, own bool) {
 
 // Text maps the stored names in a message of the daemon's back to plain ones.
 func (s Space) Text(message string) string {
-	message = s.imageText(message)
-	var mapped strings.Builder
-	for {
-		before, after, found := strings.Cut(message, s.prefix)
-		if mapped.WriteString(before); !found {
-			return mapped.String()
-		}
-		// The rest of the name stays as it is, even if it holds the prefix again.
-		message = strings.TrimLeft(after, nameCharacters)
-		mapped.WriteString(after[:len(after)-len(message)])
-	}
+	return engine.ReplaceWords(s.imageText(message), s.prefix, engine.NameCharacters, func(name string) string { return name[len(s.prefix):] })
 }
-
-const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 // validName is the daemon's rule for containers and local volumes, which a prefix would get round.
 func validName(name string) bool {
-	return len(name) >= 2 && strings.Trim(name, nameCharacters) == "" && !strings.ContainsAny(name[:1], "_.-")
+	return len(name) >= 2 && strings.Trim(name, engine.NameCharacters) == "" && !strings.ContainsAny(name[:1], "_.-")
 }
