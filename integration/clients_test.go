@@ -148,7 +148,10 @@ import io
 name = sys.argv[1]
 image, _ = client.images.build(fileobj=io.BytesIO(b"FROM busybox\nENV WORD=" + name.encode()), tag=name)
 network, volume = client.networks.create(name), client.volumes.create(name)
-assert client.containers.run(name, ["sh", "-c", "echo $WORD"], remove=True, network_mode="none").strip() == name.encode()
+box = client.containers.run(name, ["sh", "-c", "echo $WORD"], detach=True, network_mode="none")
+box.wait()  # Engine 20.10 can drop the last line for a client that is following the log at the exit.
+assert b"".join(box.logs(stream=True, follow=True)).strip() == name.encode()
+box.remove()
 box = client.containers.run(name, "sleep 600", detach=True, network=name, volumes={name: {"bind": "/v"}}, labels={name: "1"})
 assert [c.id for c in client.containers.list(filters={"label": name})] == [box.id]
 assert tuple(box.exec_run(["sh", "-c", "echo out; echo err >&2; exit 3"], demux=True)) == (3, (b"out\n", b"err\n"))

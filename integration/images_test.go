@@ -265,7 +265,10 @@ image.tag("team/app", "2")
 saved = b"".join(client.images.get("team/app:2").save(named="team/app:2"))
 client.images.remove("team/app:2")
 client.images.load(saved)
-print(client.containers.run(image.id, remove=True, network_mode="none").decode())
+box = client.containers.run(image.id, detach=True, network_mode="none")
+box.wait()  # Engine 20.10 can drop the last line for a client that is following the log at the exit.
+print(box.logs().decode())
+box.remove()
 print(*[tag for found in client.images.list("team/*") for tag in found.tags])
 client.images.remove(image.short_id, force=True)
 try:
