@@ -72,6 +72,9 @@ func (a *Authority) Certificate() (*x509.Certificate, error) {
 	return certs[0], nil
 }
 
+// Exists reports whether the CA has been made.
+func (a *Authority) Exists() bool { return !missing(a.path(caCertFile)) }
+
 // CanSign reports whether the CA's key is at hand. Serving and revoking do not need it.
 func (a *Authority) CanSign() bool { return !missing(a.path(caKeyFile)) }
 
@@ -82,10 +85,10 @@ func missing(path string) bool {
 
 // Create makes the CA unless there is one.
 func (a *Authority) Create() error {
-	if !missing(a.path(caCertFile)) {
+	if a.Exists() {
 		return nil
 	}
-	if !missing(a.path(serverCertFile)) {
+	if a.HasServer() {
 		return fmt.Errorf("%s is missing: restore it, or remove %s to start again with a new CA and new users", a.path(caCertFile), a.path("pki"))
 	}
 	for _, dir := range []string{issuedDir, revokedDir} {
@@ -174,7 +177,7 @@ func (a *Authority) EnsureServer(preferred string, hosts []string) error {
 		}
 		return a.signLeaf(next, key.Public(), x509.ExtKeyUsageServerAuth, Year)
 	}
-	if missing(a.path(serverCertFile)) {
+	if !a.HasServer() {
 		return a.writeNewPair(serverCertFile, serverKeyFile, func(key crypto.Signer) (*x509.Certificate, error) {
 			return certify(&x509.Certificate{Subject: pkix.Name{CommonName: noPreferredHost}}, key)
 		})

@@ -17,6 +17,9 @@ import (
 // maxName is X.509's limit on a CN or O, in characters.
 const maxName = 64
 
+// maxUserBytes leaves room for the rest of a record's file name.
+const maxUserBytes = 192
+
 // Request asks for a client certificate and the bundle around it.
 type Request struct {
 	Claims
@@ -55,6 +58,9 @@ func (a *Authority) Check(r Request) error {
 	if strings.ContainsAny(r.User, `/\`) || strings.ContainsAny(r.User[:1], ".-") {
 		return fmt.Errorf("%q: a user name cannot hold a slash, or start with a dot or hyphen", r.User)
 	}
+	if len(r.User) > maxUserBytes {
+		return fmt.Errorf("%q: a user name takes at most %d bytes", r.User, maxUserBytes)
+	}
 	if r.TTL < time.Second {
 		return errors.New("a certificate must last at least a second")
 	}
@@ -71,7 +77,7 @@ func (a *Authority) checkVacant(r Request) error {
 		return nil
 	}
 	if certs, err := ReadCertificates(filepath.Join(dir, bundleCert)); err == nil && certs[0].Subject.CommonName == r.User {
-		records, err := a.Records()
+		records, err := a.RecordsOf(r.User)
 		if err != nil {
 			return err
 		}

@@ -204,8 +204,34 @@ func TestDamagedRecordStillRevokes(t *testing.T) {
 	a := newAuthority(t)
 	record, alice := issue(a, Claims{User: "alice"})
 	check(a.Revoke(record))
-	check(os.WriteFile(a.path(revokedDir, record.Serial+recordSuffix), nil, publicFile))
+	check(os.WriteFile(a.path(revokedDir, record.fileName()), nil, publicFile))
 	if _, err := open(t, Options{Authority: a}).Identify(chain(alice)); err == nil {
 		t.Error("alice counts")
+	}
+}
+
+func TestADamagedRecordShutsOutOnlyItsOwnName(t *testing.T) {
+	a := newAuthority(t)
+	record, _ := issue(a, Claims{User: "a.b"})
+	issue(a, Claims{User: "b"})
+	s := open(t, Options{Authority: a})
+	for _, content := range []string{"", "null", `{"user": "b", "expires": "2999-01-01T00:00:00Z"}`} {
+		check(os.WriteFile(a.path(issuedDir, record.fileName()), []byte(content), publicFile))
+		if id, err := s.Named("a.b"); err == nil {
+			t.Errorf("%q passes for %+v", content, id)
+		}
+		must(s.Named("b"))
+	}
+}
+
+func TestARestoredBackupUndoesNoRevocationOfAName(t *testing.T) {
+	a := newAuthority(t)
+	record, _ := issue(a, Claims{User: "alice"})
+	check(a.Revoke(record))
+	s := open(t, Options{Authority: a})
+	check(os.Rename(a.path(revokedDir, record.fileName()), a.path(issuedDir, record.fileName())))
+	check(s.Reload())
+	if _, err := s.Named("alice"); err == nil {
+		t.Error("alice counts without her certificate")
 	}
 }

@@ -11,13 +11,15 @@ import (
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/moby/sys/atomicwriter"
 )
 
 const recordSuffix = ".json"
 
-// Record describes one certificate that the built-in CA has issued. It is the file SERIAL.json
-// in pki/issued, and revoking is moving that file to pki/revoked.
+// Record describes one certificate that the built-in CA has issued. It is the file
+// SERIAL.USER.json in pki/issued, and revoking is moving that file to pki/revoked. So the file's
+// name is all that a revocation needs, whatever becomes of its content.
 type Record struct {
 	Claims
 	Serial   string    `json:"serial"`
@@ -28,29 +30,40 @@ type Record struct {
 
 	Revoked bool `json:"-"`
 	Renewed bool `json:"-"` // a later certificate replaces it
+	// Damage is why the file cannot be read. Only the user and serial are known then.
+	Damage error `json:"-"`
 }
 
 // Current reports whether r is neither revoked nor renewed. It may have expired.
 func (r Record) Current() bool { return !r.Revoked && !r.Renewed }
 
-// Records lists every certificate issued, by user and then oldest first.
+func (r Record) fileName() string { return r.Serial + "." + r.User + recordSuffix }
+
+// Records lists every certificate issued, damaged records included, by user and then oldest first.
 func (a *Authority) Records() ([]Record, error) {
+	return a.records(func(string) bool { return true })
+}
+
+// RecordsOf is [Authority.Records] for one user, and reads no other's.
+func (a *Authority) RecordsOf(user string) ([]Record, error) {
+	return a.records(func(name string) bool { return name == user })
+}
+
+func (a *Authority) records(wanted func(user string) bool) ([]Record, error) {
 	bySerial := map[string]Record{}
 	replaced := map[string]bool{}
 	for _, dir := range []string{issuedDir, revokedDir} { // in the order in which a record moves
-		serials, err := a.serialsIn(dir)
+		holders, err := a.holdersIn(dir)
 		if err != nil {
 			return nil, err
 		}
-		for serial := range serials {
-			r, err := readRecord(a.path(dir, serial+recordSuffix))
-			if errors.Is(err, fs.ErrNotExist) {
+		for serial, user := range holders {
+			if !wanted(user) {
 				continue
-			} else if err != nil {
-				return nil, err
 			}
-			r.Serial, r.Revoked = serial, dir == revokedDir
-			bySerial[serial], replaced[r.Replaces] = r, true
+			if r := a.readRecord(dir, serial, user); !errors.Is(r.Damage, fs.ErrNotExist) {
+				bySerial[serial], replaced[r.Replaces] = r, true
+			}
 		}
 	}
 	records := make([]Record, 0, len(bySerial))
@@ -62,19 +75,23 @@ func (a *Authority) Records() ([]Record, error) {
 	return records, nil
 }
 
-// HasIssued reports whether there is any record. It reads none, so that a damaged one does not
-// stop the gateway from starting.
+// HasIssued reports whether there is any record.
 func (a *Authority) HasIssued() (bool, error) {
-	issued, issuedErr := a.serialsIn(issuedDir)
-	revoked, err := a.serialsIn(revokedDir)
+	issued, issuedErr := a.holdersIn(issuedDir)
+	revoked, err := a.holdersIn(revokedDir)
 	return len(issued)+len(revoked) > 0, errors.Join(issuedErr, err)
 }
 
 // Current lists the certificates of user that are neither revoked nor renewed, oldest first.
-// They give the user's groups and namespaces. A user of an outside PKI has none.
+// They give the user's groups and namespaces, so a damaged one is an error. A user of an outside
+// PKI has none.
 func (a *Authority) Current(user string) ([]Record, error) {
-	records, err := a.Records()
-	return slices.DeleteFunc(records, func(r Record) bool { return r.User != user || !r.Current() }), err
+	records, err := a.RecordsOf(user)
+	records = slices.DeleteFunc(records, func(r Record) bool { return !r.Current() })
+	for _, r := range records {
+		err = errors.Join(err, r.Damage)
+	}
+	return records, err
 }
 
 // Revoke ends a certificate for good.
@@ -82,7 +99,7 @@ func (a *Authority) Revoke(r Record) error {
 	if err := os.MkdirAll(a.path(revokedDir), publicDir); err != nil {
 		return err
 	}
-	if err := os.Rename(a.path(issuedDir, r.Serial+recordSuffix), a.path(revokedDir, r.Serial+recordSuffix)); err != nil {
+	if err := os.Rename(a.path(issuedDir, r.fileName()), a.path(revokedDir, r.fileName())); err != nil {
 		return err
 	}
 	dir, err := os.Open(a.path(revokedDir))
@@ -92,30 +109,37 @@ func (a *Authority) Revoke(r Record) error {
 	return errors.Join(dir.Sync(), dir.Close()) // or a power cut could undo it
 }
 
-// serialsIn goes by file names alone, so that a damaged record still revokes.
-func (a *Authority) serialsIn(dir string) (map[string]bool, error) {
+// holdersIn gives the user of each serial in dir, from the file names alone.
+func (a *Authority) holdersIn(dir string) (map[string]string, error) {
 	entries, err := os.ReadDir(a.path(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	serials := make(map[string]bool, len(entries))
+	holders := make(map[string]string, len(entries))
 	for _, entry := range entries {
-		if serial, ok := strings.CutSuffix(entry.Name(), recordSuffix); ok && !strings.HasPrefix(serial, ".") {
-			serials[serial] = true
+		stem, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
+		if serial, user, _ := strings.Cut(stem, "."); isRecord && serial != "" {
+			holders[serial] = user
 		}
 	}
-	return serials, nil
+	return holders, nil
 }
 
-func readRecord(path string) (r Record, err error) {
+func (a *Authority) readRecord(dir, serial, user string) Record {
+	named := Record{Claims: Claims{User: user}, Serial: serial, Revoked: dir == revokedDir}
+	r, path := named, a.path(dir, named.fileName())
 	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(withoutBOM(data), &r)
+	}
+	if err == nil && (r.fileName() != named.fileName() || r.Expires.IsZero()) {
+		err = errors.New("it does not describe that certificate")
+	}
 	if err != nil {
-		return r, err
+		named.Damage = fmt.Errorf("%s is damaged (%w): restore it, or run: dockgate user revoke %s --serial %s", path, err, shellescape.Quote(user), serial)
+		return named
 	}
-	if err := json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%s is damaged; restore or correct it: %w", path, err)
-	}
-	return r, nil
+	return r
 }
 
 func (a *Authority) writeRecord(r Record) error {
@@ -126,5 +150,5 @@ func (a *Authority) writeRecord(r Record) error {
 	if err := os.MkdirAll(a.path(issuedDir), publicDir); err != nil {
 		return err
 	}
-	return atomicwriter.WriteFile(a.path(issuedDir, r.Serial+recordSuffix), append(data, '\n'), publicFile)
+	return atomicwriter.WriteFile(a.path(issuedDir, r.fileName()), append(data, '\n'), publicFile)
 }

@@ -140,7 +140,7 @@ func (s *Server) reloadTrust() error {
 		files.builtIn = ca
 	}
 	// A folder that is being restored, or a file that is half-written, lacks revocations that still hold.
-	if revoked, err := s.options.Authority.serialsIn(revokedDir); good(err) {
+	if revoked, err := s.options.Authority.holdersIn(revokedDir); good(err) {
 		files.revoked = overlay(files.revoked, revoked)
 	}
 	if s.options.CRL != "" {

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -36,7 +37,7 @@ func (s *Server) followRenewals(id *Identity) error {
 	if !s.IsBuiltIn(id) {
 		return ErrExpired
 	}
-	records, err := s.options.Authority.Records()
+	records, err := s.options.Authority.RecordsOf(id.User)
 	if err != nil {
 		return err
 	}
@@ -72,18 +73,24 @@ func CheckName(user, lookupUser string) error {
 // Named is a user who presents no certificate. If the built-in CA knows the name, the user has
 // the groups and namespace of their current certificates, and ends with those. Any other name
 // has no groups and no end.
-func (s *Server) Named(user string) (*Identity, error) {
-	records, err := s.options.Authority.Records()
+func (s *Server) Named(user string) (id *Identity, err error) {
+	records, err := s.options.Authority.RecordsOf(user)
 	if err != nil {
 		return nil, err
 	}
-	var id *Identity
-	known := false
+	// A revocation that was seen outlasts its file.
+	revoked := s.trust.Load().revoked
+	if len(records) == 0 && !slices.Contains(slices.Collect(maps.Values(revoked)), user) {
+		return &Identity{User: user, Groups: []string{authz.Authenticated}}, nil
+	}
 	for _, r := range records {
-		if r.User != user {
+		if !r.Current() || revoked[r.Serial] != "" {
 			continue
 		}
-		if known = true; !r.Current() || time.Now().After(r.Expires) {
+		if r.Damage != nil {
+			return nil, r.Damage
+		}
+		if time.Now().After(r.Expires) {
 			continue
 		}
 		next := &Identity{User: user, Groups: r.AsUser().Groups, Namespace: r.Namespace, Serial: r.Serial, Expires: r.Expires}
@@ -92,24 +99,10 @@ func (s *Server) Named(user string) (*Identity, error) {
 		}
 		id = next
 	}
-	switch {
-	case !known && countRevoked(records) < len(s.trust.Load().revoked):
-		return nil, fmt.Errorf("%q may have been revoked, as records are missing from %s: restore them, or restart the gateway", user, revokedDir)
-	case !known:
-		return &Identity{User: user, Groups: []string{authz.Authenticated}}, nil
-	case id == nil:
+	if id == nil {
 		return nil, fmt.Errorf("every certificate of %q has been revoked or has expired", user)
 	}
 	return id, nil
-}
-
-func countRevoked(records []Record) (n int) {
-	for _, r := range records {
-		if r.Revoked {
-			n++
-		}
-	}
-	return n
 }
 
 // Same reports whether the policy cannot tell two identities apart.

@@ -31,7 +31,7 @@ type trust struct {
 type trustFiles struct {
 	cas     []*x509.Certificate
 	builtIn *x509.Certificate // nil if there is no built-in CA
-	revoked map[string]bool   // serials of the built-in CA
+	revoked map[string]string // the user of each revoked serial of the built-in CA
 	listed  revocations
 }
 
@@ -84,7 +84,7 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
-	if builtIn && t.revoked[serialOf(leaf)] {
+	if _, revoked := t.revoked[serialOf(leaf)]; builtIn && revoked {
 		return nil, ErrRevoked
 	}
 	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.

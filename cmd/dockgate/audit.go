@@ -24,7 +24,8 @@ import (
 type auditView struct {
 	user, namespace, verb, resource, name string
 	since                                 lifetime
-	refused, follow, asJSON               bool
+	refused, follow                       bool
+	output
 
 	// waiting holds the calls that have begun. One that is not a stream gets a single row, at its end.
 	waiting map[string]*audit.Event
@@ -51,7 +52,7 @@ func init() {
 	flags.Var(&v.since, "since", "only the last stretch of time, such as 15m or 7d")
 	flags.BoolVar(&v.refused, "refused", false, "only refusals")
 	flags.BoolVarP(&v.follow, "follow", "f", false, "wait for more, also after the file is rotated")
-	flags.BoolVar(&v.asJSON, "json", false, "print the matching events as JSON lines")
+	v.addFlag(cmd)
 	rootCmd.AddCommand(cmd)
 }
 
@@ -132,7 +133,7 @@ func (v *auditView) show(e *audit.Event) error {
 	switch code := strconv.Itoa(e.ResponseStatus.Code); {
 	case !v.matches(e):
 		return nil
-	case v.asJSON:
+	case v.json:
 		return json.NewEncoder(os.Stdout).Encode(e)
 	case e.Refused():
 		return v.printRow(e, "refused "+code)

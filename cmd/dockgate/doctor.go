@@ -98,10 +98,12 @@ func (d *doctor) checkCertificates() {
 	}
 	records, err := d.authority().Records()
 	if err != nil {
-		d.fail("certificates", "keep that file: without it, a certificate cannot be revoked or counts again", "%v", err)
+		d.fail("certificates", "let this account read that folder", "%v", err)
 	}
 	for _, record := range records {
-		if record.Current() && expiresSoon(record) {
+		if record.Damage != nil && !record.Revoked {
+			d.fail("certificates", "do not delete that file, as the certificate could then not be revoked", "%v", record.Damage)
+		} else if record.Current() && expiresSoon(record) {
 			d.warn("certificates", "renew it with `dockgate user renew`, or drop it with `dockgate user revoke`", "that of user %q ends on %s", record.User, record.Expires.Format(time.DateOnly))
 		}
 	}

@@ -177,12 +177,3 @@ func (s *settings) lastListen() string {
 	}
 	return s.Listen
 }
-
-// requireCA stops a command that would otherwise act on a mistyped or unused state folder.
-func (s *settings) requireCA() error {
-	_, err := s.authority().Certificate()
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s holds no CA: run 'dockgate init', or set DOCKGATE_DIR to the gateway's state folder", s.Dir)
-	}
-	return err
-}

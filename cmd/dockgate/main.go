@@ -4,16 +4,14 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // Exit codes.
@@ -52,63 +50,41 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func main() {
-	started := false
-	markStart(rootCmd, &started)
+	started := false // an error before that is about the command line
+	rootCmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := checkFlags(cmd)
+		started = err == nil
+		return err
+	}
 	cmd, err := rootCmd.ExecuteC()
-	var status exitStatus
-	switch {
-	case err == nil:
-	case errors.As(err, &status):
+	if err == nil {
+		return
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
-	case !started || errors.As(err, &usageError{}):
-		fmt.Fprintf(os.Stderr, "dockgate: %s\nSee '%s --help'.\n", printable(strings.TrimSpace(err.Error())), cmd.CommandPath())
-		if cmd.Name() == "can-i" { // as in kubectl
-			os.Exit(exitFailure)
-		}
-		os.Exit(exitUsage)
-	default:
-		fmt.Fprintf(os.Stderr, "dockgate: %s\n", printable(err.Error()))
-		os.Exit(exitFailure)
 	}
-}
-
-// markStart tells a command's own errors from cobra's, which all come before it starts.
-func markStart(cmd *cobra.Command, started *bool) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*started = true
-			return run(cmd, args)
+	fmt.Fprintf(os.Stderr, "dockgate: %s\n", printable(strings.TrimSpace(err.Error())))
+	if !started || errors.As(err, &usageError{}) {
+		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
+		if cmd.Name() != "can-i" { // which follows kubectl
+			os.Exit(exitUsage)
 		}
 	}
-	for _, child := range cmd.Commands() {
-		markStart(child, started)
-	}
+	os.Exit(exitFailure)
 }
 
-// warnf reports something that does not stop the command.
-func warnf(format string, args ...any) {
-	fmt.Fprintf(os.Stderr, "dockgate: warning: %s\n", printable(fmt.Sprintf(format, args...)))
-}
-
-// printable keeps other people's text from steering a terminal. Newlines and tabs stay.
-func printable(text string) string {
-	return strings.Map(func(c rune) rune {
-		if unicode.IsGraphic(c) || c == '\n' || c == '\t' {
-			return c
+// checkFlags also refuses an empty value: it is usually an unset shell variable, and the default
+// may be the laxer choice.
+func checkFlags(cmd *cobra.Command) error {
+	err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = errors.Join(err, emptyValue("--"+flag.Name))
 		}
-		return unicode.ReplacementChar
-	}, text)
+	})
+	return err
 }
 
-// printRow writes one line of a table for a tabwriter, whatever the cells hold.
-func printRow(table io.Writer, cells ...string) {
-	for i := range cells {
-		cells[i] = tableCell(cells[i])
-	}
-	_, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) // Flush reports a failure.
-}
-
-// tableCell puts text on one line, with a hyphen for nothing.
-func tableCell(text string) string {
-	return cmp.Or(strings.Join(strings.Fields(printable(text)), " "), "-")
+func emptyValue(source string) error {
+	return fmt.Errorf("%s has an empty value: give it one, or leave it out", source)
 }

@@ -7,9 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os/signal"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"dockgate/engine"
@@ -19,19 +17,16 @@ import (
 	"dockgate/tls"
 )
 
-// startObserving gives the gateway its audit log, traces and metrics. Call stop once the last
-// connection is closed.
-func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, daemon http.RoundTripper, pki *tls.Server) (stop func(), err error) {
-	// If the reader of standard output goes away, audited calls fail; the gateway must not die.
-	signal.Ignore(syscall.SIGPIPE)
+// startObserving gives the gateway its audit log, traces and metrics.
+func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, daemon http.RoundTripper, pki *tls.Server) (err error) {
 	if gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads); err != nil {
-		return nil, fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
+		return fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
 	}
 	if gateway.Tracing, err = telemetry.StartTracing(ctx, version); err != nil {
-		return nil, usageError{err}
+		return usageError{err}
 	}
 	if s.MetricsListen == "" {
-		return gateway.FlushRecords, nil
+		return nil
 	}
 	gateway.Metrics, err = telemetry.NewMetrics(telemetry.Sources{
 		Ready:         readiness(ctx, daemon),
@@ -39,16 +34,16 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, d
 		AuditFailures: gateway.Audit.Failures,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	listener, err := net.Listen("tcp", s.MetricsListen)
 	if err != nil {
-		return nil, fmt.Errorf("%w; DOCKGATE_METRICS_LISTEN chooses another address", err)
+		return fmt.Errorf("%w; DOCKGATE_METRICS_LISTEN chooses another address", err)
 	}
 	go func() { // for as long as the process lives, so that it is healthy while it drains
 		slog.Error("the metrics listener failed", "error", gateway.Metrics.Server().Serve(listener))
 	}()
-	return gateway.FlushRecords, nil
+	return nil
 }
 
 // readiness gives the cause only to the log, and once, as anyone may ask.

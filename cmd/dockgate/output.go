@@ -1,10 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"os"
+	"strings"
 	"text/tabwriter"
+	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -36,4 +42,39 @@ func (o *output) print(value any, text func(table *tabwriter.Writer)) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	text(table)
 	return table.Flush()
+}
+
+// warnf reports something that does not stop the command.
+func warnf(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "dockgate: warning: %s\n", printable(fmt.Sprintf(format, args...)))
+}
+
+// printable keeps other people's text from steering a terminal. Newlines and tabs stay.
+func printable(text string) string {
+	return strings.Map(func(c rune) rune {
+		if unicode.IsGraphic(c) || c == '\n' || c == '\t' {
+			return c
+		}
+		return unicode.ReplacementChar
+	}, text)
+}
+
+// printRow writes one line of a table for a tabwriter, whatever the cells hold.
+func printRow(table io.Writer, cells ...string) {
+	for i := range cells {
+		cells[i] = tableCell(cells[i])
+	}
+	_, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) // Flush reports a failure.
+}
+
+// tableCell puts text on one line, with a hyphen for nothing.
+func tableCell(text string) string {
+	return cmp.Or(strings.Join(strings.Fields(printable(text)), " "), "-")
+}
+
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format("2006-01-02 15:04 MST")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/plugin"
+	"dockgate/internal/reload"
 	"dockgate/internal/socket"
 	"dockgate/proxy/asplugin"
 )
@@ -59,7 +60,7 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if len(judge.Gateway.Policy.Current().Plugins) > 0 {
 		slog.Warn("only `dockgate serve` asks other plugins; give them to dockerd with --authorization-plugin")
 	}
-	if err := startReloading(ctx, map[string]reloadable{"policy": judge.Gateway.Policy, "certificates": judge.PKI}); err != nil {
+	if err := reload.Start(ctx, map[string]reload.Target{"policy": judge.Gateway.Policy, "certificates": judge.PKI}); err != nil {
 		return err
 	}
 	listener, err := listenForDaemon(path)

@@ -23,9 +23,6 @@ func (p *place) addFlags(cmd *cobra.Command, otherwise string) {
 	cmd.Flags().StringVarP(&p.namespace, "namespace", "n", "", "in this namespace (default: "+otherwise+")")
 	cmd.Flags().BoolVar(&p.hostWide, "host-wide", false, "outside any namespace")
 	cmd.MarkFlagsMutuallyExclusive("namespace", "host-wide")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		return refuseEmptyFlags(cmd, "namespace", "as", "subresource", "user")
-	}
 }
 
 // question is the operands and flags that can-i and who-can share.

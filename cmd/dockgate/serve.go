@@ -15,6 +15,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/internal/reload"
 	"dockgate/proxy"
 	"dockgate/proxy/telemetry"
 )
@@ -43,12 +44,15 @@ func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway
 }
 
 func (s *settings) serve(ctx context.Context) error {
+	// Neither an early reload nor the loss of the audit log's reader may end the gateway.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
 	go tendMemory(ctx)
+
 	daemon, err := s.openDaemon()
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", s.Listen)
+	listener, err := net.Listen("tcp", s.Listen) // before setUp puts the address into a bundle
 	if err != nil {
 		return fmt.Errorf("%w; DOCKGATE_LISTEN chooses another address", err)
 	}
@@ -64,22 +68,15 @@ func (s *settings) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stopObserving, err := s.startObserving(ctx, gateway, daemon, pki)
-	if err != nil {
+	if err := s.startObserving(ctx, gateway, daemon, pki); err != nil {
 		return err
 	}
-	defer stopObserving()
+	defer gateway.FlushRecords()
 	// Reloading outlasts ctx, so that a revocation still counts while requests drain.
-	if err := startReloading(context.WithoutCancel(ctx), map[string]reloadable{"policy": gateway.Policy, "certificates": pki, "audit log": gateway.Audit}); err != nil {
+	targets := map[string]reload.Target{"policy": gateway.Policy, "certificates": pki, "audit log": gateway.Audit}
+	if err := reload.Start(context.WithoutCancel(ctx), targets); err != nil {
 		return err
 	}
-	go func() {
-		if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
-			slog.Warn("requests fail until the Docker daemon answers", "upstream", s.Upstream, "error", err)
-		}
-	}()
-
-	go gateway.Recover(ctx)
 
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
@@ -88,6 +85,14 @@ func (s *settings) serve(ctx context.Context) error {
 	}
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
+	go s.warnIfDown(ctx, daemon)
+	go gateway.Recover(ctx)
 	server.Run(running)
 	return listeners.Wait()
+}
+
+func (s *settings) warnIfDown(ctx context.Context, daemon http.RoundTripper) {
+	if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
+		slog.Warn("requests fail until the Docker daemon answers", "upstream", s.Upstream, "error", err)
+	}
 }

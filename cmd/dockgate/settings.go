@@ -96,8 +96,7 @@ func loadSettings() (*settings, error) {
 	return &s, err
 }
 
-// givenSettings is the DOCKGATE_* variables with the flags laid over them. An empty value is
-// refused: it is usually an unset shell variable, and the default may be the laxer choice.
+// givenSettings is the DOCKGATE_* variables with the flags laid over them. None may be empty.
 func givenSettings() (map[string]string, error) {
 	given := map[string]string{}
 	var known []string
@@ -125,7 +124,7 @@ func givenSettings() (map[string]string, error) {
 			items[i] = strings.TrimSpace(items[i])
 		}
 		if slices.Contains(items, "") {
-			problems = append(problems, fmt.Errorf("%s has an empty value: give it one, or leave it out", source))
+			problems = append(problems, emptyValue(source))
 		}
 		given[name] = strings.Join(items, ",")
 	}
@@ -197,7 +196,7 @@ func withSettings(run func(cmd *cobra.Command, s *settings, args []string) error
 
 func (s *settings) policyDir() string { return filepath.Join(s.Dir, "policy") }
 
-// authority is the built-in CA. Its Current method gives a user's groups and namespaces.
+// authority is the built-in CA.
 func (s *settings) authority() *tls.Authority {
 	return &tls.Authority{Dir: s.Dir, LookupUser: s.LookupUser}
 }

@@ -4,10 +4,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -49,23 +47,6 @@ func init() {
 	userCmd.AddCommand(cmd)
 }
 
-func oneName(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("'%s' takes one user name", cmd.CommandPath())
-	}
-	return refuseEmptyFlags(cmd, "role", "namespace", "out", "serial")
-}
-
-// refuseEmptyFlags keeps an unset shell variable from choosing the default.
-func refuseEmptyFlags(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return fmt.Errorf("--%s has an empty value: give it one, or leave it out", name)
-		}
-	}
-	return nil
-}
-
 func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	claims := tls.Claims{User: args[0], Groups: slices.Compact(slices.Sorted(slices.Values(o.groups))), Namespace: o.namespace}
 	switch {
@@ -76,11 +57,11 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	case !o.hostWide && o.namespace == "" && o.role != policy.NoRole:
 		claims.Namespace = ownNamespace(claims.User)
 	}
-	if err := s.requireCA(); err != nil {
-		return err
-	}
 	if isAccount(claims.User) {
 		return o.addAccount(cmd, s, claims)
+	}
+	if err := s.requireCA(); err != nil {
+		return err
 	}
 	request, err := s.request(claims, time.Duration(o.ttl), o.out)
 	if err != nil {
@@ -93,7 +74,7 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 		} else if err != nil {
 			return err
 		}
-		earlier, err := ca.Records()
+		earlier, err := ca.RecordsOf(claims.User)
 		if err != nil {
 			return err
 		}
@@ -129,7 +110,7 @@ func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record)
 	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Revoked && r.Bundle == record.Bundle }) {
 		fmt.Println("This bundle takes the place of a revoked one, whose certificate stays revoked.")
 	}
-	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.User == record.User }) {
+	if len(earlier) > 0 {
 		fmt.Println("The name has had a certificate before, and keeps any other rights that the policy gives it.")
 	}
 	fmt.Print(connectHelp(bundle))
@@ -147,64 +128,4 @@ func ownNamespace(user string) string {
 	stem = strings.Trim(stem[:min(len(stem), 40)], "-")
 	hash := sha256.Sum256([]byte(user))
 	return strings.TrimPrefix(fmt.Sprintf("%s-%x", stem, hash[:5]), "-")
-}
-
-// request completes claims with what a client needs to reach and trust this gateway.
-func (s *settings) request(claims tls.Claims, ttl time.Duration, out string) (r tls.Request, err error) {
-	r = tls.Request{Claims: claims, TTL: ttl, Address: s.clientAddress()}
-	if out != "" {
-		if r.Bundle, err = filepath.Abs(out); err != nil {
-			return r, err
-		}
-	}
-	if s.TLSClientCA != "" {
-		builtIn, builtInErr := s.authority().Certificate()
-		trusted, err := tls.ReadCertificates(s.TLSClientCA)
-		if err := errors.Join(builtInErr, err); err != nil {
-			return r, err
-		}
-		if !slices.ContainsFunc(trusted, builtIn.Equal) {
-			return r, errors.New("the gateway would refuse this certificate, as DOCKGATE_TLS_CLIENT_CA does not hold the built-in CA: append pki/ca.pem to that file, or issue from your own CA")
-		}
-	}
-	if s.TLSCert != "" {
-		chain, err := tls.ReadCertificates(s.TLSCert)
-		if err != nil {
-			return r, err
-		}
-		r.ServerCAs = chain[len(chain)-1:]
-	}
-	return r, nil
-}
-
-func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
-
-const day = 24 * time.Hour
-
-// lifetime is a duration flag that also takes days.
-type lifetime time.Duration
-
-func (l *lifetime) Type() string { return "duration" }
-
-func (l *lifetime) String() string {
-	if d := time.Duration(*l); d%day != 0 {
-		return d.String()
-	} else if d == 0 {
-		return "0"
-	}
-	return strconv.Itoa(int(time.Duration(*l)/day)) + "d"
-}
-
-func (l *lifetime) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if count, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(count, 10, 16)
-		d = time.Duration(days) * day
-	}
-	if err != nil || d < time.Second {
-		return errors.New("use a length of time such as 30m, 12h or 90d")
-	}
-	*l = lifetime(d)
-	return nil
 }

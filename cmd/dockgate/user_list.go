@@ -1,9 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-	"os"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -23,54 +20,52 @@ func expiresSoon(r tls.Record) bool {
 }
 
 func init() {
-	var all, asJSON bool
+	var all bool
+	var out output
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List client certificates, and point out those that expire soon",
 		Args:    cobra.NoArgs,
-		RunE: withSettings(func(_ *cobra.Command, s *settings, _ []string) error {
-			if err := s.requireCA(); err != nil {
-				return err
-			}
-			records, err := s.authority().Records()
-			if err != nil {
-				return err
-			}
-			records = slices.DeleteFunc(records, func(r tls.Record) bool { return !all && !r.Current() && time.Now().After(r.Expires) })
-			if asJSON {
-				return printRecordsAsJSON(records)
-			}
-			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-			printRow(table, "USER", "NAMESPACE", "GROUPS", "EXPIRES", "STATUS", "SERIAL")
-			for _, r := range records {
-				printRow(table, r.User, r.Namespace, strings.Join(r.Groups, ","), formatTime(r.Expires), certificateStatus(r), r.Serial)
-			}
-			return table.Flush()
-		}),
+		RunE:    withSettings(func(_ *cobra.Command, s *settings, _ []string) error { return s.listUsers(&out, all) }),
 	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "include revoked and renewed certificates that have since expired")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	out.addFlag(cmd)
 	userCmd.AddCommand(cmd)
 }
 
-func printRecordsAsJSON(records []tls.Record) error {
-	out := json.NewEncoder(os.Stdout)
+func (s *settings) listUsers(out *output, all bool) error {
+	if err := s.requireCA(); err != nil {
+		return err
+	}
+	records, err := s.records()
+	if err != nil {
+		return err
+	}
+	type row struct {
+		tls.Record
+		Status string `json:"status"`
+	}
+	rows := []row{}
 	for _, r := range records {
-		if err := out.Encode(struct {
-			tls.Record
-			Status string `json:"status"`
-		}{r, certificateStatus(r)}); err != nil {
-			return err
+		if all || r.Current() || time.Now().Before(r.Expires) {
+			rows = append(rows, row{r, certificateStatus(r)})
 		}
 	}
-	return nil
+	return out.print(rows, func(table *tabwriter.Writer) {
+		printRow(table, "USER", "NAMESPACE", "GROUPS", "EXPIRES", "STATUS", "SERIAL")
+		for _, r := range rows {
+			printRow(table, r.User, r.Namespace, strings.Join(r.Groups, ","), formatTime(r.Expires), r.Status, r.Serial)
+		}
+	})
 }
 
 func certificateStatus(r tls.Record) string {
 	switch left := time.Until(r.Expires); {
 	case r.Revoked:
 		return "revoked"
+	case r.Damage != nil:
+		return "damaged"
 	case left < 0:
 		return "expired"
 	case r.Renewed:

@@ -46,6 +46,9 @@ func (o *userRenew) renew(s *settings, user string, records []tls.Record) error 
 	}
 	ca := s.authority()
 	for _, old := range records {
+		if old.Damage != nil {
+			return fmt.Errorf("certificate %s cannot be renewed while its record is damaged", old.Serial)
+		}
 		// A certificate's end is cut to the whole second.
 		life := cmp.Or(time.Duration(o.ttl), old.Expires.Sub(old.Issued.Truncate(time.Second)))
 		request, err := s.request(old.Claims, life, cmp.Or(o.out, ca.BundleDir(old.User, old.Bundle)))

@@ -16,14 +16,8 @@ func init() {
 		version = info.Main.Version
 	}
 	line := fmt.Sprintf("dockgate %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-	rootCmd.Flags().Bool("version", false, "print the version")
-	rootCmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if !cmd.Flags().Changed("version") {
-			return cmd.Help()
-		}
-		fmt.Print(line)
-		return nil
-	}
+	rootCmd.Version = version
+	rootCmd.SetVersionTemplate(line)
 	rootCmd.AddCommand(&cobra.Command{
 		Use:   "version",
 		Short: "Print the version",

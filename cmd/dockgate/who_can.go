@@ -32,7 +32,7 @@ func (q *question) whoCan(cmd *cobra.Command, s *settings, args []string) error 
 	if err != nil {
 		return err
 	}
-	records, err := s.authority().Records()
+	records, err := s.records()
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package main
+package reload
 
 import (
 	"os"
@@ -35,7 +35,7 @@ func (w *watchedFile) Reload() error {
 
 func (w *watchedFile) start(t *testing.T) {
 	t.Helper()
-	if err := startReloading(t.Context(), map[string]reloadable{"file": w}); err != nil {
+	if err := Start(t.Context(), map[string]Target{"file": w}); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -88,7 +88,7 @@ func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
 	w := &watchedFile{path: filepath.Join(dir, "cert"), dirs: []string{filepath.Join(dir, "cert")}}
 	w.start(t)
 	runShell(t, dir, `printf $1 >new; mv new cert`, "one")
-	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 2*reloadMaxDelay; time.Sleep(reloadQuiet / 8) {
+	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 2*maxDelay; time.Sleep(quietTime / 8) {
 		if err := os.WriteFile(filepath.Join(dir, "log"), []byte("line"), 0o600); err != nil || time.Since(begun) > 10*time.Second {
 			t.Fatalf("no reload; %v", err)
 		}
@@ -122,7 +122,7 @@ func TestASlowReloadDelaysNoOther(t *testing.T) {
 		return nil
 	}}
 	quick := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
-	if err := startReloading(t.Context(), map[string]reloadable{"slow": slow, "quick": quick}); err != nil {
+	if err := Start(t.Context(), map[string]Target{"slow": slow, "quick": quick}); err != nil {
 		t.Fatal(err)
 	}
 	for _, value := range []string{"one", "two"} {

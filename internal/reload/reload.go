@@ -1,4 +1,5 @@
-package main
+// Package reload keeps what is built from files in step with them.
+package reload
 
 import (
 	"context"
@@ -23,8 +24,8 @@ import (
 
 // A reload waits until files have been quiet for a moment, though not for ever.
 const (
-	reloadQuiet    = 40 * time.Millisecond
-	reloadMaxDelay = 400 * time.Millisecond
+	quietTime = 40 * time.Millisecond
+	maxDelay  = 400 * time.Millisecond
 )
 
 // A reload that failed is tried again, ever less often: the cause may pass with no change to a
@@ -34,8 +35,8 @@ const (
 	lastRetry  = time.Minute
 )
 
-// reloadable is something built from files. Reload keeps the last good state when it fails.
-type reloadable interface {
+// Target is something built from files. Reload keeps the last good state when it fails.
+type Target interface {
 	Reload() error
 	// Dirs lists files, and folders with all that is below them. They need not exist.
 	// With none, only SIGHUP reloads.
@@ -46,7 +47,7 @@ type reloadable interface {
 // from last time. So it does not matter how a change was made, or what else shares the folder.
 type reloader struct {
 	name    string
-	target  reloadable
+	target  Target
 	seen    fileStates
 	backoff time.Duration // the wait before retry
 	retry   <-chan time.Time
@@ -63,10 +64,10 @@ type fileState struct {
 	mode           fs.FileMode
 }
 
-// startReloading reloads each target when its files change and on SIGHUP, until ctx ends.
+// Start reloads each target when its files change and on SIGHUP, until ctx ends.
 // The keys name the targets in the log and in metrics. No target waits for another, so a large
 // or restless policy never delays a revocation.
-func startReloading(ctx context.Context, targets map[string]reloadable) error {
+func Start(ctx context.Context, targets map[string]Target) error {
 	reloads, err := otel.Meter(span.Scope).Int64Counter("dockgate.reloads", metric.WithDescription("Reloads of files, by target and result."))
 	if err != nil {
 		return err
@@ -92,8 +93,8 @@ func startReloading(ctx context.Context, targets map[string]reloadable) error {
 func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
 	var quiet, overdue <-chan time.Time
 	stir := func() {
-		if quiet = time.After(reloadQuiet); overdue == nil {
-			overdue = time.After(reloadMaxDelay)
+		if quiet = time.After(quietTime); overdue == nil {
+			overdue = time.After(maxDelay)
 		}
 	}
 	look := func(force bool) {

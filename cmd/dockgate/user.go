@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"dockgate/tls"
+)
+
+func oneName(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("'%s' takes one user name", cmd.CommandPath())
+	}
+	return nil
+}
+
+// completeUser offers the names that hold a certificate.
+func completeUser(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	s, err := loadSettings()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	records, err := s.authority().Records()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	var names []string
+	for _, r := range records {
+		if r.Current() {
+			names = append(names, r.User)
+		}
+	}
+	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+}
+
+// requireCA stops a command that would otherwise act on a mistyped or unused state folder.
+func (s *settings) requireCA() error {
+	if !s.authority().Exists() {
+		return fmt.Errorf("%s holds no CA: run 'dockgate init', or set DOCKGATE_DIR to the gateway's state folder", s.Dir)
+	}
+	return nil
+}
+
+// records lists every certificate of the built-in CA, and warns of damaged records that matter.
+func (s *settings) records() ([]tls.Record, error) {
+	records, err := s.authority().Records()
+	for _, r := range records {
+		if r.Damage != nil && !r.Revoked {
+			warnf("%v", r.Damage)
+		}
+	}
+	return records, err
+}
+
+// withCertificates calls change, under the lock, with all of the user's certificates or with the
+// one whose serial starts as given.
+func (s *settings) withCertificates(user, serial string, change func([]tls.Record) error) error {
+	if err := s.requireCA(); err != nil {
+		return err
+	}
+	return s.authority().Locked(func() error {
+		records, err := s.records()
+		if err != nil {
+			return err
+		}
+		if records = slices.DeleteFunc(records, func(r tls.Record) bool { return r.User != user }); len(records) == 0 {
+			return fmt.Errorf("the built-in CA has issued no certificate to %q: see 'dockgate user list'", user)
+		}
+		records = slices.DeleteFunc(records, func(r tls.Record) bool { return !strings.HasPrefix(r.Serial, strings.ToUpper(serial)) })
+		if serial != "" && len(records) != 1 {
+			return fmt.Errorf("%d certificates of %q have a serial that starts with %q: see 'dockgate user list'", len(records), user, serial)
+		}
+		return change(records)
+	})
+}
+
+// request completes claims with what a client needs to reach and trust this gateway.
+func (s *settings) request(claims tls.Claims, ttl time.Duration, out string) (r tls.Request, err error) {
+	r = tls.Request{Claims: claims, TTL: ttl, Address: s.clientAddress()}
+	if out != "" {
+		if r.Bundle, err = filepath.Abs(out); err != nil {
+			return r, err
+		}
+	}
+	if s.TLSClientCA != "" {
+		builtIn, builtInErr := s.authority().Certificate()
+		trusted, err := tls.ReadCertificates(s.TLSClientCA)
+		if err := errors.Join(builtInErr, err); err != nil {
+			return r, err
+		}
+		if !slices.ContainsFunc(trusted, builtIn.Equal) {
+			return r, errors.New("the gateway would refuse this certificate, as DOCKGATE_TLS_CLIENT_CA does not hold the built-in CA: append pki/ca.pem to that file, or issue from your own CA")
+		}
+	}
+	if s.TLSCert != "" {
+		chain, err := tls.ReadCertificates(s.TLSCert)
+		if err != nil {
+			return r, err
+		}
+		r.ServerCAs = chain[len(chain)-1:]
+	}
+	return r, nil
+}
