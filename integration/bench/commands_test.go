@@ -33,6 +33,8 @@ var commandCases = []commandCase{
 	{name: "logs", command: "logs --follow talker", baseline: viaDaemonTLS},
 	{name: "events", command: "events --since 1h --until 0s", baseline: viaDaemonTLS},
 	{name: "run", command: "run --rm busybox true", baseline: viaDaemonTLS, target: 1.05},
+	// A namespace's bridge is a user-defined network, which costs the daemon more than its default one.
+	{name: "run-on-network", command: "run --rm --network back busybox true", baseline: viaDaemonTLS, target: 1.05},
 	{name: "compose-up", command: "compose up --detach", after: "compose down --volumes --timeout 0", baseline: viaDaemonTLS, target: 1.05},
 	{name: "build", command: "build --quiet --tag app .", baseline: viaSocket, target: 1.15},
 	{name: "save", before: []string{"import one.tar saved"}, command: "save --output saved.tar saved", baseline: viaSocket, target: 1.25},
@@ -62,6 +64,7 @@ func BenchmarkCommand(b *testing.B) {
 	for _, owner := range []*testbed.Client{s.raw, s.gateway.clients["member"][0]} {
 		owner.Docker(b, "run", "--detach", "--name", "busy", "--network", "none", testbed.Image, "sleep", "1d")
 		owner.Docker(b, "run", "--name", "talker", "--network", "none", testbed.Image, "seq", "50000")
+		owner.Docker(b, "network", "create", "back")
 	}
 	report := table{"case\tsocket\tdaemon's mTLS\tdockgate\tbaseline\tratio\ttarget"}
 	defer report.print(b)
