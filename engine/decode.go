@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -201,33 +200,44 @@ func (r *Request) encode() (data []byte, err error) {
 	if data, err = json.Marshal(r.Body); err != nil {
 		return nil, err
 	}
-	for _, e := range r.extras {
-		if data, err = graft(data, e.path, e.value); err != nil {
-			return nil, badRequest("the unknown field %q cannot be passed on in this request", strings.Join(e.path, "."))
-		}
+	if data, err = graft(data, r.extras, 0); err != nil {
+		return nil, err
 	}
 	r.data, r.bodyChanged = data, false
 	return data, nil
 }
 
-// graft sets the member at path, whose parents must exist.
-func graft(doc []byte, path []string, value []byte) (_ []byte, err error) {
-	if len(path) == 0 {
-		return value, nil
+// graft sets the extras in doc, which is depth steps down each one's path. Their parents must exist.
+func graft(doc []byte, extras []extra, depth int) (_ []byte, err error) {
+	if len(extras) == 0 {
+		return doc, nil
 	}
-	var elements []json.RawMessage
-	if i, err := strconv.Atoi(path[0]); err == nil && json.Unmarshal(doc, &elements) == nil && i >= 0 && i < len(elements) {
-		if elements[i], err = graft(elements[i], path[1:], value); err != nil {
-			return nil, err
-		}
-		return json.Marshal(elements)
+	if depth == len(extras[0].path) {
+		return extras[0].value, nil
+	}
+	below := map[string][]extra{}
+	for _, e := range extras {
+		below[e.path[depth]] = append(below[e.path[depth]], e)
 	}
 	var members map[string]json.RawMessage
-	if json.Unmarshal(doc, &members) != nil || members == nil {
-		return nil, fmt.Errorf("no object holds %q", path[0])
+	if json.Unmarshal(doc, &members) == nil && members != nil {
+		for key, own := range below {
+			if members[key], err = graft(members[key], own, depth+1); err != nil {
+				return nil, err
+			}
+		}
+		return json.Marshal(members)
 	}
-	if members[path[0]], err = graft(members[path[0]], path[1:], value); err != nil {
-		return nil, err
+	var elements []json.RawMessage
+	_ = json.Unmarshal(doc, &elements) // anything else has no elements
+	for key, own := range below {
+		i, err := strconv.Atoi(key)
+		if err != nil || i < 0 || i >= len(elements) {
+			return nil, badRequest("the unknown field %q cannot be passed on in this request", strings.Join(own[0].path, "."))
+		}
+		if elements[i], err = graft(elements[i], own, depth+1); err != nil {
+			return nil, err
+		}
 	}
-	return json.Marshal(members)
+	return json.Marshal(elements)
 }
