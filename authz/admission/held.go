@@ -118,7 +118,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	for _, name := range sortedKeys(c.NetworkSettings.Networks) {
 		endpoint := cmp.Or(c.NetworkSettings.Networks[name], &network.EndpointSettings{})
 		s.endpoint(endpoint)
-		if !engine.PredefinedNetwork(name) && !s.borrows("hostnetworks", name) {
+		if !engine.PredefinedNetwork(name) && name != s.call.DefaultNetwork && !s.borrows("hostnetworks", name) {
 			s.heldByNetwork(s.inspect(engine.Network, cmp.Or(endpoint.NetworkID, name)))
 			s.lookalikes(cmp.Or(endpoint.NetworkID, name))
 		}

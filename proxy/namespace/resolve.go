@@ -151,11 +151,16 @@ func (m *Manager) peek(ctx context.Context, kind engine.Kind, name string) (foun
 	if err == nil {
 		return found, json.Unmarshal(description, &found)
 	}
-	// An ambiguous prefix is a 400 or a 500, by the engine's age. It concerns all namespaces, so it is not ours to report.
+	return found, unlessAbsent(err, name)
+}
+
+// unlessAbsent drops the failure of a look-up that only says that name is no one object. An
+// ambiguous prefix, a 400 or a 500 by the engine's age, concerns all namespaces, so it is not ours to report.
+func unlessAbsent(err error, name string) error {
 	if refusal := engine.AsError(err); refusal.Status == http.StatusNotFound || refusal.Cause == nil && engine.MayBeID(name) {
-		return found, nil
+		return nil
 	}
-	return found, err
+	return err
 }
 
 // findByID handles text that may be a name, an ID or a prefix. The order is the daemon's, but
@@ -166,11 +171,13 @@ func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) erro
 		slices.Reverse(tries)
 	}
 	for _, try := range tries {
-		found, err := s.peek(ctx, ref.Kind, try)
-		if err != nil {
+		probe := engine.Ref{Cell: ref.Cell, Typed: ref.Typed, Address: try}
+		object, err := s.lookups.Resolve(ctx, &probe)
+		if err != nil && unlessAbsent(err, try) != nil {
 			return err
 		}
-		if (try != text || strings.HasPrefix(found.ID, text)) && s.adopt(ctx, ref, found) {
+		if object != nil && (try != text || strings.HasPrefix(object.ID, text)) && s.adopt(ctx, &probe, stub{ID: object.ID, Name: probe.Name()}) {
+			*ref = probe // with the description, which spares later stages the same look-up
 			return nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
@@ -27,7 +28,7 @@ type Manager struct {
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
-	locks  sync.Map // of chan struct{}, by name
+	locks  sync.Map // of *semaphore.Weighted, by name
 }
 
 // NewManager makes a Manager.
@@ -38,14 +39,12 @@ func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
 
 // lock waits for its turn under name, and returns the function that ends it.
 func (m *Manager) lock(ctx context.Context, name string) (unlock func(), err error) {
-	found, _ := m.locks.LoadOrStore(name, make(chan struct{}, 1))
-	turn := found.(chan struct{})
-	select {
-	case turn <- struct{}{}:
-		return func() { <-turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	found, _ := m.locks.LoadOrStore(name, semaphore.NewWeighted(1))
+	turn := found.(*semaphore.Weighted)
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	return func() { turn.Release(1) }, nil
 }
 
 // Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.
@@ -125,7 +124,7 @@ func (s *Scope) Resolve(ctx context.Context) error {
 	if !served && (target == nil || kinds[target.Kind].missing == "" || target.Kind == engine.Image) {
 		return s.hostWideOnly(target)
 	}
-	s.route = route
+	s.route, s.DefaultNetwork = route, s.prefix+bridge
 	if body, ok := s.Body.(*engine.ContainerCreate); ok {
 		s.applyDefaults(&body.HostConfig.Resources)
 	}
