@@ -16,6 +16,8 @@ import (
 // whatever the daemon's floor is, and get its newest.
 type Client struct {
 	Transport http.RoundTripper
+	// Resolver serves [Client.Addresses]. Without one, no name has an address.
+	Resolver Resolver
 
 	defaults atomic.Pointer[Defaults]
 }

@@ -2,14 +2,24 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
 // Defaults are what the daemon gives a container that chooses nothing.
 type Defaults struct {
 	DefaultRuntime, LoggingDriver string
+	CgroupVersion                 string
+	SecurityOptions               []string
+	// HTTPSProxy is how the daemon itself reaches registries.
+	HTTPSProxy string
 
 	expires time.Time
+}
+
+// HostCgroups reports whether such a container shares the host's cgroup namespace, as is usual on cgroup v1.
+func (d Defaults) HostCgroups() bool {
+	return d.CgroupVersion != "" && !slices.Contains(d.SecurityOptions, "name=cgroupns")
 }
 
 // defaultsLast is how long an answer is reused: /info is slow, and only a reload or restart of

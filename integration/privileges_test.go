@@ -38,7 +38,6 @@ func TestEachContainerPrivilegeNeedsItsGrant(t *testing.T) {
 		{"privileges host-ipc", "--ipc host", "", ""},
 		{"privileges host-uts", "--uts host", "", ""},
 		{"privileges host-userns", "--userns host", "", ""},
-		{"privileges host-cgroups", "--cgroupns host", "", ""},
 		{"privileges unconfined", "--security-opt seccomp=unconfined --security-opt systempaths=unconfined", "grep Seccomp: /proc/self/status", "0"},
 		{"privileges devices", "--device /dev/null:/dev/lent", "ls /dev/lent", "lent"},
 		{"privileges runtime", "--annotation a=b", "", ""},
@@ -80,6 +79,7 @@ func TestEachOtherPrivilegeNeedsItsGrant(t *testing.T) {
 	_, site, _ := strings.Cut(registry.Loopback, ":")
 	for _, c := range []struct{ privilege, before, args, undo string }{
 		{"gpus", "", "create --name NAME --gpus all " + testbed.Image, "rm NAME"},
+		{"host-cgroups", "", "create --name NAME --cgroup-parent lent.slice " + testbed.Image, "rm NAME"},
 		{"mount-propagation", "use hostpaths " + shared, "create --name NAME -v " + shared + ":/x:rshared " + testbed.Image, "rm NAME"},
 		{"network-options", "", "network create --subnet 10.213.0.0/24 NAME", "network rm NAME"},
 		{"local-registry", "", "pull " + registry.Loopback + "/lent:1", "rmi " + registry.Loopback + "/lent:1"},
@@ -100,6 +100,16 @@ func TestEachOtherPrivilegeNeedsItsGrant(t *testing.T) {
 			raw.Docker(t, strings.Fields(strings.ReplaceAll(c.undo, "NAME", name))...)
 		})
 	}
+
+	t.Run("local-registry by name", func(t *testing.T) {
+		t.Parallel()
+		user, image := newTenant(t, gate, "alice"), "loopback.test:"+site+"/lent:1"
+		user.Command("build", testbed.Files(t, map[string]string{"Dockerfile": "FROM " + image})).Fails(t, "loopback.test resolves to a loopback")
+		grantAsAdvised(t, gate, user.Client, "privileges local-registry", "loopback.test", "pull", image)
+		gate.Engine.NeverSaw(t, "/distribution/loopback.test")
+		user.Docker(t, "pull", image)
+		user.Docker(t, "rmi", image)
+	})
 
 	t.Run("remote-fetch", func(t *testing.T) {
 		t.Parallel()
@@ -174,7 +184,7 @@ func TestPrivilegesOnAnEngineWithOtherDefaultsAndASwarm(t *testing.T) {
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	user, raw := hostWideEditor(t, gate), engine.Raw(t)
 
-	own := user.Sleeper(t, "--network", "none")
+	own := user.Sleeper(t, "--network", "none", "--cgroupns", "host", "--runtime", "house") // as an updater repeats them
 	user.Docker(t, "exec", own, "true")
 	user.Refused(t, `--runtime runc needs privileges "runtime"`, "create", "--runtime", "runc", testbed.Image)
 	user.Refused(t, `--log-opt gelf-address needs privileges "log-driver"`, "create", "--log-opt", "gelf-address=udp://127.0.0.1:12202", testbed.Image)

@@ -5,6 +5,7 @@ package proxy
 import (
 	"context"
 	"log/slog"
+	"net"
 	"net/http"
 
 	"dockgate/authz"
@@ -44,7 +45,7 @@ type Gateway struct {
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
 func New(daemon http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
 	g := &Gateway{daemon: daemon, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: daemon}}
-	g.Lookups = &engine.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}}
+	g.Lookups = &engine.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
 	g.namespaces = namespace.NewManager(g.Lookups, &engine.Client{Transport: daemon}, g.events)
 	return g
 }

@@ -60,6 +60,8 @@ type Need struct {
 	confine bool
 	// never says why no grant short of the whole file system allows this.
 	never string
+	// ifLocal is a host name. The need counts only if that resolves to a local address.
+	ifLocal string
 	// advice ends the line that refuses it.
 	advice string
 }

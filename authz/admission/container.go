@@ -33,7 +33,7 @@ func (s *survey) hostConfig(h *container.HostConfig) {
 	s.when(h.IpcMode == "host", hostIPC, "--ipc host")
 	s.when(h.UTSMode == "host", hostUTS, "--uts host")
 	s.when(h.UsernsMode == "host", hostUserns, "--userns host")
-	s.when(h.CgroupnsMode == "host", HostCgroups, "--cgroupns host")
+	s.when(h.CgroupnsMode == "host" && !s.defaults().HostCgroups(), HostCgroups, "--cgroupns host")
 	s.when(leavesOut(h.MaskedPaths, maskedPaths) || leavesOut(h.ReadonlyPaths, readOnlyPaths), unconfined, "--security-opt systempaths=unconfined")
 	s.when(h.OomScoreAdj < 0, priority, "--oom-score-adj")
 	s.when(len(h.Annotations) > 0, runtime, "--annotation")

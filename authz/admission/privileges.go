@@ -33,7 +33,7 @@ var (
 	hostIPC     = define("host-ipc", limited, "`--ipc host`")
 	hostUTS     = define("host-uts", limited, "`--uts host`")
 	hostUserns  = define("host-userns", limited, "`--userns host`")
-	HostCgroups = define("host-cgroups", limited, "`--cgroupns host`, `--cgroup-parent`")
+	HostCgroups = define("host-cgroups", limited, "`--cgroupns host` unless that is the daemon's default, `--cgroup-parent`")
 	unconfined  = define("unconfined", root, "`--security-opt` other than `no-new-privileges` and `apparmor=docker-default`; masked or read-only paths that leave out one of Docker's")
 	Devices     = define("devices", root, "`--device`, `--device-cgroup-rule`, CDI devices")
 	gpus        = define("gpus", limited, "`--gpus`, a service's `--generic-resource`")
@@ -47,7 +47,7 @@ var (
 	networkOptions   = define("network-options", limited, "`--subnet` and other address choices; drivers other than `bridge` and `overlay`, and joining such a network; `--ingress`, `--config-only`, `--config-from`; driver options other than MTU, encryption, `enable_icc` and `enable_ip_masquerade`")
 	lowPorts         = define("low-ports", limited, "publishing on a host port below 1024")
 
-	localRegistry  = define("local-registry", limited, "a registry at a loopback or link-local address")
+	localRegistry  = define("local-registry", limited, "a registry at a loopback or link-local address, or under a name that resolves to one")
 	RemoteFetch    = define("remote-fetch", limited, "`docker import URL`; in a build, a context or `ADD` at a URL or in git, and a `gha` cache")
 	CacheImport    = define("cache-import", limited, "what enters BuildKit's shared cache unchecked: `--cache-from`, which is otherwise ignored with a warning, and an `oci-layout://` context")
 	UncheckedBuild = define("unchecked-build", root, "in a build, what the gateway cannot see into: another frontend than Docker's, a source policy, a debug container, a classic build from a URL")

@@ -18,6 +18,10 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 	var missing refusal
 	answers := map[Need]authz.Answer{}
 	for _, need := range needs {
+		// A request that is refused anyway makes the gateway resolve nothing.
+		if need.ifLocal != "" && (len(missing.lines) > 0 || !ResolvesToLocal(ctx, call.Daemon, need.ifLocal)) {
+			continue
+		}
 		key := Need{Resource: need.Resource, Name: need.Name}
 		answer, asked := answers[key]
 		if !asked {

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"context"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -42,8 +43,13 @@ func hostNeeds(flag, address string) ([]Need, error) {
 		name = dockerHub
 	}
 	needs := []Need{{Flag: flag, Resource: "registries", Name: show(name)}}
-	if IsLocalHost(target.Hostname()) {
+	switch host := target.Hostname(); {
+	case IsLocalHost(host):
 		needs = append(needs, localRegistry.For(flag))
+	case name != dockerHub:
+		local := localRegistry.For(flag)
+		local.ifLocal, local.advice = host, ", as "+show(host)+" resolves to a loopback or link-local address"
+		needs = append(needs, local)
 	}
 	return needs, nil
 }
@@ -56,10 +62,17 @@ var doubtfulHost = regexp.MustCompile(`(^|\.)(\d*|0x[0-9a-f]*|localhost\d?|local
 // link-local service such as a cloud's metadata server.
 func IsLocalHost(host string) bool {
 	if ip, err := netip.ParseAddr(host); err == nil {
-		return !ip.Unmap().IsGlobalUnicast()
+		return isLocal(ip)
 	}
 	return doubtfulHost.MatchString(strings.TrimSuffix(strings.ToLower(host), "."))
 }
+
+// ResolvesToLocal is [IsLocalHost] for the addresses that a name has at this moment.
+func ResolvesToLocal(ctx context.Context, daemon *engine.Client, host string) bool {
+	return slices.ContainsFunc(daemon.Addresses(ctx, host), isLocal)
+}
+
+func isLocal(ip netip.Addr) bool { return !ip.Unmap().IsGlobalUnicast() }
 
 func (s *survey) addAll(needs []Need, err error) {
 	s.ok(err)

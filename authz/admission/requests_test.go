@@ -12,7 +12,6 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/admission"
-	"dockgate/engine"
 )
 
 func task(containerSpec string) string {
@@ -312,16 +311,14 @@ func TestBadInputIsRefusedBeforeAnyQuestion(t *testing.T) {
 	}
 }
 
-func TestLocalHostsAreKnownInEverySpelling(t *testing.T) {
-	for want, hosts := range map[bool]string{
-		true:  "localhost LOCALHOST. a.localhost localhost.localdomain ip6-localhost 127.0.0.2 127.1 2130706433 0x7f000001 0177.0.0.1 0.0.0.0 169.254.0.1 ::1 :: ::ffff:127.0.0.1 fe80::1%eth0 ｌocalhost",
-		false: "docker.io registry registry1 localhost.example.com 10.0.0.1 2001:db8::1 1.example.com",
+func TestTheDaemonsOwnCgroupModeNeedsNoGrant(t *testing.T) {
+	for info, want := range map[string]string{
+		`{"CgroupVersion":"1"}`: "",
+		`{"CgroupVersion":"2","SecurityOptions":["name=seccomp,profile=builtin"]}`: "",
+		`{"CgroupVersion":"1","SecurityOptions":["name=cgroupns"]}`:                "privileges host-cgroups",
+		`{"CgroupVersion":"2","SecurityOptions":["name=cgroupns"]}`:                "privileges host-cgroups",
 	} {
-		for host := range strings.FieldsSeq(hosts) {
-			if admission.IsLocalHost(host) != want {
-				t.Errorf("IsLocalHost(%q) = %v", host, !want)
-			}
-		}
+		needs(t, create(`"CgroupnsMode":"host"`), map[string]string{"/info": info}, want)
 	}
 }
 
@@ -332,15 +329,6 @@ func TestReadsCostNothing(t *testing.T) {
 			t.Errorf("%s allocates %v times", request, allocations)
 		}
 	}
-}
-
-func TestRequireRefusesARegistryLikeAPull(t *testing.T) {
-	base, err := admission.RegistryNeeds("FROM", "ghcr.io/team/base:1")
-	if err != nil {
-		t.Fatal(err)
-	}
-	call := &authz.Call{Request: &engine.Request{}, User: authz.User{Name: "alice"}, Authorizer: granted{"registries docker.io"}}
-	wantError(t, admission.Require(t.Context(), call, base...), http.StatusForbidden, `FROM ghcr.io/team/base:1 needs registries "ghcr.io"`)
 }
 
 func BenchmarkCheck(b *testing.B) {

@@ -32,7 +32,7 @@ mkdir -m 1777 "$work/tmp"
 mount -t overlay -o "lowerdir=/etc,upperdir=$work/etc,workdir=$work/etc.work" testbed /etc
 rm -rf /etc/docker /etc/resolv.conf /etc/hosts
 echo "nameserver 127.0.0.1" >/etc/resolv.conf
-printf '127.0.0.1 localhost %s\n198.18.0.1 registry.test gateway.test\n' "$(uname -n)" >/etc/hosts
+printf '127.0.0.1 localhost loopback.test %s\n198.18.0.1 registry.test gateway.test\n' "$(uname -n)" >/etc/hosts
 
 # Private engines join this bridge. With forwarding already on, dockerd leaves the FORWARD policy open for it.
 ip link set lo up

@@ -37,6 +37,7 @@ type Result struct {
 
 // Run decides each case, once. The gateway must have been made with f.Daemon.
 func (f *File) Run(ctx context.Context, gateway *proxy.Gateway) []Result {
+	gateway.Lookups.Resolver = nil // so that the verdicts are the same on every machine
 	results := make([]Result, len(f.Cases))
 	for i, c := range f.Cases {
 		caller := &tls.Identity{User: c.User, Groups: slices.Concat(c.Groups, []string{authz.Authenticated}), Namespace: c.Namespace}

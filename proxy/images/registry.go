@@ -40,7 +40,7 @@ func (s *Store) askRegistry(ctx context.Context, repository reference.Named, hea
 	if host == "docker.io" {
 		host = "registry-1.docker.io"
 	}
-	session := &registrySession{start: url.URL{Scheme: "https", Host: host}, repository: reference.Path(repository)}
+	session := &registrySession{daemon: s.Lookups, start: url.URL{Scheme: "https", Host: host}, repository: reference.Path(repository)}
 	session.credentials, _ = registry.DecodeAuthConfig(header.Get(registry.AuthHeader)) // as in the daemon, a broken header means none
 	err := ask(ctx, session)
 	if errors.Is(err, http.ErrSchemeMismatch) && s.insecure(ctx, host) {
@@ -119,6 +119,7 @@ func (s *Store) insecure(ctx context.Context, host string) bool {
 }
 
 type registrySession struct {
+	daemon        *engine.Client
 	start         url.URL
 	repository    string
 	credentials   *registry.AuthConfig
@@ -163,7 +164,8 @@ func (r *registrySession) answer(ctx context.Context, challenge string) (authori
 	}
 	realm, err := url.Parse(parameters["realm"])
 	// A registry that was granted must not send the gateway to a place that was not.
-	if err != nil || realm.Scheme != "https" && realm.Scheme != r.start.Scheme || admission.IsLocalHost(realm.Hostname()) && realm.Host != r.start.Host {
+	if err != nil || realm.Scheme != "https" && realm.Scheme != r.start.Scheme ||
+		realm.Host != r.start.Host && (admission.IsLocalHost(realm.Hostname()) || admission.ResolvesToLocal(ctx, r.daemon, realm.Hostname())) {
 		return "", errors.New("the registry's token service is local or not encrypted")
 	}
 	query := realm.Query()
