@@ -56,6 +56,10 @@ func (a Attributes) FullResource() string {
 	return a.Resource + "/" + a.Subresource
 }
 
+// Namespaced reports whether the question belongs to the caller's namespace, as all but those
+// about privileges and URLs do.
+func (a Attributes) Namespaced() bool { return a.Resource != "" && a.Verb != Use }
+
 // Decision is an authorizer's answer. The zero value refuses.
 type Decision int
 

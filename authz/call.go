@@ -57,7 +57,7 @@ func (a Answer) Refusal() error {
 // Ask puts one question to the chain on behalf of the caller. The answer is not recorded.
 func (c *Call) Ask(ctx context.Context, a Attributes) Answer {
 	a.User = c.User
-	if a.Resource != "" && a.Verb != Use {
+	if a.Namespaced() {
 		a.Namespace = c.Namespace
 	}
 	decision, reason, err := c.Authorizer.Authorize(ctx, a)

@@ -41,7 +41,7 @@ func (a Attributes) GrantCommand() string {
 	var flags []string
 	if a.Namespace != "" {
 		flags = []string{"-n", a.Namespace}
-	} else if a.Resource != "" && a.Verb != Use {
+	} else if a.Namespaced() {
 		flags = []string{"--host-wide"} // the user may also act in a namespace
 	}
 	if strings.HasPrefix(a.User.Name, "-") || strings.HasPrefix(a.Name, "-") {

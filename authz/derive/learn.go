@@ -32,7 +32,7 @@ func (l *Learner) Add(a authz.Attributes, optional bool) {
 	if wildcard || policy.Vocabulary().Check(a) != nil || everyoneMay(a) {
 		return
 	}
-	if a.Verb == authz.Use || a.Resource == "" {
+	if !a.Namespaced() {
 		a.Namespace = ""
 	} else if !l.Names || a.Unresolved {
 		a.Name = ""

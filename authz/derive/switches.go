@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
 
@@ -76,13 +77,10 @@ func FromFile(name, text string) (switches Switches, warnings []string, err erro
 	const maxReported = 50
 	switches = Switches{}
 	var faults []error
-	number := 0
-	for line := range strings.Lines(strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text)) {
-		number++
-		line = strings.TrimSpace(line)
+	for number, line := range manifest.Lines(text) {
 		var fault error
 		switch parts := setting.FindStringSubmatch(line); {
-		case line == "" || line[0] == '#' || line == "environment:":
+		case line == "environment:":
 		case parts == nil:
 			fault = errors.New("expected NAME=value, in UTF-8")
 		case slices.Contains(switchNames, parts[1]):

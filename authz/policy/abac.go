@@ -1,11 +1,9 @@
 package policy
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -13,8 +11,6 @@ import (
 	"dockgate/authz/abac"
 	"dockgate/internal/manifest"
 )
-
-var plainLines = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
 func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer {
 	var config struct {
@@ -30,15 +26,14 @@ func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer 
 	path := l.resolve(config.PolicyFile)
 	data, err := manifest.ReadFile(path)
 	if err != nil {
-		settings.At("policyFile").Fail(err)
+		settings.At("policyFile").Failf("%s", manifest.FileProblem(path, err))
 		return nil
 	}
 	var policies []abac.Policy
 	at := l.Root(path, nil)
-	for line := range bytes.Lines([]byte(plainLines.Replace(string(data)))) {
-		at.Line++
-		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' && !l.Problems.Full() {
-			policies = append(policies, l.readABACLine(at, line))
+	for number, line := range manifest.Lines(string(data)) {
+		if at.Line = number; !at.Full() {
+			policies = append(policies, l.readABACLine(at, []byte(line)))
 		}
 	}
 	return abac.New(policies, l.rulesOf("view", "system:discovery"))

@@ -20,15 +20,13 @@ type authorizerType struct {
 	name string
 	// settings is the key of the type's own settings. A type that has some may be repeated.
 	settings string
-	// standard types form the chain, in the table's order, when no file lists one.
-	standard bool
 	// build reports any problem through settings; its result is then not used.
 	build func(l *loader, name string, settings manifest.Section) authz.Authorizer
 }
 
 var authorizerTypes = []authorizerType{
-	{name: "Node", standard: true, build: buildNode},
-	{name: "RBAC", standard: true, build: func(l *loader, _ string, _ manifest.Section) authz.Authorizer { return l.rbac }},
+	{name: "Node", build: buildNode},
+	{name: "RBAC", build: func(l *loader, _ string, _ manifest.Section) authz.Authorizer { return l.rbac }},
 	{name: "Webhook", settings: "webhook", build: buildWebhook},
 	{name: "ABAC", settings: "abac", build: buildABAC},
 	{name: "AlwaysAllow", build: always(authz.Allow)},
@@ -39,36 +37,29 @@ func always(decision authz.Decision) func(*loader, string, manifest.Section) aut
 	return func(*loader, string, manifest.Section) authz.Authorizer { return authz.Always(decision) }
 }
 
-// configuration is the keys of an AuthorizationConfiguration.
-type configuration struct {
-	Authorizers yaml.Node `yaml:"authorizers"`
-	Plugins     yaml.Node `yaml:"plugins"`
-}
-
-// configuration returns the AuthorizationConfiguration, or an absent section if there is none.
-func (l *loader) configuration() manifest.Section {
-	if documents := l.take("AuthorizationConfiguration"); len(documents) > 0 {
-		return documents[0].Section
+// compileChain contacts no plugin or webhook: one that is down must not stop the policy from loading.
+func (l *loader) compileChain() {
+	config := l.Root(l.Dir, nil)
+	var body struct {
+		Authorizers yaml.Node
+		Plugins     []plugin.Config
 	}
-	return l.Root(l.Dir, nil)
-}
-
-func compileChain(l *loader) {
-	config := l.configuration()
-	for _, d := range l.take("AuthorizationConfiguration") {
-		if d.Decode(&configuration{}); d.Node != config.Node {
+	for i, d := range l.take("AuthorizationConfiguration") {
+		if i > 0 {
 			d.Failf("there is already an AuthorizationConfiguration at %s:%d; merge the two", config.File, config.Line)
+		} else if config = d.Section; !d.Decode(&body) {
+			body.Plugins = nil // or a misshapen entry is also reported as empty
 		}
 	}
+	plugins, err := plugin.New(l.Plugins, body.Plugins, l.Daemon)
+	config.Fail(err)
+	l.snapshot.Plugins = plugins
+
 	var chain authz.Chain
 	if listed := config.At("authorizers"); listed.Node != nil {
 		chain = l.listedChain(listed)
 	} else {
-		for _, t := range authorizerTypes {
-			if name := strings.ToLower(t.name); t.standard {
-				chain = append(chain, authz.Link{Name: name, Authorizer: t.build(l, name, listed)})
-			}
-		}
+		chain = authz.Chain{{Name: "node", Authorizer: buildNode(l, "node", listed)}, {Name: "rbac", Authorizer: l.rbac}}
 	}
 	l.snapshot.Chain = chain
 	// AlwaysDeny only marks the end of a chain, which must not cut off the gateway's own role.
@@ -129,16 +120,4 @@ func buildWebhook(l *loader, name string, settings manifest.Section) authz.Autho
 	authorizer, err := webhook.New(name, config)
 	settings.Fail(err)
 	return authorizer
-}
-
-// compilePlugins contacts none of them: a plugin that is down must not stop the policy from loading.
-func compilePlugins(l *loader) {
-	config := l.configuration()
-	var listed []plugin.Config
-	if !config.At("plugins").Decode(&listed) {
-		return
-	}
-	var err error
-	l.snapshot.Plugins, err = plugin.New(l.Plugins, listed, l.Daemon)
-	config.Fail(err)
 }

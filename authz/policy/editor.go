@@ -36,29 +36,30 @@ func edit(dir string, dryRun bool, change func(*editor) error) (err error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("locking %s: %w", dir, err)
 	}
-	folder := scan(dir)
-	e := &editor{loader: load(Options{Dir: dir}, folder)}
+	sources := scan(dir).read()
+	e := &editor{loader: load(Options{Dir: dir}, sources...)}
 	if err := e.Err(); err != nil {
 		return fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
 	}
 	if err := change(e); err != nil || len(e.drafts) == 0 {
 		return err
 	}
-	folder.drafts = map[string][]byte{}
-	for _, d := range e.drafts {
-		if folder.drafts[d.Path], err = d.Render(); err != nil {
+	texts := make([][]byte, len(e.drafts))
+	for i, d := range e.drafts {
+		if texts[i], err = d.Render(); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(folder.files, func(file entry) bool { return file.path == d.Path }) {
-			folder.files = append(folder.files, entry{path: d.Path})
+		if len(texts[i]) > manifest.MaxFileSize {
+			return fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", d.Path, manifest.MaxFileSize>>20)
 		}
+		sources = append(slices.DeleteFunc(sources, func(s source) bool { return s.path == d.Path }), parse(d.Path, texts[i]))
 	}
-	if err := load(Options{Dir: dir}, folder).Err(); err != nil {
+	if err := load(Options{Dir: dir}, sources...).Err(); err != nil {
 		return fmt.Errorf("nothing was changed, as the policy would no longer load:\n%w", err)
 	}
-	for _, d := range e.drafts {
+	for i, d := range e.drafts {
 		if !dryRun && err == nil {
-			err = replaceFile(d.Path, folder.drafts[d.Path])
+			err = replaceFile(d.Path, texts[i])
 		}
 	}
 	return err
@@ -108,5 +109,5 @@ func (e *editor) open(loaded *document) (*yaml.Node, error) {
 	if found := d.Open(loaded.Node); found != nil {
 		return found, nil
 	}
-	return nil, fmt.Errorf("%s:%d: cannot safely rewrite %s %q, as it uses YAML anchors or is not UTF-8; edit it yourself", loaded.File, loaded.Line, loaded.Kind, loaded.Name)
+	return nil, fmt.Errorf("%s:%d: cannot safely rewrite %s %q, as it uses YAML anchors; edit it yourself", loaded.File, loaded.Line, loaded.Kind, loaded.Name)
 }

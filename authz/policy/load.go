@@ -1,17 +1,13 @@
 package policy
 
 import (
-	"io/fs"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
-	"dockgate/configs"
 	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
@@ -25,7 +21,7 @@ type loader struct {
 	documents []*document
 	byID      map[identity]*document
 	taken     []string // the kinds that compilers asked for
-	outside   []string // the other files that the policy names
+	outside   []entry  // the other files that the policy names
 	rbac      *rbac.Authorizer
 	lookups   *rbac.Authorizer
 }
@@ -78,21 +74,29 @@ func (d *document) named(namespaced bool) bool {
 	return false
 }
 
-func newLoader(options Options) *loader {
-	return &loader{Options: options, snapshot: &Snapshot{Objects: map[string]int{}}, byID: map[identity]*document{}}
+// newLoader takes in the documents of the sources.
+func newLoader(options Options, sources ...source) *loader {
+	l := &loader{Options: options, snapshot: &Snapshot{Objects: map[string]int{}}, byID: map[identity]*document{}}
+	for i := range sources {
+		l.Problems.Add(sources[i].problems...)
+		for _, root := range sources[i].roots {
+			l.add(&sources[i], root)
+		}
+	}
+	return l
 }
 
-func load(options Options, folder *listing) *loader {
-	l := newLoader(options)
-	l.Problems.Add(folder.problems...)
-	l.addFiles(folder.files, folder.read)
-	l.addBuiltIns()
-	for _, compile := range compilers {
-		compile(l)
-	}
+// load compiles the sources, and the built-in objects that they do not replace. Each step takes
+// the documents of its kinds, reports their problems and fills in its part of the snapshot.
+func load(options Options, sources ...source) *loader {
+	l := newLoader(options, slices.Concat(sources, builtIns())...)
+	l.compileNamespaces()
+	l.compileRBAC()
+	l.compileChain()
+	l.compileValidation()
 	for _, d := range l.documents {
 		if !slices.Contains(l.taken, d.Kind) && !l.Problems.Full() {
-			d.At("kind").Fail(suggest.Unknown("kind", d.Kind, l.taken))
+			d.At("kind").Fail(suggest.Unknown("kind", d.Kind, append(l.taken, "List")))
 		}
 		if !d.builtIn {
 			l.snapshot.Objects[d.Kind]++
@@ -123,64 +127,13 @@ func (l *loader) resolve(name string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(l.Dir, name)
 	}
-	l.outside = append(l.outside, name)
+	l.outside = append(l.outside, stat(name))
 	return name
 }
 
-// addFiles parses on every core, as that is most of the work.
-func (l *loader) addFiles(files []entry, read func(path string) ([]byte, error)) {
-	roots, problems := make([][]*yaml.Node, len(files)), make([]*manifest.Problem, len(files))
-	var workers sync.WaitGroup
-	stride := runtime.GOMAXPROCS(0)
-	for first := range stride {
-		workers.Go(func() {
-			for i := first; i < len(files); i += stride {
-				if data, err := read(files[i].path); err != nil {
-					problems[i] = new(manifest.FileProblem(files[i].path, err))
-				} else {
-					roots[i], problems[i] = manifest.Parse(files[i].path, data)
-				}
-			}
-		})
-	}
-	workers.Wait()
-	for i, file := range files {
-		if problems[i] != nil {
-			l.Problems.Add(*problems[i])
-		}
-		for _, root := range roots[i] {
-			l.add(file.path, root)
-		}
-	}
-}
-
-const builtInPrefix = "built-in "
-
-// addBuiltIns adds the embedded objects that no file replaces.
-func (l *loader) addBuiltIns() {
-	names, _ := fs.Glob(configs.Roles, "roles/*.yaml") // fails only on a bad pattern
-	files := make([]entry, len(names))
-	for i, name := range names {
-		files[i].path = builtInPrefix + name
-	}
-	first := len(l.documents)
-	own := l.byID
-	l.byID = map[identity]*document{}
-	l.addFiles(files, func(path string) ([]byte, error) {
-		return configs.Roles.ReadFile(strings.TrimPrefix(path, builtInPrefix))
-	})
-	builtIns := slices.Clone(l.documents[first:])
-	l.documents, l.byID = l.documents[:first], own
-	for _, d := range builtIns {
-		if d.builtIn = true; own[d.id()] == nil {
-			l.documents, own[d.id()] = append(l.documents, d), d
-		}
-	}
-}
-
 // add takes in a document, or the items of a list of them.
-func (l *loader) add(file string, root *yaml.Node) {
-	d := &document{Section: l.Root(file, root)}
+func (l *loader) add(file *source, root *yaml.Node) {
+	d := &document{Section: l.Root(file.path, root), builtIn: file.builtIn}
 	if !d.At("kind").Decode(&d.Kind) {
 		return
 	}
@@ -203,7 +156,9 @@ func (l *loader) add(file string, root *yaml.Node) {
 		return
 	}
 	if first := l.byID[d.id()]; first != nil && d.Name != "" {
-		d.At("metadata.name").Failf("%s %q is already defined at %s:%d; rename or remove one", d.Kind, d.Name, first.File, first.Line)
+		if !d.builtIn {
+			d.At("metadata.name").Failf("%s %q is already defined at %s:%d; rename or remove one", d.Kind, d.Name, first.File, first.Line)
+		}
 		return
 	}
 	l.documents, l.byID[d.id()] = append(l.documents, d), d

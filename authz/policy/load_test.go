@@ -235,35 +235,55 @@ func TestStoreKeepsTheLastGoodPolicyAndSeesNewFilesAtOnce(t *testing.T) {
 	dir := folder(t, "p.yaml", bobLists)
 	store, err := Open(Options{Dir: dir})
 	check(t, err)
-	if store.Refresh() {
+	if before := store.Current(); store.Latest() != before {
 		t.Error("refreshed with no change")
 	}
 	for i := range 5 {
 		text := fmt.Sprint("bob get volumes v", i)
 		grant(t, dir, text)
-		if !store.Refresh() {
-			t.Error("missed a grant")
-		}
-		expect(t, store.Current().Chain, text)
+		expect(t, store.Latest().Chain, text)
 	}
+	good := store.Current()
 	contains(t, fmt.Sprint(store.Dirs()), filepath.Join(dir, "users"))
 	write(t, filepath.Join(dir, "p.yaml"), bobLists[:55])
-	if err := store.Reload(); err == nil || store.Refresh() {
+	if err := store.Reload(); err == nil || store.Latest() != good {
 		t.Error("took half a file")
 	}
 	check(t, os.RemoveAll(dir))
-	if store.Refresh() {
+	if store.refresh(); store.Current() != good {
 		t.Error("took a missing folder")
 	}
 	expect(t, store.Current().Chain, "bob list images")
 }
 
+func TestStoreKnowsWhenAReloadWouldChangeNothing(t *testing.T) {
+	outside := filepath.Join(folder(t, "abac.jsonl", ""), "abac.jsonl")
+	dir := folder(t, "chain.yaml", strings.Replace(abacChain, "abac.jsonl", outside, 1))
+	store, err := Open(Options{Dir: dir})
+	check(t, err)
+	for _, path := range []string{outside, filepath.Join(dir, "p.yaml"), filepath.Join(dir, "p.yaml")} {
+		if !store.UpToDate() {
+			t.Errorf("out of date before %s changed", path)
+		}
+		write(t, path, "# nothing\n")
+		if store.UpToDate() {
+			t.Errorf("missed a change to %s", path)
+		}
+		check(t, store.Reload())
+	}
+	write(t, outside, "{")
+	if store.Reload() == nil || store.UpToDate() {
+		t.Error("a policy that does not load counts as in force")
+	}
+}
+
 func FuzzManifest(f *testing.F) {
-	for _, seed := range []string{bobLists, spaceHead + "  quota: {cpus: 1}\n", chainHead + "- {type: RBAC}\n", "a: &a {b: 1}\nc: {<<: [*a]}\n"} {
+	for _, seed := range []string{bobLists, spaceHead + "  quota: {cpus: 1}\n", chainHead + "- {type: RBAC}\n", "a: &a {b: 1}\nc: {<<: [*a]}\n", `{"spec": {"user": "a", "resource": "*"}}`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		l := load(Options{Dir: "/nonexistent"}, &listing{files: []entry{{path: "p.yaml"}}, drafts: map[string][]byte{"p.yaml": []byte(text)}})
+		l := load(Options{Dir: "/nonexistent"}, parse("p.yaml", []byte(text)))
+		l.readABACLine(l.Root("abac.jsonl", nil), []byte(text))
 		for _, problem := range l.Problems {
 			if problem.File == "" || problem.Message == "" {
 				t.Errorf("%+v", problem)

@@ -86,7 +86,7 @@ type namespaceSpec struct {
 	Finalizers []string // in every Namespace that Kubernetes exports
 }
 
-func compileNamespaces(l *loader) {
+func (l *loader) compileNamespaces() {
 	index := namespaces{map[string]*Namespace{}, map[rbac.Ref][]*Namespace{}}
 	for _, d := range l.take(kindNamespace) {
 		var body struct{ Spec namespaceSpec }

@@ -48,22 +48,12 @@ type Snapshot struct {
 	namespaces
 }
 
-// compilers run in order. Each takes the documents of its kinds from the loader, reports their
-// problems and fills in its part of the snapshot. A kind that none takes is unknown.
-var compilers = []func(*loader){
-	compileNamespaces,
-	compileRBAC,
-	compileChain,
-	compileValidation,
-	compilePlugins,
-}
-
 // Vocabulary is the verbs and resources that a rule can name.
 var Vocabulary = sync.OnceValue(func() rbac.Vocabulary { return rbac.NewVocabulary(engine.Vocabulary()) })
 
 // Load reads the folder once. If it does not load, the error is [Problems].
 func Load(options Options) (*Snapshot, error) {
-	l := load(options, scan(options.Dir))
+	l := load(options, scan(options.Dir).read()...)
 	if err := l.Err(); err != nil {
 		return nil, err
 	}

@@ -78,8 +78,7 @@ func (d *document) object() object {
 }
 
 func readManifest(name string, text []byte) (objects []object, err error) {
-	l := newLoader(Options{})
-	l.addFiles([]entry{{path: name}}, func(string) ([]byte, error) { return text, nil })
+	l := newLoader(Options{}, parse(name, text))
 	for _, d := range l.documents {
 		objects = append(objects, d.object())
 	}

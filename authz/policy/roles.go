@@ -36,7 +36,7 @@ func (d *document) binding() (binding rbac.Binding, ok bool) {
 	return binding, named && decoded
 }
 
-func compileRBAC(l *loader) {
+func (l *loader) compileRBAC() {
 	var roles []rbac.Role
 	for _, d := range l.take(rbac.KindRole, rbac.KindClusterRole) {
 		if role, ok := d.role(); ok {
@@ -75,7 +75,7 @@ func compileRBAC(l *loader) {
 }
 
 // BuiltInRules returns the rules of some built-in ClusterRoles, as no file has changed them.
-func BuiltInRules(roles ...string) []rbac.Rule { return load(Options{}, &listing{}).rulesOf(roles...) }
+func BuiltInRules(roles ...string) []rbac.Rule { return load(Options{}).rulesOf(roles...) }
 
 func (l *loader) rulesOf(clusterRoles ...string) (all []rbac.Rule) {
 	for _, name := range clusterRoles {

@@ -6,9 +6,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
+	"go.yaml.in/yaml/v3"
+
+	"dockgate/configs"
 	"dockgate/internal/manifest"
 )
 
@@ -23,6 +29,13 @@ type entry struct {
 	info fs.FileInfo // nil if it could not be read
 }
 
+func stat(path string) entry {
+	info, _ := os.Stat(path)
+	return entry{path, info}
+}
+
+func (e entry) changed() bool { return !e.matches(stat(e.path)) }
+
 func (e entry) matches(other entry) bool {
 	if e.info == nil || other.info == nil {
 		return e.path == other.path && e.info == other.info
@@ -34,7 +47,6 @@ func (e entry) matches(other entry) bool {
 // listing is the policy folder's contents.
 type listing struct {
 	folders, files []entry
-	drafts         map[string][]byte // new contents of files, not yet written
 	size           int64
 	problems       Problems
 }
@@ -97,9 +109,50 @@ func (s *listing) walk(folder entry, depth int) {
 	}
 }
 
-func (s *listing) read(path string) ([]byte, error) {
-	if draft, ok := s.drafts[path]; ok {
-		return draft, nil
+// source is a parsed file.
+type source struct {
+	path     string
+	roots    []*yaml.Node
+	problems Problems
+	builtIn  bool
+}
+
+func parse(path string, data []byte) source {
+	roots, problem := manifest.Parse(path, data)
+	if problem != nil {
+		return source{path: path, roots: roots, problems: Problems{*problem}}
 	}
-	return manifest.ReadFile(path)
+	return source{path: path, roots: roots}
+}
+
+// read parses the files on every core, as that is most of the work. The last source holds the
+// listing's own problems.
+func (s *listing) read() []source {
+	sources := make([]source, len(s.files))
+	var workers sync.WaitGroup
+	var taken atomic.Int64
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i := taken.Add(1) - 1; i < int64(len(s.files)); i = taken.Add(1) - 1 {
+				if data, err := manifest.ReadFile(s.files[i].path); err != nil {
+					sources[i].problems = Problems{manifest.FileProblem(s.files[i].path, err)}
+				} else {
+					sources[i] = parse(s.files[i].path, data)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return append(sources, source{problems: s.problems})
+}
+
+func builtIns() (sources []source) {
+	names, _ := fs.Glob(configs.Roles, "roles/*.yaml") // embedded files are always there
+	for _, name := range names {
+		data, _ := configs.Roles.ReadFile(name)
+		s := parse("built-in "+name, data)
+		s.builtIn = true
+		sources = append(sources, s)
+	}
+	return sources
 }

@@ -16,9 +16,7 @@ const (
 	// file that is being written out, and makes every later change show in a modification time.
 	settleTime = 20 * time.Millisecond
 	maxReads   = 5
-	// longestPause is how long after its last change a file is checked for a writer.
-	longestPause = time.Hour
-	checkEvery   = 5 * time.Millisecond
+	checkEvery = 5 * time.Millisecond
 )
 
 // started anchors the monotonic clock.
@@ -30,13 +28,14 @@ type Store struct {
 	reloading sync.Mutex
 	current   atomic.Pointer[Snapshot]
 	seen      atomic.Pointer[seen]
-	checked   atomic.Int64 // when the last finished Refresh began, since started
+	checked   atomic.Int64 // when the last finished refresh began, since started
 }
 
-// seen is the folders as the last reading, good or bad, found them.
+// seen is what the last reading, good or bad, found.
 type seen struct {
-	folders []entry
-	outside []string
+	*listing
+	outside []entry
+	loaded  bool
 }
 
 // Open loads the policy folder. If it does not load, the error is [Problems].
@@ -52,11 +51,10 @@ func Open(options Options) (*Store, error) {
 func (s *Store) Current() *Snapshot { return s.current.Load() }
 
 // Dirs returns the folders and files whose change calls for [Store.Reload]. A reload may change them.
-func (s *Store) Dirs() []string {
+func (s *Store) Dirs() (dirs []string) {
 	last := s.seen.Load()
-	dirs := slices.Clone(last.outside)
-	for _, folder := range last.folders {
-		dirs = append(dirs, folder.path)
+	for _, e := range slices.Concat(last.outside, last.folders) {
+		dirs = append(dirs, e.path)
 	}
 	slices.Sort(dirs)
 	return slices.Compact(dirs)
@@ -69,37 +67,39 @@ func (s *Store) Reload() error {
 	return s.reload()
 }
 
-// Latest is Current after a Refresh, unless one began within the last checkEvery. Whoever writes
+// UpToDate reports whether the policy in force is that of the files as they are now.
+func (s *Store) UpToDate() bool {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	last := s.seen.Load()
+	now := scan(s.options.Dir)
+	return last.loaded && now.problems == nil && now.matches(last.listing) && !slices.ContainsFunc(last.outside, entry.changed)
+}
+
+// Latest is Current after a refresh, unless one began within the last checkEvery. Whoever writes
 // a file waits that long, so a change is in force as soon as its command returns.
 func (s *Store) Latest() *Snapshot {
 	if now := int64(time.Since(started)); now-s.checked.Load() >= int64(checkEvery) {
-		s.Refresh()
+		s.refresh()
 		s.checked.Store(now)
 	}
 	return s.Current()
 }
 
-// Refresh reloads at once if a file was just added, replaced or removed, at the cost of one
-// stat for each folder, and says whether the snapshot changed during the call.
-func (s *Store) Refresh() bool {
-	before := s.Current()
-	if s.stale() {
-		s.reloading.Lock()
-		defer s.reloading.Unlock()
-		if s.stale() {
-			if err := s.reload(); err != nil {
-				slog.Error("policy not reloaded; the last good one stays in force", "error", err)
-			}
-		}
+// refresh reloads if a file was added, replaced or removed, at the cost of one stat for each folder.
+func (s *Store) refresh() {
+	stale := func() bool { return slices.ContainsFunc(s.seen.Load().folders, entry.changed) }
+	if !stale() {
+		return
 	}
-	return s.Current() != before
-}
-
-func (s *Store) stale() bool {
-	return slices.ContainsFunc(s.seen.Load().folders, func(folder entry) bool {
-		info, _ := os.Stat(folder.path) // nil stands for unreadable, as it does in the entry
-		return !folder.matches(entry{folder.path, info})
-	})
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	if !stale() {
+		return
+	}
+	if err := s.reload(); err != nil {
+		slog.Error("policy not reloaded; the last good one stays in force", "error", err)
+	}
 }
 
 func (s *Store) reload() error {
@@ -107,23 +107,22 @@ func (s *Store) reload() error {
 	folder := scan(s.options.Dir)
 	for reads := 1; ; reads++ {
 		folder.settle()
-		l = load(s.options, folder)
-		unfinished := folder.unfinished() // before the scan, which shows a write that has ended since
+		l = load(s.options, folder.read()...)
 		after := scan(s.options.Dir)
+		if after.matches(folder) {
+			break
+		}
 		// A folder that never rests, as in a run of grants, is still read if its files are whole.
-		if !unfinished && (after.matches(folder) || reads == maxReads && !after.rewrote(folder)) {
-			break
-		}
 		if reads == maxReads {
-			l.Problems.Add(manifest.Problem{File: s.options.Dir, Message: "a file is still being written; write it under a name that starts with a dot, then rename it"})
+			if path := after.rewritten(folder); path != "" {
+				l.Problems.Add(manifest.FileProblem(path, manifest.ErrUnfinished))
+			}
 			break
 		}
-		if folder = after; unfinished {
-			time.Sleep(settleTime)
-		}
+		folder = after
 	}
 	// The snapshot goes first, so that whoever finds the folders up to date also finds it.
-	defer s.seen.Store(&seen{folder.folders, l.outside})
+	defer s.seen.Store(&seen{folder, l.outside, len(l.Problems) == 0})
 	if err := l.Err(); err != nil {
 		return err
 	}
@@ -144,22 +143,16 @@ func (s *listing) settle() {
 	time.Sleep(min(wait, settleTime))
 }
 
-// unfinished reports whether a program is in the middle of writing a file. What it has written
-// may be valid and still grant too much, such as a rule without its resourceNames.
-func (s *listing) unfinished() bool {
-	return slices.ContainsFunc(s.files, func(file entry) bool {
-		return file.info != nil && time.Since(file.info.ModTime()) < longestPause && openForWriting(file.path)
-	})
-}
-
-// rewrote reports whether a file changed in place since the earlier listing.
-func (s *listing) rewrote(earlier *listing) bool {
+// rewritten returns a file that changed in place since the earlier listing, if there is one.
+func (s *listing) rewritten(earlier *listing) (path string) {
 	before := make(map[string]entry, len(earlier.files))
 	for _, file := range earlier.files {
 		before[file.path] = file
 	}
-	return slices.ContainsFunc(s.files, func(file entry) bool {
-		old, existed := before[file.path]
-		return existed && os.SameFile(old.info, file.info) && !old.matches(file)
-	})
+	for _, file := range s.files {
+		if old, existed := before[file.path]; existed && os.SameFile(old.info, file.info) && !old.matches(file) {
+			return file.path
+		}
+	}
+	return ""
 }

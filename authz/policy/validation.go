@@ -11,7 +11,7 @@ import (
 
 const kindAdmissionPolicy = "ValidatingAdmissionPolicy"
 
-func compileValidation(l *loader) {
+func (l *loader) compileValidation() {
 	var params []*validation.Params
 	for _, d := range l.take(validation.KindParams) {
 		var body struct {

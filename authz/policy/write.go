@@ -85,17 +85,19 @@ func (e *editor) createNamespace(name string) (*yaml.Node, error) {
 	return root, e.create(filepath.Join(e.Dir, "namespaces", fileName(name)), root)
 }
 
-// Grant adds the rule that allows a to the user's own role: in a.Namespace, or host-wide if
-// that is empty. Privileges and URLs are always host-wide. The change is that of the role,
-// marked as updated if only its binding was missing.
-func Grant(dir string, a authz.Attributes) (change Change, err error) {
+// Grant adds the rule that allows a to the user's own role: in the namespace that place returns,
+// or host-wide if that is empty. Privileges and URLs are always host-wide. The change is that of
+// the role, marked as updated if only its binding was missing.
+func Grant(dir string, a authz.Attributes, place func(*Snapshot) (string, error)) (change Change, err error) {
 	if err := Vocabulary().Check(a); err != nil {
 		return change, err
 	}
-	if a.Verb == authz.Use || a.Resource == "" {
-		a.Namespace = ""
-	}
-	err = edit(dir, false, func(e *editor) error {
+	err = edit(dir, false, func(e *editor) (err error) {
+		if a.Namespace = ""; a.Namespaced() {
+			if a.Namespace, err = place(e.snapshot); err != nil {
+				return err
+			}
+		}
 		if a.Namespace != "" && e.snapshot.byName[a.Namespace] == nil {
 			return e.snapshot.missing(a.Namespace)
 		}

@@ -12,9 +12,13 @@ import (
 	"dockgate/authz"
 )
 
+func tryGrant(dir string, a authz.Attributes) (Change, error) {
+	return Grant(dir, a, func(*Snapshot) (string, error) { return a.Namespace, nil })
+}
+
 func grant(t *testing.T, dir, text string) Change {
 	t.Helper()
-	change, err := Grant(dir, question(text))
+	change, err := tryGrant(dir, question(text))
 	check(t, err)
 	return change
 }
@@ -60,9 +64,9 @@ func TestAddingAUserAgainChangesOnlyTheRole(t *testing.T) {
 
 func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	dir := folder(t)
-	_, badResource := Grant(dir, question("alice get contaners"))
-	_, badVerb := Grant(dir, question("alice get containers/exec"))
-	_, badNamespace := Grant(dir, question("alice@nowhere get containers"))
+	_, badResource := tryGrant(dir, question("alice get contaners"))
+	_, badVerb := tryGrant(dir, question("alice get containers/exec"))
+	_, badNamespace := tryGrant(dir, question("alice@nowhere get containers"))
 	contains(t, fmt.Sprint(AddUser(dir, "alice", "veiw", "alice"), AddUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
 		`did you mean "view"`, "is not a namespace name", `did you mean "containers"`, "its verbs are: create", `Namespace "nowhere"`)
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
@@ -87,13 +91,13 @@ func TestGrantScopes(t *testing.T) {
 func TestGrantKeepsCommentsAndOtherDocuments(t *testing.T) {
 	const other = "# about\n\nkind:   ClusterRole   # spaced\nmetadata: {name: other}\n\n\n--- # next\n"
 	const own = "# head\nkind: ClusterRole\nmetadata: {name: 'grants:alice'}\nrules:\n# why\n- verbs: [list] # line\n  resources: [images]\n# foot"
-	for name, ending := range map[string]string{"LF": "\n", "CRLF": "\r\n"} {
+	for name, ending := range map[string]string{"LF": "\n", "CRLF": "\r\n", "CR": "\r"} {
 		t.Run(name, func(t *testing.T) {
 			dir := folder(t, "users/alice.yaml", "\ufeff"+strings.ReplaceAll(other+own, "\n", ending))
 			grant(t, dir, "alice list volumes")
 			after := read(t, dir, "users", "alice.yaml")
 			contains(t, after, strings.ReplaceAll(other, "\n", ending), "# head", "# why", "# line", "# foot")
-			if strings.Count(after, "\n") != strings.Count(after, ending) {
+			if strings.ContainsAny(strings.ReplaceAll(after, ending, ""), "\r\n") {
 				t.Errorf("mixed line endings: %q", after)
 			}
 			expect(t, mustLoad(t, dir).Chain, "alice list volumes", "alice list images")
@@ -107,8 +111,34 @@ items:
 - {kind: ClusterRole, metadata: {name: "grants:alice"}, rules: &shared [{verbs: [list], resources: [images]}]}
 - {kind: ClusterRole, metadata: {name: everyone}, rules: *shared}
 `)
-	_, err := Grant(dir, question("alice use privileges privileged"))
+	_, err := tryGrant(dir, question("alice use privileges privileged"))
 	contains(t, fmt.Sprint(err), "a.yaml:3", "anchors")
+}
+
+// YAML also ends a line at U+2028, which text pasted from a web page can hold.
+func TestGrantEditsTheRightRoleAfterAnUnusualLineBreak(t *testing.T) {
+	dir := folder(t, "a.yaml", "# pasted\u2028\n---\n"+`- {kind: ClusterRole, metadata: {name: "grants:alice"}}
+- {kind: ClusterRole, metadata: {name: everyone}}
+---
+`+bind("everyone"))
+	grant(t, dir, "alice use privileges privileged")
+	expect(t, mustLoad(t, dir).Chain, "alice use privileges privileged", "!everyone use privileges privileged")
+}
+
+// FuzzGrant holds a grant to doing just what it says, or nothing, whatever the user's file holds.
+func FuzzGrant(f *testing.F) {
+	const own = "kind: ClusterRole\nmetadata: {name: 'grants:alice'}\n"
+	for _, seed := range []string{"", own, bobLists + "...\n---\n" + own + "rules:\n# none", "\xff\xfe#\x00"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		dir := folder(t, "users/alice.yaml", text)
+		if _, err := tryGrant(dir, question("alice list volumes")); err == nil {
+			expect(t, mustLoad(t, dir).Chain, "alice list volumes")
+		} else if after := read(t, dir, "users", "alice.yaml"); after != text {
+			t.Errorf("%v, yet the file became %q", err, after)
+		}
+	})
 }
 
 func TestAnyUserNameStaysText(t *testing.T) {
@@ -116,7 +146,7 @@ func TestAnyUserNameStaysText(t *testing.T) {
 	for _, name := range []string{"../../x", ".hidden", "-n", "a: b # c", "null", "123", "x\n---\nkind: y", "a_b", "a/b", "Zoë", strings.Repeat("n", 300)} {
 		check(t, AddUser(dir, name, "view", ""))
 		a := authz.Attributes{User: authz.User{Name: name}, Verb: "get", Resource: "containers", Subresource: "logs", Name: name}
-		_, err := Grant(dir, a)
+		_, err := tryGrant(dir, a)
 		check(t, err)
 		if decision, _, _ := mustLoad(t, dir).Chain.Authorize(t.Context(), a); decision != authz.Allow {
 			t.Errorf("%q: %v", name, decision)
@@ -135,7 +165,7 @@ func TestConcurrentGrantsAreAllKept(t *testing.T) {
 		text := fmt.Sprint("alice get containers c", i)
 		questions = append(questions, text)
 		writers.Go(func() {
-			if _, err := Grant(dir, question(text)); err != nil {
+			if _, err := tryGrant(dir, question(text)); err != nil {
 				t.Error(err)
 			}
 		})

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,7 +17,7 @@ func TestARuleIsNotLoadedBeforeItsNamesAreWritten(t *testing.T) {
 	check(t, err)
 	_, err = file.WriteString(roleHead + "- verbs: [get]\n  resources: [volumes]\n")
 	check(t, err)
-	if err := store.Reload(); err == nil || !strings.Contains(err.Error(), "still being written") || store.Current() != before {
+	if err := store.Reload(); err == nil || !strings.Contains(err.Error(), "role.yaml: the file is still being written") || store.Current() != before {
 		t.Errorf("with the file half written: %v", err)
 	}
 	_, err = file.WriteString("  resourceNames: [mine]\n")
@@ -24,4 +25,19 @@ func TestARuleIsNotLoadedBeforeItsNamesAreWritten(t *testing.T) {
 	check(t, file.Close())
 	check(t, store.Reload())
 	expect(t, store.Current().Chain, "bob get volumes mine")
+}
+
+func TestNothingReadsAFileThatIsBeingWritten(t *testing.T) {
+	for _, name := range []string{"abac.jsonl", "users/bob.yaml"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := folder(t, "chain.yaml", abacChain, "abac.jsonl", "", "users/bob.yaml", "")
+			file, err := os.Create(filepath.Join(dir, name))
+			check(t, err)
+			_, err = tryGrant(dir, question("bob list images")) // would replace the file under its writer
+			contains(t, fmt.Sprint(err), name, "still being written")
+			check(t, file.Close())
+			grant(t, dir, "bob list images")
+		})
+	}
 }

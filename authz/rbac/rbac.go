@@ -170,7 +170,7 @@ func (h *holder) find(a *authz.Attributes) (found *grant, byName bool) {
 
 // scope is the namespace whose RoleBindings may answer a. None may for privileges and URLs.
 func scope(a *authz.Attributes) string {
-	if a.Verb == authz.Use || a.Resource == "" {
+	if !a.Namespaced() {
 		return ""
 	}
 	return a.Namespace

@@ -39,12 +39,7 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if err := policy.CheckName(a); err != nil {
 		warnf("%v", err)
 	}
-	if a.Verb != authz.Use && a.Resource != "" {
-		if a.Namespace, err = p.of(s, a.User.Name); err != nil {
-			return err
-		}
-	}
-	change, err := policy.Grant(s.policyDir(), a)
+	change, err := policy.Grant(s.policyDir(), a, func(snapshot *policy.Snapshot) (string, error) { return p.of(s, snapshot, a.User.Name) })
 	if err != nil {
 		return err
 	}
@@ -52,7 +47,7 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if change.Result == policy.Unchanged {
 		result = "could already"
 	}
-	if a.Namespace != "" {
+	if a.Namespace = change.Namespace; a.Namespace != "" {
 		scope = "in the namespace " + a.Namespace
 		if !namespace.Offers(a) {
 			warnf("%s concerns the whole host, so the rule has no effect in a namespace; it takes a certificate and a grant with --host-wide", a.FullResource())
@@ -82,13 +77,9 @@ func grantOperands(args []string) (a authz.Attributes, err error) {
 }
 
 // of returns the namespace that the flags name, or else the one where user's requests act.
-func (p *place) of(s *settings, user string) (string, error) {
+func (p *place) of(s *settings, snapshot *policy.Snapshot, user string) (string, error) {
 	if p.namespace != "" || p.hostWide {
 		return p.namespace, nil
-	}
-	snapshot, err := s.loadPolicy()
-	if err != nil {
-		return "", err
 	}
 	records, err := s.standing(user)
 	if err != nil {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +11,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
+	"dockgate/internal/manifest"
 )
 
 type policyReconcile struct {
@@ -42,18 +41,16 @@ func init() {
 
 // readInput reads a file, or standard input for "-", and returns a name for it.
 func readInput(path string) (name string, data []byte, err error) {
-	const limit = 16 << 20
-	file, name := os.Stdin, "stdin"
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return "", nil, err
-		}
-		name = path
+	if path == "-" {
+		data, err = manifest.ReadAll(os.Stdin)
+		path = "stdin"
+	} else {
+		data, err = manifest.ReadFile(path)
 	}
-	if data, err = io.ReadAll(io.LimitReader(file, limit+1)); len(data) > limit {
-		err = fmt.Errorf("%s is larger than %d MiB", name, limit>>20)
+	if err != nil {
+		return "", nil, manifest.Problems{manifest.FileProblem(path, err)}
 	}
-	return name, data, errors.Join(err, file.Close())
+	return path, data, nil
 }
 
 func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
@@ -63,11 +60,11 @@ func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
 	if o.file == "" {
 		return usagef("name the manifest with -f FILE")
 	}
-	name, manifest, err := readInput(o.file)
+	name, text, err := readInput(o.file)
 	if err != nil {
 		return err
 	}
-	changes, err := policy.Reconcile(s.policyDir(), name, manifest, o.ReconcileOptions)
+	changes, err := policy.Reconcile(s.policyDir(), name, text, o.ReconcileOptions)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,14 +12,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
 
 // Draft is a file cut at its document separators, so that only changed documents are rewritten.
 type Draft struct {
-	Path  string
-	parts []*part
+	Path    string
+	parts   []*part // whose lines end in \n
+	lineEnd string
 }
 
 type part struct {
@@ -26,7 +29,12 @@ type part struct {
 	documents []*yaml.Node // once opened for change, these replace text
 }
 
-var separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\r?\n`)
+var (
+	separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\n`)
+	lineEnd   = regexp.MustCompile(`\r\n?|\n`)
+	// lineBreak is all that the YAML parser counts lines by.
+	lineBreak = regexp.MustCompile("[\n\u0085\u2028\u2029]")
+)
 
 // ReadDraft starts from the file at path, which need not exist.
 func ReadDraft(path string) (*Draft, error) {
@@ -34,7 +42,11 @@ func ReadDraft(path string) (*Draft, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	d, text, start := &Draft{Path: path}, string(data), 0
+	if !utf8.Valid(data) {
+		return nil, fmt.Errorf("%s: save the file as UTF-8, so that it can be changed", path)
+	}
+	d := &Draft{Path: path, lineEnd: cmp.Or(string(lineEnd.Find(data)), "\n")}
+	text, start := plainLineEnds.Replace(string(data)), 0
 	for _, cut := range separator.FindAllStringIndex(text, -1) {
 		d.parts = append(d.parts, &part{text: text[start:cut[0]]}, &part{text: text[cut[0]:cut[1]]})
 		start = cut[1]
@@ -62,7 +74,7 @@ func (d *Draft) Append(root *yaml.Node) {
 func (d *Draft) Open(parsed *yaml.Node) *yaml.Node {
 	line := parsed.Line
 	for _, p := range d.parts {
-		lines := strings.Count(strings.TrimSuffix(p.text, "\n"), "\n") + min(1, len(p.text))
+		lines := len(lineBreak.FindAllStringIndex(strings.TrimSuffix(p.text, "\n"), -1)) + min(1, len(p.text))
 		if line <= lines {
 			return p.open(line, parsed.Column)
 		}
@@ -103,7 +115,6 @@ func (d *Draft) Render() ([]byte, error) {
 	if strings.EqualFold(filepath.Ext(d.Path), ".json") {
 		encode = encodeJSON
 	}
-	crlf := slices.ContainsFunc(d.parts, func(p *part) bool { return strings.Contains(p.text, "\r\n") })
 	var out []byte
 	for _, p := range d.parts {
 		text := []byte(p.text)
@@ -113,12 +124,9 @@ func (d *Draft) Render() ([]byte, error) {
 				return nil, fmt.Errorf("%s: %w", d.Path, err)
 			}
 		}
-		if crlf {
-			text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\n"), []byte("\r\n"))
-		}
 		out = append(out, text...)
 	}
-	return out, nil
+	return bytes.ReplaceAll(out, []byte("\n"), []byte(d.lineEnd)), nil
 }
 
 // Encode writes documents as YAML.

@@ -6,25 +6,60 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
+	"strings"
+	"time"
 )
 
 // MaxFileSize is the size of the largest file.
 const MaxFileSize = 16 << 20
 
+const writerPatience, writerPoll = 500 * time.Millisecond, 10 * time.Millisecond
+
 var errTooLarge = fmt.Errorf("the file is larger than %d MiB; split it", MaxFileSize>>20)
 
-// ReadFile is [os.ReadFile] for a file of at most [MaxFileSize].
-func ReadFile(path string) ([]byte, error) {
+// ErrUnfinished is the error for a file that a program is in the middle of writing.
+var ErrUnfinished = errors.New("the file is still being written; close it, or write it under a name that starts with a dot and then rename it")
+
+// ReadFile is [os.ReadFile] for a whole file of at most [MaxFileSize]. Half of one may be valid and
+// still grant too much, such as a rule without its resourceNames, so it waits briefly for a writer.
+func ReadFile(path string) (data []byte, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
-	if len(data) > MaxFileSize {
-		err = errTooLarge
+	defer func() { err = errors.Join(err, file.Close()) }()
+	for begun := time.Now(); !excludeWriters(file); time.Sleep(writerPoll) {
+		if time.Since(begun) > writerPatience {
+			return nil, ErrUnfinished
+		}
 	}
-	return data, errors.Join(err, file.Close())
+	return ReadAll(file)
+}
+
+// ReadAll is [io.ReadAll] for at most [MaxFileSize].
+func ReadAll(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
+	if len(data) > MaxFileSize {
+		return nil, errTooLarge
+	}
+	return data, err
+}
+
+var plainLineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// Lines yields the numbered, trimmed lines of a text file, without blank lines and # comments.
+func Lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range strings.Lines(plainLineEnds.Replace(text)) {
+			number++
+			if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line != "" && line[0] != '#' && !yield(number, line) {
+				return
+			}
+		}
+	}
 }
 
 // DecodeFile reads a file of one document. If that goes well it calls check, which may blame

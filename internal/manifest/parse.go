@@ -23,9 +23,6 @@ const (
 // Parse returns the documents of a file that are not empty, with aliases and merge keys
 // expanded. The problem, if any, ended the reading.
 func Parse(path string, data []byte) (roots []*yaml.Node, problem *Problem) {
-	if len(data) > MaxFileSize {
-		return nil, &Problem{File: path, Message: errTooLarge.Error()}
-	}
 	decoder := newDecoder(data)
 	budget := expansion(aliasFactor*len(data) + aliasAllowance)
 	for {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agext/levenshtein"
 )
@@ -40,7 +41,7 @@ func nearest(word string, known []string) (best string) {
 		return ""
 	}
 	word = strings.ToLower(word)
-	limit := max(3, len(word)/3+1)
+	limit := max(3, utf8.RuneCountInString(word)/3+1)
 	for _, candidate := range known {
 		if distance := levenshtein.Distance(word, strings.ToLower(candidate), nil); distance < limit {
 			best, limit = candidate, distance

@@ -69,7 +69,7 @@ func ParseQuery(values url.Values) Query {
 // Attributes is the question as a request in namespace would put it for user.
 func (q Query) Attributes(user authz.User, namespace string) authz.Attributes {
 	a := authz.Attributes{User: user, Verb: q.Verb, Resource: q.Resource, Subresource: q.Subresource, Name: q.Name, Path: q.Path}
-	if a.Resource != "" && a.Verb != authz.Use {
+	if a.Namespaced() {
 		a.Namespace = namespace
 	}
 	if a.Resource == "images" && !engine.MayBeID(a.Name) {
