@@ -23,6 +23,18 @@ roleRef: {kind: ClusterRole, name: cluster-admin}
 subjects: [{kind: User, name: "system:anonymous"}]
 `
 
+const quotesEnvironment = `
+kind: ValidatingAdmissionPolicy
+metadata: {name: quote}
+spec:
+  matchConstraints: {resourceRules: [{operations: [CREATE], resources: [containers]}]}
+  validations: [{expression: "false", messageExpression: "object.Env[0]"}]
+---
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: quote}
+spec: {policyName: quote, validationActions: [Deny]}
+`
+
 func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Parallel()
 	name, socket := testbed.Name("dockgate"), filepath.Join(testbed.Files(t, nil), "docker.sock")
@@ -160,6 +172,17 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 		}
 		if replayed == 0 {
 			t.Error("no look-up was made")
+		}
+	})
+	t.Run("the log of refusals hides secrets and cannot be flooded", func(t *testing.T) {
+		testbed.Check(t, os.WriteFile(gate.PolicyFile("quote.yaml"), []byte(quotesEnvironment), 0o600))
+		dev.Refused(t, "hunter2-secret", "create", "--env", "A=hunter2-secret", testbed.Image)
+		for range 200 {
+			local.Do(t, "GET", "/images/json", "")
+		}
+		log := gate.Process.Stderr()
+		if lines := strings.Count(log, "/images/json"); lines == 0 || lines == 200 || strings.Contains(log, "hunter2") {
+			t.Errorf("%d lines for 200 refusals in:\n%s", lines, log)
 		}
 	})
 }

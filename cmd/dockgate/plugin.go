@@ -18,6 +18,7 @@ import (
 	"dockgate/internal/reload"
 	"dockgate/internal/socket"
 	"dockgate/proxy/asplugin"
+	"dockgate/proxy/telemetry"
 )
 
 const pluginSocket = "/run/docker/plugins/dockgate.sock"
@@ -49,7 +50,7 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if err := s.setUp(); err != nil {
 		return err
 	}
-	judge := &asplugin.Plugin{Lookups: &asplugin.Lookups{Daemon: daemon}}
+	judge := &asplugin.Plugin{Lookups: &asplugin.Lookups{Daemon: daemon}, Log: telemetry.Throttled(slog.Default())}
 	if judge.PKI, err = s.openTLS(); err != nil {
 		return err
 	}

@@ -4,14 +4,18 @@
 package asplugin
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
+	"net/url"
+	"strings"
 
 	"dockgate/authz"
 	"dockgate/authz/plugin"
 	"dockgate/engine"
 	"dockgate/proxy"
+	"dockgate/proxy/audit"
 	"dockgate/tls"
 )
 
@@ -24,6 +28,8 @@ type Plugin struct {
 	Gateway *proxy.Gateway
 	Lookups *Lookups
 	PKI     *tls.Server
+	// Log gets a line for each refusal, so it should be throttled.
+	Log *slog.Logger
 }
 
 // Judge is a [plugin.Judge].
@@ -31,12 +37,12 @@ func (p *Plugin) Judge(ctx context.Context, m *plugin.Message) error {
 	if p.Lookups.redeem(m) {
 		return nil
 	}
-	caller, err := p.identify(m)
-	if err == nil {
-		err = p.decide(ctx, caller, m)
-	}
+	call, err := p.decide(ctx, m)
 	if err != nil {
-		slog.Info("refused", "user", m.User, "method", m.RequestMethod, "path", pathOf(m), "error", err)
+		target, _ := url.ParseRequestURI(m.RequestURI)
+		redact := (&audit.Call{Call: call, HTTP: &http.Request{URL: cmp.Or(target, &url.URL{})}}).Redactor()
+		path, _, _ := strings.Cut(m.RequestURI, "?")
+		p.Log.Info("refused", "user", audit.Clip(m.User), "method", m.RequestMethod, "path", audit.Clip(path), "error", redact(err.Error()))
 	}
 	return err
 }
@@ -58,15 +64,25 @@ func (p *Plugin) identify(m *plugin.Message) (*tls.Identity, error) {
 	return caller, nil
 }
 
-func (p *Plugin) decide(ctx context.Context, caller *tls.Identity, m *plugin.Message) error {
+// decide also returns as much of the call as it came to know.
+func (p *Plugin) decide(ctx context.Context, m *plugin.Message) (*authz.Call, error) {
+	caller, err := p.identify(m)
+	if err != nil {
+		return &authz.Call{}, err
+	}
 	r, blind, err := request(m)
 	if err != nil {
-		return err
+		return &authz.Call{}, err
 	}
 	verdict, err := p.Gateway.Decide(ctx, caller, r)
+	return verdict.Call, enforceable(ctx, verdict, err, blind)
+}
+
+// enforceable turns the gateway's verdict, and its refusal err, into what a plugin can answer.
+func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bool) error {
 	switch {
 	case verdict.Namespace != "" && verdict.Route.Resource != "", verdict.Namespace != "" && verdict.Path == "/info":
-		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", caller.User, verdict.Namespace)
+		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", verdict.User.Name, verdict.Namespace)
 	case err != nil && !inspectsMissing(verdict.Call, err):
 		return err
 	case verdict.HidesEnv:

@@ -5,18 +5,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"dockgate/authz/plugin"
 	"dockgate/engine"
 )
 
 const login engine.Need = "create system/login"
-
-func pathOf(m *plugin.Message) string {
-	path, _, _ := strings.Cut(m.RequestURI, "?")
-	return path
-}
 
 // request rebuilds what the daemon received. blind says that it may have a body which the daemon
 // did not show; only an upload or a login gets that far.
