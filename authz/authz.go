@@ -85,13 +85,3 @@ type Func func(ctx context.Context, a Attributes) (Decision, string, error)
 func (f Func) Authorize(ctx context.Context, a Attributes) (Decision, string, error) {
 	return f(ctx, a)
 }
-
-// FieldError blames one field of a policy document, so that the loader can give its line.
-// Join several with [errors.Join].
-type FieldError struct {
-	Field string // such as "spec.validations[0].expression"
-	Err   error
-}
-
-func (e *FieldError) Error() string { return e.Field + ": " + e.Err.Error() }
-func (e *FieldError) Unwrap() error { return e.Err }

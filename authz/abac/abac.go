@@ -5,8 +5,6 @@ package abac
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -34,32 +32,27 @@ type Policy struct {
 
 // Validate returns the policy's faults.
 func (p *Policy) Validate(vocabulary rbac.Vocabulary) error {
-	var faults []error
-	blame := func(field string, err error) {
-		if err != nil {
-			faults = append(faults, &authz.FieldError{Field: field, Err: err})
-		}
-	}
+	var faults authz.Faults
 	if p.User == "" && p.Group == "" {
-		blame("user", errors.New(`is missing; name a user, a group or both, or "*" for everyone`))
+		faults.Addf("user", `is missing; name a user, a group or both, or "*" for everyone`)
 	}
 	if p.APIGroup != "" && p.APIGroup != all {
-		blame("apiGroup", errors.New("no resource is in an API group; leave it out"))
+		faults.Addf("apiGroup", "no resource is in an API group; leave it out")
 	}
 	switch {
 	case p.Resource == "" && p.NonResourcePath == "":
-		blame("resource", errors.New("is missing; name a resource or a nonResourcePath"))
+		faults.Addf("resource", "is missing; name a resource or a nonResourcePath")
 	case slices.Contains(engine.Usable, p.Resource):
-		blame("resource", fmt.Errorf("ABAC never grants %s; use a ClusterRoleBinding", p.Resource))
+		faults.Addf("resource", "ABAC never grants %s; use a ClusterRoleBinding", p.Resource)
 	case strings.Contains(p.Resource, "/"):
-		blame("resource", errors.New("a resource covers all its subresources here; to grant only one, use a role"))
+		faults.Addf("resource", "a resource covers all its subresources here; to grant only one, use a role")
 	case p.Resource != "" && len(spellings(p.Resource)) == 0:
-		blame("resource", vocabulary.CheckResource(p.Resource))
+		faults.Add("resource", vocabulary.CheckResource(p.Resource))
 	}
 	if p.NonResourcePath != "" {
-		blame("nonResourcePath", vocabulary.Check(authz.Attributes{Verb: "get", Path: p.NonResourcePath}))
+		faults.Add("nonResourcePath", vocabulary.Check(authz.Attributes{Verb: "get", Path: p.NonResourcePath}))
 	}
-	return errors.Join(faults...)
+	return faults.Err()
 }
 
 // spellings lists the resources and subresources that a policy's resource covers.

@@ -25,21 +25,18 @@ type Named struct {
 // Conditions are the match conditions of a policy or webhook.
 type Conditions []*Program
 
-// CompileConditions compiles the list at field. Its errors are of type [authz.FieldError].
-func CompileConditions(env *cel.Env, field string, list []Named) (Conditions, error) {
+// CompileConditions compiles a document's matchConditions.
+func CompileConditions(env *cel.Env, list []Named, faults *authz.Faults) (conditions Conditions) {
 	if len(list) > maxConditions {
-		return nil, &authz.FieldError{Field: field, Err: fmt.Errorf("has more than %d conditions", maxConditions)}
+		faults.Addf("matchConditions", "has more than %d conditions", maxConditions)
+		return nil
 	}
-	var conditions Conditions
-	var problems []error
 	for i, condition := range list {
 		program, err := Compile(env, condition.Expression, cel.BoolType)
-		if err != nil {
-			problems = append(problems, &authz.FieldError{Field: fmt.Sprintf("%s[%d].expression", field, i), Err: err})
-		}
+		faults.Add(authz.Item("matchConditions", i)+".expression", err)
 		conditions = append(conditions, program)
 	}
-	return conditions, errors.Join(problems...)
+	return conditions
 }
 
 // Match reports whether all conditions hold. One that is false settles it, even if another fails.

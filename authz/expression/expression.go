@@ -18,8 +18,8 @@ import (
 	"dockgate/internal/suggest"
 )
 
-// MaxCost is Kubernetes' limit on the work of one expression.
-const MaxCost = 1_000_000
+// maxCost is Kubernetes' limit on the work of one expression.
+const maxCost = 1_000_000
 
 // base is built on first use, so that a policy without expressions costs nothing.
 var base = sync.OnceValues(func() (*cel.Env, error) {
@@ -65,7 +65,7 @@ func Compile(env *cel.Env, text string, results ...*cel.Type) (*Program, error) 
 		return nil, fmt.Errorf("the result must be a %s, not %s", results[0], p.Type)
 	}
 	var err error
-	p.program, err = env.Program(ast, cel.CostLimit(MaxCost), cel.EvalOptions(cel.OptOptimize))
+	p.program, err = env.Program(ast, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
 	return p, err
 }
 

@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -47,22 +46,20 @@ func New(names []string, configs []Config, daemon *engine.Client) (chain Chain, 
 		}
 		add(Config{Name: name})
 	}
-	var problems []error
+	var faults authz.Faults
 	for i, config := range configs {
-		blame := func(field string, err error) {
-			problems = append(problems, &authz.FieldError{Field: fmt.Sprintf("plugins[%d].%s", i, field), Err: err})
-		}
+		at := authz.Item("plugins", i)
 		if err := checkName(config.Name); err != nil {
-			blame("name", err)
+			faults.Add(at+".name", err)
 		} else if slices.ContainsFunc(configs[:i], func(c Config) bool { return c.Name == config.Name }) {
-			blame("name", fmt.Errorf("%q is listed twice", config.Name))
+			faults.Addf(at+".name", "%q is listed twice", config.Name)
 		}
 		if config.Timeout < 0 || config.Timeout > maxTimeout {
-			blame("timeout", fmt.Errorf("must be above 0 and at most %v", maxTimeout))
+			faults.Addf(at+".timeout", "must be above 0 and at most %v", maxTimeout)
 		}
 		add(config)
 	}
-	return chain, errors.Join(problems...)
+	return chain, faults.Err()
 }
 
 func checkName(name string) error {

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -48,7 +47,7 @@ func CheckName(a authz.Attributes) error {
 
 // checkNames blames each name of a valid rule that matches nothing on any of the rule's resources.
 func checkNames(rule rbac.Rule) error {
-	var faults []error
+	var faults authz.Faults
 	rule.Verbs, rule.Resources = slices.Compact(slices.Sorted(slices.Values(rule.Verbs))), slices.Compact(slices.Sorted(slices.Values(rule.Resources)))
 	for i, name := range rule.ResourceNames {
 		var fault error
@@ -57,9 +56,9 @@ func checkNames(rule rbac.Rule) error {
 				break
 			}
 		}
-		if fault != nil && len(faults) < manifest.MaxProblems {
-			faults = append(faults, &authz.FieldError{Field: fmt.Sprintf("resourceNames[%d]", i), Err: fault})
+		if len(faults) < manifest.MaxProblems {
+			faults.Add(authz.Item("resourceNames", i), fault)
 		}
 	}
-	return errors.Join(faults...)
+	return faults.Err()
 }

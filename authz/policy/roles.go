@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 
+	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/internal/suggest"
 )
@@ -19,9 +20,7 @@ func (d *document) role() (role rbac.Role, ok bool) {
 		d.Fail(fault)
 		d.Warn(idle)
 		for i := 0; fault == nil && i < len(role.Rules); i++ {
-			if err := checkNames(role.Rules[i]); err != nil {
-				d.At(fmt.Sprintf("rules[%d]", i)).Warn(err)
-			}
+			d.At(authz.Item("rules", i)).Warn(checkNames(role.Rules[i]))
 		}
 	}
 	return role, ok

@@ -1,10 +1,9 @@
 package rbac
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
+	"dockgate/authz"
 	"dockgate/internal/suggest"
 )
 
@@ -49,19 +48,19 @@ func (s Selector) Matches(labels map[string]string) bool {
 
 // Validate reports the selector's faults as errors of the given field.
 func (s Selector) Validate(field string) error {
-	var found faults
+	var found authz.Faults
 	for i, r := range s.MatchExpressions {
-		at := fmt.Sprintf("%s.matchExpressions[%d]", field, i)
+		at := authz.Item(field+".matchExpressions", i)
 		switch {
 		case r.Key == "":
-			found.addf(at, "key is missing; name a label")
+			found.Addf(at, "key is missing; name a label")
 		case !slices.Contains(operators, r.Operator):
-			found.add(at+".operator", suggest.Unknown("operator", r.Operator, operators))
+			found.Add(at+".operator", suggest.Unknown("operator", r.Operator, operators))
 		case (r.Operator == "In" || r.Operator == "NotIn") != (len(r.Values) > 0):
-			found.addf(at+".values", "In and NotIn need values, and Exists and DoesNotExist take none")
+			found.Addf(at+".values", "In and NotIn need values, and Exists and DoesNotExist take none")
 		}
 	}
-	return errors.Join(found...)
+	return found.Err()
 }
 
 // aggregate returns each role's rules. Aggregation is transitive, and a cycle adds nothing.

@@ -11,19 +11,6 @@ import (
 	"dockgate/internal/suggest"
 )
 
-// faults collects errors that blame a field.
-type faults []error
-
-func (f *faults) add(field string, err error) {
-	if err != nil {
-		*f = append(*f, &authz.FieldError{Field: field, Err: err})
-	}
-}
-
-func (f *faults) addf(field, format string, args ...any) { f.add(field, fmt.Errorf(format, args...)) }
-
-func item(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
-
 // Vocabulary is what a rule can name.
 type Vocabulary struct {
 	verbsOf map[string][]string // by resource, wildcards included
@@ -120,91 +107,91 @@ func (v Vocabulary) Check(a authz.Attributes) error {
 
 // Validate returns the role's faults, and apart from them the parts that grant nothing.
 func (r *Role) Validate(v Vocabulary) (fault, idle error) {
-	var found, unused faults
+	var found, unused authz.Faults
 	for i, rule := range r.Rules {
-		before := len(found)
-		rule.validate(v, item("rules", i), &found)
+		at, before := authz.Item("rules", i), len(found)
+		rule.validate(v, at, &found)
 		if len(found) == before {
-			rule.findIdle(v, item("rules", i), r.Namespace != "", &unused)
+			rule.findIdle(v, at, r.Namespace != "", &unused)
 		}
 		if r.Namespace != "" && len(rule.NonResourceURLs) > 0 {
-			found.addf(item("rules", i)+".nonResourceURLs", "URLs belong to no namespace; put this rule in a ClusterRole")
+			found.Addf(at+".nonResourceURLs", "URLs belong to no namespace; put this rule in a ClusterRole")
 		}
 	}
 	switch {
 	case r.Aggregation == nil:
 	case r.Namespace != "":
-		found.addf("aggregationRule", "only a ClusterRole can aggregate")
+		found.Addf("aggregationRule", "only a ClusterRole can aggregate")
 	case len(r.Aggregation.Selectors) == 0:
-		found.addf("aggregationRule", "clusterRoleSelectors is missing; list at least one selector")
+		found.Addf("aggregationRule", "clusterRoleSelectors is missing; list at least one selector")
 	default:
 		for i, selector := range r.Aggregation.Selectors {
-			at := item("aggregationRule.clusterRoleSelectors", i)
+			at := authz.Item("aggregationRule.clusterRoleSelectors", i)
 			if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-				found.addf(at, "an empty selector would take in cluster-admin; give matchLabels or matchExpressions")
+				found.Addf(at, "an empty selector would take in cluster-admin; give matchLabels or matchExpressions")
 			}
 			if err := selector.Validate(at); err != nil {
 				found = append(found, err)
 			}
 		}
 		if len(r.Rules) > 0 {
-			unused.addf("rules", "aggregationRule replaces these rules; move them to a ClusterRole that it selects")
+			unused.Addf("rules", "aggregationRule replaces these rules; move them to a ClusterRole that it selects")
 		}
 	}
-	return errors.Join(found...), errors.Join(unused...)
+	return found.Err(), unused.Err()
 }
 
-func (r Rule) validate(v Vocabulary, at string, found *faults) {
+func (r Rule) validate(v Vocabulary, at string, found *authz.Faults) {
 	onURL := len(r.NonResourceURLs) > 0
 	switch {
 	case len(r.Verbs) == 0:
-		found.addf(at, "verbs is missing; add such as verbs: [get, list]")
+		found.Addf(at, "verbs is missing; add such as verbs: [get, list]")
 	case onURL && len(r.Resources)+len(r.ResourceNames) > 0:
-		found.addf(at, "a rule has either resources or nonResourceURLs; split it in two")
+		found.Addf(at, "a rule has either resources or nonResourceURLs; split it in two")
 	case !onURL && len(r.Resources) == 0:
-		found.addf(at, "resources is missing; add such as resources: [containers]")
+		found.Addf(at, "resources is missing; add such as resources: [containers]")
 	}
 	for i, verb := range r.Verbs {
-		found.add(item(at+".verbs", i), v.checkVerb(verb, onURL))
+		found.Add(authz.Item(at+".verbs", i), v.checkVerb(verb, onURL))
 	}
 	for i, resource := range r.Resources {
-		found.add(item(at+".resources", i), v.CheckResource(resource))
+		found.Add(authz.Item(at+".resources", i), v.CheckResource(resource))
 	}
 	for i, url := range r.NonResourceURLs {
-		found.add(item(at+".nonResourceURLs", i), checkURL(url))
+		found.Add(authz.Item(at+".nonResourceURLs", i), checkURL(url))
 	}
 	if len(r.APIGroups) > 0 && !slices.Contains(r.APIGroups, "") && !slices.Contains(r.APIGroups, all) {
-		found.addf(at+".apiGroups", `Docker's resources are in no API group; write [""] or leave apiGroups out`)
+		found.Addf(at+".apiGroups", `Docker's resources are in no API group; write [""] or leave apiGroups out`)
 	}
 	// A cut-off file, or deleting the last name, must not open the rule to every object.
 	if r.ResourceNames != nil && len(r.ResourceNames) == 0 || slices.Contains(r.ResourceNames, "") {
-		found.addf(at+".resourceNames", "a name is missing; list the names, or leave resourceNames out to allow every name")
+		found.Addf(at+".resourceNames", "a name is missing; list the names, or leave resourceNames out to allow every name")
 	}
 }
 
-func (r Rule) findIdle(v Vocabulary, at string, namespaced bool, unused *faults) {
+func (r Rule) findIdle(v Vocabulary, at string, namespaced bool, unused *authz.Faults) {
 	for _, resource := range distinct(r.Resources) {
 		i := slices.Index(r.Resources, resource)
-		unused.add(item(at+".resources", i), v.checkApplies(r.Verbs, resource))
+		unused.Add(authz.Item(at+".resources", i), v.checkApplies(r.Verbs, resource))
 	}
 	for i, name := range r.ResourceNames {
 		if strings.Contains(name, all) {
-			unused.addf(item(at+".resourceNames", i), "* is no wildcard in a name; leave resourceNames out to allow every name")
+			unused.Addf(authz.Item(at+".resourceNames", i), "* is no wildcard in a name; leave resourceNames out to allow every name")
 		}
 	}
 	if namespaced && slices.Contains(r.Verbs, authz.Use) {
-		unused.addf(at+".verbs", "only a ClusterRoleBinding grants %q; put this rule in a ClusterRole", authz.Use)
+		unused.Addf(at+".verbs", "only a ClusterRoleBinding grants %q; put this rule in a ClusterRole", authz.Use)
 	}
 }
 
 // Validate returns the binding's faults.
 func (b *Binding) Validate() error {
-	var found faults
+	var found authz.Faults
 	switch {
 	case b.RoleRef == Ref{}:
-		found.addf("roleRef", "is missing; add such as roleRef: {kind: ClusterRole, name: view}")
+		found.Addf("roleRef", "is missing; add such as roleRef: {kind: ClusterRole, name: view}")
 	case b.Namespace == "" && b.RoleRef.Kind == KindRole:
-		found.addf("roleRef.kind", "a ClusterRoleBinding can name only a ClusterRole; use a RoleBinding for a Role")
+		found.Addf("roleRef.kind", "a ClusterRoleBinding can name only a ClusterRole; use a RoleBinding for a Role")
 	default:
 		b.RoleRef.validate("roleRef", &found, KindClusterRole, KindRole)
 	}
@@ -213,24 +200,24 @@ func (b *Binding) Validate() error {
 
 // ValidateSubjects reports the faults of a list of users and groups as errors of field.
 func ValidateSubjects(field string, subjects []Ref) error {
-	var found faults
+	var found authz.Faults
 	for i, subject := range subjects {
-		subject.validate(item(field, i), &found, KindUser, KindGroup)
+		subject.validate(authz.Item(field, i), &found, KindUser, KindGroup)
 		if subject.Name == all {
-			found.addf(item(field, i)+".name", "* is no wildcard; for everyone, name the Group %s", authz.Authenticated)
+			found.Addf(authz.Item(field, i)+".name", "* is no wildcard; for everyone, name the Group %s", authz.Authenticated)
 		}
 	}
-	return errors.Join(found...)
+	return found.Err()
 }
 
-func (r Ref) validate(at string, found *faults, kinds ...string) {
+func (r Ref) validate(at string, found *authz.Faults, kinds ...string) {
 	if !slices.Contains(kinds, r.Kind) {
-		found.add(at+".kind", suggest.Unknown("kind", r.Kind, kinds))
+		found.Add(at+".kind", suggest.Unknown("kind", r.Kind, kinds))
 	}
 	if r.Name == "" {
-		found.addf(at, "name is missing")
+		found.Addf(at, "name is missing")
 	}
 	if group := "rbac.authorization.k8s.io"; r.APIGroup != "" && r.APIGroup != group {
-		found.addf(at+".apiGroup", "must be %s, or left out", group)
+		found.Addf(at+".apiGroup", "must be %s, or left out", group)
 	}
 }

@@ -1,11 +1,11 @@
 package validation
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
 	"dockgate/internal/suggest"
@@ -77,26 +77,26 @@ func (s *Set) AddNamespace(name string, labels map[string]string) {
 // Bind puts a policy in force, with its choice of params. Its errors are of type
 // [authz.FieldError], with fields below the spec.
 func (s *Set) Bind(name string, spec BindingSpec, policy *Policy, params []*Params) error {
-	var found problems
+	var found authz.Faults
 	b := &binding{Policy: policy, name: name, actions: spec.ValidationActions, paramRef: spec.ParamRef}
 	b.narrow = spec.MatchResources.compile("matchResources", &found)
 	for i, action := range b.actions {
-		found.oneOf(fmt.Sprintf("validationActions[%d]", i), "action", action, deny, warn, audit)
+		found.Add(authz.Item("validationActions", i), suggest.OneOf("action", action, deny, warn, audit))
 	}
 	if len(b.actions) == 0 || b.takes(deny) && b.takes(warn) {
-		found.add("validationActions", errors.New("must be [Deny], [Warn] or [Audit], or Audit with one of the others"))
+		found.Addf("validationActions", "must be [Deny], [Warn] or [Audit], or Audit with one of the others")
 	}
 	if b.paramRef != nil {
 		b.selectParams(params, &found)
 	} else if policy.takesParams {
-		found.add("paramRef", fmt.Errorf("is missing; the policy %q takes parameters", policy.name))
+		found.Addf("paramRef", "is missing; the policy %q takes parameters", policy.name)
 	}
 	routes := slices.DeleteFunc(slices.Clone(engine.Routes), func(r *engine.Route) bool { return !policy.match.covers(r) || !b.narrow.covers(r) })
 	if len(found) == 0 && len(routes) == 0 {
-		found.add("matchResources", fmt.Errorf("leaves none of the calls that the policy %q matches", policy.name))
+		found.Addf("matchResources", "leaves none of the calls that the policy %q matches", policy.name)
 	}
 	if len(found) > 0 {
-		return errors.Join(found...)
+		return found.Err()
 	}
 	if s.byRoute == nil {
 		s.byRoute = map[*engine.Route][]*binding{}
@@ -109,18 +109,18 @@ func (s *Set) Bind(name string, spec BindingSpec, policy *Policy, params []*Para
 
 func (b *binding) takes(action string) bool { return slices.Contains(b.actions, action) }
 
-func (b *binding) selectParams(all []*Params, found *problems) {
+func (b *binding) selectParams(all []*Params, found *authz.Faults) {
 	ref, before := b.paramRef, len(*found)
 	switch {
 	case !b.takesParams:
-		found.add("paramRef", fmt.Errorf("the policy %q has no paramKind", b.Policy.name))
+		found.Addf("paramRef", "the policy %q has no paramKind", b.Policy.name)
 	case (ref.Name == "") == (ref.Selector == nil):
-		found.add("paramRef", errors.New("needs a name or a selector, not both"))
+		found.Addf("paramRef", "needs a name or a selector, not both")
 	case ref.Selector != nil:
-		found.add("paramRef", ref.Selector.Validate("selector"))
+		found.Add("paramRef", ref.Selector.Validate("selector"))
 	}
 	if ref.ParameterNotFoundAction != "" {
-		found.oneOf("paramRef.parameterNotFoundAction", "action", ref.ParameterNotFoundAction, "Allow", deny)
+		found.Add("paramRef.parameterNotFoundAction", suggest.OneOf("action", ref.ParameterNotFoundAction, "Allow", deny))
 	}
 	var names []string
 	for _, p := range all {
@@ -132,7 +132,7 @@ func (b *binding) selectParams(all []*Params, found *problems) {
 		}
 	}
 	if b.params == nil && ref.ParameterNotFoundAction != "Allow" && len(*found) == before {
-		found.add("paramRef", fmt.Errorf("no file defines such a %s%s", KindParams, suggest.Hint(ref.Name, names)))
+		found.Addf("paramRef", "no file defines such a %s%s", KindParams, suggest.Hint(ref.Name, names))
 	}
 }
 

@@ -39,6 +39,7 @@ func TestMistakesStopTheLoadWithTheirLine(t *testing.T) {
 		{fine, "", "p.yaml:7: spec.validationActions"},
 		{fine, denies + ", matchResources: {resourceRules: [{operations: [CREATE], resources: [volumes]}]}", "leaves none of the calls"},
 		{fine, denies + ", matchResources: {objectSelector: {matchExpressions: [{key: a, operator: Is}]}}", "spec.matchResources.objectSelector.matchExpressions[0].operator"},
+		{fine, denies + ", matchResources: {excludeResourceRules: [{operations: [CREATE], resources: [containers], scope: Cluster, resourceNames: []}]}", "a name is missing"},
 		{fine, denies + ", paramRef: {name: x}", "has no paramKind"},
 		{fine + ", paramKind: {kind: ConfigMap}", denies, "paramRef: is missing"},
 		{fine + ", paramKind: {kind: ConfigMap}", denies + ", paramRef: {name: x}", "no file defines such a ConfigMap"},

@@ -1,12 +1,11 @@
 package validation
 
 import (
-	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
 	"dockgate/internal/suggest"
@@ -66,16 +65,20 @@ func (r Rule) covers(route *engine.Route) bool {
 }
 
 // check refuses a rule with a part that selects nothing, as that is a policy which is not enforced.
-func (r Rule) check(field string, found *problems) {
+func (r Rule) check(field string, found *authz.Faults) {
 	before := len(*found)
 	if len(r.Operations) == 0 || len(r.Resources) == 0 {
-		found.add(field, errors.New("needs both operations and resources"))
+		found.Addf(field, "needs both operations and resources")
 	}
 	for i, operation := range r.Operations {
-		found.oneOf(fmt.Sprintf("%s.operations[%d]", field, i), "operation", operation, "CREATE", "UPDATE", "DELETE", "READ", "CONNECT", "*")
+		found.Add(authz.Item(field+".operations", i), suggest.OneOf("operation", operation, "CREATE", "UPDATE", "DELETE", "READ", "CONNECT", "*"))
+	}
+	// Deleting the last name of an exclusion must not exempt every object.
+	if r.ResourceNames != nil && len(r.ResourceNames) == 0 {
+		found.Addf(field+".resourceNames", "a name is missing; list the names, or leave resourceNames out to match every name")
 	}
 	if r.Scope != "" {
-		found.oneOf(field+".scope", "scope", r.Scope, "Cluster", "Namespaced", "*")
+		found.Add(field+".scope", suggest.OneOf("scope", r.Scope, "Cluster", "Namespaced", "*"))
 	}
 	for i, pattern := range r.Resources {
 		var known, offered []string
@@ -85,12 +88,12 @@ func (r Rule) check(field string, found *problems) {
 				offered = append(offered, operations[route.Verb])
 			}
 		}
-		at, one := fmt.Sprintf("%s.resources[%d]", field, i), Rule{Operations: r.Operations, Resources: []string{pattern}}
+		at, one := authz.Item(field+".resources", i), Rule{Operations: r.Operations, Resources: []string{pattern}}
 		if offered == nil {
-			found.add(at, suggest.Unknown("resource", pattern, slices.DeleteFunc(known, func(name string) bool { return name == "" })))
+			found.Add(at, suggest.Unknown("resource", pattern, slices.DeleteFunc(known, func(name string) bool { return name == "" })))
 		} else if len(*found) == before && !slices.ContainsFunc(engine.Routes, one.covers) {
 			slices.Sort(offered)
-			found.add(at, fmt.Errorf("%s has none of these operations; it has %s", pattern, strings.Join(slices.Compact(offered), ", ")))
+			found.Addf(at, "%s has none of these operations; it has %s", pattern, strings.Join(slices.Compact(offered), ", "))
 		}
 	}
 }
@@ -101,11 +104,11 @@ type matcher struct {
 	namespaces, labels *rbac.Selector // nil selects all
 }
 
-func (m Match) compile(field string, found *problems) *matcher {
+func (m Match) compile(field string, found *authz.Faults) *matcher {
 	byRoute := func(key string, rules []Rule) map[*engine.Route][]Rule {
 		index := map[*engine.Route][]Rule{}
 		for i, rule := range rules {
-			rule.check(fmt.Sprintf("%s.%s[%d]", field, key, i), found)
+			rule.check(authz.Item(field+"."+key, i), found)
 			for _, route := range engine.Routes {
 				if rule.covers(route) {
 					index[route] = append(index[route], rule)
@@ -118,7 +121,7 @@ func (m Match) compile(field string, found *problems) *matcher {
 		if len(s.MatchLabels)+len(s.MatchExpressions) == 0 {
 			return nil
 		}
-		found.add(field, s.Validate(key))
+		found.Add(field, s.Validate(key))
 		return &s
 	}
 	if len(m.ResourceRules) == 0 {

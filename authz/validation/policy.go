@@ -3,8 +3,6 @@
 package validation
 
 import (
-	"errors"
-	"fmt"
 	"reflect"
 	"regexp"
 	"slices"
@@ -71,30 +69,15 @@ type check struct {
 	messageFrom *expression.Program
 }
 
-// problems collects the mistakes in a document.
-type problems []error
-
-func (p *problems) add(field string, err error) {
-	if err != nil {
-		*p = append(*p, &authz.FieldError{Field: field, Err: err})
-	}
-}
-
-func (p *problems) oneOf(field, what, word string, known ...string) {
-	if !slices.Contains(known, word) {
-		p.add(field, suggest.Unknown(what, word, known))
-	}
-}
-
 // compiler holds the declarations that the next expression of a policy sees.
 type compiler struct {
-	problems
+	authz.Faults
 	env *cel.Env
 }
 
 func (c *compiler) compile(field, text string, results ...*cel.Type) *expression.Program {
 	program, err := expression.Compile(c.env, text, results...)
-	c.add(field, err)
+	c.Add(field, err)
 	return program
 }
 
@@ -104,19 +87,19 @@ func Compile(name string, spec PolicySpec) (*Policy, error) {
 	var c compiler
 	p := &Policy{name: name, takesParams: spec.ParamKind != nil, ignoreErrors: spec.FailurePolicy == "Ignore"}
 	if spec.FailurePolicy != "" {
-		c.oneOf("failurePolicy", "failure policy", spec.FailurePolicy, "Fail", "Ignore")
+		c.Add("failurePolicy", suggest.OneOf("failure policy", spec.FailurePolicy, "Fail", "Ignore"))
 	}
 	if p.takesParams {
-		c.oneOf("paramKind.kind", "kind of parameters", spec.ParamKind.Kind, KindParams)
+		c.Add("paramKind.kind", suggest.OneOf("kind of parameters", spec.ParamKind.Kind, KindParams))
 	}
 	if len(spec.Validations)+len(spec.AuditAnnotations) == 0 {
-		c.add("validations", errors.New("is missing; a policy needs validations or auditAnnotations"))
+		c.Addf("validations", "is missing; a policy needs validations or auditAnnotations")
 	}
 	if len(spec.MatchConstraints.ResourceRules) == 0 {
-		c.add("matchConstraints.resourceRules", errors.New("is missing; list rules such as {operations: [CREATE], resources: [containers]}"))
+		c.Addf("matchConstraints.resourceRules", "is missing; list rules such as {operations: [CREATE], resources: [containers]}")
 	}
-	if p.match = spec.MatchConstraints.compile("matchConstraints", &c.problems); len(c.problems) > 0 {
-		return nil, errors.Join(c.problems...) // the expressions' types depend on these
+	if p.match = spec.MatchConstraints.compile("matchConstraints", &c.Faults); len(c.Faults) > 0 {
+		return nil, c.Err() // the expressions' types depend on these
 	}
 	var err error
 	if c.env, err = p.environment(); err == nil {
@@ -126,9 +109,8 @@ func Compile(name string, spec PolicySpec) (*Policy, error) {
 		return nil, err
 	}
 	p.checks, p.annotations = c.checks(spec.Validations), c.annotations(name, spec.AuditAnnotations)
-	p.conditions, err = expression.CompileConditions(c.env, "matchConditions", spec.MatchConditions)
-	if err := errors.Join(append(c.problems, err)...); err != nil {
-		return nil, err
+	if p.conditions = expression.CompileConditions(c.env, spec.MatchConditions, &c.Faults); len(c.Faults) > 0 {
+		return nil, c.Err()
 	}
 	return p, nil
 }
@@ -164,9 +146,9 @@ var identifier = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
 func (c *compiler) variables(list []expression.Named) (programs map[string]*expression.Program, err error) {
 	programs = map[string]*expression.Program{}
 	for i, variable := range list {
-		field, name := fmt.Sprintf("variables[%d]", i), "variables."+variable.Name
+		field, name := authz.Item("variables", i), "variables."+variable.Name
 		if _, taken := programs[name]; taken || !identifier.MatchString(variable.Name) {
-			c.add(field+".name", errors.New("must be a word of letters, digits and _ that no other variable has"))
+			c.Addf(field+".name", "must be a word of letters, digits and _ that no other variable has")
 			continue
 		}
 		result := cel.DynType
@@ -183,13 +165,13 @@ func (c *compiler) variables(list []expression.Named) (programs map[string]*expr
 func (c *compiler) checks(list []Validation) []check {
 	checks := make([]check, len(list))
 	for i, v := range list {
-		field := fmt.Sprintf("validations[%d]", i)
+		field := authz.Item("validations", i)
 		checks[i] = check{Program: c.compile(field+".expression", v.Expression, cel.BoolType), message: strings.Join(strings.Fields(v.Message), " ")}
 		if v.MessageExpression != "" {
 			checks[i].messageFrom = c.compile(field+".messageExpression", v.MessageExpression, cel.StringType)
 		}
 		if v.Reason != "" {
-			c.oneOf(field+".reason", "reason", v.Reason, "Forbidden", "Invalid", "Unauthorized", "RequestEntityTooLarge")
+			c.Add(field+".reason", suggest.OneOf("reason", v.Reason, "Forbidden", "Invalid", "Unauthorized", "RequestEntityTooLarge"))
 		}
 	}
 	return checks
@@ -198,9 +180,9 @@ func (c *compiler) checks(list []Validation) []check {
 func (c *compiler) annotations(policy string, list []AuditAnnotation) map[string]*expression.Program {
 	programs := map[string]*expression.Program{}
 	for i, annotation := range list {
-		field, key := fmt.Sprintf("auditAnnotations[%d]", i), policy+"/"+annotation.Key
+		field, key := authz.Item("auditAnnotations", i), policy+"/"+annotation.Key
 		if _, taken := programs[key]; taken || annotation.Key == "" {
-			c.add(field+".key", errors.New("must be a word that no other annotation has"))
+			c.Addf(field+".key", "must be a word that no other annotation has")
 		}
 		programs[key] = c.compile(field+".valueExpression", annotation.ValueExpression, cel.StringType, cel.NullType)
 	}

@@ -49,31 +49,19 @@ const (
 	idleTime, maxIdle = 90 * time.Second, 64
 )
 
-var failurePolicies = map[string]authz.Decision{"": authz.Deny, "Deny": authz.Deny, "NoOpinion": authz.NoOpinion}
-
-func blame(field string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &authz.FieldError{Field: field, Err: err}
-}
-
-func (c Config) check() error {
-	problems := []error{blame("url", c.checkURL())}
+func (c Config) check(faults *authz.Faults) {
 	require := func(ok bool, field, problem string) {
 		if !ok {
-			problems = append(problems, blame(field, errors.New(problem)))
+			faults.Addf(field, "%s", problem)
 		}
 	}
+	faults.Add("url", c.checkURL())
 	require(c.Timeout >= 0 && c.Timeout <= maxTimeout, "timeout", "must be above 0 and at most "+maxTimeout.String())
 	require(c.AuthorizedTTL >= 0, "authorizedTTL", "cannot be negative")
 	require(c.UnauthorizedTTL >= 0, "unauthorizedTTL", "cannot be negative")
 	require(cmp.Or(c.SubjectAccessReviewVersion, "v1") == "v1", "subjectAccessReviewVersion", "only v1 is supported")
 	require(cmp.Or(c.MatchConditionSubjectAccessReviewVersion, "v1") == "v1", "matchConditionSubjectAccessReviewVersion", "only v1 is supported")
-	if _, known := failurePolicies[c.FailurePolicy]; !known {
-		problems = append(problems, blame("failurePolicy", suggest.Unknown("failure policy", c.FailurePolicy, []string{"Deny", "NoOpinion"})))
-	}
-	return errors.Join(problems...)
+	faults.Add("failurePolicy", suggest.OneOf("failure policy", cmp.Or(c.FailurePolicy, "Deny"), "Deny", "NoOpinion"))
 }
 
 func (c Config) checkURL() error {
@@ -94,25 +82,20 @@ func (c Config) checkURL() error {
 }
 
 // transport follows no redirect and uses no proxy, so questions go to the URL and nowhere else.
-func (c Config) transport() (*http.Transport, error) {
+func (c Config) transport(faults *authz.Faults) *http.Transport {
 	secure := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.CAFile != "" {
 		pem, err := os.ReadFile(c.CAFile)
 		if secure.RootCAs = x509.NewCertPool(); err == nil && !secure.RootCAs.AppendCertsFromPEM(pem) {
 			err = fmt.Errorf("%s holds no PEM certificate", c.CAFile)
 		}
-		if err != nil {
-			return nil, blame("caFile", err)
-		}
+		faults.Add("caFile", err)
 	}
 	if (c.CertFile == "") != (c.KeyFile == "") {
-		return nil, blame("certFile", errors.New("give both certFile and keyFile, or neither"))
-	}
-	if c.CertFile != "" {
+		faults.Addf("certFile", "give both certFile and keyFile, or neither")
+	} else if c.CertFile != "" {
 		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-		if err != nil {
-			return nil, blame("certFile", err)
-		}
+		faults.Add("certFile", err)
 		secure.Certificates = []tls.Certificate{pair}
 	}
 	dialer := &net.Dialer{Timeout: maxTimeout}
@@ -125,7 +108,7 @@ func (c Config) transport() (*http.Transport, error) {
 			}
 			return dialer.DialContext(ctx, network, address)
 		},
-	}, nil
+	}
 }
 
 // ttl is zero for answers that are not to be kept.

@@ -1,6 +1,9 @@
 package webhook
 
 import (
+	"encoding/json"
+	"slices"
+	"strings"
 	"sync"
 
 	"cel.dev/cel-go/cel"
@@ -10,17 +13,23 @@ import (
 	"dockgate/authz/expression"
 )
 
-// review is Kubernetes' SubjectAccessReview.
+// review is Kubernetes' SubjectAccessReview. The API server sends the empty Metadata and Status
+// too, and many webhooks answer by filling that status in.
 type review struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Spec       *spec  `json:"spec"`
+	APIVersion string   `json:"apiVersion"`
+	Kind       string   `json:"kind"`
+	Metadata   struct{} `json:"metadata"`
+	Spec       *spec    `json:"spec"`
+	Status     status   `json:"status"`
 }
 
-// spec is the question. Match conditions see it as "request".
+// spec is the question. Match conditions see it as "request". Here and below, the fields that
+// are always empty let conditions that were written for Kubernetes compile.
 type spec struct {
 	User                  string                 `json:"user"`
 	Groups                []string               `json:"groups,omitempty"`
+	UID                   string                 `json:"uid,omitempty"`
+	Extra                 map[string][]string    `json:"extra,omitempty"`
 	ResourceAttributes    *resourceAttributes    `json:"resourceAttributes,omitempty"`
 	NonResourceAttributes *nonResourceAttributes `json:"nonResourceAttributes,omitempty"`
 }
@@ -28,7 +37,8 @@ type spec struct {
 type resourceAttributes struct {
 	Namespace   string                  `json:"namespace,omitempty"`
 	Verb        string                  `json:"verb"`
-	Group       string                  `json:"group,omitempty"` // always the core group
+	Group       string                  `json:"group,omitempty"`
+	Version     string                  `json:"version,omitempty"`
 	Resource    string                  `json:"resource"`
 	Subresource string                  `json:"subresource,omitempty"`
 	Name        expression.Lazy[string] `json:"name,omitzero"`
@@ -42,8 +52,27 @@ type nonResourceAttributes struct {
 // status is the answer.
 type status struct {
 	Allowed bool   `json:"allowed"`
-	Denied  bool   `json:"denied"`
-	Reason  string `json:"reason"`
+	Denied  bool   `json:"denied,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+}
+
+// statusOf returns nil for a reply without a clear status. Keys count only in lower case, as in
+// Kubernetes. A known one in another case is neither obeyed nor ignored.
+func statusOf(reply []byte) *status {
+	var parts, fields map[string]json.RawMessage
+	if json.Unmarshal(reply, &parts) != nil || json.Unmarshal(parts["status"], &fields) != nil || fields == nil {
+		return nil
+	}
+	for key := range fields {
+		if slices.ContainsFunc([]string{"allowed", "denied"}, func(known string) bool { return key != known && strings.EqualFold(key, known) }) {
+			return nil
+		}
+	}
+	var s status
+	if json.Unmarshal(parts["status"], &s) != nil {
+		return nil
+	}
+	return &s
 }
 
 // specOf gives a name that is unresolved no value, so that no condition can be settled by it.

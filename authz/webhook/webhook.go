@@ -51,29 +51,28 @@ type verdict struct {
 
 // New reads the files that c names, and connects to nothing. Its errors are of type [authz.FieldError].
 func New(name string, c Config) (*Authorizer, error) {
+	var faults authz.Faults
+	c.check(&faults)
 	w := &Authorizer{
-		name: name, url: c.URL, timeout: cmp.Or(c.Timeout, defaultTimeout), onFailure: failurePolicies[c.FailurePolicy],
+		name: name, url: c.URL, transport: c.transport(&faults), timeout: cmp.Or(c.Timeout, defaultTimeout), onFailure: authz.Deny,
 		authorizedTTL:   ttl(c.CacheAuthorizedRequests, c.AuthorizedTTL, defaultAuthorizedTTL),
 		unauthorizedTTL: ttl(c.CacheUnauthorizedRequests, c.UnauthorizedTTL, defaultUnauthorizedTTL),
 	}
-	var transportErr, cacheErr error
-	w.transport, transportErr = c.transport()
-	w.cache, cacheErr = lru.New[string, verdict](cacheSize)
-	if err := errors.Join(c.check(), transportErr, cacheErr, w.compile(c.MatchConditions)); err != nil {
+	if c.FailurePolicy == "NoOpinion" {
+		w.onFailure = authz.NoOpinion
+	}
+	w.cache, _ = lru.New[string, verdict](cacheSize) // fails only for a size below 1
+	if len(c.MatchConditions) > 0 {
+		env, err := environment()
+		if err != nil {
+			return nil, err
+		}
+		w.conditions = expression.CompileConditions(env, c.MatchConditions, &faults)
+	}
+	if err := faults.Err(); err != nil {
 		return nil, err
 	}
 	return w, nil
-}
-
-func (w *Authorizer) compile(conditions []expression.Named) error {
-	if len(conditions) == 0 {
-		return nil
-	}
-	env, err := environment()
-	if err == nil {
-		w.conditions, err = expression.CompileConditions(env, "matchConditions", conditions)
-	}
-	return err
 }
 
 // Authorize implements [authz.Authorizer]. The webhook is only ever told an object's real name.
@@ -146,7 +145,7 @@ func (w *Authorizer) fail(ctx context.Context, decision authz.Decision, err erro
 }
 
 func (w *Authorizer) ask(ctx context.Context, question *spec) (*status, error) {
-	body, err := json.Marshal(review{"authorization.k8s.io/v1", "SubjectAccessReview", question})
+	body, err := json.Marshal(review{APIVersion: "authorization.k8s.io/v1", Kind: "SubjectAccessReview", Spec: question})
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +166,6 @@ func (w *Authorizer) ask(ctx context.Context, question *spec) (*status, error) {
 	}
 	defer func() { _ = reply.Body.Close() }()
 	body, err = io.ReadAll(io.LimitReader(reply.Body, maxReply+1))
-	var answer struct{ Status *status }
 	switch {
 	case err != nil:
 		return nil, err
@@ -175,8 +173,10 @@ func (w *Authorizer) ask(ctx context.Context, question *spec) (*status, error) {
 		return nil, fmt.Errorf("the reply is HTTP %d: %.200q", reply.StatusCode, body)
 	case len(body) > maxReply:
 		return nil, fmt.Errorf("the reply is larger than the limit of %d bytes", maxReply)
-	case json.Unmarshal(body, &answer) != nil || answer.Status == nil:
+	}
+	answer := statusOf(body)
+	if answer == nil {
 		return nil, fmt.Errorf("the reply is not a SubjectAccessReview with a status: %.200q", body)
 	}
-	return answer.Status, nil
+	return answer, nil
 }

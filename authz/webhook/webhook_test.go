@@ -86,18 +86,19 @@ func TestTheWireIsSubjectAccessReviewWithTheTrace(t *testing.T) {
 		seen <- fmt.Sprintf("%.5s %s", r.Header.Get("Traceparent"), body)
 		replying(allowed)(w, r)
 	})
-	const head = `00-ab {"apiVersion":"authorization.k8s.io/v1","kind":"SubjectAccessReview","spec":`
+	const head = `00-ab {"apiVersion":"authorization.k8s.io/v1","kind":"SubjectAccessReview","metadata":{},"spec":`
+	const tail = `,"status":{"allowed":false}}`
 	for want, a := range map[string]authz.Attributes{
-		`{"user":"alice","groups":["dev","system:authenticated"],"resourceAttributes":{"namespace":"a","verb":"get","resource":"containers","subresource":"logs","name":"web"}}}`: question,
+		`{"user":"alice","groups":["dev","system:authenticated"],"resourceAttributes":{"namespace":"a","verb":"get","resource":"containers","subresource":"logs","name":"web"}}`: question,
 
-		`{"user":"bob","resourceAttributes":{"verb":"list","resource":"images"}}}`: {User: authz.User{Name: "bob"}, Verb: "list", Resource: "images"},
-		`{"user":"bob","nonResourceAttributes":{"path":"/info","verb":"get"}}}`:    {User: authz.User{Name: "bob"}, Verb: "get", Path: "/info"},
+		`{"user":"bob","resourceAttributes":{"verb":"list","resource":"images"}}`: {User: authz.User{Name: "bob"}, Verb: "list", Resource: "images"},
+		`{"user":"bob","nonResourceAttributes":{"path":"/info","verb":"get"}}`:    {User: authz.User{Name: "bob"}, Verb: "get", Path: "/info"},
 	} {
 		if _, _, err := w.Authorize(ctx, a); err != nil {
 			t.Fatal(err)
 		}
-		if got := <-seen; got != head+want {
-			t.Errorf("got  %s\nwant %s", got, head+want)
+		if got := <-seen; got != head+want+tail {
+			t.Errorf("got  %s\nwant %s", got, head+want+tail)
 		}
 	}
 }
@@ -127,6 +128,8 @@ func TestFailuresNeverAllowAreCountedAndAreNotCached(t *testing.T) {
 		"HTTP 307":                  http.RedirectHandler(elsewhere.URL, http.StatusTemporaryRedirect).ServeHTTP,
 		"not a SubjectAccessReview": replying(`{"result": true}`),
 		`with a status: "<html>"`:   replying("<html>"),
+		`"Status`:                   replying(`{"Status": {"allowed": true}}`),
+		`"Allowed`:                  replying(`{"status": {"allowed": false, "Allowed": true}}`),
 		"larger than the limit":     replying(allowed + strings.Repeat(" ", 1<<20)),
 		"deadline exceeded": func(_ http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
@@ -233,6 +236,11 @@ func TestTheWebhookIsNeverToldAnUnresolvedName(t *testing.T) {
 			expect(t, w, question, c.resolved)
 		}
 	}
+}
+
+func TestConditionsHaveEveryFieldThatKubernetesGivesThem(t *testing.T) {
+	w, _ := start(t, conditions("request.uid == '' && !('scopes' in request.extra) && request.resourceAttributes.version == request.resourceAttributes.group"), replying(allowed))
+	expect(t, w, question, authz.Allow)
 }
 
 func TestAConditionThatFailsFollowsTheFailurePolicy(t *testing.T) {

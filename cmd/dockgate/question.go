@@ -65,7 +65,11 @@ func (q *question) parse(args []string) (review.Query, error) {
 }
 
 func (s *settings) loadPolicy() (*policy.Snapshot, error) {
-	return policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	if err == nil && len(snapshot.Warnings) > 0 {
+		warnf("part of the policy has no effect; 'dockgate policy check' says which")
+	}
+	return snapshot, err
 }
 
 func warnIncomplete(reasons []string) {

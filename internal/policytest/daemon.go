@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api"
 	"go.yaml.in/yaml/v3"
 
+	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/internal/suggest"
 )
@@ -29,9 +30,8 @@ type object struct {
 	fields map[string]any
 }
 
-func newDaemon(objects map[string]map[string]yaml.Node) (daemon, error) {
+func newDaemon(objects map[string]map[string]yaml.Node, faults *authz.Faults) daemon {
 	d := daemon{}
-	var problems []error
 	networks := map[string]yaml.Node{"bridge": {}, "host": {}, "none": {}}
 	maps.Copy(networks, objects["networks"])
 	all := map[string]map[string]yaml.Node{}
@@ -39,16 +39,16 @@ func newDaemon(objects map[string]map[string]yaml.Node) (daemon, error) {
 	all["networks"] = networks
 	for kind, byName := range all {
 		if !slices.Contains(kinds, kind) {
-			problems = append(problems, blame(kind, suggest.Unknown("kind of object", kind, kinds)))
+			faults.Add("objects."+kind, suggest.Unknown("kind of object", kind, kinds))
 			continue
 		}
 		for _, name := range slices.Sorted(maps.Keys(byName)) {
 			o, err := newObject(engine.Kind(kind), name, new(byName[name]))
-			problems = append(problems, blame(kind+"."+name, err))
+			faults.Add("objects."+kind+"."+name, err)
 			d[engine.Kind(kind)] = append(d[engine.Kind(kind)], o)
 		}
 	}
-	return d, errors.Join(problems...)
+	return d
 }
 
 // newObject gives an object its name, where the daemon keeps that, and an ID if it has none.

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"path/filepath"
@@ -67,23 +66,16 @@ func Read(path string) (*File, error) {
 	return f, nil
 }
 
-func blame(field string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &authz.FieldError{Field: field, Err: err}
-}
-
-func (f *File) prepare() (err error) {
-	f.Daemon, err = newDaemon(f.Objects)
-	problems := []error{blame("objects", err)}
+func (f *File) prepare() error {
+	var faults authz.Faults
+	f.Daemon = newDaemon(f.Objects, &faults)
 	if len(f.Cases) == 0 {
-		problems = append(problems, blame("cases", errors.New("is missing; list at least one, with user, request and expect")))
+		faults.Addf("cases", "is missing; list at least one, with user, request and expect")
 	}
 	for i := range f.Cases {
-		problems = append(problems, blame(fmt.Sprintf("cases[%d]", i), f.Cases[i].prepare(f.Caller)))
+		faults.Add(authz.Item("cases", i), f.Cases[i].prepare(f.Caller))
 	}
-	return errors.Join(problems...)
+	return faults.Err()
 }
 
 func (c *Case) prepare(standard Caller) error {
@@ -93,21 +85,20 @@ func (c *Case) prepare(standard Caller) error {
 			c.Groups = standard.Groups
 		}
 	}
-	var problems []error
+	var faults authz.Faults
 	if c.User == "" {
-		problems = append(problems, blame("user", errors.New("is missing; name one here or at the top of the file")))
+		faults.Addf("user", "is missing; name one here or at the top of the file")
 	}
-	if known := slices.AppendSeq([]string{allow, warn}, maps.Values(refusals)); !slices.Contains(known, c.Expect) {
-		problems = append(problems, blame("expect", suggest.Unknown("verdict", c.Expect, known)))
-	}
+	faults.Add("expect", suggest.OneOf("verdict", c.Expect, slices.AppendSeq([]string{allow, warn}, maps.Values(refusals))...))
 	body, err := toJSON(&c.Body)
-	problems = append(problems, blame("body", err))
+	faults.Add("body", err)
 	method, target, _ := strings.Cut(strings.TrimSpace(c.Request.Value), " ")
 	if c.request, err = http.NewRequest(method, target, bytes.NewReader(body)); err != nil || !strings.HasPrefix(target, "/") { //nolint:noctx // It is never sent.
-		return errors.Join(append(problems, blame("request", errors.New(`must be a method and a path, such as "POST /containers/create?name=web"`)))...)
+		faults.Addf("request", `must be a method and a path, such as "POST /containers/create?name=web"`)
+	} else {
+		c.request.Header.Set("Content-Type", "application/json")
 	}
-	c.request.Header.Set("Content-Type", "application/json")
-	return errors.Join(problems...)
+	return faults.Err()
 }
 
 // toJSON takes a string as JSON that is already written, and gives nothing for an absent node.

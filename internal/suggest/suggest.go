@@ -21,6 +21,14 @@ func Unknown(what, word string, known []string) error {
 	return fmt.Errorf("unknown %s %.100q%s", what, word, Hint(word, known))
 }
 
+// OneOf is [Unknown], or nil if the word is known.
+func OneOf(what, word string, known ...string) error {
+	if slices.Contains(known, word) {
+		return nil
+	}
+	return Unknown(what, word, known)
+}
+
 // Hint is the end of a message about word, starting with its punctuation. It may be empty.
 func Hint(word string, known []string) string {
 	known = slices.Compact(slices.Sorted(slices.Values(known)))
