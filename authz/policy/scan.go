@@ -40,7 +40,7 @@ func (e entry) matches(other entry) bool {
 	if e.info == nil || other.info == nil {
 		return e.path == other.path && e.info == other.info
 	}
-	return e.path == other.path && os.SameFile(e.info, other.info) &&
+	return e.path == other.path && os.SameFile(e.info, other.info) && e.info.Mode() == other.info.Mode() &&
 		e.info.ModTime().Equal(other.info.ModTime()) && e.info.Size() == other.info.Size()
 }
 

@@ -82,7 +82,7 @@ func Start(ctx context.Context, targets map[string]Target) error {
 		r := &reloader{name: name, target: target, watcher: watcher, reloads: reloads}
 		// A file may have changed between the first load and the first watch.
 		r.seen = r.survey()
-		if err := r.load(); err != nil {
+		if err := r.load(false); err != nil {
 			r.report(ctx, err)
 		}
 		go r.run(ctx, hangup)
@@ -102,7 +102,7 @@ func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
 		// A reload may change what Dirs lists, so look again until nothing is new.
 		for now := r.survey(); ctx.Err() == nil && (force || !maps.Equal(now, r.seen)); now, force = r.survey(), false {
 			r.seen, r.backoff = now, 0
-			r.report(ctx, r.load())
+			r.report(ctx, r.load(force))
 		}
 	}
 	for {
@@ -122,7 +122,7 @@ func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
 		case <-overdue:
 			look(false)
 		case <-r.retry:
-			if r.load() == nil { // A failure was reported the first time.
+			if r.load(false) == nil { // A failure was reported the first time.
 				r.report(ctx, nil)
 				stir()
 			}
@@ -130,8 +130,11 @@ func (r *reloader) run(ctx context.Context, hangup <-chan os.Signal) {
 	}
 }
 
-func (r *reloader) load() error {
-	err := r.target.Reload()
+// load spares a target that knows its files to be as it last read them, unless forced.
+func (r *reloader) load(force bool) (err error) {
+	if t, knows := r.target.(interface{ UpToDate() bool }); force || !knows || !t.UpToDate() {
+		err = r.target.Reload()
+	}
 	if r.retry = nil; err != nil {
 		r.backoff = min(max(2*r.backoff, firstRetry), lastRetry)
 		r.retry = time.After(r.backoff)
