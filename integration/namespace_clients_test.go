@@ -96,7 +96,6 @@ func TestARecreatedContainerStaysTheNamespaces(t *testing.T) {
 	alice := newTenant(t, gate, "alice")
 	t.Cleanup(func() { gate.Run(t, "namespace", "clean", alice.Name, "--yes") })
 	alice.Docker(t, "run", "-d", "--name", "web", "-v", "data:/data", "-v", "/anonymous", testbed.Image, "sh", "-c", "echo started >>/data/log; exec httpd -f -h /data")
-	gate.Run(t, "grant", alice.Name, "use", "privileges", "host-cgroups") // on cgroup v1, inspect shows this default as if it were chosen
 	for i, updater := range []tenant{{gate.Engine.Raw(t), alice.prefix}, {gate.Admin(t), alice.prefix}, {alice.Client, ""}} {
 		recreate(t, updater.Client, updater.prefix+"web")
 		wantLines(t, "containers", alice.Docker(t, "ps", "-a", "--format", "{{.Names}}"), "web")

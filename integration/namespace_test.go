@@ -149,11 +149,13 @@ func TestEventsAreTheNamespacesOwn(t *testing.T) {
 	bob.Docker(t, "run", "--rm", "--name", "bobs", "-v", "bobs:/v", "--network", "none", testbed.Image, "true")
 	alice.Docker(t, "run", "--name", "web", "-v", "data:/data", "-v", "/anonymous", testbed.Image, "true")
 	anonymous := alice.Docker(t, "inspect", "-f", `{{range .Mounts}}{{if ne .Name "data"}}{{.Name}}{{end}}{{end}}`, "web")
+	all.WaitFor(t, anonymous) // the gateway can ask whose it is only while it exists
 	alice.Docker(t, "rm", "-v", "web")
 	all.WaitFor(t, "container destroy web")
+	all.WaitFor(t, "volume destroy <no value> "+anonymous)
 	filtered.WaitFor(t, "container destroy web")
 
-	for _, want := range []string{"volume create <no value> data", "volume destroy <no value> " + anonymous, "network connect bridge", "container start web"} {
+	for _, want := range []string{"volume create <no value> data", "network connect bridge", "container start web"} {
 		if !strings.Contains(all.Stdout(), want) {
 			t.Errorf("no %q in:\n%s", want, all.Stdout())
 		}

@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"net/http/httputil"
 	"os"
 	"regexp"
 	"slices"
@@ -111,6 +112,52 @@ func TestQuotaHoldsUnderConcurrentUpdates(t *testing.T) {
 	}
 }
 
+// The first gateway has counted, and its request is on the way, when the second gives the room away.
+func TestCoreQuotaHoldsAcrossGateways(t *testing.T) {
+	t.Parallel()
+	second := testbed.SharedGateway(t)
+	there, team := tenantWithQuota(t, second, "{quota: {containers: 3, memory: 256Mi, volumes: 2, networks: 1}, defaults: {memory: 64Mi}}")
+	overtake := make(chan func(), 1)
+	first := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, &httputil.ReverseProxy{
+		Transport: second.Engine.Raw(t).HTTP.Transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			if r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker"; r.In.Method == "POST" && len(overtake) > 0 {
+				(<-overtake)()
+			}
+		},
+	})})
+	spec, err := os.ReadFile(second.PolicyFile(team + ".yaml"))
+	testbed.Check(t, err)
+	first.WritePolicy(t, team+".yaml", string(spec))
+	here := first.AddUser(t, testbed.Name("bob"), "--namespace", team)
+	there.Docker(t, "tag", testbed.Image, "app")
+	here.Docker(t, "create", "--name", "one", "--network", "none", "app")
+	there.Docker(t, "create", "--name", "two", "--network", "none", "app")
+
+	for _, c := range [][3]string{
+		{"update -m 160m --memory-swap -1 one", "update -m 128m --memory-swap -1 two", "memory: requested 96MiB, used 192MiB"},
+		{"create --name lost --network none -v lost:/a -v /b app", "create --name won --network none -v won:/a app", "containers: requested 1, used 3"},
+		{"volume create lost", "volume create won2", "volumes: requested 1, used 2"},
+		{"network create lost", "network create won", "networks: requested 1, used 1"},
+	} {
+		won := make(chan testbed.Result, 1)
+		overtake <- func() { won <- there.Try(t, strings.Fields(c[1])...) }
+		here.Refused(t, c[2], strings.Fields(c[0])...)
+		if len(won) == 0 || (<-won).Code != 0 {
+			t.Fatalf("docker %s did not get in between", c[1])
+		}
+	}
+	wantLines(t, "limits", here.Docker(t, "inspect", "-f", "{{.HostConfig.Memory}}", "one"), "67108864")
+	wantLines(t, "what is left", objectsOf(t, there), "one", "two", "won", "won", "won2", "won")
+}
+
+// objectsOf lists the user's containers, volumes and networks.
+func objectsOf(t *testing.T, user tenant) string {
+	t.Helper()
+	return user.Docker(t, "ps", "-a", "--format", "{{.Names}}") + " " + user.Docker(t, "volume", "ls", "-q") + " " +
+		user.Docker(t, "network", "ls", "--filter", "type=custom", "--format", "{{.Name}}")
+}
+
 func TestASlowPluginNeitherHoldsUpNorBreaksAQuota(t *testing.T) {
 	t.Parallel()
 	asked, answer := make(chan struct{}), make(chan struct{})
@@ -147,10 +194,6 @@ func TestNamespaceCleanAsksFirstAndSparesTheNew(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
 	alice, bob := newTenant(t, gate, "alice"), newTenant(t, gate, "bob")
-	everything := func(user tenant) string {
-		return user.Docker(t, "ps", "-a", "--format", "{{.Names}}") + " " + user.Docker(t, "volume", "ls", "-q") + " " +
-			user.Docker(t, "network", "ls", "--filter", "type=custom", "--format", "{{.Name}}")
-	}
 	bob.Docker(t, "volume", "create", "stale")
 	alice.Docker(t, "network", "create", "needed")
 	alice.Docker(t, "run", "-d", "--name", "old", "--network", "none", "-v", "stale:/v", testbed.Image, "sleep", "600")
@@ -158,14 +201,28 @@ func TestNamespaceCleanAsksFirstAndSparesTheNew(t *testing.T) {
 	boundary := time.Now()
 
 	gate.Command("namespace", "clean", alice.Name).WithStdin("n\n").Fails(t, "nothing was removed")
-	time.Sleep(time.Second)
-	alice.Docker(t, "create", "--name", "new", "--network", "needed", testbed.Image)
-	wantLines(t, "after a no", everything(alice), "old", "new", "stale", "needed")
+	wantLines(t, "after a no", objectsOf(t, alice), "old", "stale", "needed")
 
-	gate.Run(t, "namespace", "clean", alice.Name, "--yes", "--older-than", time.Since(boundary).String())
-	wantLines(t, "after cleaning the old", everything(alice), "new", "needed")
+	// The command measures ages from a moment of its own, at some point before it asks. It gets a
+	// yes once that moment is sure to put the line between the old and the new.
+	for answer := "n"; answer != "y"; {
+		alice.Try(t, "rm", "new")
+		age := time.Since(boundary)
+		alice.Docker(t, "create", "--name", "new", "--network", "needed", testbed.Image)
+		start := time.Now()
+		clean := gate.Command("namespace", "clean", alice.Name, "--older-than", start.Sub(boundary).String()).Start(t)
+		if clean.WaitFor(t, "[y/N]"); time.Since(start) < age {
+			answer = "y"
+		}
+		_, err := fmt.Fprintln(clean.Stdin, answer)
+		testbed.Check(t, err)
+		if result := clean.Wait(t); (result.Code == 0) != (answer == "y") {
+			t.Fatalf("after %q: %v", answer, result)
+		}
+	}
+	wantLines(t, "after cleaning the old", objectsOf(t, alice), "new", "needed")
 
 	gate.Command("namespace", "clean", alice.Name).WithStdin("y\n").OK(t)
-	wantLines(t, "after cleaning all", everything(alice))
-	wantLines(t, "bob's", everything(bob), "stale")
+	wantLines(t, "after cleaning all", objectsOf(t, alice))
+	wantLines(t, "bob's", objectsOf(t, bob), "stale")
 }

@@ -123,13 +123,19 @@ func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
 	}
 }
 
-func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
+// Read is a look-up with the retry of [Relist], for any list that holds images or the sizes of layers.
+func (s *Store) Read(ctx context.Context, path string, query url.Values, out any) error {
 	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) {
-		return s.Lookups.Transport.RoundTrip(request(ctx, http.MethodGet, "/images/json", query, http.Header{"User-Agent": {"dockgate"}}))
+		return s.Lookups.Transport.RoundTrip(request(ctx, http.MethodGet, path, query, http.Header{"User-Agent": {"dockgate"}}))
 	}))
-	if err == nil {
-		err = decode(reply, &rows)
+	if err != nil {
+		return err
 	}
+	return decode(reply, out)
+}
+
+func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
+	err = s.Read(ctx, "/images/json", query, &rows)
 	return rows, err
 }
 

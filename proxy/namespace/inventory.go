@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math"
@@ -24,7 +25,7 @@ func (s Space) containers(ctx context.Context, sizes bool) (list []container.Sum
 	query := engine.FilterQuery(filters.NewArgs(filters.Arg("name", s.prefix)))
 	query.Set("all", "1")
 	query.Set("size", strconv.FormatBool(sizes))
-	err = s.lookups.Get(ctx, "/containers/json", query, &list)
+	err = s.images.Read(ctx, "/containers/json", query, &list)
 	return slices.DeleteFunc(list, func(c container.Summary) bool { return !s.holds(ownerOf(storedName(c.Names))) }), err
 }
 
@@ -118,16 +119,14 @@ func (s Space) limitsOf(ctx context.Context, id string) (container.Resources, er
 // sum adds amounts that are not negative, and cannot overflow.
 func sum(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
 
+const defaultCPUPeriod = 100_000 // microseconds
+
 // nanoCPUs is a container's CPU limit in either of its spellings, or 0 if it has none.
 func nanoCPUs(r container.Resources) int64 {
 	if r.CPUQuota == 0 || r.NanoCPUs < 0 {
 		return max(r.NanoCPUs, 0)
 	}
-	const defaultPeriod = 100_000
-	period := r.CPUPeriod
-	if period <= 0 {
-		period = defaultPeriod
-	}
+	period := cmp.Or(max(r.CPUPeriod, 0), defaultCPUPeriod)
 	if r.CPUQuota < 0 {
 		return 0
 	}

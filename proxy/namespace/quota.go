@@ -1,8 +1,8 @@
 package namespace
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -34,19 +34,19 @@ var Amounts = []Amount{
 	{"networks", func(u *Usage) *int64 { return &u.Networks }, func(q policy.Quota) *int64 { return q.Networks }, formatCount},
 }
 
-func (s *Scope) applyDefaults(r *container.Resources) {
-	defaults := s.limits.Defaults
-	r.Memory = cmp.Or(r.Memory, defaults.Memory)
-	if r.CPUQuota == 0 && r.CPUPeriod == 0 { // the daemon takes one spelling only
-		r.NanoCPUs = cmp.Or(r.NanoCPUs, defaults.NanoCPUs)
-	}
-	if defaults.Pids != 0 && (r.PidsLimit == nil || *r.PidsLimit == 0) {
-		r.PidsLimit = &defaults.Pids
-	}
-}
-
 // demand says what a request would add to its namespace, as things stand when it is called.
 type demand func(context.Context) (Usage, error)
+
+// charge is what a request takes of its namespace's quota.
+type charge struct {
+	demand demand // nil if the request does not count
+	asked  Usage  // only what is limited, and grows
+	unlock func() // ends its turn
+
+	// These are for taking it back.
+	newVolumes []string
+	before     *container.Resources
+}
 
 // withinQuota refuses a request that would add more than is left. The namespace's requests that
 // count take turns, from here until the daemon has answered or [Scope.Close] ends the turn early.
@@ -54,30 +54,32 @@ func (s *Scope) withinQuota(ctx context.Context, wanted demand) (err error) {
 	if s.limits.Quota == (policy.Quota{}) {
 		return nil
 	}
-	s.demand = wanted
-	if s.unlock, err = s.lock(ctx, s.name); err != nil {
+	s.quota.demand = wanted
+	if s.quota.unlock, err = s.lock(ctx, s.name); err != nil {
 		return err
 	}
-	more, err := wanted(ctx)
-	if err != nil {
+	if s.quota.asked, err = wanted(ctx); err != nil {
 		return err
 	}
 	for _, amount := range Amounts {
-		if amount.Limit(s.limits.Quota) == nil || *amount.Of(&more) < 0 {
-			*amount.Of(&more) = 0
+		if asked := amount.Of(&s.quota.asked); amount.Limit(s.limits.Quota) == nil || *asked < 0 {
+			*asked = 0
 		}
 	}
-	if more == (Usage{}) {
-		return nil
-	}
-	counted, err := s.count(ctx, more)
+	return s.fits(ctx, Usage{})
+}
+
+// fits counts what the namespace holds, apart from what the request has already got, and refuses
+// the request if that leaves no room for it.
+func (s *Scope) fits(ctx context.Context, got Usage) error {
+	counted, err := s.count(ctx, s.quota.asked)
 	if err != nil {
 		return err
 	}
 	used := counted[s.name]
 	var exceeded []string
 	for _, a := range Amounts {
-		if asked, inUse := *a.Of(&more), *a.Of(&used); asked > 0 && sum(inUse, asked) > *a.Limit(s.limits.Quota) {
+		if asked, inUse := *a.Of(&s.quota.asked), max(*a.Of(&used)-*a.Of(&got), 0); asked > 0 && sum(inUse, asked) > *a.Limit(s.limits.Quota) {
 			exceeded = append(exceeded, fmt.Sprintf("%s: requested %s, used %s, limit %s", a.Name, a.Format(asked), a.Format(inUse), a.Format(*a.Limit(s.limits.Quota))))
 		}
 	}
@@ -89,83 +91,40 @@ func (s *Scope) withinQuota(ctx context.Context, wanted demand) (err error) {
 		s.User.Name, s.name, strings.Join(exceeded, "; "))
 }
 
-// bounded refuses a container without a limit that the quota adds up.
-func (s *Scope) bounded(r container.Resources) error {
-	for _, limit := range []struct {
-		name   string
-		quota  *int64
-		amount int64
-	}{{"memory", s.limits.Quota.Memory, r.Memory}, {"cpus", s.limits.Quota.NanoCPUs, nanoCPUs(r)}} {
-		if limit.quota != nil && limit.amount <= 0 {
-			return engine.Errorf(http.StatusForbidden, "User %q must give each container a limit with --%s, as the namespace %q has a quota on it.\n"+
-				"An administrator can set one for all in spec.defaults of the Namespace.", s.User.Name, limit.name, s.name)
+// forwardCounted carries out a request that counts, and then counts again. Another gateway may
+// have given the same room away, and whichever of the two counts last sees both and takes its own back.
+func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Response, error) {
+	defer s.Close()
+	if s.quota.unlock == nil {
+		if err := s.withinQuota(ctx, s.quota.demand); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	ctx = context.WithoutCancel(ctx) // the daemon finishes a create whose client left
+	reply, err := s.carryOut(ctx, send)
+	if err != nil || reply.StatusCode >= http.StatusMultipleChoices {
+		return reply, err
+	}
+	refusal := s.fits(ctx, s.quota.asked)
+	if refusal == nil {
+		return reply, nil
+	}
+	defer reply.Body.Close()
+	var made stub
+	if err = json.NewDecoder(reply.Body).Decode(&made); err == nil {
+		err = s.route.undo(s, ctx, made)
+	}
+	if err != nil {
+		return nil, engine.Errorf(http.StatusInternalServerError, "%s\nThe request was carried out, and could not be taken back: %s", engine.AsError(refusal).Message, engine.AsError(err).Message)
+	}
+	return nil, refusal
 }
 
-func (s *Scope) admitContainer(ctx context.Context) error {
-	body := s.Body.(*engine.ContainerCreate)
-	limits := body.HostConfig.Resources
-	if err := cmp.Or(s.findAnonymous(ctx, body), s.bounded(limits)); err != nil {
-		return err
+// Close ends the request's turn at the quota. Call it at the end, and before any long wait:
+// [Scope.Forward] then takes a new turn and counts again.
+func (s *Scope) Close() {
+	if s.quota.unlock != nil {
+		s.quota.unlock()
+		s.quota.unlock = nil
 	}
-	more := Usage{Containers: 1, Memory: limits.Memory, NanoCPUs: nanoCPUs(limits), Volumes: int64(len(s.anonymous))}
-	for _, m := range body.HostConfig.Mounts {
-		if isAnonymous(m) {
-			more.Volumes++
-		}
-	}
-	return s.withinQuota(ctx, s.withNewVolumes(more))
-}
-
-func (s *Scope) admitVolume(ctx context.Context) error {
-	var more Usage
-	if len(s.Refs) == 0 { // an anonymous one
-		more.Volumes = 1
-	}
-	return s.withinQuota(ctx, s.withNewVolumes(more))
-}
-
-// withNewVolumes asks for fixed, and for the volumes that the request names and that do not exist yet.
-func (s *Scope) withNewVolumes(fixed Usage) demand {
-	return func(ctx context.Context) (Usage, error) {
-		more, seen := fixed, map[string]bool{}
-		for _, ref := range s.Refs {
-			if ref.Kind != engine.Volume || seen[ref.Address] || s.limits.Quota.Volumes == nil {
-				continue
-			}
-			seen[ref.Address] = true
-			found, err := s.peek(ctx, ref.Kind, ref.Address)
-			if err != nil {
-				return more, err
-			}
-			if found.Name == "" {
-				more.Volumes++
-			}
-		}
-		return more, nil
-	}
-}
-
-func (s *Scope) admitUpdate(ctx context.Context) error {
-	change := s.Body.(*container.UpdateConfig).Resources
-	if s.limits.Quota.Memory == nil && s.limits.Quota.NanoCPUs == nil || change.Memory|change.NanoCPUs|change.CPUQuota|change.CPUPeriod == 0 {
-		return nil
-	}
-	var target struct{ ID string }
-	if err := s.describe(ctx, s.Target(), &target); err != nil {
-		return err
-	}
-	return s.withinQuota(ctx, func(ctx context.Context) (Usage, error) {
-		before, err := s.limitsOf(ctx, target.ID) // afresh, now that nothing else can change them
-		if err != nil {
-			return Usage{}, err
-		}
-		after := container.Resources{
-			Memory: cmp.Or(change.Memory, before.Memory), NanoCPUs: cmp.Or(change.NanoCPUs, before.NanoCPUs),
-			CPUQuota: cmp.Or(change.CPUQuota, before.CPUQuota), CPUPeriod: cmp.Or(change.CPUPeriod, before.CPUPeriod),
-		}
-		return Usage{Memory: after.Memory - max(before.Memory, 0), NanoCPUs: nanoCPUs(after) - nanoCPUs(before)}, s.bounded(after)
-	})
 }

@@ -57,8 +57,7 @@ type Scope struct {
 	anonymous []string // the targets of the anonymous volumes that a create adds
 	narrow    narrowing
 	image     imageRequest
-	demand    demand // on the quota, if the request counts
-	unlock    func() // ends its turn at the quota
+	quota     charge
 }
 
 // Enter starts a request in the namespace. The caller closes the Scope.
@@ -74,6 +73,8 @@ type handler struct {
 	rewrite func(*Scope, context.Context) error
 	// forward takes the place of sending the request as it is.
 	forward func(*Scope, context.Context, engine.Send) (*http.Response, error)
+	// undo takes back a request that counts against the quota, given the daemon's answer.
+	undo func(*Scope, context.Context, stub) error
 }
 
 // handlers is keyed by Route.Need, or by the path of a route with no resource. A route with no
@@ -92,18 +93,19 @@ var handlers = map[string]handler{
 
 	"list containers":             {rewrite: (*Scope).narrowContainers},
 	"get containers":              {forward: (*Scope).inspectContainer},
-	"create containers":           {admit: (*Scope).admitContainer, rewrite: (*Scope).rewriteContainer, forward: (*Scope).withBridge},
-	"update containers":           {admit: (*Scope).admitUpdate},
+	"create containers":           {admit: (*Scope).admitContainer, rewrite: (*Scope).rewriteContainer, forward: (*Scope).withBridge, undo: (*Scope).undoContainer},
+	"update containers":           {admit: (*Scope).admitUpdate, undo: (*Scope).undoUpdate},
 	"update containers/rename":    {forward: (*Scope).rename},
+	"delete containers":           {forward: (*Scope).removeContainer},
 	"deletecollection containers": {forward: (*Scope).pruneContainers},
 
 	"list volumes":             {rewrite: (*Scope).narrowByName},
-	"create volumes":           {admit: (*Scope).admitVolume, rewrite: (*Scope).labelVolume},
+	"create volumes":           {admit: (*Scope).admitVolume, rewrite: (*Scope).labelVolume, undo: (*Scope).undoVolume},
 	"deletecollection volumes": {forward: (*Scope).pruneVolumes},
 
 	"list networks":             {rewrite: (*Scope).narrowNetworks, forward: (*Scope).listNetworks},
 	"get networks":              {forward: (*Scope).withBridge},
-	"create networks":           {admit: (*Scope).admitNetwork, rewrite: (*Scope).refuseDuplicates},
+	"create networks":           {admit: (*Scope).admitNetwork, rewrite: (*Scope).refuseDuplicates, undo: (*Scope).undoNetwork},
 	"delete networks":           {admit: (*Scope).keepBridge},
 	"update networks/connect":   {rewrite: (*Scope).aliasEndpoint, forward: (*Scope).withBridge},
 	"deletecollection networks": {forward: (*Scope).pruneNetworks},
@@ -167,27 +169,15 @@ func (s *Scope) Rewrite(ctx context.Context) error {
 
 // Forward carries the request out. Most routes just send it.
 func (s *Scope) Forward(ctx context.Context, send engine.Send) (*http.Response, error) {
-	if s.demand != nil && s.unlock == nil {
-		if err := s.withinQuota(ctx, s.demand); err != nil {
-			return nil, err
-		}
+	if s.quota.demand != nil {
+		return s.forwardCounted(ctx, send)
 	}
-	if s.unlock != nil {
-		// The daemon finishes a create whose client left, so the quota stays locked until then.
-		ctx = context.WithoutCancel(ctx)
-		defer s.Close()
-	}
+	return s.carryOut(ctx, send)
+}
+
+func (s *Scope) carryOut(ctx context.Context, send engine.Send) (*http.Response, error) {
 	if s.route.forward == nil {
 		return send(ctx)
 	}
 	return s.route.forward(s, ctx, send)
-}
-
-// Close ends the request's turn at the quota. Call it at the end, and before any long wait:
-// [Scope.Forward] then takes a new turn and counts again.
-func (s *Scope) Close() {
-	if s.unlock != nil {
-		s.unlock()
-		s.unlock = nil
-	}
 }

@@ -98,7 +98,7 @@ const engine29 = "1.52"
 // readDiskUsage gets the whole host's report as lists, as totals cannot be split by owner.
 func (s Space) readDiskUsage(ctx context.Context, types ...string) (diskUsage, error) {
 	var usage diskUsage
-	err := s.lookups.Get(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}}, &usage)
+	err := s.images.Read(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}}, &usage)
 	return diskUsage{
 		Images:     usage.ImageUsage.itemsOr(usage.Images),
 		Containers: usage.ContainerUsage.itemsOr(usage.Containers),
