@@ -70,13 +70,9 @@ func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, 
 		return err
 	}
 	users := &sockets.Users{PKI: pki, Pins: pins}
-	serve := func(l net.Listener, door sockets.Door) error { return server.Serve(l, door) }
 	if w := s.workloads(); w != nil {
-		// A container's first request waits until the others' sockets are known.
-		loaded := make(chan struct{})
-		defer close(loaded)
 		w.Records, w.Users, w.Lookups, w.Daemon = filepath.Join(s.Dir, "workloads"), users, gateway.Lookups, &engine.Client{Transport: daemon}
-		w.Serve = func(l net.Listener, door sockets.Door) error { <-loaded; return serve(l, door) }
+		w.Serve = func(l net.Listener, door sockets.Door) error { return server.Serve(l, door) }
 		gateway.Workloads = w
 		if err := w.Start(ctx); err != nil {
 			return fmt.Errorf("DOCKGATE_WORKLOAD_DIR: %w", err)
@@ -87,7 +83,7 @@ func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, 
 		if err != nil {
 			return fmt.Errorf("DOCKGATE_SOCKET: %w", err)
 		}
-		listeners.Go(func() error { return serve(listener, &sockets.Local{Users: users}) })
+		listeners.Go(func() error { return server.Serve(listener, &sockets.Local{Users: users}) })
 	}
 	for _, pin := range pins {
 		door := users.Door(pin)
@@ -100,7 +96,7 @@ func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, 
 		if err != nil {
 			return fmt.Errorf("DOCKGATE_PINNED: %w", err)
 		}
-		listeners.Go(func() error { return serve(listener, door) })
+		listeners.Go(func() error { return server.Serve(listener, door) })
 	}
 	return nil
 }

@@ -27,11 +27,7 @@ func (p *Plan) Forward(ctx context.Context, send engine.Send) (*http.Response, e
 	}
 	ctx = context.WithoutCancel(ctx) // the daemon finishes a create whose client left
 	w := p.workloads
-	err := w.writeRecord(p.id, &p.record)
-	var socket *workload
-	if err == nil {
-		socket, err = w.open(p.id, &p.record, time.Now())
-	}
+	socket, err := p.open()
 	if err != nil {
 		w.remove(p.id)
 		return nil, err
@@ -50,6 +46,17 @@ func (p *Plan) Forward(ctx context.Context, send engine.Send) (*http.Response, e
 	return reply, nil
 }
 
+func (p *Plan) open() (*workload, error) {
+	if err := p.workloads.writeRecord(p.id, p.record); err != nil {
+		return nil, err
+	}
+	socket, err := p.workloads.add(p.id, p.record, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return socket, socket.listen()
+}
+
 func (p *Plan) complete(ctx context.Context, socket *workload, reply *http.Response) error {
 	data, err := engine.Hold(reply)
 	if err != nil {
@@ -59,9 +66,8 @@ func (p *Plan) complete(ctx context.Context, socket *workload, reply *http.Respo
 	if err := json.Unmarshal(data, &created); err != nil {
 		return err
 	}
-	w, named := p.workloads, p.record
-	named.Container = created.ID
-	if err = w.update(socket, &named); err == nil {
+	w := p.workloads
+	if err = socket.amend(func(r *record) { r.Container = created.ID }); err == nil {
 		err = link(ctx, w.Daemon, created.ID, p.links)
 	}
 	if err == nil {

@@ -39,7 +39,7 @@ func (l *Local) Identify(conn net.Conn) (*tls.Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.leaseOf(tls.LocalPrefix + account.Username).Identify(conn)
+	return l.leaseOf(tls.LocalPrefix + account.Username).current()
 }
 
 // Valid implements [Door].
@@ -48,7 +48,7 @@ func (l *Local) Valid(id *tls.Identity) bool { return l.leaseOf(id.User).Valid(i
 func (l *Local) leaseOf(name string) *lease {
 	found, ok := l.leases.Load(name)
 	if !ok {
-		found, _ = l.leases.LoadOrStore(name, l.Users.lease(name, nil))
+		found, _ = l.leases.LoadOrStore(name, l.Users.lease(name))
 	}
 	return found.(*lease)
 }

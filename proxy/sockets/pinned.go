@@ -52,7 +52,7 @@ func (p Pin) Listen() (net.Listener, error) {
 
 // Door identifies the callers of the listener, which must be among u.Pins.
 func (u *Users) Door(p Pin) Door {
-	user := u.lease(p.User, nil)
+	user := u.lease(p.User)
 	if p.Network == "unix" {
 		return user
 	}

@@ -16,18 +16,17 @@ func (w *Workloads) Notice(caller *tls.Identity) {
 	if w == nil || len(caller.Chain) == 0 || caller.Container != "" || w.Users.PKI.IsBuiltIn(caller) {
 		return
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for s := range w.byUser[caller.User] {
-		if old := s.state.Load(); old.renewedBy(caller) {
-			renewed := *old.record
-			renewed.owner = ownerOf(caller)
-			if renewed.First = old.First; old.First == nil {
-				renewed.First = old.Certificates
+	for _, s := range w.of(caller.User) {
+		if !s.state.Load().renewedBy(caller) {
+			continue
+		}
+		if err := s.amend(func(r *record) {
+			if r.First == nil {
+				r.First = r.Certificates
 			}
-			if err := w.update(s, &renewed); err != nil {
-				slog.Warn("cannot move a socket to a renewed certificate", "socket", s.id, "error", err)
-			}
+			r.Certificates = ownerOf(caller).Certificates
+		}); err != nil {
+			slog.Warn("cannot move a socket to a renewed certificate", "socket", s.id, "error", err)
 		}
 	}
 }
@@ -39,7 +38,7 @@ func (s *state) renewedBy(caller *tls.Identity) bool {
 		!bytes.Equal(caller.Chain[0].RawIssuer, s.chain[0].RawIssuer) || !s.identity().Same(caller) {
 		return false
 	}
-	_, err := s.lease.Identify(nil)
+	_, err := s.lease.current()
 	return err == nil || errors.Is(err, tls.ErrExpired)
 }
 
@@ -50,9 +49,7 @@ func (w *Workloads) ownerFor(caller *tls.Identity) (owner, error) {
 	if caller.Container == "" {
 		return o, nil
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for s := range w.byUser[caller.User] {
+	for _, s := range w.of(caller.User) {
 		if parent := s.state.Load(); parent.container() == caller.Container {
 			o.First = parent.First
 			return o, nil
@@ -63,16 +60,12 @@ func (w *Workloads) ownerFor(caller *tls.Identity) (owner, error) {
 
 // recordRevocations keeps a renewal from reviving a socket whose certificate was revoked.
 func (w *Workloads) recordRevocations() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, s := range w.byID {
+	for _, s := range w.list() {
 		old := s.state.Load()
-		if _, err := old.lease.Identify(nil); old.Revoked || !errors.Is(err, tls.ErrRevoked) {
+		if _, err := old.lease.current(); old.Revoked || !errors.Is(err, tls.ErrRevoked) {
 			continue
 		}
-		ended := *old.record
-		ended.Revoked = true
-		if err := w.update(s, &ended); err != nil {
+		if err := s.amend(func(r *record) { r.Revoked = true }); err != nil {
 			slog.Warn("cannot record that a socket's certificate was revoked", "socket", s.id, "error", err)
 		} else {
 			slog.Info("a container's socket ends for good, as its certificate was revoked", "user", s.user, "container", old.container())

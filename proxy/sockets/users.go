@@ -4,7 +4,6 @@
 package sockets
 
 import (
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -40,7 +39,9 @@ type lease struct {
 }
 
 // Identify implements [Door] for a listener with only one user.
-func (l *lease) Identify(net.Conn) (*tls.Identity, error) {
+func (l *lease) Identify(net.Conn) (*tls.Identity, error) { return l.current() }
+
+func (l *lease) current() (*tls.Identity, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if now, generation := time.Now(), l.pki.Generation(); generation != l.generation || now.After(l.until) {
@@ -55,7 +56,7 @@ func (l *lease) Identify(net.Conn) (*tls.Identity, error) {
 
 // Valid implements [Door]: a connection ends when its user's groups or namespace change.
 func (l *lease) Valid(id *tls.Identity) bool {
-	current, err := l.Identify(nil)
+	current, err := l.current()
 	return err == nil && current.Same(id)
 }
 
@@ -69,15 +70,13 @@ type Users struct {
 // ErrMasters refuses a pinned listener that would be outside the policy.
 var ErrMasters = errors.New("a listener cannot be pinned to a member of " + authz.Masters)
 
-// lease follows the user who once presented chain, or else the local account or pinned user name.
-func (u *Users) lease(name string, chain []*x509.Certificate) *lease {
-	return &lease{pki: u.PKI, resolve: func() (*tls.Identity, error) { return u.resolve(name, chain) }}
+func (u *Users) lease(name string) *lease {
+	return &lease{pki: u.PKI, resolve: func() (*tls.Identity, error) { return u.byName(name) }}
 }
 
-func (u *Users) resolve(name string, chain []*x509.Certificate) (*tls.Identity, error) {
+// byName finds a local account or pinned user.
+func (u *Users) byName(name string) (*tls.Identity, error) {
 	switch {
-	case len(chain) > 0:
-		return u.PKI.Resume(chain)
 	case strings.HasPrefix(name, tls.LocalPrefix):
 		return Account(name)
 	case !slices.ContainsFunc(u.Pins, func(p Pin) bool { return p.User == name }):

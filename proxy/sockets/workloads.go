@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -55,7 +57,7 @@ type Workloads struct {
 
 	mu     sync.Mutex
 	byID   map[string]*workload
-	byUser map[string]map[*workload]bool
+	byUser map[string][]*workload
 }
 
 // root holds a folder for each socket, and is closed to the host's other accounts.
@@ -75,32 +77,40 @@ func (w *Workloads) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		id, ok := strings.CutSuffix(entry.Name(), recordSuffix)
-		if !ok || len(id) != idLength {
-			continue
-		}
-		r, err := w.readRecord(id)
-		if err == nil {
-			_, err = w.open(id, r, time.Time{})
-		}
+	w.byID, w.byUser = map[string]*workload{}, map[string][]*workload{}
+	report := func(id string, err error) {
 		if err != nil { // one container's loss must not keep the gateway down
 			slog.Error("cannot serve a container's socket", "socket", id, "error", err)
 		}
 	}
-	go func() {
-		for tick := time.Tick(sweepEvery); ctx.Err() == nil; {
-			w.recordRevocations()
-			if err := w.sweep(ctx); err != nil && ctx.Err() == nil {
-				slog.Warn("cannot look for unused sockets", "error", err)
+	for _, entry := range entries {
+		if id, ok := strings.CutSuffix(entry.Name(), recordSuffix); ok && len(id) == idLength {
+			r, err := w.readRecord(id)
+			if err == nil {
+				_, err = w.add(id, r, time.Time{})
 			}
-			select {
-			case <-tick:
-			case <-ctx.Done():
-			}
+			report(id, err)
 		}
-	}()
+	}
+	// No request comes before all are known. One that cannot listen stays known, and so guarded.
+	for _, s := range w.list() {
+		report(s.id, s.listen())
+	}
+	go w.tend(ctx)
 	return nil
+}
+
+func (w *Workloads) tend(ctx context.Context) {
+	for tick := time.Tick(sweepEvery); ctx.Err() == nil; {
+		w.recordRevocations()
+		if err := w.sweep(ctx); err != nil && ctx.Err() == nil {
+			slog.Warn("cannot look for unused sockets", "error", err)
+		}
+		select {
+		case <-tick:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // secureRoot refuses a place where another account could swap a folder, which the daemon would
@@ -124,10 +134,9 @@ func (w *Workloads) secureRoot() error {
 	return os.Chmod(w.root(), 0o700) // after a boot, the daemon may have made it first
 }
 
-// open serves a socket. One that cannot listen is still known, so that its container is still guarded.
-func (w *Workloads) open(id string, r *record, seen time.Time) (*workload, error) {
-	s := &workload{id: id, user: r.User, seen: seen}
-	if err := s.become(r, w.Users); err != nil {
+func (w *Workloads) add(id string, r record, seen time.Time) (*workload, error) {
+	s := &workload{all: w, id: id, user: r.User, seen: seen}
+	if err := s.become(r); err != nil {
 		return nil, err
 	}
 	w.mu.Lock()
@@ -135,32 +144,20 @@ func (w *Workloads) open(id string, r *record, seen time.Time) (*workload, error
 	if len(w.byUser[s.user]) >= maxPerUser {
 		return nil, engine.Errorf(http.StatusTooManyRequests, "too many requests: User %q is at the limit of %d containers with a socket, counting those removed in the last %v", s.user, maxPerUser, grace)
 	}
-	if w.byID == nil {
-		w.byID, w.byUser = map[string]*workload{}, map[string]map[*workload]bool{}
-	}
-	if w.byUser[s.user] == nil {
-		w.byUser[s.user] = map[*workload]bool{}
-	}
-	w.byID[id], w.byUser[s.user][s] = s, true
-	return s, w.listen(s)
+	w.byID[id], w.byUser[s.user] = s, append(w.byUser[s.user], s)
+	return s, nil
 }
 
-// listen makes a socket that any process which can reach it may use: the root keeps others out.
-func (w *Workloads) listen(s *workload) (err error) {
-	folder := w.folder(s.id)
-	if err := errors.Join(os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o755)); err != nil {
-		return err
-	}
-	if s.listener, err = socket.Listen(filepath.Join(folder, socketName), 0o666); err != nil {
-		return err
-	}
-	s.listener.SetUnlinkOnClose(false) // a container that mounts the file can start only while it exists
-	go func() {
-		if err := w.Serve(s.listener, s); err != nil {
-			slog.Error("a container's socket failed", "socket", s.id, "error", err)
-		}
-	}()
-	return nil
+func (w *Workloads) list() []*workload {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.byID))
+}
+
+func (w *Workloads) of(user string) []*workload {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.byUser[user])
 }
 
 // find returns the socket that a cleaned host path is, or is the folder of.
@@ -179,10 +176,8 @@ func (w *Workloads) remove(id string) {
 	w.mu.Lock()
 	if s := w.byID[id]; s != nil {
 		delete(w.byID, id)
-		delete(w.byUser[s.user], s)
-		if s.listener != nil {
-			_ = s.listener.Close() // the server may have been first
-		}
+		w.byUser[s.user] = slices.DeleteFunc(w.byUser[s.user], func(other *workload) bool { return other == s })
+		s.close()
 	}
 	w.mu.Unlock()
 	err := os.RemoveAll(w.folder(id))
@@ -196,10 +191,10 @@ func (w *Workloads) remove(id string) {
 
 // sweep removes the sockets that no container has mounted for a while, or since the gateway started.
 func (w *Workloads) sweep(ctx context.Context) error {
-	if len(w.unseenSince(time.Now())) == 0 {
+	known, asked := w.list(), time.Now()
+	if len(known) == 0 {
 		return nil
 	}
-	asked := time.Now()
 	var containers []struct{ Mounts []container.MountPoint }
 	if err := w.Lookups.Get(ctx, "/containers/json", url.Values{"all": {"1"}}, &containers); err != nil {
 		return err
@@ -211,19 +206,10 @@ func (w *Workloads) sweep(ctx context.Context) error {
 			}
 		}
 	}
-	for _, id := range w.unseenSince(asked.Add(-grace)) {
-		w.remove(id)
-	}
-	return nil
-}
-
-func (w *Workloads) unseenSince(moment time.Time) (ids []string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for id, s := range w.byID {
-		if s.seen.Before(moment) {
-			ids = append(ids, id)
+	for _, s := range known {
+		if asked.Sub(s.seen) > grace {
+			w.remove(s.id)
 		}
 	}
-	return ids
+	return nil
 }
