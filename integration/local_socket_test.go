@@ -133,6 +133,23 @@ func TestPinnedListenerIsOneUser(t *testing.T) {
 	overUnix.Refused(t, "Unauthorized", "ps")
 }
 
+func TestPinnedUsersShareNoConnectionToTheDaemon(t *testing.T) {
+	t.Parallel()
+	daemon := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, "%p", r.Context().Value(http.LocalAddrContextKey)) // each connection has its own
+	}))
+	one, other := "127.0.0.1:"+testbed.Port(), "127.0.0.1:"+testbed.Port()
+	testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + daemon, Env: []string{"DOCKGATE_PINNED=one=tcp://" + one + ",other=tcp://" + other}})
+	users := map[string]string{}
+	for _, address := range []string{one, one, other, other} {
+		status, connection := plainGet(t, "http://"+address+"/_ping")
+		if last, used := users[connection]; status != http.StatusOK || used && last != address {
+			t.Errorf("%s got %d, over a connection of %q", address, status, last)
+		}
+		users[connection] = address
+	}
+}
+
 func TestUnsafeSocketSettingsStopTheStart(t *testing.T) {
 	t.Parallel()
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Stopped: true})

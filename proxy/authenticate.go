@@ -41,9 +41,9 @@ func (g *Gateway) authenticate(x *exchange) (err error) {
 	if x.caller = caller; x.conn.caller.Load() == nil {
 		g.Workloads.Notice(caller)
 	}
+	x.ctx = engine.ForUser(x.ctx, caller.User)
 	if door, ok := x.conn.door.(screener); ok {
 		return door.Screen(x.r)
 	}
-	x.ctx = engine.ForUser(x.ctx, x.caller.User)
 	return nil
 }
