@@ -86,6 +86,7 @@ func TestAuditSaysWhoDidWhatAndKeepsNoSecrets(t *testing.T) {
 	awaitEvent(t, g.Stdout, "the command", func(e *audit.Event) bool {
 		return slices.Equal(e.Command, []string{"echo", "hello"}) && e.ObjectRef.Name == web
 	})
+	awaitEvent(t, g.Stdout, "the end of the exec", func(e *audit.Event) bool { return e.Stream && ended("create", "containers/exec")(e) })
 	awaitEvent(t, g.Stdout, "the read of logs", ended("get", "containers/logs"))
 	awaitEvent(t, g.Stdout, "the policy's refusal", func(e *audit.Event) bool { return strings.Contains(e.ResponseStatus.Message, "remove TOKEN=REDACTED") })
 	if log := g.Stdout() + g.Log(); strings.Contains(log, secret) {
@@ -187,10 +188,19 @@ func TestAuditUsesTheNamesThatANamespaceKnows(t *testing.T) {
 	}
 }
 
-func TestAuditNamesAContainerThatWasAddressedByID(t *testing.T) {
+func TestAuditNamesAnObjectThatWasAddressedByID(t *testing.T) {
 	t.Parallel()
-	g, name := testbed.SharedGateway(t), testbed.Name("box")
-	admin := g.Admin(t)
-	admin.Docker(t, "rm", admin.Docker(t, "create", "--name", name, testbed.Image))
-	awaitEvent(t, g.Stdout, "the removal, by name", func(e *audit.Event) bool { return e.Verb == "delete" && e.ObjectRef.Name == name })
+	g := testbed.SharedGateway(t)
+	admin := g.Admin(t) // for whom no check needs a name
+	long, short, network, image := testbed.Name("box"), testbed.Name("box"), testbed.Name("net"), testbed.Name("app")+":1"
+	imageID := admin.Command("import", "--message", image, "-", image).WithStdin(strings.Repeat("\x00", 1024)).OK(t)
+	admin.Docker(t, "rm", admin.Docker(t, "create", "--name", long, testbed.Image), admin.Docker(t, "create", "--name", short, testbed.Image)[:12])
+	admin.Docker(t, "network", "rm", admin.Docker(t, "network", "create", "--internal", network)[:12])
+	admin.Docker(t, "rmi", strings.TrimPrefix(imageID, "sha256:")[:12])
+	for _, name := range []string{long, short, network, image} {
+		awaitEvent(t, g.Stdout, "the removal of "+name, func(e *audit.Event) bool { return e.Verb == "delete" && e.ObjectRef.Name == name })
+	}
+	box := admin.Sleeper(t, "--network", "none")
+	admin.Docker(t, "exec", box, "true")
+	awaitEvent(t, g.Stdout, "the exec, under its container's name", func(e *audit.Event) bool { return e.Stream && e.ObjectRef.Name == box })
 }

@@ -47,8 +47,8 @@ func (g *Gateway) observe(x *exchange) (finish func(error)) {
 // recordStart comes just before a request has any effect, so that nothing happens off the record.
 func (g *Gateway) recordStart(x *exchange) error {
 	if g.Audit != nil && g.Audit.Covers(x.Route) {
-		// Clients often send a container's full ID, which says nothing once the container is gone.
-		if target := x.Target(); target != nil && target.Kind == engine.Container && target.Names == nil && len(target.Typed) == 64 {
+		// An ID says nothing once its object is gone. Only a container's name can be told from one by its looks.
+		if target := x.Target(); target != nil && target.Names == nil && (target.Kind != engine.Container || engine.MayBeID(target.Typed)) {
 			_, _ = g.Lookups.Resolve(x.ctx, target) // failing that, the ID is recorded
 		}
 		event := x.describe(nil).Event("", audit.RequestReceived)
