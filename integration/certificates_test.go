@@ -131,16 +131,29 @@ func TestRevocationEndsEveryKindOfConnection(t *testing.T) {
 	}
 }
 
+// briefly adds a user whose certificate ends within seconds, and has begin use it in time. On a
+// machine so slow that the certificate ends first, it starts again with a longer one.
+func briefly(t *testing.T, g *testbed.Gateway, flags []string, begin func(*testbed.Client) error) (user *testbed.Client, end time.Time) {
+	t.Helper()
+	for ttl := 4 * time.Second; ; ttl *= 2 {
+		user = g.AddUser(t, testbed.Name("brief"), append([]string{"--ttl", ttl.String()}, flags...)...)
+		end = user.TLS.Certificates[0].Leaf.NotAfter
+		if err := begin(user); time.Now().Before(end) || ttl > testbed.Patience {
+			testbed.Check(t, err)
+			return user, end
+		}
+	}
+}
+
 func TestExpiryEndsStreamsAndRenewalLetsTheUserBackIn(t *testing.T) {
 	t.Parallel()
 	g := testbed.SharedGateway(t)
-	name := testbed.Name("brief")
-	g.AddUser(t, name, hostWideAdmin...) // so that only the certificate's own time counts below
-	g.Run(t, "user", "renew", name, "--ttl", "5s")
-	user := g.User(t, name)
-	end := user.TLS.Certificates[0].Leaf.NotAfter
-	stream, err := user.HTTP.Get(user.URL("/events?filters=%7B%22volume%22:%5B%22" + name + "%22%5D%7D"))
-	testbed.Check(t, err)
+	var stream *http.Response
+	user, end := briefly(t, g, hostWideAdmin, func(user *testbed.Client) (err error) {
+		stream, err = user.HTTP.Get(user.URL("/events?filters=%7B%22volume%22:%5B%22" + user.Name + "%22%5D%7D")) //nolint:bodyclose // below
+		return err
+	})
+	name := user.Name
 	_, _ = io.Copy(io.Discard, stream.Body) // It is meant to break off.
 	testbed.Check(t, stream.Body.Close())
 	if late := time.Since(end); stream.StatusCode != http.StatusOK || late < 0 || late > 3*time.Second {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy"
 	"dockgate/proxy/audit"
 )
 
@@ -92,13 +93,16 @@ func TestFloodsFillNeitherTheGatewayNorItsLogs(t *testing.T) {
 	t.Parallel()
 	gate := guarded(t)
 	noisy, quiet := gate.AddUser(t, "noisy", "--role", "none", "--host-wide"), gate.AddUser(t, "quiet", "--role", "none", "--host-wide")
-	for sent := 0; !strings.Contains(gate.Stdout(), "dockgate/skipped"); sent += 200 {
+	sent := 0
+	testbed.Eventually(t, "the audit log leaves out a flood's refusals", func() bool {
 		for range 200 {
 			noisy.Do(t, "GET", "/teleport", "")
 		}
-		if sent > 4000 {
-			t.Fatal("each refusal of a flood is in the audit log")
-		}
+		sent += 200
+		return strings.Contains(gate.Stdout(), audit.SkippedKey)
+	})
+	if lines := strings.Count(gate.Stdout(), "\n"); lines >= sent || lines > 4000 {
+		t.Errorf("%d refusals took %d lines of the audit log", sent, lines)
 	}
 	quiet.Do(t, "GET", "/volumes", "")
 	awaitEvent(t, gate.Stdout, "another user's refusal", ended("list", "volumes"))
@@ -107,7 +111,7 @@ func TestFloodsFillNeitherTheGatewayNorItsLogs(t *testing.T) {
 		conn, err := net.Dial("tcp", gate.Addr)
 		testbed.Check(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		testbed.Check(t, conn.SetDeadline(time.Now().Add(5*time.Second)))
+		testbed.Check(t, conn.SetDeadline(time.Now().Add(proxy.DefaultLimits.Header-time.Second)))
 		return conn
 	}
 	for range 400 {
@@ -118,7 +122,7 @@ func TestFloodsFillNeitherTheGatewayNorItsLogs(t *testing.T) {
 	if lines := strings.Count(gate.Log(), "TLS handshake failed"); lines == 0 || lines > 150 {
 		t.Errorf("400 failed handshakes took %d lines of the log", lines)
 	}
-	for range 1024 {
+	for range proxy.DefaultLimits.Strangers {
 		dial()
 	}
 	if _, err := dial().Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {

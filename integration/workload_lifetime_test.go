@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -57,41 +59,56 @@ func TestWorkloadSocketOutlivesRestarts(t *testing.T) {
 	asAccount(t, "65534", "unix://"+jobs[0].folder(t)+"/docker.sock", "ps").Fails(t, "permission denied")
 }
 
-// socketOfNew creates a container, and returns a client of its socket. That is quicker than starting it.
+// trySocketOfNew creates a container, and returns a client of its socket. That is quicker than starting it.
+func trySocketOfNew(t *testing.T, gate *testbed.Gateway, user *testbed.Client) (*testbed.Client, error) {
+	t.Helper()
+	reply := ask(user, "POST", "/containers/create", `{"Image": "`+testbed.Image+`", "HostConfig": {"NetworkMode": "none", "Binds": ["`+daemonSocket+`:/.dockgate/docker.sock"]}}`)
+	if reply.Status != http.StatusCreated {
+		return nil, fmt.Errorf("create: %v", reply)
+	}
+	var created struct{ ID string }
+	reply.Decode(t, &created)
+	return testbed.NewClient(t, "unix://"+job{created.ID, gate.Engine.Raw(t)}.folder(t)+"/docker.sock", ""), nil
+}
+
 func socketOfNew(t *testing.T, gate *testbed.Gateway, user *testbed.Client) *testbed.Client {
 	t.Helper()
-	var created struct{ ID string }
-	reply := user.Do(t, "POST", "/containers/create", `{"Image": "`+testbed.Image+`", "HostConfig": {"NetworkMode": "none", "Binds": ["`+daemonSocket+`:/.dockgate/docker.sock"]}}`)
-	if reply.Decode(t, &created); created.ID == "" {
-		t.Fatal(reply)
-	}
-	return testbed.NewClient(t, "unix://"+job{created.ID, gate.Engine.Raw(t)}.folder(t)+"/docker.sock", "")
+	socket, err := trySocketOfNew(t, gate, user)
+	testbed.Check(t, err)
+	return socket
 }
 
 func TestWorkloadSocketFollowsItsCertificate(t *testing.T) {
 	t.Parallel()
 	gate := socketGateway(t)
-	lapsing := socketOfNew(t, gate, gate.AddUser(t, testbed.Name("lapsing"), "--ttl", "6s"))
-	alice := gate.AddUser(t, testbed.Name("alice"), "--ttl", "6s")
-	expiry := time.Now().Add(6 * time.Second)
-	renewed := socketOfNew(t, gate, alice)
-	gate.Run(t, "user", "renew", alice.Name, "--ttl", "1h")
+	var lapsing, renewed *testbed.Client
+	_, lapse := briefly(t, gate, nil, func(user *testbed.Client) (err error) {
+		lapsing, err = trySocketOfNew(t, gate, user)
+		return err
+	})
+	alice, expiry := briefly(t, gate, nil, func(user *testbed.Client) (err error) {
+		renewed, err = trySocketOfNew(t, gate, user)
+		gate.Run(t, "user", "renew", user.Name, "--ttl", "1h")
+		return err
+	})
 
 	// Whoever stole a certificate keeps nothing by its renewal.
 	bob := gate.AddUser(t, testbed.Name("bob"))
 	stolen := socketOfNew(t, gate, bob)
 	advice := strings.Fields(gate.Run(t, "user", "renew", bob.Name))
 	gate.Run(t, "user", "revoke", bob.Name, "--serial", advice[len(advice)-1])
-	testbed.Eventually(t, "revoking the old certificate ends its socket", func() bool { return stolen.Do(t, "GET", "/_ping", "").Status == 401 })
+	testbed.Eventually(t, "revoking the old certificate ends its socket", func() bool { return ask(stolen, "GET", "/_ping", "").Status == 401 })
 	socketOfNew(t, gate, gate.User(t, bob.Name)).Docker(t, "ps")
 
-	time.Sleep(time.Until(expiry))
+	time.Sleep(max(time.Until(lapse), time.Until(expiry)))
 	lapsing.Refused(t, "Unauthorized", "ps")
 	renewed.Docker(t, "ps")
 
-	events := renewed.Command("events", "--since", "0").Start(t)
-	renewed.Docker(t, "volume", "create", "marker")
-	events.WaitFor(t, "marker")
+	events := renewed.Command("events").Start(t)
+	events.Until(t, "an event", func() bool {
+		renewed.Docker(t, "volume", "create", testbed.Name("marker"))
+		return strings.Contains(events.Stdout(), "marker")
+	})
 	gate.Run(t, "user", "revoke", alice.Name)
 	events.Wait(t)
 	renewed.Refused(t, "Unauthorized", "ps")

@@ -6,10 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy/audit"
 )
 
 const (
@@ -125,12 +125,9 @@ func TestCoreWorkloadSocketActsAsItsOwner(t *testing.T) {
 	volume := testbed.Name("made")
 	j.docker("run", "--rm", "--network", "none", "-v", socketBind, cliImage, "docker", "volume", "create", volume).OK(t)
 	alice.Docker(t, "volume", "rm", volume)
-	audited := slices.ContainsFunc(strings.Split(gate.Stdout(), "\n"), func(line string) bool {
-		return strings.Contains(line, `"dockgate/container":["`+j.id+`"]`) && strings.Contains(line, `"username":"`+alice.Name+`","groups":["developers"`)
+	awaitEvent(t, gate.Stdout, "both the user and the container", func(e *audit.Event) bool {
+		return e.User.Username == alice.Name && slices.Contains(e.User.Groups, "developers") && slices.Equal(e.User.Extra[audit.ContainerKey], []string{j.id})
 	})
-	if !audited {
-		t.Errorf("no audit event has both %s and the container %s", alice.Name, j.id)
-	}
 
 	// Root in the container cannot change the socket, and other accounts of the host cannot reach it.
 	alice.Refused(t, "Read-only file system", "exec", "job", "rm", "/.dockgate/docker.sock")
@@ -300,9 +297,7 @@ func TestTestcontainersRunsAndIsReaped(t *testing.T) {
 	testbed.Eventually(t, "the reaper removes everything, and then itself", func() bool {
 		return ci.Docker(t, "ps", "-aq")+ci.Docker(t, "volume", "ls", "-q")+ci.Docker(t, "network", "ls", "-q", "--filter", "label=org.testcontainers") == ""
 	})
-	if !slices.ContainsFunc(strings.Split(gate.Stdout(), "\n"), func(line string) bool {
-		return strings.Contains(line, `"verb":"delete","user":{"username":"`+ci.Name) && strings.Contains(line, "dockgate/container")
-	}) {
-		t.Error("the audit log has no removal by the reaper's container")
-	}
+	awaitEvent(t, gate.Stdout, "a removal by the reaper's container", func(e *audit.Event) bool {
+		return e.Verb == "delete" && e.User.Username == ci.Name && e.User.Extra[audit.ContainerKey] != nil
+	})
 }
