@@ -125,11 +125,13 @@ func TestPluginsHoldNoStreamOrHugeCopyBack(t *testing.T) {
 	admin := gate.Admin(t)
 	box := admin.Sleeper(t, "--network", "none")
 
-	events := admin.Command("events", "--since", "0", "--filter", "container="+box).Start(t)
-	if got := admin.Command("exec", "-i", box, "cat").WithStdin("through").OK(t); got != "through" {
-		t.Errorf("exec printed %q", got)
-	}
-	events.WaitFor(t, "exec_die")
+	events := admin.Command("events", "--filter", "container="+box).Start(t)
+	events.Until(t, "an exec's end", func() bool { // the first may come before the stream is open
+		if got := admin.Command("exec", "-i", box, "cat").WithStdin("through").OK(t); got != "through" {
+			t.Errorf("exec printed %q", got)
+		}
+		return strings.Contains(events.Stdout(), "exec_die")
+	})
 
 	size, before := strconv.FormatInt(testbed.Huge(), 10), peakMemoryMiB(t, gate.Process)
 	admin.Docker(t, "exec", box, "truncate", "-s", size, "/zeros")

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,6 +46,11 @@ func routeThroughTraefik(t *testing.T, gate *testbed.Gateway, user *testbed.Clie
 		"--providers.docker.tls.key="+filepath.Join(user.CertDir, "key.pem"),
 	).Start(t)
 	traefik.Until(t, "its first listing", func() bool { return strings.Count(traefik.Stdout()+traefik.Stderr(), "Configuration received") >= 2 })
+	traefik.Until(t, "its stream of events", func() bool {
+		return slices.ContainsFunc(strings.Split(gate.Stdout(), "\n"), func(event string) bool {
+			return strings.Contains(event, `"username":"`+user.Name+`"`) && strings.Contains(event, "/events")
+		})
+	})
 	raw := gate.Engine.Raw(t)
 	raw.Docker(t, "run", "-d", "--name", site, "-l", "site="+site,
 		"-l", "traefik.http.routers."+site+".rule=PathPrefix(`/`)", "-l", "traefik.http.services."+site+".loadbalancer.server.port=8080",
@@ -81,6 +87,7 @@ func TestPrometheusDiscoversContainersUnderMonitoring(t *testing.T) {
   relabel_configs: [{source_labels: [__meta_docker_container_name], regex: /%s, action: keep}]
   docker_sd_configs:
   - host: https://%s
+    refresh_interval: 1s
     tls_config: {ca_file: %s/ca.pem, cert_file: %[3]s/cert.pem, key_file: %[3]s/key.pem}
 `, target, gate.Addr, user.CertDir)})
 	prometheus := testbed.Command(testbed.Tool(t, "prometheus"), "--web.listen-address="+address).In(dir).Start(t)

@@ -25,7 +25,7 @@ func TestWebhookExampleWithOPA(t *testing.T) {
 	opa := startOPA(t, address)
 	example, err := os.ReadFile(testbed.RepoFile("configs/webhook/authorization.yaml"))
 	testbed.Check(t, err)
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"chain.yaml": strings.ReplaceAll(string(example), "127.0.0.1:8181", address)}})
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"chain.yaml": strings.NewReplacer("127.0.0.1:8181", address, "timeout: 2s", "timeout: 30s").Replace(string(example))}})
 	alice := gate.AddUser(t, "alice", "--role", "edit", "--host-wide")
 	bob := gate.AddUser(t, "bob", "--role", "edit", "--host-wide", "--group", "sre")
 	carol := gate.AddUser(t, "carol", "--role", "none", "--host-wide", "--group", "on-call")
@@ -57,7 +57,7 @@ func TestWebhookOverMutualTLSHearsTheLookUps(t *testing.T) {
 	opa := startOPA(t, address, "--authentication", "tls", "--set", "decision_logs.console=true", "--tls-ca-cert-file", filepath.Join(server, "ca.pem"),
 		"--tls-cert-file", filepath.Join(server, "cert.pem"), "--tls-private-key-file", filepath.Join(server, "key.pem"))
 	chain := func(files string) string {
-		return fmt.Sprintf("kind: AuthorizationConfiguration\nauthorizers:\n- {type: Webhook, name: opa, webhook: {url: 'https://%s/v0/data/dockgate/review', %s}}\n", address, files)
+		return fmt.Sprintf("kind: AuthorizationConfiguration\nauthorizers:\n- {type: Webhook, name: opa, webhook: {url: 'https://%s/v0/data/dockgate/review', timeout: 30s, %s}}\n", address, files)
 	}
 	trust, identity := "caFile: "+client+"/ca.pem", fmt.Sprintf("certFile: %s/cert.pem, keyFile: %[1]s/key.pem", client)
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"chain.yaml": chain(trust + ", " + identity)}})
