@@ -58,8 +58,8 @@ func (l *loader) readABACLine(at manifest.Section, text []byte) abac.Policy {
 	if at.Decode(&line, "apiVersion") {
 		at.At("spec").Fail(line.Spec.Validate(Vocabulary()))
 	}
-	if name := line.Spec.Namespace; name != "" && name != "*" && l.snapshot.byName[name] == nil {
-		at.At("spec.namespace").Warn(l.snapshot.missing(name))
+	if name := line.Spec.Namespace; name != "*" {
+		at.At("spec.namespace").Warn(l.snapshot.CheckNamespace(name))
 	}
 	if line.Kind != "" && line.Kind != "Policy" {
 		at.At("kind").Failf(`must be "Policy", or left out`)

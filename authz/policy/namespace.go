@@ -69,8 +69,12 @@ func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Nam
 	return found, nil
 }
 
-// missing is the administrator's error for an undefined namespace.
-func (n *namespaces) missing(name string) error {
+// CheckNamespace is the error, for administrators only, if no file defines the namespace.
+// The empty name is host-wide.
+func (n *namespaces) CheckNamespace(name string) error {
+	if name == "" || n.byName[name] != nil {
+		return nil
+	}
 	const maxCompared = 500
 	var hint string
 	if len(n.byName) <= maxCompared {

@@ -60,9 +60,7 @@ func (l *loader) compileRBAC() {
 		if _, exists := l.rbac.RoleRules(&bindings[i]); !exists {
 			d.At("roleRef.name").Warn(l.missingRole(bindings[i].RoleRef, d.Namespace))
 		}
-		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
-			d.At("metadata.namespace").Warn(l.snapshot.missing(d.Namespace))
-		}
+		d.At("metadata.namespace").Warn(l.snapshot.CheckNamespace(d.Namespace))
 	}
 
 	own := []rbac.Binding{{

@@ -21,9 +21,7 @@ func (l *loader) compileValidation() {
 		if d.Decode(&body) && d.named(d.Namespace != "") {
 			params = append(params, &validation.Params{Metadata: validation.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
 		}
-		if d.Namespace != "" && l.snapshot.byName[d.Namespace] == nil {
-			d.At("metadata.namespace").Warn(l.snapshot.missing(d.Namespace))
-		}
+		d.At("metadata.namespace").Warn(l.snapshot.CheckNamespace(d.Namespace))
 	}
 	documents, policies := l.take(kindAdmissionPolicy), map[string]*validation.Policy{} // nil for one with a mistake
 	for _, d := range documents {

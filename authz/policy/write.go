@@ -98,8 +98,8 @@ func Grant(dir string, a authz.Attributes, place func(*Snapshot) (string, error)
 				return err
 			}
 		}
-		if a.Namespace != "" && e.snapshot.byName[a.Namespace] == nil {
-			return e.snapshot.missing(a.Namespace)
+		if err := e.snapshot.CheckNamespace(a.Namespace); err != nil {
+			return err
 		}
 		changes, err := e.ensure(a.User.Name, roleManifests("grants:"+a.User.Name, a.Namespace, a.User.Name, []rbac.Rule{rbac.RuleFor(a)})...)
 		if err != nil {

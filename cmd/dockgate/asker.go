@@ -63,7 +63,7 @@ func askReview[T any](ctx context.Context, s *settings, a *asker, query review.Q
 		err = askGateway(ctx, path, query, &answer)
 		return answer, err
 	}
-	snapshot, err := s.loadPolicy()
+	snapshot, err := s.loadPolicy(query)
 	if err != nil {
 		return answer, err
 	}

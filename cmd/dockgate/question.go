@@ -64,12 +64,19 @@ func (q *question) parse(args []string) (review.Query, error) {
 	return query, nil
 }
 
-func (s *settings) loadPolicy() (*policy.Snapshot, error) {
+// loadPolicy reads the policy to answer query from, and warns of what may make the answer a surprise.
+func (s *settings) loadPolicy(query review.Query) (*policy.Snapshot, error) {
 	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
-	if err == nil && len(snapshot.Warnings) > 0 {
+	if err != nil {
+		return nil, err
+	}
+	if len(snapshot.Warnings) > 0 {
 		warnf("part of the policy has no effect; 'dockgate policy check' says which")
 	}
-	return snapshot, err
+	if err := snapshot.CheckNamespace(query.Namespace); err != nil {
+		warnf("%v", err)
+	}
+	return snapshot, nil
 }
 
 func warnIncomplete(reasons []string) {

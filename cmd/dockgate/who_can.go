@@ -28,7 +28,7 @@ func (q *question) whoCan(cmd *cobra.Command, s *settings, args []string) error 
 	if err != nil {
 		return err
 	}
-	snapshot, err := s.loadPolicy()
+	snapshot, err := s.loadPolicy(query)
 	if err != nil {
 		return err
 	}
