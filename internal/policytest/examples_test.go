@@ -1,6 +1,7 @@
 package policytest_test
 
 import (
+	"cmp"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -19,20 +20,26 @@ func TestEveryExamplePassesItsCases(t *testing.T) {
 	for _, example := range examples {
 		t.Run(filepath.Base(example), func(t *testing.T) {
 			t.Parallel()
-			file, err := policytest.Read(filepath.Join(example, "test.yaml"))
-			if err != nil {
-				t.Fatal(err)
-			}
-			gateway := proxy.New(file.Daemon, "system:dockgate", slog.Default())
-			if gateway.Policy, err = policy.Open(policy.Options{Dir: file.Policy, LookupUser: "system:dockgate"}); err != nil {
-				t.Fatal(err)
-			}
-			for _, result := range file.Run(t.Context(), gateway) {
-				// A policy that fails also denies, which must not pass for the rule at work.
-				if !result.Passed || strings.Contains(result.Message, "resulted in error") {
-					t.Errorf("%+v", result)
-				}
-			}
+			mustPass(t, filepath.Join(example, "test.yaml"), "")
 		})
+	}
+}
+
+// mustPass runs a table of cases under the policy in dir, or else under its own.
+func mustPass(t *testing.T, table, dir string) {
+	t.Helper()
+	file, err := policytest.Read(table)
+	if err != nil {
+		t.Fatal(err)
+	}
+	gateway := proxy.New(file.Daemon, "system:dockgate", slog.Default())
+	if gateway.Policy, err = policy.Open(policy.Options{Dir: cmp.Or(dir, file.Policy), LookupUser: "system:dockgate"}); err != nil {
+		t.Fatal(err)
+	}
+	for _, result := range file.Run(t.Context(), gateway) {
+		// A policy that fails also denies, which must not pass for the rule at work.
+		if !result.Passed || strings.Contains(result.Message, "resulted in error") {
+			t.Errorf("%+v", result)
+		}
 	}
 }
