@@ -14,9 +14,8 @@ type Call struct {
 	*engine.Request
 	User       User
 	Namespace  string // empty for a host-wide request
+	Prefix     string // of the names under which the daemon stores the namespace's objects
 	Authorizer Authorizer
-	// DefaultNetwork is the stored name of the namespace's default network, which needs no grant.
-	DefaultNetwork string
 	// Daemon looks objects up.
 	Daemon *engine.Client
 	// AsInspected, in a namespace, gives the daemon's description of an object the caller's names.

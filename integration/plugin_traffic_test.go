@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bufio"
 	"io"
 	"net/http"
 	"strings"
@@ -18,11 +17,13 @@ func TestEverydayTrafficWorksWithAPluginOn(t *testing.T) {
 
 	t.Run("a single live event is not held back", func(t *testing.T) {
 		name := testbed.Name("data")
-		_, _, events := sendByHand(t, admin, `GET /events?filters={"volume":["`+name+`"]}`, "", "")
+		events := admin.Command("events", "--filter", "volume="+name).Start(t)
+		events.Until(t, "the stream to open", func() bool {
+			admin.Docker(t, "volume", "rm", admin.Docker(t, "volume", "create", name+"-ready"))
+			return events.Stdout() != ""
+		})
 		admin.Docker(t, "volume", "create", name)
-		if line, err := bufio.NewReader(events.Body).ReadString('\n'); !strings.Contains(line, name) {
-			t.Errorf("got %q, %v", line, err)
-		}
+		events.WaitFor(t, "volume create "+name+" ")
 		admin.Docker(t, "volume", "rm", name)
 	})
 	t.Run("a chunked body is shown and judged like any other", func(t *testing.T) {

@@ -17,7 +17,7 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if err != nil {
 		return err
 	}
-	if x.grant, err = admission.CheckWith(x.ctx, &x.Call, sockets); err != nil {
+	if x.grant, err = admission.Check(x.ctx, &x.Call, sockets); err != nil {
 		return err
 	}
 	if err := x.policy.Validation.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {

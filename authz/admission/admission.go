@@ -16,10 +16,8 @@ const maxNeeds = 256
 
 // Check admits the call or returns one refusal that lists everything missing. It judges the names
 // that the client typed, and changes nothing. The caller must [Grant.Apply] the result.
-func Check(ctx context.Context, call *authz.Call) (*Grant, error) { return CheckWith(ctx, call, nil) }
-
-// CheckWith is [Check] for a gateway that hands sockets to containers.
-func CheckWith(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, error) {
+// sockets is nil for a gateway that hands none to containers.
+func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, error) {
 	rule := rules[call.Route.Endpoint]
 	if rule == nil && len(call.Unknown) == 0 && !touchesAny(call) {
 		return nil, nil

@@ -73,7 +73,7 @@ func check(t testing.TB, request string, grants authz.Authorizer, d *daemon) (o 
 	if o.Call, o.err = newCall(request, grants, d); o.err != nil {
 		t.Fatalf("%s: %v", request, o.err)
 	}
-	o.grant, o.err = admission.Check(t.Context(), o.Call)
+	o.grant, o.err = admission.Check(t.Context(), o.Call, nil)
 	return o
 }
 

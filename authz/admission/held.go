@@ -118,9 +118,8 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	for _, name := range sortedKeys(c.NetworkSettings.Networks) {
 		endpoint := cmp.Or(c.NetworkSettings.Networks[name], &network.EndpointSettings{})
 		s.endpoint(endpoint)
-		if !engine.PredefinedNetwork(name) && name != s.call.DefaultNetwork && !s.borrows("hostnetworks", name) {
-			s.heldByNetwork(s.inspect(engine.Network, cmp.Or(endpoint.NetworkID, name)))
-			s.lookalikes(cmp.Or(endpoint.NetworkID, name))
+		if !engine.PredefinedNetwork(name) {
+			s.joined(cmp.Or(endpoint.NetworkID, name))
 		}
 	}
 	s.shared(string(c.HostConfig.NetworkMode), c.State.Running, HostNetwork)
@@ -128,9 +127,24 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	s.shared(string(c.HostConfig.IpcMode), c.State.Running, hostIPC)
 }
 
-// borrows reports whether the caller's namespace may use a host object that a container has.
+// joined judges a container's network by what the daemon will join: an endpoint's ID overrides its name.
+func (s *survey) joined(address string) {
+	if address == s.call.Prefix+"bridge" { // the default one, which needs no grant
+		return
+	}
+	var n struct{ Name string }
+	description := s.inspect(engine.Network, address)
+	if !s.decode(description, &n) || !s.borrows("hostnetworks", n.Name) {
+		s.heldByNetwork(description)
+		s.lookalikes(address)
+	}
+}
+
+// borrows reports whether the caller's namespace may use a host object that a container has. A
+// grant on every name still lends nothing that the namespace or the gateway made.
 func (s *survey) borrows(resource, name string) bool {
-	return s.call.Namespace != "" && !strings.HasPrefix(name, carrierPrefix) &&
+	anonymous := resource == "hostvolumes" && len(name) == 64 && engine.MayBeID(name)
+	return s.call.Namespace != "" && !strings.HasPrefix(name, s.call.Prefix) && !strings.HasPrefix(name, carrierPrefix) && !anonymous &&
 		s.call.Ask(s.ctx, authz.Attributes{Verb: authz.Use, Resource: resource, Name: name}).Allowed()
 }
 

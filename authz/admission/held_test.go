@@ -3,6 +3,7 @@ package admission_test
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -102,12 +103,44 @@ func TestANamespaceUsesWhatItBorrowsWithoutThePrivileges(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		call.Namespace = "alice"
+		call.Namespace, call.Prefix = "alice", "ns-alice__"
 		for _, ref := range call.Refs {
 			ref.Borrowed = ref.Kind != engine.Container
 		}
-		if _, err := admission.Check(t.Context(), call); (err == nil) != admitted {
+		if _, err := admission.Check(t.Context(), call, nil); (err == nil) != admitted {
 			t.Errorf("%s: %v", request, err)
+		}
+	}
+}
+
+func TestOnlyWhatIsReallyTheHostsCountsAsBorrowed(t *testing.T) {
+	anonymous := strings.Repeat("a", 64)
+	on := func(endpoint string) string { return `"NetworkSettings":{"Networks":{` + endpoint + `}}` }
+	with := func(volume string) string { return `"Mounts":[{"Type":"volume","Name":"` + volume + `"}]` }
+	for inspect, want := range map[string]string{
+		on(`"ns-alice__bridge":{}`):                            "",
+		on(`"back":{"NetworkID":"lan"}`):                       "",
+		on(`"ns-alice__lan":{}`):                               "privileges network-options",
+		on(`"ns-alice__bridge":{"NetworkID":"ns-alice__lan"}`): "privileges network-options",
+		on(`"lan":{"NetworkID":"ns-alice__lan"}`):              "privileges network-options",
+		with("nfs"):           "",
+		with("ns-alice__nfs"): "privileges volume-options",
+		with(anonymous):       "privileges volume-options",
+	} {
+		d := &daemon{objects: hostWith(map[string]string{
+			"/networks/ns-alice__lan": `{"Name":"ns-alice__lan","Driver":"macvlan"}`,
+			"/volumes/ns-alice__nfs":  `{"Driver":"nfs"}`,
+			"/volumes/" + anonymous:   `{"Driver":"nfs"}`,
+			"/containers/c/json":      `{"Id":"c",` + inspect + `}`,
+		})}
+		call, err := newCall("POST /containers/c/start", granted{"hostnetworks *", "hostvolumes *"}, d)
+		if err != nil {
+			t.Fatal(err)
+		}
+		call.Namespace, call.Prefix = "alice", "ns-alice__"
+		_, err = admission.Check(t.Context(), call, nil)
+		if got := strings.Join(outcome{Call: call}.refused(), ", "); got != want || (err == nil) != (want == "") || slices.Contains(d.asked, "/networks/ns-alice__bridge") {
+			t.Errorf("%s lacks %q, want %q: %v; looked up %q", inspect, got, want, err, d.asked)
 		}
 	}
 }

@@ -26,7 +26,7 @@ func escape(ctx context.Context, body string) (admitted bool, how string) {
 	if o.Call, o.err = newCall("POST /containers/create "+body, folders, &daemon{}); o.err != nil {
 		return false, ""
 	}
-	if o.grant, o.err = admission.Check(ctx, o.Call); o.err != nil {
+	if o.grant, o.err = admission.Check(ctx, o.Call, nil); o.err != nil {
 		return false, ""
 	}
 	_, sent, err := o.sent(ctx)

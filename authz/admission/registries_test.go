@@ -75,7 +75,7 @@ func TestANameThatResolvesToTheHostIsALocalRegistry(t *testing.T) {
 					t.Fatal(err)
 				}
 				call.Daemon.Resolver = names
-				_, err = admission.Check(t.Context(), call)
+				_, err = admission.Check(t.Context(), call, nil)
 				if got := strings.Join(outcome{Call: call}.refused(), ", "); got != c.refused || (err == nil) != (got == "") || time.Since(start) != c.wait {
 					t.Errorf("%s lacks %q after %v, want %q after %v: %v", request, got, time.Since(start), c.refused, c.wait, err)
 				}

@@ -325,7 +325,7 @@ func TestTheDaemonsOwnCgroupModeNeedsNoGrant(t *testing.T) {
 func TestReadsCostNothing(t *testing.T) {
 	for _, request := range []string{"HEAD /_ping", "GET /containers/json", "GET /containers/c/json", "GET /containers/c/logs"} {
 		call := check(t, request, nil, nil).Call // a question or a look-up would panic
-		if allocations := testing.AllocsPerRun(10, func() { _, _ = admission.Check(t.Context(), call) }); allocations > 0 {
+		if allocations := testing.AllocsPerRun(10, func() { _, _ = admission.Check(t.Context(), call, nil) }); allocations > 0 {
 			t.Errorf("%s allocates %v times", request, allocations)
 		}
 	}
@@ -335,7 +335,7 @@ func BenchmarkCheck(b *testing.B) {
 	call := check(b, "POST /containers/create "+read(b, "../../engine/testdata/bodies/cli29-container-create-rm.json"), granted{}, &daemon{}).Call
 	b.ReportAllocs()
 	for b.Loop() {
-		if _, err := admission.Check(b.Context(), call); err != nil {
+		if _, err := admission.Check(b.Context(), call, nil); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -61,7 +61,7 @@ func BenchmarkAdmitCreate(b *testing.B) {
 				request, err := engine.Parse(r)
 				call := &authz.Call{Request: request, User: user, Authorizer: snapshot.Chain, Daemon: lookups}
 				if err == nil {
-					_, err = admission.Check(ctx, call)
+					_, err = admission.Check(ctx, call, nil)
 				}
 				if err == nil {
 					err = snapshot.Validation.Admit(ctx, call)

@@ -126,7 +126,7 @@ func (s *Scope) Resolve(ctx context.Context) error {
 	if !served && (target == nil || kinds[target.Kind].missing == "" || target.Kind == engine.Image) {
 		return s.hostWideOnly(target)
 	}
-	s.route, s.DefaultNetwork = route, s.prefix+bridge
+	s.route, s.Prefix = route, s.prefix
 	if body, ok := s.Body.(*engine.ContainerCreate); ok {
 		s.applyDefaults(&body.HostConfig.Resources)
 	}
