@@ -65,7 +65,7 @@ func eachBuildStore(t *testing.T, test func(*testing.T, *testbed.Gateway)) {
 		t.Parallel()
 		test(t, testbed.SharedGateway(t))
 	})
-	if testbed.EngineVersion() == "28" {
+	if testbed.EngineVersion() >= "28" {
 		t.Run("containerd", func(t *testing.T) {
 			t.Parallel()
 			test(t, containerdBuildGateway(t))

@@ -2,7 +2,7 @@
 # Fills the cache with the real engines, clients and tools that the tests use.
 #
 #   integration/fetch.sh            all that CI needs
-#   integration/fetch.sh PART...    some of: host 28 26 20.10 tools testcontainers lint systemd
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers lint systemd
 #
 # Needs root on Debian; "tools" and "lint" need micromamba. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -58,6 +58,18 @@ suite() {
 	CGO_ENABLED=0 go build -C "$suite_source" -buildvcs=false -ldflags=-s -o "$1/ryuk" ./ryuk
 }
 
+# moby DIR VERSION makes Engine 29, which no distribution has yet: 28's files, with dockerd built
+# from its Go module and with the newest clients.
+moby() {
+	cp -al "$cache/engine-28" "$1"
+	rm "$1/.done" "$1/usr/sbin/dockerd"
+	GOBIN=$1/usr/sbin CGO_ENABLED=0 go install -tags no_libnftables,exclude_graphdriver_btrfs \
+		-ldflags "-X github.com/moby/moby/v2/dockerversion.Version=29.0.0+$2" "github.com/moby/moby/v2/cmd/dockerd@$2"
+	conda "$1/conda" 'docker-cli=29' docker-buildx docker-compose
+	ln -f "$1/conda/bin/docker" "$1/usr/bin"
+	ln -f "$1"/conda/bin/docker-{buildx,compose} "$1/usr/libexec/docker/cli-plugins"
+}
+
 # once NAME COMMAND ARG... runs COMMAND DIR ARG... unless the same recipe has already filled DIR.
 once() (
 	dir=$cache/$1
@@ -78,13 +90,14 @@ part() {
 	case $1 in
 	host) ;;
 	28) once engine-28 debian sid ,docker-cli,docker-buildx,docker-compose,python3-docker,docker-registry ;;
+	29) part 28 && once engine-29 moby v2.0.0-beta.24 ;;
 	26) once engine-26 debian trixie ,docker-cli,docker-buildx,docker-compose ;;
 	20.10) once engine-20.10 debian bookworm "" ;;
 	tools) once tools conda 'docker-cli=29' opa traefik prometheus ;;
 	testcontainers) once testcontainers suite "$(cat "$suite_source"/{go.mod,*.go,ryuk/*.go} | cksum)" ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 28 26 20.10 tools testcontainers lint systemd" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers lint systemd" ;;
 	esac
 }
 

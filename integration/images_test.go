@@ -28,7 +28,7 @@ func onBothStores(t *testing.T, test func(t *testing.T, gate *testbed.Gateway, c
 		t.Parallel()
 		test(t, testbed.SharedGateway(t), false)
 	})
-	if testbed.EngineVersion() != "28" {
+	if testbed.EngineVersion() < "28" {
 		return
 	}
 	t.Run("containerd", func(t *testing.T) {
@@ -208,7 +208,7 @@ func TestCoreRemovalLeavesWhatOthersHave(t *testing.T) {
 }
 
 func TestImageMountsUsePlainNames(t *testing.T) {
-	if testbed.EngineVersion() != "28" {
+	if testbed.EngineVersion() < "28" {
 		t.Skip("image mounts came with Engine 28")
 	}
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {

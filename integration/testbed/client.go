@@ -33,8 +33,9 @@ func NewClient(t testing.TB, host, certDir string) *Client {
 	t.Helper()
 	Require(t)
 	c := &Client{Host: host, CertDir: certDir, Config: scratch(t, "client")}
-	c.useCLI(t, filepath.Join(rootfs("28"), "usr/bin/docker"))
-	Check(t, os.Symlink(filepath.Join(rootfs("28"), "usr/libexec/docker/cli-plugins"), filepath.Join(c.Config, "cli-plugins")))
+	clients := rootfs(max("28", EngineVersion()))
+	c.useCLI(t, filepath.Join(clients, "usr/bin/docker"))
+	Check(t, os.Symlink(filepath.Join(clients, "usr/libexec/docker/cli-plugins"), filepath.Join(c.Config, "cli-plugins")))
 	if certDir != "" {
 		certificate, err := tls.LoadX509KeyPair(filepath.Join(certDir, "cert.pem"), filepath.Join(certDir, "key.pem"))
 		Check(t, err)
@@ -53,7 +54,8 @@ func NewClient(t testing.TB, host, certDir string) *Client {
 	return c
 }
 
-// WithCLI returns the same client with docker CLI "29", "26" or "20.10" in place of 28.
+// WithCLI returns the same client with docker CLI "29", "26" or "20.10" in place of the usual one,
+// which is 28, or 29 on Engine 29.
 func (c *Client) WithCLI(t testing.TB, version string) *Client {
 	t.Helper()
 	other := *c

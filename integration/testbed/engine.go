@@ -23,7 +23,7 @@ const HostIP = "198.18.0.1"
 
 // EngineOptions describe a private engine. The zero value is one like the shared engine.
 type EngineOptions struct {
-	Version         string   // "28", "26" or "20.10"; by default EngineVersion()
+	Version         string   // "29", "28", "26" or "20.10"; by default EngineVersion()
 	ContainerdStore bool     // use the containerd image store
 	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
 	Quiet           bool     // no debug log, for benchmarks; Requests and Saw then do not work
