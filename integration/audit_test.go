@@ -66,6 +66,7 @@ func TestAuditSaysWhoDidWhatAndKeepsNoSecrets(t *testing.T) {
 	ops.Docker(t, "exec", "--env", "B="+secret, web, "echo", "hello")
 	ops.Docker(t, "logs", web)
 	ops.Refused(t, "remove TOKEN="+secret, "create", "--env", "TOKEN="+secret, testbed.Image)
+	g.AddUser(t, "dev", "--role", "edit", "--host-wide").Refused(t, "forbidden", "create", "--privileged", "--pid", "host", testbed.Image)
 	ci.Refused(t, "forbidden", "commit", "--change", "ENV C="+secret, web)
 	ci.Command("build", "--build-arg", "D="+secret, "-").WithEnv("DOCKER_BUILDKIT=0").WithStdin("FROM scratch").Fails(t, "forbidden")
 	ci.Refused(t, "forbidden", "import", "https://me:"+secret+"@files.invalid/a.tar")
@@ -86,6 +87,10 @@ func TestAuditSaysWhoDidWhatAndKeepsNoSecrets(t *testing.T) {
 	awaitEvent(t, g.Stdout, "the command", func(e *audit.Event) bool {
 		return slices.Equal(e.Command, []string{"echo", "hello"}) && e.ObjectRef.Name == web
 	})
+	tooMuch := awaitEvent(t, g.Stdout, "the refused privileges", func(e *audit.Event) bool { return e.User.Username == "dev" })
+	if reason := tooMuch.Annotations[audit.ReasonKey]; !containsEvery(reason, `"privileged"`, `"host-pid"`) || strings.Contains(reason, "dockgate grant") {
+		t.Errorf("the reason is %q", reason)
+	}
 	awaitEvent(t, g.Stdout, "the end of the exec", func(e *audit.Event) bool { return e.Stream && ended("create", "containers/exec")(e) })
 	awaitEvent(t, g.Stdout, "the read of logs", ended("get", "containers/logs"))
 	awaitEvent(t, g.Stdout, "the policy's refusal", func(e *audit.Event) bool { return strings.Contains(e.ResponseStatus.Message, "remove TOKEN=REDACTED") })

@@ -33,7 +33,6 @@ cat >&2 <<END
 This machine has no Docker daemon, so a throwaway Engine 28 is running at $socket.
 It has one image, busybox, and no way out to the network. All that it holds is lost when you stop dockgate.
 A namespace cannot pull there, so lend it that image: dockgate grant alice use hostimages busybox:latest
-For 'dockgate doctor' and 'dockgate namespace': export DOCKGATE_UPSTREAM=$socket
 END
 command -v docker >/dev/null || echo "For a docker CLI: export PATH=\$PATH:$dir/bin" >&2
 echo >&2

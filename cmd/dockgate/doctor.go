@@ -18,7 +18,7 @@ func init() {
 	rootCmd.AddCommand(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check the daemon, certificates, policy and plugins, and say how to fix them",
-		Long:  "Check what `dockgate serve` needs, with the same settings and account. Exits with 1 if a check fails; warnings do not count.",
+		Long:  "Check what `dockgate serve` needs, with the settings of its last start and any given here. Use the same account.\nExits with 1 if a check fails; warnings do not count.",
 		Args:  cobra.NoArgs,
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, _ []string) error {
 			d := &doctor{settings: s, out: cmd.OutOrStdout()}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -62,7 +63,7 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*engine.Clien
 		err = daemon.Get(ctx, "/info", nil, info)
 	}
 	if err != nil {
-		d.fail("daemon", daemonFix(err), "%s: %s", address, strings.ReplaceAll(err.Error(), "\n", ": "))
+		d.fail("daemon", daemonFix(err), "%s: %s", address, strings.ReplaceAll(cmp.Or(errors.Unwrap(err), err).Error(), "\n", ": "))
 		return nil, nil
 	}
 	d.ok("daemon", "%s is Engine %s, API %s", address, info.ServerVersion, api)

@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 
 	"dockgate/authz"
@@ -42,7 +41,6 @@ func init() {
 			if len(hosts) > 0 && s.TLSCert != "" {
 				return usagef("--host adds a name to the built-in server certificate, but DOCKGATE_TLS_CERT replaces that")
 			}
-			s.Listen = s.lastListen()
 			if err := s.setUp(hosts...); err != nil {
 				return err
 			}
@@ -66,12 +64,12 @@ func (s *settings) setUp(hosts ...string) error {
 	ca := s.authority()
 	return ca.Locked(func() error {
 		// A policy folder that goes missing after the first start must stop the gateway.
-		if _, err := os.Stat(s.listenFile()); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(lastStartFile(s.Dir)); errors.Is(err, fs.ErrNotExist) {
 			if err := policy.EnsureDir(s.policyDir()); err != nil {
 				return err
 			}
 		}
-		s.rememberListen()
+		s.rememberStart()
 		if s.TLSCert != "" && s.TLSClientCA != "" {
 			return nil
 		}
@@ -141,9 +139,8 @@ func machineName() string {
 
 // clientAddress is the host:port that goes into a bundle.
 func (s *settings) clientAddress() string {
-	listen := s.lastListen()
-	_, port, _ := net.SplitHostPort(listen)
-	host := cmp.Or(s.authority().PreferredHost(), listenHost(listen))
+	_, port, _ := net.SplitHostPort(s.Listen)
+	host := cmp.Or(s.authority().PreferredHost(), listenHost(s.Listen))
 	if certs, err := tls.ReadCertificates(s.TLSCert); err == nil && certs[0].VerifyHostname(host) != nil {
 		names := certs[0].DNSNames
 		if i := slices.IndexFunc(names, hostName.MatchString); i >= 0 {
@@ -151,29 +148,4 @@ func (s *settings) clientAddress() string {
 		}
 	}
 	return net.JoinHostPort(host, port)
-}
-
-func (s *settings) listenFile() string { return filepath.Join(s.Dir, "listen") }
-
-// rememberListen lets commands in another shell write bundles with the gateway's real address.
-func (s *settings) rememberListen() {
-	text := s.Listen + "\n"
-	if last, err := os.ReadFile(s.listenFile()); err == nil && string(last) == text {
-		return
-	}
-	if err := atomicwriter.WriteFile(s.listenFile(), []byte(text), 0o644); err != nil {
-		warnf("new bundles may point at an old address: %v", err)
-	}
-}
-
-// lastListen is the listen address if one was given, or else that of the last start.
-func (s *settings) lastListen() string {
-	if os.Getenv(envPrefix+"LISTEN") != "" || rootCmd.PersistentFlags().Changed("listen") {
-		return s.Listen
-	}
-	last, err := os.ReadFile(s.listenFile())
-	if address := strings.TrimSpace(string(last)); err == nil && isAddress(address) {
-		return address
-	}
-	return s.Listen
 }

@@ -30,7 +30,7 @@ func (l *lifetime) Set(text string) error {
 		days, err = strconv.ParseUint(count, 10, 16)
 		d = time.Duration(days) * day
 	}
-	if err != nil || d < time.Second {
+	if err != nil || d <= 0 {
 		return errors.New("use a length of time such as 30m, 12h or 90d")
 	}
 	*l = lifetime(d)

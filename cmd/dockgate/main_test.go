@@ -3,7 +3,6 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -29,7 +28,7 @@ func TestEverySettingIsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for field := range reflect.TypeFor[settings]().Fields() {
+	for _, field := range settingFields {
 		if row := "| `" + envPrefix + field.Tag.Get("env") + "`"; !strings.Contains(string(page), row) {
 			t.Errorf("docs/settings.md lacks the row %s", row)
 		}

@@ -23,7 +23,7 @@ import (
 )
 
 func init() {
-	var olderThan time.Duration
+	var olderThan lifetime
 	var confirmed bool
 	clean := &cobra.Command{
 		Use:     "clean NAMESPACE",
@@ -34,13 +34,10 @@ func init() {
 			if err := authz.CheckNamespaceName(args[0]); err != nil {
 				return usageError{err}
 			}
-			if cmd.Flags().Changed("older-than") && olderThan <= 0 {
-				return usagef("--older-than must be above zero, such as 24h")
-			}
-			return s.cleanNamespace(cmd, args[0], olderThan, confirmed)
+			return s.cleanNamespace(cmd, args[0], time.Duration(olderThan), confirmed)
 		}),
 	}
-	clean.Flags().DurationVar(&olderThan, "older-than", 0, "only what was created longer ago than this, and is not in use by something newer")
+	clean.Flags().Var(&olderThan, "older-than", "only what was created longer ago than this, such as 12h or 7d, and is not in use by something newer")
 	clean.Flags().BoolVarP(&confirmed, "yes", "y", false, "do not ask first")
 	group("namespace", "Show and clean namespaces").AddCommand(clean, &cobra.Command{
 		Use:   "list",

@@ -4,44 +4,50 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"reflect"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/caarlos0/env/v11"
 	"github.com/spf13/cobra"
 
 	"dockgate/internal/suggest"
+	"dockgate/proxy/audit"
+	"dockgate/proxy/sockets"
 	"dockgate/tls"
 )
 
 const envPrefix = "DOCKGATE_"
 
 // settings is every setting. A field is the variable DOCKGATE_<env> and a flag, whose name is
-// the same in lower case unless a flag tag gives one. Each needs a row in docs/settings.md.
+// the same in lower case unless a flag tag gives one. A path is made absolute.
+// Each needs a row in docs/settings.md.
 type settings struct {
-	Dir              string   `env:"DIR" help:"the state folder, which holds pki/, policy/ and users/"`
+	Dir              string   `env:"DIR" path:"true" help:"the state folder, which holds pki/, policy/ and users/"`
 	Listen           string   `env:"LISTEN" envDefault:"127.0.0.1:2376" help:"the host:port that clients connect to"`
 	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix://PATH, or tcp://HOST:PORT with TLS; or several managers of one Swarm, with commas"`
-	UpstreamCertPath string   `env:"UPSTREAM_CERT_PATH" help:"a folder with ca.pem, cert.pem and key.pem for a tcp:// upstream"`
-	TLSCert          string   `env:"TLS_CERT" help:"a server certificate in place of the built-in one"`
-	TLSKey           string   `env:"TLS_KEY" help:"the key of that certificate"`
-	TLSClientCA      string   `env:"TLS_CLIENT_CA" help:"the CAs that sign client certificates, in place of the built-in one"`
-	TLSCRL           string   `env:"TLS_CRL" help:"certificate revocation lists, PEM or DER"`
+	UpstreamCertPath string   `env:"UPSTREAM_CERT_PATH" path:"true" help:"a folder with ca.pem, cert.pem and key.pem for a tcp:// upstream"`
+	TLSCert          string   `env:"TLS_CERT" path:"true" help:"a server certificate in place of the built-in one"`
+	TLSKey           string   `env:"TLS_KEY" path:"true" help:"the key of that certificate"`
+	TLSClientCA      string   `env:"TLS_CLIENT_CA" path:"true" help:"the CAs that sign client certificates, in place of the built-in one"`
+	TLSCRL           string   `env:"TLS_CRL" path:"true" help:"certificate revocation lists, PEM or DER"`
 	LookupUser       string   `env:"LOOKUP_USER" envDefault:"system:dockgate" help:"the user name of dockgate's own calls to the daemon"`
 	Plugins          []string `env:"AUTHORIZATION_PLUGINS" flag:"authorization-plugin" help:"a Docker authorization plugin: a name, or the path of a socket or spec file (repeatable)"`
-	AuditLog         string   `env:"AUDIT_LOG" envDefault:"-" help:"the file for audit events; - is standard output"`
+	AuditLog         string   `env:"AUDIT_LOG" path:"true" envDefault:"-" help:"the file for audit events; - is standard output"`
 	AuditReads       bool     `env:"AUDIT_READS" help:"audit plain reads too"`
 	MetricsListen    string   `env:"METRICS_LISTEN" help:"a host:port for /metrics, /healthz and /readyz"`
 	Socket           string   `env:"SOCKET" help:"a unix socket to listen on, where the caller's account is the user"`
 	Pinned           []string `env:"PINNED" help:"a listener without TLS whose callers are all one user: USER=unix://PATH or USER=tcp://HOST:PORT (repeatable)"`
 	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"a host folder for the sockets that are handed to containers"`
+
+	given map[string]string // by variable, without DOCKGATE_DIR
+	pins  []sockets.Pin
 }
+
+var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool { return !f.IsExported() })
 
 // showsAllSettings names the commands whose help lists every setting. Others list only --dir.
 var showsAllSettings = []string{"serve", "init", "doctor"}
@@ -52,7 +58,7 @@ func flagName(field reflect.StructField) string {
 
 func init() {
 	flags := rootCmd.PersistentFlags()
-	for field := range reflect.TypeFor[settings]().Fields() {
+	for _, field := range settingFields {
 		help := fmt.Sprintf("%s [$%s%s]", field.Tag.Get("help"), envPrefix, field.Tag.Get("env"))
 		switch field.Type.Kind() {
 		case reflect.Slice:
@@ -65,21 +71,30 @@ func init() {
 	}
 	showHelp := rootCmd.HelpFunc()
 	rootCmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		for field := range reflect.TypeFor[settings]().Fields() {
+		for _, field := range settingFields {
 			flags.Lookup(flagName(field)).Hidden = field.Name != "Dir" && !slices.Contains(showsAllSettings, cmd.Name())
 		}
 		showHelp(cmd, args)
 	})
 }
 
-// loadSettings reads the flags, then the environment, then the defaults.
-func loadSettings() (*settings, error) {
+// loadSettings reads the flags, then the environment, then the last start's settings, then the defaults.
+func loadSettings(cmd *cobra.Command) (*settings, error) {
 	given, err := givenSettings()
 	if err != nil {
 		return nil, usageError{err}
 	}
+	dir := given[envPrefix+"DIR"]
+	if delete(given, envPrefix+"DIR"); dir == "" {
+		if dir, err = defaultDir(); err != nil {
+			return nil, usagef("%w: set DOCKGATE_DIR", err)
+		}
+	}
+	if !slices.Contains(startsGateway, cmd.Name()) {
+		given = overLastStart(dir, given)
+	}
 	s, err := env.ParseAsWithOptions[settings](env.Options{Prefix: envPrefix, Environment: given})
-	if wrong := (env.ParseError{}); errors.As(err, &wrong) {
+	if wrong, ok := errors.AsType[env.ParseError](err); ok {
 		field, _ := reflect.TypeFor[settings]().FieldByName(wrong.Name)
 		name := envPrefix + field.Tag.Get("env")
 		return nil, usagef("%s: %q is not a valid %s", name, given[name], field.Type)
@@ -87,13 +102,8 @@ func loadSettings() (*settings, error) {
 	if err = errors.Join(err, s.check()); err != nil {
 		return nil, usageError{err}
 	}
-	if s.Dir == "" {
-		if s.Dir, err = defaultDir(); err != nil {
-			return nil, usagef("%w: set DOCKGATE_DIR", err)
-		}
-	}
-	s.Dir, err = filepath.Abs(s.Dir)
-	return &s, err
+	s.Dir, s.given = dir, given
+	return &s, nil
 }
 
 // givenSettings is the DOCKGATE_* variables with the flags laid over them. None may be empty.
@@ -102,7 +112,7 @@ func givenSettings() (map[string]string, error) {
 	var known []string
 	var problems []error
 	flags := rootCmd.PersistentFlags()
-	for field := range reflect.TypeFor[settings]().Fields() {
+	for _, field := range settingFields {
 		name := envPrefix + field.Tag.Get("env")
 		known = append(known, name)
 		value, set := os.LookupEnv(name)
@@ -126,7 +136,10 @@ func givenSettings() (map[string]string, error) {
 		if slices.Contains(items, "") {
 			problems = append(problems, emptyValue(source))
 		}
-		given[name] = strings.Join(items, ",")
+		if given[name] = strings.Join(items, ","); field.Tag.Get("path") != "" && given[name] != audit.Stdout {
+			path, err := filepath.Abs(given[name])
+			given[name], problems = path, append(problems, err)
+		}
 	}
 	warnOfUnknown(known)
 	return given, errors.Join(problems...)
@@ -139,33 +152,6 @@ func warnOfUnknown(known []string) {
 			warnf("%s is not a setting%s", name, suggest.Hint(name, known))
 		}
 	}
-}
-
-func (s *settings) check() error {
-	var problems []error
-	require := func(holds bool, format string, args ...any) {
-		if !holds {
-			problems = append(problems, fmt.Errorf(format, args...))
-		}
-	}
-	overTCP := false
-	for _, address := range s.upstreams() {
-		tcp := strings.HasPrefix(address, "tcp://")
-		require(tcp || strings.HasPrefix(address, "unix://"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", address)
-		overTCP = overTCP || tcp
-	}
-	require(isAddress(s.Listen), "DOCKGATE_LISTEN must look like 127.0.0.1:2376 or :2376, not %q", s.Listen)
-	require(s.MetricsListen == "" || isAddress(s.MetricsListen), "DOCKGATE_METRICS_LISTEN must look like 127.0.0.1:9376 or :9376, not %q", s.MetricsListen)
-	require(overTCP == (s.UpstreamCertPath != ""), "a tcp:// DOCKGATE_UPSTREAM and DOCKGATE_UPSTREAM_CERT_PATH go together: set both or neither")
-	require((s.TLSCert == "") == (s.TLSKey == ""), "DOCKGATE_TLS_CERT and DOCKGATE_TLS_KEY go together: set both or neither")
-	require(!strings.HasPrefix(s.LookupUser, tls.LocalPrefix), "DOCKGATE_LOOKUP_USER cannot start with %q, which is kept for local accounts", tls.LocalPrefix)
-	return errors.Join(append(problems, s.checkSockets())...)
-}
-
-func isAddress(address string) bool {
-	_, port, splitErr := net.SplitHostPort(address)
-	_, err := strconv.ParseUint(port, 10, 16)
-	return splitErr == nil && err == nil
 }
 
 // defaultDir is the platform's place for state.
@@ -186,7 +172,7 @@ func defaultDir() (string, error) {
 // withSettings makes a cobra RunE of a function that needs the settings.
 func withSettings(run func(cmd *cobra.Command, s *settings, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		s, err := loadSettings()
+		s, err := loadSettings(cmd)
 		if err != nil {
 			return err
 		}

@@ -21,8 +21,8 @@ func oneName(cmd *cobra.Command, args []string) error {
 }
 
 // completeUser offers the names that hold a certificate.
-func completeUser(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	s, err := loadSettings()
+func completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	s, err := loadSettings(cmd)
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -70,7 +70,7 @@ func (s *settings) withCertificates(user, serial string, change func([]tls.Recor
 			return err
 		}
 		if records = slices.DeleteFunc(records, func(r tls.Record) bool { return r.User != user }); len(records) == 0 {
-			return fmt.Errorf("the built-in CA has issued no certificate to %q: see 'dockgate user list'", user)
+			return fmt.Errorf("the built-in CA has issued no certificate to %q: see 'dockgate user list'; for a local account or a user of another CA, edit the policy", user)
 		}
 		records = slices.DeleteFunc(records, func(r tls.Record) bool { return !strings.HasPrefix(r.Serial, strings.ToUpper(serial)) })
 		if serial != "" && len(records) != 1 {

@@ -108,6 +108,6 @@ func TestDebUnderSystemd(t *testing.T) {
 	raw.Docker(t, "cp", "machine:/var/lib/dockgate/users/ops", dir)
 	useBundle(t, "localhost:12376", dir+"/ops")
 
-	shell("grep -q ops /var/log/dockgate/audit.jsonl; dpkg --purge dockgate; test -e /var/lib/dockgate/pki/ca.pem").OK(t)
+	shell("dockgate audit --user ops | grep builds; dpkg --purge dockgate; test -e /var/lib/dockgate/pki/ca.pem").OK(t)
 	shell("systemctl is-active dockgate").Fails(t, "inactive")
 }

@@ -135,7 +135,8 @@ func (c *Call) Reason() string {
 		return safeText(c.Err.Cause.Error(), maxText) // which the client is not told
 	}
 	if c.Refused {
-		summary, _, _ := strings.Cut(c.Message(), "\n")
+		// The causes may follow as an indented list. Any other line starts the advice.
+		summary, _, _ := strings.Cut(strings.NewReplacer(":\n  ", ": ", "\n  ", "; ").Replace(c.Message()), "\n")
 		return summary
 	}
 	for _, a := range c.Answers {
