@@ -113,7 +113,7 @@ func TestQuotaHoldsUnderConcurrentUpdates(t *testing.T) {
 }
 
 // The first gateway has counted, and its request is on the way, when the second gives the room away.
-func TestCoreQuotaHoldsAcrossGateways(t *testing.T) {
+func TestQuotaHoldsAcrossGateways(t *testing.T) {
 	t.Parallel()
 	second := testbed.SharedGateway(t)
 	there, team := tenantWithQuota(t, second, "{quota: {containers: 3, memory: 256Mi, volumes: 2, networks: 1}, defaults: {memory: 64Mi}}")
