@@ -125,7 +125,7 @@ func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
 
 // Read is a look-up with the retry of [Relist], for any list that holds images or the sizes of layers.
 func (s *Store) Read(ctx context.Context, path string, query url.Values, out any) error {
-	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) {
+	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) { //nolint:bodyclose // decode closes it
 		return s.Lookups.Transport.RoundTrip(request(ctx, http.MethodGet, path, query, http.Header{"User-Agent": {"dockgate"}}))
 	}))
 	if err != nil {
