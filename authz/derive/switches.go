@@ -3,6 +3,7 @@ package derive
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -72,15 +73,34 @@ func FromEnvironment(pairs []string) (Switches, error) {
 // setting matches a line of an env file, a shell script, or the environment of a Compose service.
 var setting = regexp.MustCompile(`^(?:export\s+|-\s+)?["']?(\w+)["']?\s*[=:]\s*["']?(.*?)["']?(?:\s+#.*)?$`)
 
+// oneLine matches a Compose environment that is written in braces or brackets.
+var oneLine = regexp.MustCompile(`^environment:\s*[{[](.*?)[\]}](?:\s+#.*)?$`)
+
+// settings yields each setting in a file, with the number of its line.
+func settings(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for number, line := range manifest.Lines(text) {
+			items := []string{line}
+			if list := oneLine.FindStringSubmatch(line); list != nil {
+				items = strings.Split(list[1], ",")
+			}
+			for _, item := range items {
+				if item = strings.TrimSpace(item); item != "" && item != "environment:" && !yield(number, item) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // FromFile reads the switches in an env file. The warnings are about names that it skipped.
 func FromFile(name, text string) (switches Switches, warnings []string, err error) {
 	const maxReported = 50
 	switches = Switches{}
 	var faults []error
-	for number, line := range manifest.Lines(text) {
+	for number, line := range settings(text) {
 		var fault error
 		switch parts := setting.FindStringSubmatch(line); {
-		case line == "environment:":
 		case parts == nil:
 			fault = errors.New("expected NAME=value, in UTF-8")
 		case slices.Contains(switchNames, parts[1]):

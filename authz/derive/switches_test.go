@@ -28,3 +28,12 @@ func FuzzSwitches(f *testing.F) {
 		}
 	})
 }
+
+func TestAComposeEnvironmentOnOneLine(t *testing.T) {
+	for _, text := range []string{"environment: {CONTAINERS: 1, POST: '0'}", `  environment: ["CONTAINERS=1", POST=0,] # old`} {
+		switches, warnings, err := FromFile("compose.yaml", text)
+		if err != nil || warnings != nil || len(switches) != 2 || !switches["CONTAINERS"] || switches["POST"] {
+			t.Errorf("%s: got %v, %v, %v", text, switches, warnings, err)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"dockgate/authz"
 	"dockgate/authz/admission"
@@ -14,12 +15,38 @@ import (
 	"dockgate/internal/suggest"
 )
 
+// Nameless reports whether requests put the question with no name, as lists, prunes and most
+// creates do, so that only a rule without resourceNames allows it.
+func Nameless(a authz.Attributes) bool {
+	return a.Subresource == "" && nameless()[engine.Need(a.Verb+" "+a.Resource)]
+}
+
+var nameless = sync.OnceValue(func() map[engine.Need]bool {
+	needs := map[engine.Need]bool{}
+	for _, route := range engine.Routes {
+		needs[route.Need] = true
+	}
+	for _, route := range engine.Routes {
+		for _, cell := range route.Names {
+			if cell.Main {
+				delete(needs, route.Need)
+			}
+			for _, need := range cell.Needs {
+				delete(needs, need)
+			}
+		}
+	}
+	return needs
+})
+
 // CheckName says so if requests never carry a's name as it is spelled, so that a rule with it
 // would match nothing.
 func CheckName(a authz.Attributes) error {
 	spelled := a.Name
 	switch {
 	case a.Name == "":
+	case Nameless(a):
+		return fmt.Errorf("%s on %s is never asked for one name; leave %q out", a.Verb, a.Resource, a.Name)
 	case a.Resource == "privileges":
 		var known []string
 		for _, privilege := range admission.Privileges {

@@ -12,8 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/asplugin"
 	"dockgate/proxy/review"
 	"dockgate/tls"
 )
@@ -31,6 +33,9 @@ func (a *asker) addFlags(cmd *cobra.Command) {
 
 // caller is the user as their newest certificate describes them.
 func (a *asker) caller(s *settings) (review.Caller, error) {
+	if a.user == asplugin.Anonymous.User { // who alone is not in system:authenticated
+		return review.Caller{User: authz.User{Name: a.user, Groups: slices.Concat(asplugin.Anonymous.Groups, a.groups)}}, nil
+	}
 	records, err := s.standing(a.user)
 	if err != nil {
 		return review.Caller{}, err

@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/proxy/asplugin"
 	"dockgate/proxy/namespace"
 	"dockgate/tls"
 )
@@ -70,7 +71,7 @@ func grantOperands(args []string) (a authz.Attributes, err error) {
 	} else if a.Path = args[2]; a.Name != "" {
 		return a, errors.New("a URL takes no name")
 	}
-	if err = policy.Vocabulary().Check(a); err == nil && a.Verb == authz.Use {
+	if err = policy.Vocabulary().Check(a); err == nil && (a.Verb == authz.Use || policy.Nameless(a)) {
 		err = policy.CheckName(a)
 	}
 	return a, err
@@ -80,6 +81,9 @@ func grantOperands(args []string) (a authz.Attributes, err error) {
 func (p *place) of(s *settings, snapshot *policy.Snapshot, user string) (string, error) {
 	if p.namespace != "" || p.hostWide {
 		return p.namespace, nil
+	}
+	if user == asplugin.Anonymous.User {
+		return "", nil
 	}
 	records, err := s.standing(user)
 	if err != nil {

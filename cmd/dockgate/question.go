@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -58,6 +59,7 @@ func (q *question) parse(args []string) (review.Query, error) {
 		query.Name = "/" + query.Name
 	}
 	a := query.Attributes(authz.User{}, "")
+	a.Name = cmp.Or(a.Name, query.Name) // to warn of one that is left out
 	if err := errors.Join(policy.Vocabulary().Check(a), policy.CheckName(a)); err != nil {
 		warnf("%v", err)
 	}

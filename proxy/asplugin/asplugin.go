@@ -19,8 +19,8 @@ import (
 	"dockgate/tls"
 )
 
-// anonymous is every caller without a certificate, as on the daemon's own socket.
-var anonymous = &tls.Identity{User: "system:anonymous", Groups: []string{"system:unauthenticated"}}
+// Anonymous is every caller without a certificate, as on the daemon's own socket.
+var Anonymous = &tls.Identity{User: "system:anonymous", Groups: []string{"system:unauthenticated"}}
 
 // Plugin judges a daemon's messages.
 type Plugin struct {
@@ -51,7 +51,7 @@ func (p *Plugin) Judge(ctx context.Context, m *plugin.Message) error {
 // which CA may name system:masters.
 func (p *Plugin) identify(m *plugin.Message) (*tls.Identity, error) {
 	if m.User == "" && len(m.RequestPeerCertificates) == 0 {
-		return anonymous, nil
+		return Anonymous, nil
 	}
 	var caller *tls.Identity
 	chain, err := m.Certificates()

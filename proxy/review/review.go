@@ -72,7 +72,9 @@ func (q Query) Attributes(user authz.User, namespace string) authz.Attributes {
 	if a.Namespaced() {
 		a.Namespace = namespace
 	}
-	if a.Resource == "images" && !engine.MayBeID(a.Name) {
+	if policy.Nameless(a) {
+		a.Name = ""
+	} else if a.Resource == "images" && !engine.MayBeID(a.Name) {
 		a.Name = engine.ImageName(a.Name, false)
 	}
 	return a
