@@ -176,12 +176,15 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	})
 	t.Run("the log of refusals hides secrets and cannot be flooded", func(t *testing.T) {
 		testbed.Check(t, os.WriteFile(gate.PolicyFile("quote.yaml"), []byte(quotesEnvironment), 0o600))
-		dev.Refused(t, "hunter2-secret", "create", "--env", "A=hunter2-secret", testbed.Image)
+		gate.Process.Until(t, "log the refusal", func() bool { // earlier ones may have used up the burst
+			dev.Refused(t, "hunter2-secret", "create", "--env", "A=hunter2-secret", testbed.Image)
+			return strings.Contains(gate.Process.Stderr(), "A=REDACTED")
+		})
 		for range 200 {
 			local.Do(t, "GET", "/images/json", "")
 		}
 		log := gate.Process.Stderr()
-		if lines := strings.Count(log, "/images/json"); lines == 0 || lines == 200 || strings.Contains(log, "hunter2") {
+		if lines := strings.Count(log, "/images/json"); lines == 200 || strings.Contains(log, "hunter2") {
 			t.Errorf("%d lines for 200 refusals in:\n%s", lines, log)
 		}
 	})

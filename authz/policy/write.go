@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -93,6 +94,9 @@ func Grant(dir string, a authz.Attributes, place func(*Snapshot) (string, error)
 		return change, err
 	}
 	err = edit(dir, false, func(e *editor) (err error) {
+		if !slices.ContainsFunc(e.snapshot.Chain, func(link authz.Link) bool { return link.Authorizer == e.rbac }) {
+			return errors.New("a grant would have no effect, as the AuthorizationConfiguration does not list {type: RBAC}")
+		}
 		if a.Namespace = ""; a.Namespaced() {
 			if a.Namespace, err = place(e.snapshot); err != nil {
 				return err

@@ -72,6 +72,8 @@ func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
+	_, noRBAC := tryGrant(folder(t, "chain.yaml", chainHead+"- {type: Node}\n"), question("alice get containers"))
+	contains(t, fmt.Sprint(noRBAC), "does not list {type: RBAC}")
 	write(t, filepath.Join(dir, "bad.yaml"), "kind: Rol\n")
 	contains(t, fmt.Sprint(AddUser(dir, "alice", "view", "")), "nothing was changed", "bad.yaml:1")
 }

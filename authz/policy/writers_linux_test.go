@@ -31,7 +31,7 @@ func TestNothingReadsAFileThatIsBeingWritten(t *testing.T) {
 	for _, name := range []string{"abac.jsonl", "users/bob.yaml"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dir := folder(t, "chain.yaml", abacChain, "abac.jsonl", "", "users/bob.yaml", "")
+			dir := folder(t, "chain.yaml", abacChain+"- {type: RBAC}\n", "abac.jsonl", "", "users/bob.yaml", "")
 			file, err := os.Create(filepath.Join(dir, name))
 			check(t, err)
 			_, err = tryGrant(dir, question("bob list images")) // would replace the file under its writer
