@@ -50,7 +50,7 @@ func TestTheCLIAtTheLimitOfStreams(t *testing.T) {
 	box := testbed.SharedEngine(t).Raw(t).Sleeper(t, "--network", "none")
 	exec, echo := openEcho(t, greedy, box)
 	greedy.Refused(t, `User "greedy" is at the limit of 1 open streams`, "logs", "--follow", box)
-	greedy.Refused(t, "429", "exec", box, "touch", "/ran") // the CLI prints no more when it cannot attach
+	greedy.Refused(t, "unable to upgrade to tcp, received 429", "exec", box, "touch", "/ran")
 	other.Docker(t, "exec", box, "test", "!", "-e", "/ran")
 	greedy.Docker(t, "ps")
 	echo()

@@ -175,6 +175,18 @@ func TestWorkloadSocketSpellings(t *testing.T) {
 	})
 }
 
+func TestWorkloadSocketIsInheritedHoweverItWasPlaced(t *testing.T) {
+	t.Parallel()
+	gate := socketGateway(t)
+	alice := gate.AddUser(t, testbed.Name("alice"))
+	for _, flags := range [][]string{{"--read-only"}, {"--tmpfs", "/run"}} {
+		donor := alice.Docker(t, slices.Concat([]string{"create", "--network", "none", "-v", socketBind}, flags, []string{cliImage, "sh"})...)
+		heir := startJob(t, gate, alice, "--volumes-from", donor)
+		heir.wantActsAs(t, alice.Name)
+		awaitEvent(t, gate.Stdout, "a call by the heir's own socket", func(e *audit.Event) bool { return slices.Contains(e.User.Extra[audit.ContainerKey], heir.id) })
+	}
+}
+
 func TestWorkloadSocketNeedsItsSetting(t *testing.T) {
 	t.Parallel()
 	gate, name := testbed.SharedGateway(t), testbed.Name("refused")

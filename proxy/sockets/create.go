@@ -122,8 +122,9 @@ func follow(ctx context.Context, daemon *engine.Client, endpoint, folder string)
 	reply, err := daemon.Do(ctx, http.MethodHead, endpoint, url.Values{"path": {folder}}, nil)
 	if engine.IsNotFound(err) {
 		return folder, nil
-	} else if err != nil {
-		return "", err
+	} else if err != nil { // The reply to a HEAD has no words.
+		return "", &engine.Error{Status: engine.AsError(err).Status, Cause: err, Message: "the daemon cannot look into " + folder +
+			". Some engines cannot when another mount's path has a symlink in it: write /run for /var/run there, or mount the socket at " + insideSocket}
 	}
 	var stat container.PathStat
 	data, err := base64.StdEncoding.DecodeString(reply.Header.Get("X-Docker-Container-Path-Stat"))

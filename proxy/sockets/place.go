@@ -45,7 +45,7 @@ func (p *Plan) Rewrite(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var covered []string // the paths in the container that other mounts take
+	var covered, inherited []string // the paths in the container that other mounts take, and other sockets
 	for _, m := range mountsOf(h) {
 		covered = append(covered, m.Target)
 	}
@@ -55,6 +55,7 @@ func (p *Plan) Rewrite(ctx context.Context) error {
 				covered = append(covered, m.Destination)
 			} else {
 				wants = append(wants, want{known.state.Load(), m.Source, m.Destination})
+				inherited = append(inherited, m.Destination)
 			}
 		}
 	}
@@ -66,7 +67,7 @@ func (p *Plan) Rewrite(ctx context.Context) error {
 	}
 	p.id = strings.ToLower(rand.Text()[:idLength])
 	p.call.BodyChanged()
-	return p.place(ctx, body, covered)
+	return p.place(ctx, body, covered, inherited)
 }
 
 // want is a mount of a socket or of its folder. socket is nil for a new one.
@@ -110,8 +111,8 @@ func (p *Plan) gather(wants []want) error {
 }
 
 // place leads each target to the socket: by a symlink, by the folder as /run where no symlink can
-// be written, or else by the file.
-func (p *Plan) place(ctx context.Context, body *engine.ContainerCreate, covered []string) error {
+// be written, or else by the file. An inherited mount gives way only to another at the same path.
+func (p *Plan) place(ctx context.Context, body *engine.ContainerCreate, covered, inherited []string) error {
 	h, folder := &body.HostConfig, p.workloads.folder(p.id)
 	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
 	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
@@ -127,12 +128,13 @@ func (p *Plan) place(ctx context.Context, body *engine.ContainerCreate, covered 
 		}
 	}
 	for _, target := range p.record.Targets {
-		hidden := slices.ContainsFunc(mounted, func(other string) bool { return holds(other, target) })
+		hidden := slices.Contains(inherited, target) || slices.ContainsFunc(mounted, func(other string) bool { return holds(other, target) })
+		freeRun := canonical(target) == "/run/"+socketName && !slices.ContainsFunc(mounted, func(other string) bool { return holds("/run", other) })
 		switch {
+		case !hidden && (h.ReadonlyRootfs && freeRun || slices.Contains(inherited, path.Dir(target))):
+			h.Binds = append(h.Binds, folder+":"+path.Dir(target)+":ro")
 		case !hidden && !h.ReadonlyRootfs:
 			p.links = append(p.links, target)
-		case !hidden && canonical(target) == "/run/"+socketName && !slices.ContainsFunc(mounted, func(other string) bool { return holds("/run", other) }):
-			h.Binds = append(h.Binds, folder+":"+path.Dir(target)+":ro")
 		default:
 			h.Mounts = append(h.Mounts, mount.Mount{Type: mount.TypeBind, Source: path.Join(folder, socketName), Target: target, ReadOnly: true})
 			p.call.Warnings = append(p.call.Warnings, fmt.Sprintf("%.200q is within another mount or a read-only root, so after the gateway restarts it works again "+
