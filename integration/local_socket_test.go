@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -135,8 +136,10 @@ func TestPinnedListenerIsOneUser(t *testing.T) {
 
 func TestPinnedUsersShareNoConnectionToTheDaemon(t *testing.T) {
 	t.Parallel()
+	var names sync.Map
 	daemon := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprintf(w, "%p", r.Context().Value(http.LocalAddrContextKey)) // each connection has its own
+		name, _ := names.LoadOrStore(r.Context().Value(http.LocalAddrContextKey), testbed.Name("connection")) // each has its own pointer
+		_, _ = fmt.Fprint(w, name)
 	}))
 	one, other := "127.0.0.1:"+testbed.Port(), "127.0.0.1:"+testbed.Port()
 	testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + daemon, Env: []string{"DOCKGATE_PINNED=one=tcp://" + one + ",other=tcp://" + other}})
