@@ -159,6 +159,9 @@ func (l *link) send(r *http.Request) error {
 }
 
 func (l *link) upload(r *http.Request) {
+	if local, ok := l.socket.NetConn().(*net.UnixConn); ok { // it does not grow its buffer as TCP does
+		_ = local.SetWriteBuffer(4 * UploadChunk) // with less, the two ends take turns; it still works
+	}
 	source := &uploadBody{ReadCloser: r.Body}
 	watched := *r
 	watched.Body = source
@@ -176,4 +179,12 @@ func (u *uploadBody) Read(p []byte) (int, error) {
 	n, err := u.ReadCloser.Read(p)
 	u.broke = err != nil
 	return n, err
+}
+
+// UploadChunk is the most of an upload that goes to the daemon in one write.
+const UploadChunk = 256 << 10
+
+// WriteTo only chooses the buffer: net/http's would wake the daemon for every 32 KiB.
+func (u *uploadBody) WriteTo(w io.Writer) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{u}, make([]byte, UploadChunk))
 }

@@ -2,10 +2,7 @@ package integration
 
 import (
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"regexp"
 	"runtime"
 	"strings"
@@ -78,19 +75,12 @@ func TestBuildKitSharesNoFetchBetweenUsers(t *testing.T) {
 		// The registry is slow to give alice her first answer.
 		asked, answer := make(chan struct{}), make(chan struct{})
 		hold := sync.OnceFunc(func() { close(asked); <-answer })
-		forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Loopback})
-		listener, err := net.Listen("tcp", ":"+testbed.Port())
-		testbed.Check(t, err)
-		server := &http.Server{ReadHeaderTimeout: testbed.Patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		host := inFrontOf(t, registry, func(r *http.Request) {
 			if _, _, loggedIn := r.BasicAuth(); loggedIn && strings.Contains(r.URL.Path, "/manifests/") {
 				hold()
 			}
-			forward.ServeHTTP(w, r)
-		})}
-		go server.Serve(listener) //nolint:errcheck // It ends with the test.
-		t.Cleanup(func() { _ = server.Close() })
-		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		alice, bob, host := buildUser(t, gate), buildUser(t, gate), "registry.test:"+port
+		})
+		alice, bob := buildUser(t, gate), buildUser(t, gate)
 		alice.Command("login", "-u", "alice", "--password-stdin", host).WithStdin("secret").OK(t)
 
 		dockerfile := "FROM " + host + "/private:1\nWORKDIR /$PASSWORD\n"
@@ -117,7 +107,7 @@ func TestBuildKitLeavesTheHostItsDanglingImage(t *testing.T) {
 			label := testbed.Name("label")
 			build := func(c *testbed.Client, flag string) string {
 				withBuildKit.build(t, c, "FROM busybox\nLABEL "+label+"=1", "--provenance=false", flag).OK(t)
-				return c.Docker(t, "images", "-aq", "--no-trunc", "--filter", "label="+label)
+				return listImages(t, c, "-aq", "--no-trunc", "--filter", "label="+label)
 			}
 			id := build(raw, "--rm")
 			wantBuilt(t, "the same steps", build(user, flag), id)

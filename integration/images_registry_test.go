@@ -2,12 +2,7 @@ package integration
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -112,68 +107,6 @@ func TestPullObeysTheRegistriesGrant(t *testing.T) {
 	wantLines(t, "docker-py", alice.Python(`import sys; print(*client.images.pull(sys.argv[1], "1").tags)`, registry.Host+"/base").OK(t), registry.Host+"/base:1", testbed.Image)
 }
 
-// stallingRegistry holds each upload of a manifest until its client leaves.
-func stallingRegistry(t *testing.T, stalled chan<- struct{}) (host string) {
-	behind := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testbed.NewRegistry(t, nil).Loopback})
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/manifests/") {
-			_, _ = io.Copy(io.Discard, r.Body) // or the server would not see the client leave
-			stalled <- struct{}{}
-			<-r.Context().Done()
-			return
-		}
-		behind.ServeHTTP(w, r)
-	}))
-	port := testbed.Port()
-	testbed.Check(t, server.Listener.Close())
-	listener, err := net.Listen("tcp", ":"+port)
-	testbed.Check(t, err)
-	server.Listener = listener
-	server.Start()
-	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	return "registry.test:" + port
-}
-
-func TestAPushThatIsCutShortLeavesTheHostsTags(t *testing.T) {
-	t.Parallel()
-	for _, containerd := range []bool{false, true} {
-		t.Run(fmt.Sprint("containerd=", containerd), func(t *testing.T) {
-			t.Parallel()
-			gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: containerd})})
-			raw, alice, bob, stalled := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), make(chan struct{}, 16)
-			repository := stallingRegistry(t, stalled) + "/app"
-			gate.Run(t, "grant", alice.Name, "use", "repositories", repository)
-			gate.Run(t, "grant", bob.Name, "use", "hostimages")
-			loadImage(t, raw, "hosts", repository+":taken")
-			loadImage(t, alice.Client, "alices", repository+":taken", repository+":free")
-			state := func() string {
-				return strings.Join(slices.Sorted(strings.Lines(raw.Docker(t, "images", "-a", "--format", "{{.Repository}}:{{.Tag}} {{.ID}}")+"\n")), "")
-			}
-			before := state()
-			push := func(tag string) *testbed.Process {
-				process := alice.Command("push", repository+tag).Start(t)
-				process.Until(t, "the manifest to be sent", func() bool { return len(stalled) > 0 })
-				<-stalled
-				return process
-			}
-
-			client := push(":taken")
-			bob.Refused(t, "No such image", "image", "inspect", repository+":taken")
-			client.Kill()
-			testbed.Eventually(t, "the tag to be back after the client left", func() bool { return state() == before })
-
-			push(":taken")
-			push(":free")
-			gate.Process.Kill()
-			if state() == before {
-				t.Fatal("no tag was on loan when the gateway was killed")
-			}
-			gate.Start(t)
-			testbed.Eventually(t, "the tags to be back after the restart", func() bool { return state() == before })
-		})
-	}
-}
-
 func TestPullPicksItsPlatformWhateverTheHostHas(t *testing.T) {
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, containerd bool) {
 		raw, alice, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), testbed.NewRegistry(t, nil)
@@ -228,6 +161,6 @@ func TestNamespacesPullAndRemoveOneImageAtOnce(t *testing.T) {
 			})
 		}
 		users.Wait()
-		wantAbsent(t, "the host", raw.Docker(t, "images", "--digests"), registry.Host, strings.Replace(registry.Host, ":", "_", 1))
+		wantAbsent(t, "the host", listImages(t, raw, "--digests"), registry.Host, strings.Replace(registry.Host, ":", "_", 1))
 	})
 }

@@ -86,9 +86,23 @@ func markOf(t testing.TB, c *testbed.Client, image string) string {
 	return c.Docker(t, "run", "--rm", "--network", "none", "--pull", "never", image)
 }
 
+// listImages asks again if the containerd store fails the list because another test is removing an image.
+func listImages(t testing.TB, c *testbed.Client, flags ...string) string {
+	t.Helper()
+	var result testbed.Result
+	testbed.Eventually(t, "a list of images", func() bool {
+		result = c.Try(t, append([]string{"images"}, flags...)...)
+		return c.Name != "" || result.Code == 0 || !strings.Contains(result.Stderr, "not found") // the gateway does so for its users
+	})
+	if result.Code != 0 {
+		t.Fatal(result)
+	}
+	return strings.TrimSpace(result.Stdout)
+}
+
 func tagsOf(t testing.TB, c *testbed.Client, flags ...string) string {
 	t.Helper()
-	return c.Docker(t, append([]string{"images", "--format", "{{.Repository}}:{{.Tag}}"}, flags...)...)
+	return listImages(t, c, append([]string{"--format", "{{.Repository}}:{{.Tag}}"}, flags...)...)
 }
 
 // namesOf is every tag and digest of one image.

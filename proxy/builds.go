@@ -28,8 +28,8 @@ func (g *Gateway) enterBuild(x *exchange) error {
 		return nil
 	}
 	caller := &builder.Caller{User: x.User.Name, Namespace: x.Namespace, Lookups: g.Lookups, Daemon: &engine.Client{Transport: g.daemon}, Judge: g.judgeDuring(x)}
-	if x.scope != nil {
-		caller.Images = x.scope.Images(x.ctx)
+	if caller.Images.Store = g.namespaces.ImageStore(); x.scope != nil {
+		caller.Images, caller.Defaults = x.scope.Images(x.ctx), x.scope.Defaults()
 	} else if unchecked := admission.UncheckedBuild.For("docker build"); caller.May(x.ctx, unchecked) {
 		return caller.Require(x.ctx, unchecked) // for the record
 	}
@@ -113,7 +113,7 @@ func (g *Gateway) mediate(x *exchange, reply *http.Response, daemon engine.Duple
 		}
 		return g.builds.Relay(x.Header, client, daemon)
 	}
-	tunnel, err := g.builds.Open(x.ctx, x.builder, daemon, g.log)
+	tunnel, err := g.builds.Open(x.builder, daemon, g.log)
 	if err != nil {
 		return err
 	}

@@ -69,7 +69,7 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 		row = append(row, strings.ToUpper(amount.Name))
 	}
 	printRow(table, append(row, "IMAGES")...)
-	images, err := manager.ImageCounts(cmd.Context())
+	images, err := manager.ImageStore().Counts(cmd.Context())
 	if err != nil {
 		return err
 	}

@@ -78,6 +78,7 @@ func (s *settings) serve(ctx context.Context) error {
 		return err
 	}
 
+	gateway.Recover(ctx, s.Dir)
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, daemon, pki); err != nil {
@@ -86,7 +87,6 @@ func (s *settings) serve(ctx context.Context) error {
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
 	go s.warnIfDown(ctx, daemon)
-	go gateway.Recover(ctx)
 	server.Run(running)
 	return listeners.Wait()
 }

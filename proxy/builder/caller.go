@@ -4,14 +4,14 @@ package builder
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
 	"net/http"
-	"runtime/debug"
 	"strconv"
 	"strings"
 
 	"dockgate/authz"
 	"dockgate/authz/admission"
+	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/images"
 )
@@ -21,8 +21,10 @@ type Caller struct {
 	User string
 	// Namespace is empty for a host-wide user, whose names are not mapped.
 	Namespace string
-	// Images is set only in a namespace.
+	// Images has only its Store for a host-wide user.
 	Images images.View
+	// Defaults are the namespace's limits for a step that sets none.
+	Defaults policy.Defaults
 	// Lookups reads as the look-up user. Daemon does what a build implies, such as a pull.
 	Lookups, Daemon *engine.Client
 	// Judge runs check under the policy of the moment, and records the answers that it gets.
@@ -82,10 +84,12 @@ func Invalid(format string, args ...any) error {
 	return engine.Errorf(http.StatusBadRequest, format, args...)
 }
 
-// Contain turns a panic into the error of the function that defers it. A build's work runs on goroutines
-// that net/http does not guard.
-func Contain(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+// DecodeParameter reads a parameter of POST /build that holds JSON, if it is there.
+func DecodeParameter(r *engine.Request, key string, into any) error {
+	if text := r.Query.Get(key); text != "" {
+		if err := json.Unmarshal([]byte(text), into); err != nil {
+			return Invalid("error reading %s: %v", key, err)
+		}
 	}
+	return nil
 }

@@ -108,18 +108,13 @@ func (c *Caller) Text(message string) string {
 	return c.Images.LongText(message)
 }
 
-// Claim returns the daemon's name for a tag that a build is about to write. The image that has
-// the tag now stays in the namespace, without a name.
-func (c *Caller) Claim(ctx context.Context, named reference.Named) (string, error) {
+// Tag returns the daemon's name for a tag that a build is to write.
+func (c *Caller) Tag(named reference.Named) (string, error) {
 	if c.Namespace == "" {
 		return named.String(), nil
 	}
 	if _, digested := named.(reference.Digested); digested {
 		return "", Invalid("build tag cannot contain a digest")
 	}
-	stored, err := c.Images.Stored(named.String())
-	if err != nil {
-		return "", err
-	}
-	return stored, c.Images.Keep(ctx, stored)
+	return c.Images.Stored(named.String())
 }

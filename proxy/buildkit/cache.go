@@ -56,7 +56,7 @@ func (t *Tunnel) admitCacheImport(ctx context.Context, entry *bridge.CacheOption
 	if err != nil {
 		return err
 	}
-	remoteOnly, err := t.containerdStore() // the classic store looks at its own images first
+	remoteOnly, err := t.containerdStore(ctx) // the classic store looks at its own images first
 	if err != nil {
 		return err
 	}

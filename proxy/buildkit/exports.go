@@ -1,6 +1,7 @@
 package buildkit
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"strconv"
@@ -23,15 +24,31 @@ const imageID = "containerimage.digest"
 type stored struct {
 	tags    []string
 	unnamed bool
-	// hosts is from before the job. The shared cache can yield one of those images again.
-	hosts images.Untagged
+}
+
+// prepare keeps the images that have the job's tags in the namespace, and returns the host's
+// untagged ones, of which the shared cache can yield one again.
+func (t *Tunnel) prepare(ctx context.Context, s stored) (hosts images.Untagged, err error) {
+	if t.Namespace == "" {
+		for _, tag := range s.tags {
+			err = cmp.Or(err, t.Images.Use(ctx, tag))
+		}
+		return hosts, err
+	}
+	if err = t.Images.Keep(ctx, s.tags...); err != nil || len(s.tags) == 0 && !s.unnamed {
+		return hosts, err
+	}
+	return t.Images.Untagged(ctx)
 }
 
 // takeIn makes the image of a finished job the namespace's, and leaves it the host's too if it was.
-func (t *Tunnel) takeIn(ctx context.Context, id string, s stored) error {
-	err := s.hosts.Spare(context.WithoutCancel(ctx), id, s.tags...)
+func (b *build) takeIn(ctx context.Context, id string, s stored) error {
+	hosts, err := b.prepared()
+	if err == nil {
+		err = hosts.Spare(context.WithoutCancel(ctx), id, s.tags...)
+	}
 	if err == nil && s.unnamed && id != "" {
-		err = t.Adopt(ctx, id)
+		err = b.Adopt(ctx, id)
 	}
 	if engine.IsNotFound(err) { // the ID is that of an archive
 		return nil
@@ -51,7 +68,7 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 		case "moby", "image":
 			pusher, err = t.admitImage(ctx, exporter)
 			s.unnamed = s.unnamed || exporter.Attrs["name"] == ""
-			s.tags = append(s.tags, strings.Split(exporter.Attrs["name"], ",")...)
+			s.tags = append(s.tags, namesOf(exporter)...)
 		default:
 			err = builder.Invalid("exporter %s could not be found", builder.Quote(exporter.Type))
 		}
@@ -77,10 +94,11 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 			return s, err
 		}
 	}
-	if t.Namespace != "" && len(s.tags) > 0 {
-		s.hosts, err = t.Images.Untagged(ctx)
-	}
-	return s, err
+	return s, nil
+}
+
+func namesOf(exporter *control.Exporter) []string {
+	return strings.FieldsFunc(exporter.Attrs["name"], func(r rune) bool { return r == ',' })
 }
 
 // admitImage handles an exporter that stores an image. Such a one pushes under the names that it
@@ -91,13 +109,13 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 		push, _ = strconv.ParseBool(value) // the daemon refuses other text
 	}
 	var names []string
-	for name := range strings.FieldsFuncSeq(exporter.Attrs["name"], func(r rune) bool { return r == ',' }) {
+	for _, name := range namesOf(exporter) {
 		named, err := t.Parse(name) // refuses "*", which leaves the name to the frontend
 		if err == nil && push {
 			err = t.requirePush(ctx, "--push", name)
 		}
 		if err == nil {
-			name, err = t.Claim(ctx, named)
+			name, err = t.Tag(named)
 		}
 		if err != nil {
 			return nil, err
@@ -122,7 +140,7 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 }
 
 func (t *Tunnel) pusherFor(ctx context.Context, exporter *control.Exporter) (*control.Exporter, error) {
-	if direct, err := t.containerdStore(); !direct { // the client pushes afterwards, as docker push does
+	if direct, err := t.containerdStore(ctx); !direct { // the client pushes afterwards, as docker push does
 		return nil, err
 	}
 	api, err := t.Lookups.APIVersion(ctx)

@@ -2,8 +2,10 @@ package buildkit
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"sync/atomic"
 
@@ -15,39 +17,51 @@ import (
 	"dockgate/proxy/builder"
 )
 
-const (
-	dockerfileFrontend = "dockerfile.v0"
-	// maxFrontends is how many run at once for one namespace or host-wide user. Others wait.
-	maxFrontends = 8
-)
+const dockerfileFrontend = "dockerfile.v0"
 
-// runFrontend serves the bridge to a child process until it returns its result.
+// runFrontend has a child process turn a Dockerfile into steps.
 func (b *build) runFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
-	worker, err := b.worker()
+	worker, err := b.worker(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found, _ := b.service.turns.LoadOrStore(b.refs, make(chan struct{}, maxFrontends))
-	turn := found.(chan struct{})
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	child, err := b.service.takeProcess()
+	child, done, err := b.service.frontends.take(ctx, b.refs)
 	if err != nil {
 		return nil, err
 	}
-	hangUp := func() { _ = child.bridge.Close() } // it may be closed already
-	defer context.AfterFunc(ctx, hangUp)()
 	options := map[string]string{} // the frontend adds to them
 	maps.Copy(options, in.FrontendOpt)
 	workers := []client.WorkerInfo{{ID: worker.ID, Labels: worker.Labels, Platforms: pb.ToSpecPlatforms(worker.Platforms)}}
-	_ = json.NewEncoder(child.input).Encode(task{b.session, options, workers}) // fails only if it has ended, which shows below
+	var result *bridge.ReturnRequest
+	socket, err := child.begin(task{b.session, options, workers})
+	if err == nil {
+		result = b.serveFrontend(ctx, socket, in)
+	}
+	// One that failed may still be at work on a part of the Dockerfile.
+	reusable := result != nil && result.Error == nil
+	if !reusable {
+		child.kill()
+		<-child.exited
+	}
+	switch done(reusable); {
+	case reusable:
+		return &bridge.SolveResponse{Result: result.Result}, b.evaluate(ctx, in, result.Result)
+	case result != nil:
+		return nil, status.ErrorProto(result.Error)
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case child.ProcessState.ExitCode() == exitOutOfMemory:
+		return nil, builder.Invalid("reading the Dockerfile takes more than the limit of %d MiB of memory", maxFrontendMemory>>20)
+	}
+	return nil, errors.Join(fmt.Errorf("the Dockerfile frontend ended without a result: %v", child.ProcessState), err)
+}
 
+// serveFrontend serves the bridge until the frontend returns its result, or else ends.
+func (b *build) serveFrontend(ctx context.Context, socket net.Conn, in *bridge.SolveRequest) *bridge.ReturnRequest {
+	hangUp := func() { _ = socket.Close() } // it may be closed already
+	defer context.AfterFunc(ctx, hangUp)()
 	var returned atomic.Pointer[bridge.ReturnRequest]
-	serve(child.bridge, func(c *call) error {
+	serve(socket, func(c *call) error {
 		switch c.method {
 		case bridgeService + "Inputs":
 			return c.SendMsg(&bridge.InputsResponse{Definitions: in.FrontendInputs})
@@ -61,20 +75,7 @@ func (b *build) runFrontend(ctx context.Context, in *bridge.SolveRequest) (*brid
 		c.ctx = b.onBridge(c.ctx)
 		return b.explain(b.dispatch(c))
 	})
-	if result := returned.Load(); result != nil {
-		go child.end() //nolint:errcheck // It has done its work.
-		if result.Error != nil {
-			return nil, status.ErrorProto(result.Error)
-		}
-		return &bridge.SolveResponse{Result: result.Result}, b.evaluate(ctx, in, result.Result)
-	}
-	switch err = child.end(); {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case child.ProcessState.ExitCode() == exitOutOfMemory:
-		return nil, builder.Invalid("reading the Dockerfile takes more than the limit of %d MiB of memory", maxFrontendMemory>>20)
-	}
-	return nil, builder.Invalid("the Dockerfile frontend ended without a result: %v", err)
+	return returned.Load()
 }
 
 // evaluate runs the steps behind a result now, if the request says so.

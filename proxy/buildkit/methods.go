@@ -27,9 +27,11 @@ const (
 
 // dispatch is the list of methods that a client may call.
 func (t *Tunnel) dispatch(c *call) (err error) {
-	defer builder.Contain(&err)
+	defer engine.Contain(&err)
 	switch c.method {
-	case controlService + "ListWorkers", controlService + "Info", exportTraces:
+	case controlService + "ListWorkers":
+		return unary(c, t.listWorkers)
+	case controlService + "Info", exportTraces:
 		return pass(t.daemon, c)
 	case controlService + "Solve":
 		return unary(c, t.solve)
@@ -71,10 +73,12 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 
 // dispatch is the list of the bridge's methods, for clients and frontends.
 func (b *build) dispatch(c *call) (err error) {
-	defer builder.Contain(&err)
+	defer engine.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
-	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn", "Return":
+	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
 		return pass(b.daemon, c)
+	case "Return":
+		return unary(c, b.finish)
 	case "Solve":
 		return unary(c, b.solveStep)
 	case "ResolveImageConfig":

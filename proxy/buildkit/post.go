@@ -25,14 +25,15 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/builder"
+	"dockgate/proxy/progress"
 )
 
 // Build serves POST /build?version=2 as a job on the tunnel, as the daemon's own handler would
 // run the frontend out of sight. r has plain names. It closes the tunnel in the end.
 func (t *Tunnel) Build(ctx context.Context, r *engine.Request) (*http.Response, error) {
-	return builder.Stream(ctx, func(ctx context.Context, out *builder.Output) error {
+	return progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
 		defer t.Close()
-		job, err := t.jobFor(r)
+		job, err := t.jobFor(ctx, r)
 		if err != nil {
 			return err
 		}
@@ -63,7 +64,7 @@ func (s *Service) Cancel(c *builder.Caller, id string) {
 }
 
 // jobFor reads the parameters that the daemon would pass on to BuildKit.
-func (t *Tunnel) jobFor(r *engine.Request) (*control.SolveRequest, error) {
+func (t *Tunnel) jobFor(ctx context.Context, r *engine.Request) (*control.SolveRequest, error) {
 	var options api.ImageBuildOptions
 	for key, into := range map[string]any{
 		"buildargs": &options.BuildArgs, "labels": &options.Labels, "cachefrom": &options.CacheFrom, "ulimits": &options.Ulimits, "outputs": &options.Outputs,
@@ -76,7 +77,7 @@ func (t *Tunnel) jobFor(r *engine.Request) (*control.SolveRequest, error) {
 	if remote == "upload-request" || strings.HasPrefix(r.Query.Get("buildid"), "upload-request:") {
 		return nil, builder.Invalid("dockgate does not take a build context in a request of its own: send it with the build, or use buildx")
 	}
-	hosts, err := t.extraHosts(r.Query["extrahosts"])
+	hosts, err := t.extraHosts(ctx, r.Query["extrahosts"])
 	if err != nil {
 		return nil, err
 	}
@@ -140,12 +141,12 @@ func joinUlimits(limits []*units.Ulimit) string {
 	return strings.Join(texts, ",")
 }
 
-func (t *Tunnel) extraHosts(entries []string) (string, error) {
+func (t *Tunnel) extraHosts(ctx context.Context, entries []string) (string, error) {
 	var hosts []string
 	for _, entry := range entries {
 		host, address, _ := strings.Cut(entry, ":")
 		if address == "host-gateway" {
-			worker, err := t.worker()
+			worker, err := t.worker(ctx)
 			if err != nil {
 				return "", err
 			}
@@ -178,7 +179,7 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, job *control.SolveR
 	})
 	job.FrontendAttrs["context"], job.Session = address, cmp.Or(job.Session, s.ID())
 
-	holder := &build{Tunnel: t, ref: string(t.refs) + rand.Text(), session: string(t.sessions) + s.ID()}
+	holder := &build{Tunnel: t, ref: string(t.refs) + rand.Text(), session: string(t.sessions) + s.ID(), running: ctx}
 	go t.control.Solve(ctx, &control.SolveRequest{Ref: holder.ref, Session: holder.session, Internal: true}) //nolint:errcheck // It ends by being cancelled.
 	source, _, _ := dockerui.DetectHTTPContext(address)
 	steps, err := source.Marshal(ctx)
@@ -189,19 +190,19 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, job *control.SolveR
 }
 
 // report runs the job, and writes its progress and result as the daemon does.
-func (t *Tunnel) report(ctx context.Context, job *control.SolveRequest, quiet bool, out *builder.Output) error {
+func (t *Tunnel) report(ctx context.Context, job *control.SolveRequest, quiet bool, out *progress.Output) error {
 	ref := string(t.refs) + job.Ref
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	context.AfterFunc(t.verdict(ref), stop)
-	progress, err := t.control.Status(watching, &control.StatusRequest{Ref: ref})
+	updates, err := t.control.Status(watching, &control.StatusRequest{Ref: ref})
 	if err != nil {
 		return err
 	}
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
-		for update, err := progress.Recv(); err == nil; update, err = progress.Recv() {
+		for update, err := updates.Recv(); err == nil; update, err = updates.Recv() {
 			t.plainStatus(update)
 			if data, err := proto.Marshal(update); err == nil && !quiet {
 				out.Aux("moby.buildkit.trace", data)

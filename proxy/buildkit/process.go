@@ -4,102 +4,101 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"os/exec"
-	"runtime/metrics"
+	"sync"
 	"syscall"
 	"time"
 
-	"github.com/distribution/reference"
-	dockerfile "github.com/moby/buildkit/frontend/dockerfile/builder"
-	"github.com/moby/buildkit/frontend/gateway/client"
-	"github.com/moby/buildkit/frontend/gateway/grpcclient"
-	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	// FrontendCommand is the hidden subcommand under which the program must call [Frontend].
-	FrontendCommand = "dockerfile-frontend"
-
-	// A few lines of Dockerfile can expand to any size, which is why the frontend is a process.
-	maxFrontendMemory = 256 << 20
-	exitOutOfMemory   = 3
-	// spareLife is how long a frontend that was started ahead waits for a build.
-	spareLife = 10 * time.Second
+	// maxFrontends is how many run at once, and maxOwnFrontends how many of those for one namespace
+	// or host-wide user. Others wait.
+	maxFrontends, maxOwnFrontends = 32, 4
+	// spareLife is how long a frontend waits for a build.
+	spareLife = time.Minute
 )
 
-// task is what a frontend reads from its standard input. Its bridge is the next file descriptor
-// after the standard ones.
-type task struct {
-	Session string
-	Options map[string]string
-	Workers []client.WorkerInfo
+// frontends hands out the child processes. Starting one costs as much as a small Dockerfile does,
+// so one that has done its task well stays for the next. The zero value is ready to use.
+type frontends struct {
+	turns sync.Map // of *semaphore.Weighted, by owner; everyone's are under ""
+
+	mu    sync.Mutex
+	spare *process
+	busy  int
 }
 
-// Frontend is the child process. It turns one Dockerfile into steps.
-func Frontend() error {
-	socket, err := net.FileConn(os.NewFile(3, "bridge"))
-	if err != nil {
-		return err
+// take waits for the owner's turn. The caller calls done, and says whether the process can serve again.
+func (f *frontends) take(ctx context.Context, who owner) (p *process, done func(reusable bool), err error) {
+	own, all := f.turnsOf(who, maxOwnFrontends), f.turnsOf("", maxFrontends)
+	if err := own.Acquire(ctx, 1); err != nil {
+		return nil, nil, err
 	}
-	conn, err := connect(socket)
-	if err != nil {
-		return err
+	if err := all.Acquire(ctx, 1); err != nil {
+		own.Release(1)
+		return nil, nil, err
 	}
-	var t task
-	if err := json.NewDecoder(os.Stdin).Decode(&t); err != nil {
-		return err
-	}
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // ends when the gateway does
-		os.Exit(1)
-	}()
-	go func() {
-		used := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
-		for range time.Tick(10 * time.Millisecond) {
-			if metrics.Read(used); used[0].Value.Uint64() > maxFrontendMemory {
-				os.Exit(exitOutOfMemory)
-			}
+	f.mu.Lock()
+	p, f.spare = f.spare, nil
+	f.busy++
+	f.mu.Unlock()
+	done = func(reusable bool) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.busy--; reusable {
+			f.keep(p)
 		}
-	}()
-	c, err := grpcclient.New(context.Background(), t.Options, t.Session, "docker", bridge.NewLLBBridgeClient(conn), t.Workers)
-	if err != nil {
-		return err
+		all.Release(1)
+		own.Release(1)
 	}
-	return c.Run(context.Background(), func(ctx context.Context, c client.Client) (*client.Result, error) {
-		return dockerfile.Build(ctx, stockClient{c})
-	})
-}
-
-// isStock reports whether a request is for the image of Docker's own Dockerfile frontend, as
-// "# syntax=docker/dockerfile:1" makes. The frontend that is built in stands in for it.
-func isStock(frontend string, options map[string]string) bool {
-	named, err := reference.ParseNormalizedNamed(options["source"])
-	return frontend == "gateway.v0" && err == nil && named.Name() == "docker.io/docker/dockerfile"
-}
-
-type stockClient struct{ client.Client }
-
-// Solve builds again in place of handing over to the stock image. By now the options say that
-// the syntax line was followed.
-func (s stockClient) Solve(ctx context.Context, request client.SolveRequest) (*client.Result, error) {
-	if isStock(request.Frontend, request.FrontendOpt) {
-		return dockerfile.Build(ctx, s.Client)
+	if p == nil || !p.expiry.Stop() || p.ended() {
+		if p, err = startProcess(); err != nil {
+			done(false)
+		}
 	}
-	return s.Client.Solve(ctx, request)
+	return p, done, err
 }
 
-// process is a frontend as the gateway holds it.
+func (f *frontends) turnsOf(who owner, most int64) *semaphore.Weighted {
+	turns, _ := f.turns.LoadOrStore(who, semaphore.NewWeighted(most))
+	return turns.(*semaphore.Weighted)
+}
+
+// prepare starts a frontend ahead if there is none. A client opens its first tunnel some time
+// before it builds, which is enough to hide most of the start of a process.
+func (f *frontends) prepare() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.busy > 0 || f.spare != nil && !f.spare.ended() {
+		return
+	}
+	if p, err := startProcess(); err == nil { // else the build meets the error again, and reports it
+		f.keep(p)
+	}
+}
+
+// keep makes p the spare, in place of any other. The caller holds mu.
+func (f *frontends) keep(p *process) {
+	if f.spare != nil {
+		f.spare.kill()
+	}
+	f.spare, p.expiry = p, time.AfterFunc(spareLife, p.kill)
+}
+
+// process is a [Frontend] as the gateway holds it.
 type process struct {
 	*exec.Cmd
-	input  io.Writer
-	bridge net.Conn
+	tasks  *net.UnixConn
+	expiry *time.Timer
+	exited chan struct{}
 }
 
 // startProcess runs this program again, with nothing of the gateway's environment.
-func startProcess() (p *process, err error) {
+func startProcess() (*process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -108,64 +107,75 @@ func startProcess() (p *process, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer ours.Close()
 	defer theirs.Close()
-	p = &process{Cmd: exec.Command(self, FrontendCommand)}
-	// It mostly waits for the daemon, and seldom lives long enough to need a collection.
-	p.Env, p.ExtraFiles = []string{"GOMAXPROCS=1", "GOGC=off", "GOMEMLIMIT=128MiB"}, []*os.File{theirs}
-	if p.bridge, err = net.FileConn(ours); err != nil {
-		return nil, err
+	p := &process{Cmd: exec.Command(self, FrontendCommand), tasks: ours, exited: make(chan struct{})}
+	// It mostly waits for the daemon, and most tasks are too small to need a collection.
+	p.Env, p.Stdin = []string{"GOMAXPROCS=1", "GOGC=400", "GOMEMLIMIT=128MiB"}, theirs
+	if err := p.Start(); err != nil {
+		return nil, errors.Join(err, ours.Close())
 	}
-	if p.input, err = p.StdinPipe(); err == nil {
-		err = p.Start()
-	}
-	if err != nil {
-		return nil, errors.Join(err, p.bridge.Close())
-	}
+	go func() {
+		_, _ = p.Wait(), ours.Close() // ProcessState says how it ended
+		close(p.exited)
+	}()
 	return p, nil
 }
 
-func socketPair() (ours, theirs *os.File, err error) {
-	syscall.ForkLock.RLock() // so that no other child inherits them
-	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+// begin hands the process a task, and returns the gateway's end of its bridge. Each task has its
+// own, so that nothing left of one can act in the next.
+func (p *process) begin(t task) (net.Conn, error) {
+	text, err := json.Marshal(t)
 	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	if _, _, err = p.tasks.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(theirs.Fd())), nil); err == nil {
+		_, err = p.tasks.Write(text)
+	}
+	if err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	return ours, nil
+}
+
+func (p *process) kill() { _ = p.Process.Kill() } // it may have ended already
+
+func (p *process) ended() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	syscall.ForkLock.RLock() // so that no other child inherits them
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	if syscall.ForkLock.RUnlock(); err != nil {
 		return nil, nil, err
 	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	return os.NewFile(uintptr(fds[0]), "gateway"), os.NewFile(uintptr(fds[1]), "frontend"), nil
+	theirs = os.NewFile(uintptr(fds[1]), "frontend")
+	if ours, err = unixConn(os.NewFile(uintptr(fds[0]), "gateway")); err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return ours, theirs, nil
 }
 
-// end kills the process if it still runs, and says how it ended.
-func (p *process) end() error {
-	_, _ = p.Process.Kill(), p.bridge.Close() // either may have ended already
-	return p.Wait()
-}
-
-// prepare starts a frontend ahead, unless one is waiting. A client opens its first tunnel some
-// time before it builds, which is enough to hide the start of a process.
-func (s *Service) prepare() {
-	s.preparing.Lock()
-	defer s.preparing.Unlock()
-	if s.spare.Load() != nil {
-		return
+// unixConn takes over a file that is a unix socket.
+func unixConn(file *os.File) (*net.UnixConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if unix, ok := conn.(*net.UnixConn); ok {
+		return unix, nil
 	}
-	p, err := startProcess()
-	if err != nil {
-		return // the build will meet it again, and report it
-	}
-	s.spare.Store(p)
-	time.AfterFunc(spareLife, func() {
-		if s.spare.CompareAndSwap(p, nil) {
-			_ = p.end() // says that it was killed
-		}
-	})
-}
-
-func (s *Service) takeProcess() (*process, error) {
-	if p := s.spare.Swap(nil); p != nil {
-		return p, nil
-	}
-	return startProcess()
+	return nil, errors.Join(errors.New(file.Name()+" is not a unix socket"), err)
 }

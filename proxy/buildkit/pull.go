@@ -28,7 +28,7 @@ func (b *build) pull(ctx context.Context, name string, wanted *pb.Platform) (sto
 	if pinned, ok := named.(reference.Canonical); ok { // without its tag, so the next build asks the registry again
 		name = pinned.Name() + "@" + pinned.Digest().String()
 	}
-	platform, err := b.platform(wanted)
+	platform, err := b.platform(ctx, wanted)
 	if err != nil {
 		return "", err
 	}
@@ -47,7 +47,7 @@ func (b *build) pull(ctx context.Context, name string, wanted *pb.Platform) (sto
 		return "", err
 	}
 	only := &platform
-	if many, _ := b.containerdStore(); many { // its pull has picked the platform, and before 28.1 its inspect cannot
+	if many, _ := b.containerdStore(ctx); many { // its pull has picked the platform, and before 28.1 its inspect cannot
 		only = nil
 	}
 	image, err := b.Find(ctx, id, only)

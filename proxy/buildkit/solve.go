@@ -15,13 +15,19 @@ import (
 	"google.golang.org/grpc/status"
 
 	"dockgate/authz/admission"
+	"dockgate/engine"
 	"dockgate/proxy/builder"
+	"dockgate/proxy/images"
 )
 
 // build is a job that runs in the daemon. Both IDs are owned.
 type build struct {
 	*Tunnel
 	ref, session string
+	// running ends with the job.
+	running context.Context
+	// prepared waits for what must come before the export.
+	prepared func() (images.Untagged, error)
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
 	// firstStep is the digest of the step that came first, which in a Dockerfile's build reads that file.
@@ -43,15 +49,17 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		return nil, err
 	}
 	first := takeSteps(in)
-	b := &build{Tunnel: t, ref: in.Ref, session: in.Session}
-	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
-		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
-	}
-	defer t.builds.Delete(b.ref)
 	var driver sync.WaitGroup
 	defer driver.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	b := &build{Tunnel: t, ref: in.Ref, session: in.Session, running: ctx}
+	b.prepared = sync.OnceValues(func() (images.Untagged, error) { return t.prepare(ctx, stores) })
+	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
+		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
+	}
+	defer t.builds.Delete(b.ref)
+	driver.Go(func() { _, _ = b.prepared() }) // beside the first steps; finish reports a failure
 	if first.Definition != nil || first.Frontend != "" {
 		driver.Go(func() {
 			if b.drive(ctx, first) != nil {
@@ -64,7 +72,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		return nil, err
 	}
 	t.plainValues(out.ExporterResponse)
-	return out, t.takeIn(ctx, out.ExporterResponse[imageID], stores)
+	return out, b.takeIn(ctx, out.ExporterResponse[imageID], stores)
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
@@ -142,12 +150,20 @@ func (b *build) onBridge(ctx context.Context) context.Context {
 
 // drive plays the part of buildx for a client that put its steps in the job itself.
 func (b *build) drive(ctx context.Context, step *bridge.SolveRequest) (err error) {
-	defer builder.Contain(&err)
+	defer engine.Contain(&err)
 	ctx = b.onBridge(ctx)
 	step.AllowResultReturn, step.AllowResultArrayRef = true, true
 	out, err := b.solveStep(ctx, step)
-	_, err = b.bridge.Return(ctx, &bridge.ReturnRequest{Result: out.GetResult(), Error: status.Convert(b.explain(err)).Proto()})
+	_, err = b.finish(ctx, &bridge.ReturnRequest{Result: out.GetResult(), Error: status.Convert(b.explain(err)).Proto()})
 	return err
+}
+
+// finish hands the daemon the result, which it then exports.
+func (b *build) finish(ctx context.Context, in *bridge.ReturnRequest) (*bridge.ReturnResponse, error) {
+	if _, err := b.prepared(); err != nil {
+		in = &bridge.ReturnRequest{Error: status.Convert(b.explain(err)).Proto()}
+	}
+	return b.bridge.Return(ctx, in)
 }
 
 // solveStep serves a Solve on the bridge: it names a frontend, or holds the steps that one made.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/containerd/platforms"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
@@ -15,6 +16,7 @@ import (
 
 	"dockgate/authz/admission"
 	"dockgate/proxy/builder"
+	"dockgate/proxy/images"
 )
 
 const (
@@ -78,8 +80,13 @@ func (b *build) image(ctx context.Context, text, mode string, wanted *pb.Platfor
 	if err != nil {
 		return "", "", err
 	}
+	defer func() { // BuildKit reads a name of the host's whenever it comes to the step
+		if err == nil && images.Owner(name) == "" && (b.Namespace == "" || newMode != pb.AttrImageResolveModeForcePull) {
+			err = b.Images.Use(b.running, name)
+		}
+	}()
 	if mode != pb.AttrImageResolveModeForcePull {
-		platform, err := b.platform(wanted)
+		platform, err := b.platform(ctx, wanted)
 		if err != nil {
 			return "", "", err
 		}
@@ -103,11 +110,11 @@ func (b *build) image(ctx context.Context, text, mode string, wanted *pb.Platfor
 }
 
 // platform is the daemon's own if none is wanted.
-func (b *build) platform(wanted *pb.Platform) (platforms.Platform, error) {
+func (b *build) platform(ctx context.Context, wanted *pb.Platform) (platforms.Platform, error) {
 	if wanted != nil {
 		return wanted.Spec(), nil
 	}
-	worker, err := b.worker()
+	worker, err := b.worker(ctx)
 	if err != nil {
 		return platforms.Platform{}, err
 	}
@@ -127,6 +134,20 @@ func (b *build) admitCall(ctx context.Context, in bridgeCall) error {
 	return b.requireKnown(ctx, in)
 }
 
+// maxLookup is how long one user can keep the others from asking a registry about an image.
+const maxLookup = time.Minute
+
+// takeTurn waits until no other user asks about name. BuildKit gives one answer to all who ask at
+// the same moment, and gets it with the credentials of the first.
+func (b *build) takeTurn(ctx context.Context, name string) (during context.Context, leave func(), err error) {
+	turn, err := b.service.lookups.Take(ctx, name, string(b.sessions))
+	if err != nil {
+		return nil, nil, err
+	}
+	during, cancel := context.WithDeadline(ctx, turn.Began.Add(maxLookup))
+	return during, func() { cancel(); turn.Leave() }, nil
+}
+
 // resolveSourceMeta reads an image's configuration. The reply keeps the name that was asked for.
 func (b *build) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
 	err := b.admitCall(ctx, in)
@@ -144,7 +165,7 @@ func (b *build) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceM
 	if err != nil {
 		return nil, err
 	}
-	ctx, leave, err := b.service.lookups.enter(ctx, in.Source.Identifier, b.sessions)
+	ctx, leave, err := b.takeTurn(ctx, in.Source.Identifier)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +191,7 @@ func (b *build) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageC
 	if err != nil {
 		return nil, err
 	}
-	ctx, leave, err := b.service.lookups.enter(ctx, imageScheme+in.Ref, b.sessions)
+	ctx, leave, err := b.takeTurn(ctx, imageScheme+in.Ref)
 	if err != nil {
 		return nil, err
 	}

@@ -8,9 +8,11 @@ import (
 
 	"github.com/moby/buildkit/solver/pb"
 	"github.com/opencontainers/go-digest"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"dockgate/authz/admission"
+	"dockgate/authz/policy"
 	"dockgate/proxy/builder"
 )
 
@@ -21,6 +23,7 @@ func (b *build) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Defin
 		return nil, nil
 	}
 	checked, renamed := &pb.Definition{}, map[string]string{}
+	var runs []string
 	for _, data := range asked.Def {
 		op := &pb.Op{}
 		if err := proto.Unmarshal(data, op); err != nil {
@@ -40,12 +43,42 @@ func (b *build) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Defin
 		renamed[digest.FromBytes(data).String()] = name
 		checked.Def = append(checked.Def, rewritten)
 		b.firstStep.CompareAndSwap(nil, &name)
+		if op.GetExec() != nil {
+			runs = append(runs, name)
+		}
 	}
 	checked.Metadata = rekey(asked.Metadata, renamed)
+	for _, name := range runs {
+		checked.Metadata[name] = withLimits(checked.Metadata[name], b.Defaults)
+	}
 	if source := asked.Source; source != nil {
 		checked.Source = &pb.Source{Infos: source.Infos, Locations: rekey(source.Locations, renamed)}
 	}
 	return checked, nil
+}
+
+// withLimits gives a step the namespace's memory and CPU limits, unless it sets its own. Engines
+// from 29.6 read them. To older ones, and to the gateway's BuildKit, the field is unknown.
+func withLimits(step *pb.OpMetadata, limits policy.Defaults) *pb.OpMetadata {
+	const linuxResources, memory, cpuPeriod, cpuQuota = 7, 1, 4, 5
+	const period = 100_000 // microseconds
+	var resources []byte
+	set := func(field protowire.Number, value int64) {
+		resources = protowire.AppendVarint(protowire.AppendTag(resources, field, protowire.VarintType), uint64(value))
+	}
+	if limits.Memory > 0 {
+		set(memory, limits.Memory)
+	}
+	if limits.NanoCPUs > 0 {
+		set(cpuPeriod, period)
+		set(cpuQuota, limits.NanoCPUs/(1e9/period))
+	}
+	limited := &pb.OpMetadata{}
+	if resources != nil {
+		limited.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, linuxResources, protowire.BytesType), resources))
+	}
+	proto.Merge(limited, step) // the step's own values come later, and so count
+	return limited
 }
 
 func rekey[V any](byDigest map[string]V, renamed map[string]string) map[string]V {

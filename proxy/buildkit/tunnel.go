@@ -30,6 +30,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"dockgate/engine"
+	"dockgate/internal/turns"
 	"dockgate/proxy/builder"
 )
 
@@ -44,13 +45,10 @@ const (
 
 // Service holds what all builds share. The zero value is ready to use.
 type Service struct {
-	turns    sync.Map // of chan struct{}, by owner: the frontends that are running
-	cancels  sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
-	sessions sync.Map // of *grpc.ClientConn, by owned ID: the sessions that are relayed
-	lookups  lookups
-
-	preparing sync.Mutex
-	spare     atomic.Pointer[process]
+	cancels   sync.Map // of *context.CancelFunc, by owned ID: the builds that came by POST /build
+	sessions  sync.Map // of *grpc.ClientConn, by owned ID: the sessions that are relayed
+	lookups   turns.Table
+	frontends frontends
 }
 
 // owner is the prefix of the IDs that belong to someone. All have one length.
@@ -106,7 +104,7 @@ type Tunnel struct {
 	daemon  *grpc.ClientConn
 	control control.ControlClient
 	bridge  bridge.LLBBridgeClient
-	worker  func() (*apitypes.WorkerRecord, error)
+	workers atomic.Pointer[control.ListWorkersResponse] // the latest reply
 
 	builds   sync.Map // of *build, by owned ref: those that this tunnel started and that still run
 	verdicts sync.Map // of verdict, by owned ref
@@ -115,27 +113,37 @@ type Tunnel struct {
 }
 
 // Open takes over a connection that the daemon has upgraded for /grpc. The caller closes the Tunnel.
-func (s *Service) Open(ctx context.Context, caller *builder.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
-	go s.prepare()
+func (s *Service) Open(caller *builder.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
+	go s.frontends.prepare()
 	conn, err := connect(daemon)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tunnel{
+	return &Tunnel{
 		Caller: caller, service: s, log: log, refs: refsOf(caller), sessions: sessionsOf(caller),
 		daemon: conn, control: control.NewControlClient(conn), bridge: bridge.NewLLBBridgeClient(conn),
+	}, nil
+}
+
+func (t *Tunnel) listWorkers(ctx context.Context, in *control.ListWorkersRequest) (*control.ListWorkersResponse, error) {
+	reply, err := t.control.ListWorkers(ctx, in)
+	if err == nil && len(in.Filter) == 0 {
+		t.workers.Store(reply)
 	}
-	t.worker = sync.OnceValues(func() (*apitypes.WorkerRecord, error) {
-		reply, err := t.control.ListWorkers(ctx, &control.ListWorkersRequest{})
-		if err != nil {
+	return reply, err
+}
+
+// worker describes the daemon's builder. buildx has asked for that before it builds.
+func (t *Tunnel) worker(ctx context.Context) (*apitypes.WorkerRecord, error) {
+	if t.workers.Load() == nil {
+		if _, err := t.listWorkers(ctx, &control.ListWorkersRequest{}); err != nil {
 			return nil, err
 		}
-		if len(reply.Record) == 0 || len(reply.Record[0].Platforms) == 0 {
-			return nil, status.Error(codes.Unavailable, "BuildKit has no worker")
-		}
-		return reply.Record[0], nil
-	})
-	return t, nil
+	}
+	if records := t.workers.Load().Record; len(records) > 0 && len(records[0].Platforms) > 0 {
+		return records[0], nil
+	}
+	return nil, status.Error(codes.Unavailable, "BuildKit has no worker")
 }
 
 // Dial is [Service.Open] on a new connection, which ends with ctx.
@@ -149,7 +157,7 @@ func (s *Service) Dial(ctx context.Context, caller *builder.Caller, log *slog.Lo
 	if daemon == nil {
 		return nil, engine.ReadError(reply)
 	}
-	return s.Open(ctx, caller, daemon, log)
+	return s.Open(caller, daemon, log)
 }
 
 // Close ends the connection to the daemon, which cancels the builds on it.
@@ -190,8 +198,8 @@ func (t *Tunnel) explain(err error) error {
 }
 
 // containerdStore reports whether the daemon keeps its images in containerd.
-func (t *Tunnel) containerdStore() (bool, error) {
-	worker, err := t.worker()
+func (t *Tunnel) containerdStore(ctx context.Context) (bool, error) {
+	worker, err := t.worker(ctx)
 	_, found := worker.GetLabels()["org.mobyproject.buildkit.worker.snapshotter"]
 	return found, err
 }

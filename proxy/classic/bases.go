@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/containerd/platforms"
@@ -43,6 +42,11 @@ func (j *judge) image(command string, wanted base) (image *builder.Image, err er
 		}
 		platform = &parsed
 	}
+	if j.Namespace == "" { // a namespace does not see a tag that is on loan
+		if err := j.Images.Use(j.ctx, wanted.name); err != nil {
+			return nil, err
+		}
+	}
 	isID := fullID.MatchString(wanted.name) || strings.HasPrefix(wanted.name, "sha256:")
 	if isID || !j.Bool("pull") {
 		image, err = j.Find(j.ctx, wanted.name, platform)
@@ -59,6 +63,9 @@ func (j *judge) image(command string, wanted base) (image *builder.Image, err er
 
 // sameOnHost reports whether the daemon, given the name as it is, would find the caller's image.
 func (j *judge) sameOnHost(name string, image *builder.Image) (bool, error) {
+	if err := j.Images.Use(j.ctx, name); err != nil {
+		return false, err
+	}
 	hosts, err := j.Inspect(j.ctx, name, nil)
 	return hosts != nil && hosts.ID == image.ID, err
 }
@@ -82,29 +89,12 @@ func (j *judge) pull(command string, wanted base) (*builder.Image, error) {
 	if j.Namespace != "" {
 		pulled, err = j.Images.Pull(j.ctx, pulled, transfer)
 	} else {
-		err = j.pullForHost(pulled, transfer)
+		err = j.Images.PullForHost(j.ctx, pulled, transfer)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return j.Inspect(j.ctx, pulled, nil)
-}
-
-func (j *judge) pullForHost(name string, t images.Transfer) error {
-	target := &url.URL{Path: "/images/create", RawQuery: url.Values{"fromImage": {name}, "platform": {t.Platform}}.Encode()}
-	reply, err := j.Daemon.Transport.RoundTrip((&http.Request{Method: http.MethodPost, URL: target, Host: "docker", Header: t.Header}).WithContext(j.ctx))
-	if err != nil {
-		return err
-	}
-	if reply.StatusCode != http.StatusOK {
-		return engine.ReadError(reply)
-	}
-	return eachMessage(reply, func(m *builder.Message, line []byte) error {
-		if m.Error != "" {
-			return engine.Errorf(http.StatusInternalServerError, "%s", m.Error)
-		}
-		return t.Progress(line)
-	})
 }
 
 // credentials picks, from the logins that a build comes with, the one for an image's registry.

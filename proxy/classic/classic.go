@@ -4,13 +4,10 @@
 package classic
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"regexp"
@@ -19,6 +16,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/builder"
+	"dockgate/proxy/progress"
 )
 
 // Build is one POST /build.
@@ -31,7 +29,7 @@ type Build struct {
 	// Plain maps the stored names in a message of the daemon's.
 	Plain func(string) string
 
-	out    *builder.Output
+	out    *progress.Output
 	bases  map[base]*builder.Image
 	script *script
 	quiet  bool
@@ -39,7 +37,7 @@ type Build struct {
 
 // Run carries the build out.
 func (b *Build) Run(ctx context.Context) (*http.Response, error) {
-	return builder.Stream(ctx, func(ctx context.Context, out *builder.Output) error {
+	return progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
 		b.out, b.bases, b.script = out, map[base]*builder.Image{}, &script{}
 		b.quiet = b.Bool("q")
 		if b.Query.Get("remote") == "" { // else admission has demanded unchecked-build
@@ -105,31 +103,14 @@ func (b *Build) mapParameters(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		stored, err := b.Claim(ctx, named)
+		stored, err := b.Tag(named)
 		if err != nil {
 			return err
 		}
 		tags = append(tags, stored)
 	}
 	b.SetQuery("t", tags...)
-	return nil
-}
-
-// eachMessage reads a stream of progress to its end, and closes it.
-func eachMessage(reply *http.Response, handle func(m *builder.Message, line []byte) error) error {
-	defer reply.Body.Close()
-	for lines := bufio.NewReader(reply.Body); ; {
-		line, err := lines.ReadBytes('\n')
-		var m builder.Message
-		if json.Unmarshal(line, &m) == nil {
-			err = cmp.Or(handle(&m, line), err)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("following the daemon's progress: %w", err)
-		}
-	}
+	return b.Images.Keep(ctx, tags...)
 }
 
 // maxHeld is how much of a quiet build's output is kept, to be shown if it fails.
@@ -141,20 +122,21 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	var built struct{ ID string }
 	var held []byte
 	unfinished, failed := "", false // the last step of a stage that is under way
-	err := eachMessage(reply, func(m *builder.Message, line []byte) error {
+	err := progress.Each(reply, func(m *progress.Message) error {
+		line := m.Raw
 		switch step := b.script.asTyped(m.Stream); {
 		case m.Error != "":
 			m.Error, failed = b.Plain(m.Error)+b.hint(ctx, m.Error), true
-			m.ErrorDetail = &builder.Detail{Code: cmp.Or(m.ErrorDetail, &builder.Detail{}).Code, Message: m.Error}
+			m.ErrorDetail = &progress.Detail{Code: cmp.Or(m.ErrorDetail, &progress.Detail{}).Code, Message: m.Error}
 			line = append(held, m.Line()...)
 		case m.Aux != nil:
 			_ = json.Unmarshal(m.Aux, &built) // others carry no ID
 			b.remember(built.ID)
 			unfinished = ""
 		case step != m.Stream:
-			line = (&builder.Message{Stream: step}).Line()
+			line = (&progress.Message{Stream: step}).Line()
 		case strings.HasPrefix(m.Stream, "Successfully tagged "):
-			line = (&builder.Message{Stream: b.Plain(m.Stream)}).Line()
+			line = (&progress.Message{Stream: b.Plain(m.Stream)}).Line()
 		case stepResult.MatchString(m.Stream):
 			unfinished = stepResult.FindStringSubmatch(m.Stream)[1]
 		}

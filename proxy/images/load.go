@@ -1,7 +1,6 @@
 package images
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -12,11 +11,12 @@ import (
 	"github.com/docker/docker/api/types/events"
 
 	"dockgate/engine"
+	"dockgate/proxy/progress"
 )
 
 // Load gives the namespace the images in an archive. send uploads the archive that the daemon is
-// to get, and progress gets each line of its reply.
-func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), progress func(line []byte) error) error {
+// to get, and report gets each line of its reply.
+func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), report func(line []byte) error) error {
 	untagged, err := v.Untagged(ctx)
 	if err != nil {
 		return err
@@ -34,13 +34,13 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 		}
 		_ = out.CloseWithError(err) // it cannot fail
 	}()
-	reply, err := send(bufio.NewReaderSize(mapped, copyBuffer))
+	reply, err := send(mapped)
 	if err == nil && reply.StatusCode != http.StatusOK {
 		err = engine.ReadError(reply)
 	}
 	var tags []string
 	if err == nil {
-		err = follow(reply, func(m *message) error {
+		err = progress.Follow(reply, func(m *progress.Message) error {
 			if len(prepared) > 0 {
 				tags = <-prepared
 			}
@@ -48,7 +48,7 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 			if err != nil {
 				return err
 			}
-			return progress(line)
+			return report(line)
 		})
 	}
 	if err != nil && len(refused) > 0 {
@@ -101,14 +101,14 @@ func (v View) refuseBorrowedParts(ctx context.Context, absent []string) error {
 }
 
 // loaded acts on the daemon's word that it has loaded an image, and returns the line for the client.
-func (v View) loaded(ctx context.Context, m *message, untagged Untagged, tags []string) (line []byte, err error) {
+func (v View) loaded(ctx context.Context, m *progress.Message, untagged Untagged, tags []string) (line []byte, err error) {
 	name, ok := strings.CutPrefix(strings.TrimSpace(m.Stream), "Loaded image: ")
 	if !ok {
-		return m.line, nil
+		return m.Raw, nil
 	}
 	found, err := v.inspect(ctx, name)
 	if err != nil || found.ID == "" {
-		return m.line, err
+		return m.Raw, err
 	}
 	// The containerd store makes up an ID for an archive without an index, so prepare cannot know it.
 	if err := untagged.Spare(ctx, found.ID, tags...); err != nil {
@@ -123,5 +123,5 @@ func (v View) loaded(ctx context.Context, m *message, untagged Untagged, tags []
 	if v.Tell(events.ActionLoad, found.ID, found.ID, found.Config.Labels); hidden {
 		m.Stream = "Loaded image ID: " + found.ID + "\n"
 	}
-	return m.encode(), err
+	return m.Line(), err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/registry"
 
 	"dockgate/engine"
+	"dockgate/proxy/progress"
 )
 
 // Pull gives the namespace an image from a registry, and returns its ID. A name without a tag
@@ -61,7 +62,7 @@ func (v View) pulled(named reference.Named, changed bool, labels map[string]stri
 		status = "Status: Downloaded newer image for "
 	}
 	v.Tell(events.ActionPull, reference.FamiliarString(named), reference.FamiliarName(named), labels)
-	return t.report((&message{Status: status + reference.FamiliarString(named)}).encode())
+	return t.report((&progress.Message{Status: status + reference.FamiliarString(named)}).Line())
 }
 
 func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got record, changed bool, err error) {
@@ -103,22 +104,33 @@ func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got 
 // fetch has the daemon pull by digest, and calls claim while that name is sure to be there.
 func (v View) fetch(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer, claim func(context.Context, record) error) (err error) {
 	byDigest := reference.FamiliarString(pinned)
-	leave, err := v.holdDigest(ctx, byDigest)
+	repository, err := v.turns.Take(ctx, repositoryOf(byDigest), sharing) // the end of a push would take the name
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, leave()) }()
+	defer repository.Leave()
+	turn, err := v.turns.Take(ctx, byDigest, sharing)
+	if err != nil {
+		return err
+	}
+	steady := context.WithoutCancel(ctx)
+	defer func() {
+		turn.Leave()
+		err = errors.Join(err, v.orRecover(steady, v.endPull(steady, byDigest)))
+	}()
+	if err := v.beginPull(steady, byDigest); err != nil {
+		return err
+	}
 	if err := v.download(ctx, named, pinned, t); err != nil {
 		return err
 	}
-	ctx = context.WithoutCancel(ctx)
-	got, err := v.inspect(ctx, byDigest)
+	got, err := v.inspect(steady, byDigest)
 	if err != nil {
 		return err
 	} else if got.ID == "" {
 		return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
 	}
-	return claim(ctx, got)
+	return claim(steady, got)
 }
 
 // locate asks the registry for the digest that named stands for.
@@ -156,69 +168,23 @@ func (v View) download(ctx context.Context, named reference.Named, pinned refere
 		return err
 	}
 	tagged, byTag := named.(reference.Tagged)
-	return follow(reply, func(m *message) error {
+	return progress.Follow(reply, func(m *progress.Message) error {
 		switch {
 		case strings.HasPrefix(m.Status, "Status: "):
 			return nil
 		case strings.HasPrefix(m.Status, "Pulling from ") && byTag:
 			m.ID = tagged.Tag()
-			return t.report(m.encode())
+			return t.report(m.Line())
 		}
-		return t.report(m.line)
+		return t.report(m.Raw)
 	})
 }
 
-// pulling counts the pulls that need a plain name with a digest.
-type pulling struct {
-	count int
-	hosts bool // the host had the name before
-}
-
-// holdDigest is called before a pull that leaves that name among the host's. The last pull to
-// call leave takes it away again.
-func (s *Store) holdDigest(ctx context.Context, name string) (leave func() error, err error) {
-	unlock, err := s.lock(ctx, name)
+// PullForHost is a pull as the daemon does it, for a host-wide user.
+func (s *Store) PullForHost(ctx context.Context, name string, t Transfer) error {
+	reply, err := s.send(ctx, http.MethodPost, "/images/create", t.query(url.Values{"fromImage": {name}}), t.header(), nil)
 	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	found, err := s.inspect(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	held := s.pulling[name]
-	if held == nil {
-		if held = (&pulling{hosts: found.ID != ""}); s.pulling == nil {
-			s.pulling = map[string]*pulling{}
-		}
-		s.pulling[name] = held
-	}
-	held.count++
-	return func() error {
-		ctx := context.WithoutCancel(ctx)
-		unlock, _ := s.lock(ctx, name) // fails only if ctx ends
-		defer unlock()
-		if held.count--; held.count > 0 {
-			return nil
-		}
-		s.mu.Lock()
-		delete(s.pulling, name)
-		s.mu.Unlock()
-		if held.hosts {
-			return nil
-		}
-		return s.forgetDigest(ctx, name)
-	}, nil
-}
-
-// forgetDigest removes a plain name with a digest, unless it is the image's last name or the host
-// has a tag beside it, which the containerd store would remove along with it.
-func (s *Store) forgetDigest(ctx context.Context, name string) error {
-	found, err := s.inspect(ctx, name)
-	if tags := found.tags(); err != nil || len(tags) == 0 || slices.ContainsFunc(tags, inRepository(repositoryOf(name))) {
 		return err
 	}
-	return s.untag(ctx, name)
+	return progress.Follow(reply, func(m *progress.Message) error { return t.report(m.Raw) })
 }

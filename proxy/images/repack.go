@@ -32,8 +32,6 @@ const (
 	maxNames     = 1024     // images
 
 	partSize = 32 // what one element of a document takes in memory, however short its text
-	// copyBuffer is what the upload takes over at once, so that hashing goes on while it writes.
-	copyBuffer = 512 << 10
 )
 
 func badArchive(format string, args ...any) error {
@@ -74,9 +72,8 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 	if err != nil {
 		return badArchive("%v", err)
 	}
-	gathered := bufio.NewWriterSize(out, copyBuffer)
 	r := &repacker{
-		out: tar.NewWriter(gathered), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, 32<<10),
+		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, engine.UploadChunk),
 		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
 	}
 	in := tar.NewReader(plain)
@@ -107,7 +104,7 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 			return err
 		}
 	}
-	return errors.Join(r.out.Close(), gathered.Flush())
+	return r.out.Close()
 }
 
 func (r *repacker) take(header *tar.Header, in io.Reader) error {
@@ -185,7 +182,13 @@ func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
 		}()
 		targets = append(targets, feed)
 	}
-	_, err = io.CopyBuffer(io.MultiWriter(targets...), struct{ io.Reader }{source}, r.buffer)
+	// Whole buffers make few hand-offs, and the upload sends each while it is hashed.
+	for all := io.MultiWriter(targets...); size > 0 && err == nil; size -= int64(len(r.buffer)) {
+		chunk := r.buffer[:min(size, int64(len(r.buffer)))]
+		if _, err = io.ReadFull(source, chunk); err == nil {
+			_, err = all.Write(chunk)
+		}
+	}
 	f.digest = hash.Digest()
 	return f, err
 }

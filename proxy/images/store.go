@@ -3,7 +3,6 @@ package images
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
@@ -11,64 +10,34 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/image"
 
 	"dockgate/engine"
-)
-
-// The gateway's own notes. They are tags, so that a crash loses none.
-const (
-	// spared marks an image that the host held without a name before a namespace got it.
-	spared Namespace = "host.own"
-	// During a push, lent marks the image that has a plain tag, and displaced the one that had it.
-	lent      Namespace = "push.new"
-	displaced Namespace = "push.old"
-	// void marks an empty image that exists for a moment, to take a tag away from another.
-	void Namespace = "gate.void"
+	"dockgate/internal/turns"
 )
 
 // Store is the images of one daemon. Set the exported fields before use.
 type Store struct {
 	// Lookups reads. Daemon does what an allowed request implies.
 	Lookups, Daemon *engine.Client
+	// Gateway is the same in each run of this gateway, and differs from any other's on the daemon.
+	Gateway string
 	// Announce, if set, gets the events that the daemon's own do not tie to a namespace.
 	Announce func(Namespace, events.Action, events.Actor)
 
-	mu      sync.Mutex
-	locks   map[string]chan struct{}
-	pulling map[string]*pulling // by the name with its digest
+	// turns has a key for each plain repository, name with a digest and note that is in use.
+	turns      turns.Table
+	recovering atomic.Bool
 }
 
-// lock waits for its turn under key, and returns the function that ends it.
-func (s *Store) lock(ctx context.Context, key string) (unlock func(), err error) {
-	for {
-		s.mu.Lock()
-		turn, taken := s.locks[key]
-		if !taken {
-			if turn = make(chan struct{}); s.locks == nil {
-				s.locks = map[string]chan struct{}{}
-			}
-			s.locks[key] = turn
-		}
-		s.mu.Unlock()
-		if !taken {
-			return func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				delete(s.locks, key)
-				close(turn)
-			}, nil
-		}
-		select {
-		case <-turn:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
+// alone waits for a turn that the end of some work needs, whether or not its client has left.
+func (s *Store) alone(key string) *turns.Turn {
+	turn, _ := s.turns.Take(context.Background(), key, turns.Alone) // fails only if its context ends
+	return turn
 }
 
 // record is an image as the daemon has it, with everyone's names. The zero value is no image.
@@ -167,37 +136,6 @@ func (s *Store) untag(ctx context.Context, name string) error {
 		return nil
 	}
 	return err
-}
-
-// release removes one of the gateway's notes, and leaves the image even if that was its last name.
-func (s *Store) release(ctx context.Context, note string) error {
-	holder, err := s.inspect(ctx, note)
-	switch {
-	case err != nil || holder.ID == "":
-		return err
-	case len(holder.RepoTags) > 1:
-		return s.untag(ctx, note)
-	}
-	return s.vacate(ctx, note)
-}
-
-// vacate removes a tag and nothing else. The API has no call for that, so it moves the tag to an
-// empty image and removes it from there.
-func (s *Store) vacate(ctx context.Context, name string) error {
-	empty := void.Hidden(rand.Text())
-	const endOfArchive = 1024
-	query := url.Values{"fromSrc": {"-"}, "repo": {empty}, "message": {empty}}
-	reply, err := s.send(ctx, http.MethodPost, "/images/create", query, http.Header{}, make([]byte, endOfArchive))
-	if err == nil {
-		err = follow(reply, func(*message) error { return nil })
-	}
-	if err != nil {
-		return err
-	}
-	if err = s.tag(ctx, empty, name); err == nil {
-		err = s.untag(ctx, name)
-	}
-	return errors.Join(err, s.untag(ctx, empty))
 }
 
 // send is [engine.Client.Do] for a call with headers or an archive.

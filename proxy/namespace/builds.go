@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"dockgate/authz/policy"
 	"dockgate/engine"
 )
 
@@ -34,3 +35,6 @@ func (s *Scope) build(ctx context.Context, send engine.Send) (*http.Response, er
 	}
 	return send(ctx)
 }
+
+// Defaults are the limits of the namespace's containers that set none.
+func (s *Scope) Defaults() policy.Defaults { return s.limits.Defaults }

@@ -14,55 +14,29 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
+	"dockgate/proxy/progress"
 )
 
-// progress answers with the lines that work reports. As in the daemon, a failure before the first
-// line is the reply's status, and a later one its last line. Closing the reply waits for work.
+// progress answers with the lines that work reports, under plain names.
 func (s *Scope) progress(ctx context.Context, work func(context.Context, images.Transfer) error) (*http.Response, error) {
-	ctx, stop := context.WithCancel(ctx)
-	lines, out := io.Pipe()
-	began, done := make(chan error, 1), make(chan struct{})
-	started := false
-	report := func(line []byte) error {
-		if !started {
-			started = true
-			began <- nil
+	reply, err := progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
+		err := work(ctx, images.Transfer{Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform"), Progress: func(line []byte) error {
+			_, err := io.WriteString(out, s.imageText(string(line)))
+			return err
+		}})
+		if err == nil {
+			return nil
 		}
-		_, err := io.WriteString(out, s.imageText(string(line)))
-		return err
-	}
-	transfer := images.Transfer{Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform"), Progress: report}
-	go func() {
-		defer close(done)
-		if err := work(ctx, transfer); !started {
-			began <- err
-		} else if err != nil {
-			_ = report(images.FailureLine(engine.AsError(err).Message)) // nobody may be left to tell
-		}
-		_ = out.Close() // it cannot fail
-	}()
-	if err := <-began; err != nil {
-		stop()
+		failure := *engine.AsError(err)
+		failure.Message = s.imageText(failure.Message)
+		return &failure
+	})
+	if err != nil {
 		if failure := engine.AsError(err); failure.Cause == nil { // the daemon's or a registry's answer, and no fault of the gateway's
 			return engine.NewReply(failure.Status, map[string]string{"message": failure.Message})
 		}
-		return nil, err
 	}
-	body := progressBody{lines, stop, done}
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, ContentLength: -1, Body: body}, nil
-}
-
-type progressBody struct {
-	*io.PipeReader
-	stop func()
-	done chan struct{}
-}
-
-func (b progressBody) Close() error {
-	b.stop()
-	err := b.PipeReader.Close()
-	<-b.done
-	return err
+	return reply, err
 }
 
 func (s *Scope) pullImage(ctx context.Context, _ engine.Send) (*http.Response, error) {

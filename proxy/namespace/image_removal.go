@@ -114,8 +114,3 @@ func (s Space) removeImageItem(ctx context.Context, item Item) error {
 	}
 	return err
 }
-
-// ImageCounts is how many images each namespace holds.
-func (m *Manager) ImageCounts(ctx context.Context) (map[string]int, error) {
-	return m.images.Counts(ctx)
-}

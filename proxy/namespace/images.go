@@ -46,8 +46,8 @@ func (s *Scope) Images(ctx context.Context) images.View {
 // imageText maps the stored image names in text back to plain ones.
 func (s Space) imageText(text string) string { return images.Namespace(s.name).Text(text) }
 
-// RecoverImages puts back the host's tags that a killed gateway left on loan to a push.
-func (m *Manager) RecoverImages(ctx context.Context) { m.images.Recover(ctx) }
+// ImageStore is the images of all namespaces.
+func (m *Manager) ImageStore() *images.Store { return m.images }
 
 func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 	ref.Names = []string{engine.ImageName(ref.Typed, ref.AllTags)}

@@ -1,6 +1,10 @@
-package builder
+// Package progress reads and writes the lines of JSON in which the daemon reports on a build, a
+// pull, a push or a load.
+package progress
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -10,13 +14,17 @@ import (
 	"dockgate/engine"
 )
 
-// Message is one line of the reply to POST /build.
+// Message is one line.
 type Message struct {
 	Stream      string          `json:"stream,omitempty"`
+	Status      string          `json:"status,omitempty"`
 	ID          string          `json:"id,omitempty"`
 	Aux         json.RawMessage `json:"aux,omitempty"`
 	ErrorDetail *Detail         `json:"errorDetail,omitempty"`
 	Error       string          `json:"error,omitempty"`
+
+	// Raw is the line as it was read, with the fields that are not above.
+	Raw []byte `json:"-"`
 }
 
 // Detail is the part of a [Message] that reports a failure.
@@ -31,7 +39,7 @@ func (m *Message) Line() []byte {
 	return append(line, "\r\n"...)
 }
 
-// Output is the reply to POST /build while it is being written.
+// Output is a reply while it is being written.
 type Output struct {
 	pipe  *io.PipeWriter
 	begin func()
@@ -42,7 +50,7 @@ func (o *Output) Write(p []byte) (int, error) {
 	return o.pipe.Write(p)
 }
 
-// A write fails only once the client has left, which ends the build's context as well.
+// A write fails only once the client has left, which ends the work's context as well.
 func (o *Output) send(m *Message) { _, _ = o.Write(m.Line()) }
 
 // Print sends text for the user.
@@ -66,7 +74,7 @@ func Stream(ctx context.Context, work func(context.Context, *Output) error) (*ht
 	go func() {
 		defer close(done)
 		err := func() (err error) {
-			defer Contain(&err)
+			defer engine.Contain(&err)
 			return work(ctx, out)
 		}()
 		once.Do(func() { first <- err })
@@ -98,12 +106,32 @@ func (s streamBody) Close() error {
 	return nil
 }
 
-// DecodeParameter reads a parameter of POST /build that holds JSON, if it is there.
-func DecodeParameter(r *engine.Request, key string, into any) error {
-	if text := r.Query.Get(key); text != "" {
-		if err := json.Unmarshal([]byte(text), into); err != nil {
-			return Invalid("error reading %s: %v", key, err)
+// Each reads the daemon's progress to its end, and closes it.
+func Each(reply *http.Response, handle func(*Message) error) error {
+	defer reply.Body.Close()
+	lines := bufio.NewScanner(reply.Body)
+	lines.Buffer(nil, engine.MaxBody)
+	for lines.Scan() {
+		m := &Message{Raw: []byte(lines.Text() + "\r\n")}
+		if json.Unmarshal(m.Raw, m) != nil {
+			continue // a blank line, or the last part of a stream that broke off
+		}
+		if err := handle(m); err != nil {
+			return err
 		}
 	}
+	if lines.Err() != nil {
+		return &engine.Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply broke off", Cause: lines.Err()}
+	}
 	return nil
+}
+
+// Follow is [Each], except that a line which reports a failure becomes the error.
+func Follow(reply *http.Response, handle func(*Message) error) error {
+	return Each(reply, func(m *Message) error {
+		if m.ErrorDetail != nil {
+			return engine.Errorf(http.StatusInternalServerError, "%s", cmp.Or(m.ErrorDetail.Message, m.Error))
+		}
+		return handle(m)
+	})
 }

@@ -1,0 +1,139 @@
+package integration
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"dockgate/integration/testbed"
+)
+
+// This file is about the host's names that a namespace's pull or push has for a while.
+
+// inFrontOf returns the host of a registry that calls first before it passes a request on.
+func inFrontOf(t *testing.T, registry *testbed.Registry, first func(*http.Request)) (host string) {
+	behind, port := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Loopback}), testbed.Port()
+	listener, err := net.Listen("tcp", ":"+port)
+	testbed.Check(t, err)
+	server := &http.Server{ReadHeaderTimeout: testbed.Patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if first(r); r.Context().Err() == nil {
+			behind.ServeHTTP(w, r)
+		}
+	})}
+	go server.Serve(listener) //nolint:errcheck // It ends with the test.
+	t.Cleanup(func() { _ = server.Close() })
+	return "registry.test:" + port
+}
+
+// trap holds the next request whose method and path match, until its client leaves.
+type trap struct{ method, path atomic.Value }
+
+func (p *trap) check(r *http.Request) {
+	if path, _ := p.path.Load().(string); path != "" && r.Method == p.method.Load() && strings.Contains(r.URL.Path, path) && p.path.CompareAndSwap(path, "") {
+		body, _ := io.ReadAll(r.Body) // or the server would not see the client leave
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		<-r.Context().Done()
+	}
+}
+
+// catch starts a command, and returns once one of its requests is held.
+func (p *trap) catch(t *testing.T, method, path string, command *testbed.Cmd) *testbed.Process {
+	p.method.Store(method)
+	p.path.Store(path)
+	process := command.Start(t)
+	process.Until(t, "send "+method+" "+path, func() bool { return p.path.Load() == "" })
+	return process
+}
+
+func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
+	t.Parallel()
+	for _, containerd := range []bool{false, true} {
+		t.Run(fmt.Sprint("containerd=", containerd), func(t *testing.T) {
+			t.Parallel()
+			var atDaemon, atRegistry trap
+			engine, registry := testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: containerd}), testbed.NewRegistry(t, nil)
+			daemon := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "docker"})
+			daemon.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", engine.Socket) }}
+			gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if atDaemon.check(r); r.Context().Err() == nil {
+					daemon.ServeHTTP(w, r)
+				}
+			}))})
+			raw, alice, bob, ci := engine.Raw(t), gate.AddUser(t, "alice"), gate.AddUser(t, "bob"), hostWideEditor(t, gate)
+			host := inFrontOf(t, registry, atRegistry.check)
+			taken, free := host+"/taken:1", host+"/free:1"
+			gate.Run(t, "grant", "alice", "use", "repositories", host)
+			gate.Run(t, "grant", "bob", "use", "hostimages")
+			hosts := loadImage(t, raw, "hosts", taken)
+			alices := loadImage(t, alice, "alices", taken, free)
+			// state is the host's names, and the gateway's notes.
+			state := func() string {
+				lines := strings.Split(listImages(t, raw, "-a", "--digests", "--format", "{{.Repository}}:{{.Tag}} {{.Digest}} {{.ID}}"), "\n")
+				return strings.Join(slices.Sorted(slices.Values(slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "/alice/") || strings.HasPrefix(line, "<none>") }))), "\n")
+			}
+			before := state()
+			restart := func(what string) {
+				gate.Process.Kill()
+				if state() == before {
+					t.Fatal("nothing was on loan when the gateway was killed " + what)
+				}
+				gate.Start(t)
+				testbed.Eventually(t, "the names to be back after a kill "+what, func() bool { return state() == before })
+			}
+
+			client := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", taken))
+			bob.Refused(t, "No such image", "image", "inspect", taken)
+			inspect := ci.Command("image", "inspect", "-f", "{{.Id}}", taken).Start(t)
+			// Neither another gateway's start nor a request for another repository is held up, or ends the loan.
+			imageID(t, testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine}).Admin(t), testbed.Image)
+			imageID(t, ci, testbed.Image)
+			wantLines(t, "the tag on loan", imageID(t, raw, taken), alices)
+			client.Kill()
+			wantLines(t, "what a host-wide user got", inspect.Wait(t).Stdout, hosts)
+			testbed.Eventually(t, "the tag to be back after the client left", func() bool { return state() == before })
+
+			atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", taken))
+			atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", free))
+			restart("during two pushes")
+			atDaemon.catch(t, "GET", "/sha256/", alice.Command("push", taken))
+			restart("after a push")
+
+			// The push has reached the registry. Without the image, the pull makes the host a name with its digest.
+			alice.Docker(t, "rmi", "-f", alices)
+			atDaemon.catch(t, "POST", "/tag", alice.Command("pull", taken))
+			restart("before the pulled image had a name")
+			raw.Docker(t, "rmi", alices) // it was left dangling
+			atDaemon.catch(t, "DELETE", "@sha256:", alice.Command("pull", taken))
+			restart("after it had")
+			wantLines(t, "alice's image", imageID(t, alice, taken), alices)
+		})
+	}
+}
+
+func TestPushesAndPullsOfOneRepositoryAtOnce(t *testing.T) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+		alice, bob, repository := gate.AddUser(t, testbed.Name("alice")), gate.AddUser(t, testbed.Name("bob")), testbed.NewRegistry(t, nil).Host+"/app"
+		gate.Run(t, "grant", alice.Name, "use", "repositories", repository)
+		id := loadImage(t, alice, alice.Name, repository+":1", repository+":2")
+		alice.Docker(t, "push", repository+":1")
+		var running []*testbed.Process
+		for range 2 {
+			running = append(running, alice.Command("push", repository+":1").Start(t), bob.Command("pull", repository+":1").Start(t), alice.Command("push", repository+":2").Start(t))
+		}
+		for _, process := range running {
+			if result := process.Wait(t); result.Code != 0 {
+				t.Error(result)
+			}
+		}
+		wantAbsent(t, "the host", " "+namesOf(t, gate.Engine.Raw(t), id), " "+repository, "push.")
+	})
+}
