@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/url"
 	"regexp"
@@ -152,6 +153,9 @@ func normalize(key string, value any) any {
 	}
 	switch v := value.(type) {
 	case map[string]any:
+		if key == "Subnets" { // by their addresses
+			return slices.Collect(maps.Values(v))
+		}
 		forgiveListedDifferences(key, v)
 		for member := range v {
 			v[member] = normalize(member, v[member])

@@ -65,9 +65,17 @@ moby() {
 	rm "$1/.done" "$1/usr/sbin/dockerd"
 	GOBIN=$1/usr/sbin CGO_ENABLED=0 go install -tags no_libnftables,exclude_graphdriver_btrfs \
 		-ldflags "-X github.com/moby/moby/v2/dockerversion.Version=29.0.0+$2" "github.com/moby/moby/v2/cmd/dockerd@$2"
-	conda "$1/conda" 'docker-cli=29' docker-buildx docker-compose
+	conda "$1/conda" 'docker-cli=29' 'docker-buildx=0.34.1' docker-compose
 	ln -f "$1/conda/bin/docker" "$1/usr/bin"
-	ln -f "$1"/conda/bin/docker-{buildx,compose} "$1/usr/libexec/docker/cli-plugins"
+	cd "$1/usr/libexec/docker/cli-plugins"
+	ln -f "$1/conda/bin/docker-compose" .
+	# This buildx does not know its own version, and Compose refuses to build with such a one.
+	rm docker-buildx
+	install /dev/stdin docker-buildx <<-EOF
+		#!/bin/sh
+		[ "\$1" = docker-cli-plugin-metadata ] || exec "$1/conda/bin/docker-buildx" "\$@"
+		echo '{"SchemaVersion": "0.1.0", "Vendor": "conda-forge", "Version": "v0.34.1"}'
+	EOF
 }
 
 # once NAME COMMAND ARG... runs COMMAND DIR ARG... unless the same recipe has already filled DIR.

@@ -102,6 +102,9 @@ func listImages(t testing.TB, c *testbed.Client, flags ...string) string {
 
 func tagsOf(t testing.TB, c *testbed.Client, flags ...string) string {
 	t.Helper()
+	if testbed.EngineVersion() == "29" { // whose CLI otherwise hides images without a tag
+		flags = append(flags, "--all")
+	}
 	return listImages(t, c, append([]string{"--format", "{{.Repository}}:{{.Tag}}"}, flags...)...)
 }
 

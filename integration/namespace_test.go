@@ -90,7 +90,8 @@ func TestCoreDockersHabitsSurviveInANamespace(t *testing.T) {
 	for _, ref := range []string{"db", id, id[:12], id[:1]} {
 		wantLines(t, "inspect "+ref, alice.Docker(t, "container", "inspect", "-f", "{{.Name}} {{.HostConfig.NetworkMode}} {{index .Config.Env 0}}", ref), "/db", "bridge", "NOTE="+alice.prefix+"kept")
 	}
-	addresses := strings.Fields(alice.Docker(t, "inspect", "-f", "{{.NetworkSettings.IPAddress}} {{.NetworkSettings.Networks.bridge.IPAddress}}", "db"))
+	legacy := alice.Command("inspect", "-f", "{{.NetworkSettings.IPAddress}} {{.NetworkSettings.Networks.bridge.IPAddress}}", "db")
+	addresses := strings.Fields(legacy.WithEnv("DOCKER_API_VERSION=1.41").OK(t)) // API 1.52 drops the first
 	if len(addresses) != 2 || addresses[0] != addresses[1] {
 		t.Errorf("the legacy address and the bridge's are %q", addresses)
 	}
@@ -126,7 +127,7 @@ func TestNamespacesCannotReachEachOthersContainers(t *testing.T) {
 	alice, bob := newTenant(t, gate, "alice"), newTenant(t, gate, "bob")
 	id := alice.Docker(t, "run", "-d", "--name", "web", testbed.Image, "httpd", "-f", "-h", "/etc")
 	t.Cleanup(func() { alice.Try(t, "rm", "-f", id) })
-	page := "http://" + alice.Docker(t, "inspect", "-f", "{{.NetworkSettings.IPAddress}}", "web") + "/hostname"
+	page := "http://" + alice.Docker(t, "inspect", "-f", "{{.NetworkSettings.Networks.bridge.IPAddress}}", "web") + "/hostname"
 	alice.Docker(t, "run", "--rm", testbed.Image, "timeout", "20", "wget", "-qO-", page)
 	if result := bob.Try(t, "run", "--rm", testbed.Image, "sh", "-c", "timeout 1 wget -qO- "+page+" || echo unreachable"); strings.TrimSpace(result.Stdout) != "unreachable" {
 		t.Errorf("bob fetched alice's page: %v", result)
