@@ -16,7 +16,8 @@ const (
 	// file that is being written out, and makes every later change show in a modification time.
 	settleTime = 20 * time.Millisecond
 	maxReads   = 5
-	checkEvery = 5 * time.Millisecond
+	// checkEvery spaces out the checks that requests make, as each wakes a thread of the runtime.
+	checkEvery = settleTime
 )
 
 // started anchors the monotonic clock.
