@@ -1,10 +1,7 @@
 package proxy
 
 import (
-	"net/http"
-
 	"dockgate/authz/admission"
-	"dockgate/engine"
 )
 
 // admit judges what the request asks of the host, and then its contents.
@@ -26,12 +23,11 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	return x.scope.Admit(x.ctx)
 }
 
-// explainMounts rewords a failed start, where the daemon reports a confined bind under names that
-// the user never typed.
-func explainMounts(x *exchange, reply *http.Response) error {
-	starts := x.Route.Subresource == "start" || x.Route.Subresource == "restart"
-	if !starts || reply.StatusCode < http.StatusBadRequest {
-		return nil
+// planSockets finds the gateway's sockets in a request, for admission to judge them as such.
+func (g *Gateway) planSockets(x *exchange) (_ admission.Sockets, err error) {
+	if g.Workloads == nil {
+		return nil, nil
 	}
-	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, admission.Explain(in)...), nil })
+	x.sockets, err = g.Workloads.Plan(x.ctx, &x.Call, x.caller)
+	return x.sockets, err
 }

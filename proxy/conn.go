@@ -72,7 +72,7 @@ func (c *conn) claim(caller *tls.Identity, owner *account) bool {
 	s := c.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, open := s.conns[c]; !open || !tryTake(owner.connections) {
+	if _, open := s.conns[c]; !open || !owner.connections.TryAcquire(1) {
 		return false
 	}
 	s.dropStranger(c)
@@ -87,7 +87,7 @@ func (c *conn) Close() error {
 	if _, open := s.conns[c]; open && c.account == nil {
 		s.dropStranger(c)
 	} else if open {
-		<-c.account.connections
+		c.account.connections.Release(1)
 	}
 	delete(s.conns, c)
 	s.mu.Unlock()

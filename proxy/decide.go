@@ -2,40 +2,13 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"net/http"
-	"time"
 
 	"dockgate/authz"
 	"dockgate/authz/admission"
 	"dockgate/engine"
 	"dockgate/tls"
 )
-
-func (g *Gateway) parse(x *exchange) (err error) {
-	if x.r.ContentLength < 0 || x.r.ContentLength > smallBody {
-		if err := x.holdsBody.await(x.ctx, x.conn.account.largeBodies); err != nil {
-			return err
-		}
-	}
-	if x.r.ContentLength != 0 {
-		_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Body)) // fails only on a closed connection
-	}
-	if x.Request, err = engine.Parse(x.r); err != nil {
-		return err
-	}
-	if x.r.ContentLength != 0 {
-		_ = x.conn.SetReadDeadline(time.Time{})
-	}
-	if x.BodySize() <= smallBody { // it was chunked, or is an upload
-		x.holdsBody.release()
-	}
-	if x.Route.Has(engine.Hijack) {
-		// A client may close its sending side at once, which otherwise means that it left.
-		x.ctx = context.WithoutCancel(x.ctx)
-	}
-	return nil
-}
 
 // decide runs the stages resolve, authorize and admit under one snapshot of the policy. It has
 // no side effects.
@@ -46,7 +19,6 @@ func (g *Gateway) decide(x *exchange) error {
 	if err := g.resolve(x); err != nil {
 		return err
 	}
-	g.place(x)
 	if err := g.authorize(x); err != nil {
 		return err
 	}
@@ -57,22 +29,6 @@ func (g *Gateway) decide(x *exchange) error {
 		return err
 	}
 	return x.Missing()
-}
-
-func (g *Gateway) authorize(x *exchange) error {
-	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
-		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
-			refusal.Message += admission.BuildAdvice(x.ctx, &x.Call)
-		}
-		return err
-	}
-	target := x.Target()
-	if target != nil && target.Kind == engine.Task {
-		target = nil // the right is on services, and a task's name is not its service's
-	}
-	answer, err := x.Holds(x.ctx, x.Route.EnvNeed, target)
-	x.hideEnv = !answer.Allowed()
-	return err
 }
 
 // Verdict is a request that the gateway would forward.

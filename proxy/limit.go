@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"dockgate/engine"
@@ -48,7 +49,7 @@ const smallBody = 16 << 10
 // account is what one user has taken.
 type account struct {
 	rate                                        *rate.Limiter
-	connections, streams, inFlight, largeBodies chan struct{}
+	connections, streams, inFlight, largeBodies *semaphore.Weighted
 }
 
 // accounts has an entry for each user who ever connected, which only an administrator can add to.
@@ -59,22 +60,13 @@ func (a *accounts) of(user string, limits Limits) *account {
 	if !ok {
 		found, _ = a.LoadOrStore(user, &account{
 			rate:        rate.NewLimiter(rate.Limit(limits.Rate), limits.Burst),
-			connections: make(chan struct{}, limits.Connections),
-			streams:     make(chan struct{}, limits.Streams),
-			inFlight:    make(chan struct{}, limits.InFlight),
-			largeBodies: make(chan struct{}, limits.LargeBodies),
+			connections: semaphore.NewWeighted(int64(limits.Connections)),
+			streams:     semaphore.NewWeighted(int64(limits.Streams)),
+			inFlight:    semaphore.NewWeighted(int64(limits.InFlight)),
+			largeBodies: semaphore.NewWeighted(int64(limits.LargeBodies)),
 		})
 	}
 	return found.(*account)
-}
-
-func tryTake(slots chan struct{}) bool {
-	select {
-	case slots <- struct{}{}:
-		return true
-	default:
-		return false
-	}
 }
 
 func (x *exchange) tooMany(limit int, what string) error {
@@ -95,35 +87,31 @@ func (g *Gateway) limit(x *exchange) error {
 	return x.holds.await(x.ctx, account.inFlight)
 }
 
-// slot is a place that a request has taken among its user's, or nil.
-type slot chan struct{}
+// slot is a place that a request has taken among its user's, if any.
+type slot struct{ among *semaphore.Weighted }
 
-func (s *slot) await(ctx context.Context, slots chan struct{}) error {
-	if !tryTake(slots) {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: ctx.Err()}
-		}
+func (s *slot) await(ctx context.Context, places *semaphore.Weighted) error {
+	if err := places.Acquire(ctx, 1); err != nil {
+		return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: err}
 	}
-	*s = slots
+	s.among = places
 	return nil
 }
 
 func (s *slot) release() {
-	if *s != nil {
-		<-*s
-		*s = nil
+	if s.among != nil {
+		s.among.Release(1)
+		s.among = nil
 	}
 }
 
 // countAsStream moves a request that may stay open for long from the short queue to the user's streams.
 func (g *Gateway) countAsStream(x *exchange) error {
-	if !tryTake(x.conn.account.streams) {
+	if !x.conn.account.streams.TryAcquire(1) {
 		return x.tooMany(g.Limits.Streams, "open streams")
 	}
 	x.holds.release()
-	x.holds = x.conn.account.streams
+	x.holds.among = x.conn.account.streams
 	return nil
 }
 

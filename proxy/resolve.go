@@ -14,27 +14,14 @@ func (g *Gateway) resolve(x *exchange) error {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
 	}
 	if namespace == nil {
+		// With several managers, any may serve a Swarm-wide request and the look-ups that judge it.
+		// All else stays on the home node, which is also where every namespace lives.
+		if _, several := g.daemon.(*engine.Managers); several && x.SwarmWide() {
+			x.ctx = engine.Roam(x.ctx)
+		}
 		return nil
 	}
 	x.Namespace, x.scope = namespace.Name, g.namespaces.Enter(namespace, &x.Call)
 	x.AsInspected = x.scope.AsInspected
 	return x.scope.Resolve(x.ctx)
-}
-
-// rewrite turns the request that was judged into the one that the daemon gets.
-func (g *Gateway) rewrite(x *exchange) error {
-	if err := g.enterBuild(x); err != nil || x.postsToBuildKit() {
-		return err
-	}
-	x.Bind()
-	if x.scope != nil {
-		if err := x.scope.Rewrite(x.ctx); err != nil {
-			return err
-		}
-	}
-	if err := x.sockets.Rewrite(x.ctx); err != nil {
-		return err
-	}
-	x.grant.Apply(x.Request) // last: the volumes that it adds belong to no namespace
-	return nil
 }

@@ -1,12 +1,9 @@
 package proxy
 
 import (
-	"errors"
-	"io"
-	"maps"
 	"net/http"
-	"strconv"
 
+	"dockgate/authz/admission"
 	"dockgate/engine"
 )
 
@@ -40,45 +37,12 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 	return x.relay(reply)
 }
 
-// relay copies a reply as it arrives. A stream's header goes out at once, as clients wait for it.
-func (x *exchange) relay(reply *http.Response) error {
-	var source io.Reader = reply.Body
-	if x.Route.Has(engine.Stream) && reply.ContentLength < 0 {
-		x.writeHeader(reply)
-		x.w.(http.Flusher).Flush()
-	} else if reply.ContentLength < 0 {
-		source = finite{source}
+// explainMounts rewords a failed start, where the daemon reports a confined bind under names that
+// the user never typed.
+func explainMounts(x *exchange, reply *http.Response) error {
+	starts := x.Route.Subresource == "start" || x.Route.Subresource == "restart"
+	if !starts || reply.StatusCode < http.StatusBadRequest {
+		return nil
 	}
-	err := pump(source, func(data []byte, last bool) error {
-		if x.status == 0 {
-			if last && len(data) > 0 && reply.ContentLength < 0 {
-				reply.Header["Content-Length"] = []string{strconv.Itoa(len(data))} // saves the closing chunk
-			}
-			x.writeHeader(reply)
-		}
-		write := func() error {
-			_, err := x.w.Write(data)
-			return err
-		}
-		switch {
-		case len(data) == 0:
-			return nil
-		case len(data) < steadySize/4: // one TLS record, header and all
-			return write()
-		}
-		return x.conn.Batched(write)
-	})
-	if err != nil && !errors.Is(err, io.EOF) {
-		return &engine.Error{Status: http.StatusBadGateway, Message: "the reply broke off", Cause: err}
-	}
-	return nil
-}
-
-func (x *exchange) writeHeader(reply *http.Response) {
-	for _, key := range engine.HopHeaders {
-		delete(reply.Header, key)
-	}
-	maps.Copy(x.w.Header(), reply.Header)
-	x.status = reply.StatusCode
-	x.w.WriteHeader(x.status)
+	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, admission.Explain(in)...), nil })
 }

@@ -1,0 +1,27 @@
+package proxy
+
+import (
+	"errors"
+	"net/http"
+
+	"dockgate/authz/admission"
+	"dockgate/engine"
+)
+
+// authorize asks the chain about each object that the request names, and then whether the reply
+// may show environment values.
+func (g *Gateway) authorize(x *exchange) error {
+	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
+		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
+			refusal.Message += admission.BuildAdvice(x.ctx, &x.Call)
+		}
+		return err
+	}
+	target := x.Target()
+	if target != nil && target.Kind == engine.Task {
+		target = nil // the right is on services, and a task's name is not its service's
+	}
+	answer, err := x.Holds(x.ctx, x.Route.EnvNeed, target)
+	x.hideEnv = !answer.Allowed()
+	return err
+}
