@@ -14,22 +14,6 @@ const (
 	hostPathsReadOnly = "hostpaths/readonly"
 )
 
-// Covering lists the questions of which any one, if allowed, allows a. A folder or a repository
-// covers what is below it, the capability ALL covers each, and "hostpaths" covers
-// "hostpaths/readonly". For anything else the list holds only a.
-func Covering(a authz.Attributes) []authz.Attributes {
-	if writable, ok := writableForm(a); ok {
-		return append(widening(a), widening(writable)...)
-	}
-	return widening(a)
-}
-
-func writableForm(a authz.Attributes) (authz.Attributes, bool) {
-	isReadOnly := a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly
-	a.Resource, a.Subresource = hostPaths, ""
-	return a, isReadOnly
-}
-
 // widening lists a, and then a under each wider name.
 func widening(a authz.Attributes) []authz.Attributes {
 	if a.Verb != authz.Use || a.Name == "" {
@@ -55,11 +39,14 @@ func widening(a authz.Attributes) []authz.Attributes {
 	}
 }
 
-// Ask answers a as admission does, by the questions of [Covering]. An answer that allows carries
-// the widest name that was granted. A Deny stands unless a narrower name was allowed.
+// Ask answers a as admission does: a folder or a repository covers what is below it, the capability
+// ALL covers each, and "hostpaths" covers "hostpaths/readonly". An answer that allows carries the
+// widest name that was granted. A Deny stands unless a narrower name was allowed.
 func Ask(ctx context.Context, authorizer authz.Authorizer, a authz.Attributes) authz.Answer {
 	// The writable grant goes first: it is the one under which the caller can plant symlinks.
-	if writable, ok := writableForm(a); ok {
+	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {
+		writable := a
+		writable.Resource, writable.Subresource = hostPaths, ""
 		if answer := Ask(ctx, authorizer, writable); answer.Allowed() {
 			return answer
 		}

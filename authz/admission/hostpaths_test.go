@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
@@ -37,9 +36,6 @@ func TestANameCoversWhatIsBelowIt(t *testing.T) {
 		answer := admission.Ask(t.Context(), c.grants, question)
 		if answer.Allowed() != (c.allowedAs != "") || answer.Allowed() && spell(answer.Attributes) != c.allowedAs {
 			t.Errorf("%s with %q: %v as %s", c.question, c.grants, answer.Decision, spell(answer.Attributes))
-		}
-		if answer.Allowed() && !slices.ContainsFunc(admission.Covering(question), func(a authz.Attributes) bool { return spell(a) == c.allowedAs }) {
-			t.Errorf("Covering(%s) lacks %s", c.question, c.allowedAs)
 		}
 	}
 }
