@@ -191,6 +191,12 @@ func TestAuditUsesTheNamesThatANamespaceKnows(t *testing.T) {
 			t.Errorf("got %+v", e)
 		}
 	}
+	g.Run(t, "grant", user.Name, "use", "hostimages", testbed.Image)
+	user.Docker(t, "create", "--network", "none", testbed.Image)
+	given := user.Docker(t, "ps", "--all", "--format", "{{.Names}}")
+	awaitEvent(t, g.Stdout, "the create, under the name that the gateway gave", func(e *audit.Event) bool {
+		return e.User.Username == user.Name && ended("create", "containers")(e) && e.ObjectRef.Name == given
+	})
 }
 
 func TestAuditNamesAnObjectThatWasAddressedByID(t *testing.T) {

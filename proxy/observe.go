@@ -105,10 +105,14 @@ func (x *exchange) refusedBy(failure *engine.Error) bool {
 }
 
 func (x *exchange) describe(failure *engine.Error) *audit.Call {
-	return &audit.Call{
+	call := &audit.Call{
 		Call: &x.Call, HTTP: x.r, Caller: x.caller, Received: x.seen.received, TraceID: telemetry.TraceID(x.ctx, x.r.Header),
 		HidesEnv: x.hideEnv, Status: x.status, Err: failure, Refused: x.refusedBy(failure),
 	}
+	if x.scope != nil && x.Route.Need == "create containers" {
+		call.GivenName = x.scope.Text(x.Query.Get("name"))
+	}
+	return call
 }
 
 // auditEnd cannot take back a reply, so it leaves a failure to the audit log to report and count.

@@ -22,6 +22,7 @@ type Call struct {
 	Received    time.Time
 	TraceID     string
 	HidesEnv    bool
+	GivenName   string // what the gateway calls a new object that the client did not name
 
 	// Status and Err say how it ended.
 	Status  int
@@ -101,9 +102,11 @@ func (c *Call) Object() ObjectRef {
 	}
 	if c.Request != nil {
 		object.Resource, object.Subresource = c.Route.Resource, c.Route.Subresource
+		name := c.GivenName
 		if target := c.subject(); target != nil {
-			object.Name = safeText(target.Name(), maxText)
+			name = target.Name()
 		}
+		object.Name = safeText(name, maxText)
 	}
 	return object
 }
