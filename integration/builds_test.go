@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"cmp"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -240,5 +242,30 @@ services:
 			}
 			user.Command("compose", "down", "--rmi", "local").In(dir).OK(t)
 		}
+	})
+}
+
+func TestBuildsThatOverlapOnOneTagBothStay(t *testing.T) {
+	t.Parallel()
+	eachBuilder(t, func(t *testing.T, gate *testbed.Gateway, builder dockerBuilder) {
+		user, file := buildUser(t, gate), filepath.Join(t.TempDir(), "id")
+		gate.Run(t, "grant", user.Name, "use", "privileges", "remote-fetch")
+		var asked atomic.Bool
+		answer := make(chan struct{})
+		host := inFrontOf(t, testbed.NewRegistry(t, nil), func(r *http.Request) {
+			asked.Store(true)
+			select {
+			case <-answer:
+			case <-r.Context().Done():
+			}
+		})
+		slow := builder.build(t, user, markedImage+"ADD http://"+host+"/v2/ /fetched", "-t", "app").Start(t)
+		slow.Until(t, "fetch its file", asked.Load)
+		builder.build(t, user, markedImage, "-t", "app", "--iidfile", file).OK(t)
+		close(answer)
+		if result := slow.Wait(t); result.Code != 0 {
+			t.Fatal(result)
+		}
+		wantBuilt(t, "the image that lost the tag", builtFile(t, user, readBuilt(t, file), "/mark"), user.Name)
 	})
 }

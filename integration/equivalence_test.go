@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"net/url"
@@ -23,6 +24,31 @@ import (
 type step struct {
 	weight             int
 	method, path, body string
+}
+
+// filled returns the path and the body with their slots filled in.
+func (s step) filled(fill func(string) string) (path, body string) {
+	path = fill(s.path)
+	if start, filters, found := strings.Cut(path, "filters="); found {
+		path = start + "filters=" + url.QueryEscape(filters)
+	}
+	return path, fill(s.body)
+}
+
+// walk yields count steps, each as often as its weight says, with a seed for the choices in it.
+func walk(steps []step, seed uint64, count int) iter.Seq2[step, uint64] {
+	var weighted []step
+	for _, s := range steps {
+		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
+	}
+	return func(yield func(step, uint64) bool) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		for range count {
+			if !yield(weighted[random.IntN(len(weighted))], random.Uint64()) {
+				return
+			}
+		}
+	}
 }
 
 func filtered(path, filters string) string { return path + "filters=" + filters }
@@ -106,10 +132,7 @@ func (s *side) run(t *testing.T, next step, seed uint64) (call string, result an
 			return recent[pick%len(recent)][:[]int{64, 12}[form]]
 		})
 	}
-	path, body := fill(next.path), fill(next.body)
-	if start, filters, found := strings.Cut(path, "filters="); found {
-		path = start + "filters=" + url.QueryEscape(filters)
-	}
+	path, body := next.filled(fill)
 	start := time.Now()
 	reply := s.Do(t, next.method, path, body)
 	took := time.Since(start)
@@ -229,10 +252,6 @@ var containerInError = regexp.MustCompile(`ID-c\d+|ns-other__web|web|cafe12|work
 
 func TestCoreANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
 	t.Parallel()
-	var weighted []step
-	for _, s := range everydaySteps {
-		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
-	}
 	bare := &side{Client: testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), made: map[string][]string{}}
 	gate := testbed.SharedGateway(t)
 	alice := &side{Client: newTenant(t, gate, "alice").Client, made: map[string][]string{}}
@@ -240,9 +259,7 @@ func TestCoreANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
 
 	differences := 0
 	for seed := range uint64(3) {
-		random := rand.New(rand.NewPCG(seed, 1))
-		for i := 0; i < 120 && differences < 5; i++ {
-			next, choices := weighted[random.IntN(len(weighted))], random.Uint64()
+		for next, choices := range walk(everydaySteps, seed, 120) {
 			call, got := alice.run(t, next, choices)
 			// A listed difference: the gateway reports a missing reference at once, and before anything else.
 			if missingReference.MatchString(call + fmt.Sprint(got)) {
@@ -250,8 +267,10 @@ func TestCoreANamespaceBehavesLikeADaemonOfItsOwn(t *testing.T) {
 			}
 			_, want := bare.run(t, next, choices)
 			if diff := cmp.Diff(want, got); diff != "" {
-				differences++
-				t.Errorf("seed %d, step %d: %s (-daemon +namespace):\n%s", seed, i, call, diff)
+				t.Errorf("seed %d, choices %d: %s (-daemon +namespace):\n%s", seed, choices, call, diff)
+				if differences++; differences == 5 {
+					t.FailNow()
+				}
 			}
 		}
 	}

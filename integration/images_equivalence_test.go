@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -60,10 +59,7 @@ func (s *imageSide) run(t *testing.T, next step, seed uint64) string {
 	pick := func(pool ...string) string { return pool[choice.IntN(len(pool))] }
 	tag, id := pick("app:1", "app:2", "cafe:latest", "reg.test:5000/team/app:1"), pick(s.ids...)
 	fill := strings.NewReplacer("{t}", tag, "{m}", pick(s.marks...), "{r}", pick("app", "*/*/app"), "{I}", pick("app:1", "docker.io/library/app:2", "cafe", id, id[7:19])).Replace
-	path, body := fill(next.path), fill(next.body)
-	if start, filters, found := strings.Cut(path, "filters="); found {
-		path = start + "filters=" + url.QueryEscape(filters)
-	}
+	path, body := next.filled(fill)
 	var reply testbed.Reply
 	if words := strings.Fields(body); path == "/images/load" {
 		reply = s.Do(t, next.method, path, imageArchive(t, words[0], words[1:]...), "Content-Type: application/x-tar")
@@ -105,20 +101,14 @@ func (s *imageSide) run(t *testing.T, next step, seed uint64) string {
 
 func TestANamespacesImagesBehaveLikeADaemonsOwn(t *testing.T) {
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
-		var weighted []step
-		for _, s := range imageSteps {
-			weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
-		}
 		user := gate.AddUser(t, testbed.Name("alice"))
 		t.Cleanup(func() { gate.Run(t, "namespace", "clean", user.Name, "--yes") })
 		raw, marks := testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), []string{user.Name + "a", user.Name + "b", user.Name + "c"}
 		raw.Docker(t, "rmi", testbed.Image)
 		bare, alice := newImageSide(t, raw, marks), newImageSide(t, user, marks)
-		random := rand.New(rand.NewPCG(1, 1))
-		for i := range 160 {
-			next, choices := weighted[random.IntN(len(weighted))], random.Uint64()
+		for next, choices := range walk(imageSteps, 1, 160) {
 			if got, want := alice.run(t, next, choices), bare.run(t, next, choices); got != want {
-				t.Fatalf("step %d: the namespace gave\n%s\nand a daemon gives\n%s", i, got, want)
+				t.Fatalf("choices %d: the namespace gave\n%s\nand a daemon gives\n%s", choices, got, want)
 			}
 		}
 	})

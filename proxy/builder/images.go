@@ -92,7 +92,7 @@ func (c *Caller) Inspect(ctx context.Context, name string, platform *ocispec.Pla
 	return image, nil
 }
 
-// Adopt keeps an image that was built without a name in the caller's namespace.
+// Adopt keeps an image that was built in the caller's namespace.
 func (c *Caller) Adopt(ctx context.Context, id string) error {
 	if c.Namespace == "" {
 		return nil

@@ -1,9 +1,9 @@
 package buildkit
 
 import (
-	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,34 +20,43 @@ import (
 // imageID is the key of a job's response that holds the ID of the image that it stored.
 const imageID = "containerimage.digest"
 
-// stored is what a namespace's job does to the daemon's images.
-type stored struct {
-	tags    []string
-	unnamed bool
+// exports is what a job does to the daemon's images.
+type exports struct {
+	image bool
+	tags  []string // as the daemon gets them
+
+	// In a namespace, prepare finds the images that had those tags, and the host's untagged ones,
+	// of which the shared cache can yield one again.
+	kept  []string
+	hosts images.Untagged
 }
 
-// prepare keeps the images that have the job's tags in the namespace, and returns the host's
-// untagged ones, of which the shared cache can yield one again.
-func (t *Tunnel) prepare(ctx context.Context, s stored) (hosts images.Untagged, err error) {
-	if t.Namespace == "" {
-		for _, tag := range s.tags {
-			err = cmp.Or(err, t.Images.Use(ctx, tag))
+// prepare does what must come before the export.
+func (b *build) prepare(ctx context.Context) (err error) {
+	for _, tag := range b.exports.tags {
+		var id string
+		if b.Namespace == "" {
+			err = b.Images.Use(ctx, tag)
+		} else {
+			id, err = b.Images.Keep(ctx, tag)
 		}
-		return hosts, err
+		if b.exports.kept = append(b.exports.kept, id); err != nil {
+			return err
+		}
 	}
-	if err = t.Images.Keep(ctx, s.tags...); err != nil || len(s.tags) == 0 && !s.unnamed {
-		return hosts, err
+	if b.Namespace != "" && b.exports.image {
+		b.exports.hosts, err = b.Images.Untagged(ctx)
 	}
-	return t.Images.Untagged(ctx)
+	return err
 }
 
 // takeIn makes the image of a finished job the namespace's, and leaves it the host's too if it was.
-func (b *build) takeIn(ctx context.Context, id string, s stored) error {
-	hosts, err := b.prepared()
-	if err == nil {
-		err = hosts.Spare(context.WithoutCancel(ctx), id, s.tags...)
+func (b *build) takeIn(ctx context.Context, id string) error {
+	err := b.prepared()
+	if err != nil || id == "" || !b.exports.image || slices.Contains(b.exports.kept, id) {
+		return err
 	}
-	if err == nil && s.unnamed && id != "" {
+	if err = b.exports.hosts.Spare(context.WithoutCancel(ctx), id, b.exports.tags...); err == nil {
 		err = b.Adopt(ctx, id)
 	}
 	if engine.IsNotFound(err) { // the ID is that of an archive
@@ -57,7 +66,7 @@ func (b *build) takeIn(ctx context.Context, id string, s stored) error {
 }
 
 // admitExports checks where the result goes, and gives the tags their stored names.
-func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s stored, err error) {
+func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s exports, err error) {
 	if len(in.Exporters) == 0 && in.ExporterDeprecated != "" {
 		in.Exporters = []*control.Exporter{{Type: in.ExporterDeprecated, Attrs: in.ExporterAttrsDeprecated}}
 	}
@@ -67,8 +76,7 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 		case "local", "tar", "oci", "docker": // files for the client
 		case "moby", "image":
 			pusher, err = t.admitImage(ctx, exporter)
-			s.unnamed = s.unnamed || exporter.Attrs["name"] == ""
-			s.tags = append(s.tags, namesOf(exporter)...)
+			s.image, s.tags = true, append(s.tags, namesOf(exporter)...)
 		default:
 			err = builder.Invalid("exporter %s could not be found", builder.Quote(exporter.Type))
 		}

@@ -17,7 +17,6 @@ import (
 	"dockgate/authz/admission"
 	"dockgate/engine"
 	"dockgate/proxy/builder"
-	"dockgate/proxy/images"
 )
 
 // build is a job that runs in the daemon. Both IDs are owned.
@@ -26,8 +25,9 @@ type build struct {
 	ref, session string
 	// running ends with the job.
 	running context.Context
-	// prepared waits for what must come before the export.
-	prepared func() (images.Untagged, error)
+	exports exports
+	// prepared waits for [build.prepare].
+	prepared func() error
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
 	// firstStep is the digest of the step that came first, which in a Dockerfile's build reads that file.
@@ -39,7 +39,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	if err := t.refs.claim(&in.Ref); err != nil {
 		return nil, err
 	}
-	var stores stored
+	var stores exports
 	err := t.admitJob(ctx, in)
 	if err == nil {
 		stores, err = t.admitExports(ctx, in)
@@ -53,13 +53,13 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	defer driver.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := &build{Tunnel: t, ref: in.Ref, session: in.Session, running: ctx}
-	b.prepared = sync.OnceValues(func() (images.Untagged, error) { return t.prepare(ctx, stores) })
+	b := &build{Tunnel: t, ref: in.Ref, session: in.Session, running: ctx, exports: stores}
+	b.prepared = sync.OnceValue(func() error { return b.prepare(ctx) })
 	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
 		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
 	}
 	defer t.builds.Delete(b.ref)
-	driver.Go(func() { _, _ = b.prepared() }) // beside the first steps; finish reports a failure
+	driver.Go(func() { _ = b.prepared() }) // beside the first steps; finish reports a failure
 	if first.Definition != nil || first.Frontend != "" {
 		driver.Go(func() {
 			if b.drive(ctx, first) != nil {
@@ -72,7 +72,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		return nil, err
 	}
 	t.plainValues(out.ExporterResponse)
-	return out, b.takeIn(ctx, out.ExporterResponse[imageID], stores)
+	return out, b.takeIn(ctx, out.ExporterResponse[imageID])
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
@@ -160,7 +160,7 @@ func (b *build) drive(ctx context.Context, step *bridge.SolveRequest) (err error
 
 // finish hands the daemon the result, which it then exports.
 func (b *build) finish(ctx context.Context, in *bridge.ReturnRequest) (*bridge.ReturnResponse, error) {
-	if _, err := b.prepared(); err != nil {
+	if err := b.prepared(); err != nil {
 		in = &bridge.ReturnRequest{Error: status.Convert(b.explain(err)).Proto()}
 	}
 	return b.bridge.Return(ctx, in)

@@ -104,19 +104,22 @@ func (b *Build) mapParameters(ctx context.Context) error {
 			return err
 		}
 		stored, err := b.Tag(named)
+		if err == nil {
+			_, err = b.Images.Keep(ctx, stored)
+		}
 		if err != nil {
 			return err
 		}
 		tags = append(tags, stored)
 	}
 	b.SetQuery("t", tags...)
-	return b.Images.Keep(ctx, tags...)
+	return nil
 }
 
 // maxHeld is how much of a quiet build's output is kept, to be shown if it fails.
 const maxHeld = 1 << 20
 
-// follow passes the daemon's progress on in the user's own words. An image that got no tag
+// follow passes the daemon's progress on in the user's own words. The image
 // becomes the namespace's before the client learns that the build is over.
 func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	var built struct{ ID string }
@@ -153,10 +156,7 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 		b.remember(unfinished)
 		return err
 	}
-	if len(b.Query["t"]) == 0 {
-		err = b.Adopt(ctx, built.ID)
-	}
-	if b.quiet && err == nil {
+	if err = b.Adopt(ctx, built.ID); b.quiet && err == nil {
 		b.out.Print(built.ID + "\n")
 	}
 	return err

@@ -9,19 +9,10 @@ import (
 	"dockgate/engine"
 )
 
-// Keep is called before stored tags may move. Each image that has one now gets a hidden tag, and
-// so stays in the namespace as a dangling image. While it has other names, that changes nothing.
-func (v View) Keep(ctx context.Context, stored ...string) error {
-	for _, name := range stored {
-		if _, err := v.keep(ctx, name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// keep returns the ID of the image that has the tag. If that is among next, the tag will not move.
-func (v View) keep(ctx context.Context, stored string, next ...string) (id string, err error) {
+// Keep is called before a stored tag may move, and returns the ID of the image that has it. Unless
+// that is among next, it gets a hidden tag, and so stays in the namespace as a dangling image. While
+// it has other names, that changes nothing.
+func (v View) Keep(ctx context.Context, stored string, next ...string) (id string, err error) {
 	holder, err := v.inspect(ctx, engine.ImageName(stored, false))
 	if err != nil || holder.ID == "" || slices.Contains(next, holder.ID) || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
 		return holder.ID, err
@@ -33,7 +24,8 @@ func (v View) keep(ctx context.Context, stored string, next ...string) (id strin
 }
 
 // Adopt makes the image with that full ID the namespace's, without a name. It checks nothing:
-// the caller has just made the image.
+// the caller has just made the image. One with a tag needs it too, as work that is under way may
+// take that tag, long after it called [View.Keep].
 func (v View) Adopt(ctx context.Context, id string) error { return v.tag(ctx, id, v.Hidden(id)) }
 
 // Untagged is the images that the host holds without a name. Equal content has one ID, so a pull,
@@ -70,7 +62,7 @@ func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error 
 
 // name gives the image a stored name, and returns the ID of the image that had it.
 func (v View) name(ctx context.Context, id, stored string) (previous string, err error) {
-	if previous, err = v.keep(ctx, stored, id); err != nil || previous == id {
+	if previous, err = v.Keep(ctx, stored, id); err != nil || previous == id {
 		return previous, err
 	}
 	return previous, v.tag(ctx, id, stored)

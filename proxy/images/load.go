@@ -70,7 +70,7 @@ func (v View) prepare(ctx context.Context, c *contents, untagged Untagged) error
 		}
 	}
 	for _, tag := range c.tags {
-		if _, err := v.keep(ctx, tag, c.ids...); err != nil {
+		if _, err := v.Keep(ctx, tag, c.ids...); err != nil {
 			return err
 		}
 	}
@@ -115,8 +115,8 @@ func (v View) loaded(ctx context.Context, m *progress.Message, untagged Untagged
 		return nil, err
 	}
 	id, hidden := v.hides(name)
-	if hidden && id != found.ID {
-		if err = v.Adopt(ctx, found.ID); err == nil {
+	if id != found.ID {
+		if err = v.Adopt(ctx, found.ID); err == nil && hidden {
 			err = v.untag(ctx, name)
 		}
 	}

@@ -98,3 +98,24 @@ func TestTextMapsOnlyOwnNames(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func FuzzStoredNames(f *testing.F) {
+	for _, seed := range []string{"app:1", "Host:5000/a/b", "[::1]:1/a@sha256:" + strings.Repeat("0", 64), "dockgate.invalid/alice/hex__41/a:1.", "dockgate.invalid/alice/id:ab/"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		const alice, bob Namespace = "alice", "bob"
+		if mapped := bob.Text(text); !strings.Contains(text, bob.Prefix()) && mapped != text {
+			t.Errorf("%q became %q", text, mapped)
+		}
+		_ = alice.Text(text)
+		stored, err := alice.Stored(text)
+		if err != nil {
+			return
+		}
+		want, _ := Parse(text)
+		if got, own := alice.Plain(stored); !own || got.String() != want.String() || Owner(stored) != alice {
+			t.Errorf("%q is stored as %q, which reads as %v", text, stored, got)
+		}
+	})
+}

@@ -102,7 +102,7 @@ func (s *Scope) saveImages(ctx context.Context, _ engine.Send) (*http.Response, 
 // tagImage also starts a commit or an import: the image that loses the tag stays the namespace's.
 func (s *Scope) tagImage(ctx context.Context, send engine.Send) (*http.Response, error) {
 	if tag := s.Target(); tag != nil {
-		if err := s.ownImageView().Keep(ctx, tag.Address); err != nil {
+		if _, err := s.ownImageView().Keep(ctx, tag.Address); err != nil {
 			return nil, err
 		}
 	}
@@ -112,10 +112,8 @@ func (s *Scope) tagImage(ctx context.Context, send engine.Send) (*http.Response,
 // made takes in the image that a commit or an import has made.
 func (s *Scope) made(ctx context.Context, action docker.Action, id string) error {
 	view := s.ownImageView()
-	if s.Target() == nil {
-		if err := view.Adopt(context.WithoutCancel(ctx), id); err != nil {
-			return err
-		}
+	if err := view.Adopt(context.WithoutCancel(ctx), id); err != nil {
+		return err
 	}
 	if match, err := view.Find(ctx, id); err == nil {
 		view.Tell(action, id, id, match.Labels)
