@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
@@ -209,4 +210,16 @@ func TestBuildKitPullsEachPlatformOfABase(t *testing.T) {
 	for _, arch := range []string{"amd64", "arm64"} {
 		wantBuilt(t, "the base", readBuilt(t, dir, "linux_"+arch, "out"), arch+" "+name)
 	}
+}
+
+func TestBuildKitReadsAPulledBaseByItsDigest(t *testing.T) {
+	t.Parallel()
+	eachBuildStore(t, func(t *testing.T, gate *testbed.Gateway) {
+		// The base is also the host's busybox, which the user may use and whose tag the host may move.
+		base, file := testbed.NewRegistry(t, nil).Seed(t, gate.Engine, testbed.Image, "base:1"), filepath.Join(t.TempDir(), "metadata")
+		withBuildKit.build(t, buildUser(t, gate), "FROM "+base+"\nCOPY mark /", "--metadata-file", file).OK(t)
+		if metadata := readBuilt(t, file); !strings.Contains(metadata, "/base@") || strings.Contains(metadata, "busybox") {
+			t.Errorf("want the provenance to name the base alone:\n%s", metadata)
+		}
+	})
 }

@@ -3,7 +3,6 @@ package builder
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -66,7 +65,7 @@ func (c *Caller) Find(ctx context.Context, text string, platform *ocispec.Platfo
 		return nil, err
 	}
 	if match.Address == match.ID { // BuildKit takes no ID
-		match.Address = append(slices.Sorted(maps.Values(match.Addresses)), c.Images.Hidden(match.ID))[0]
+		match.Address = match.SteadyName()
 	}
 	return c.Inspect(ctx, match.Address, platform)
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/moby/buildkit/frontend/gateway/client"
 	"github.com/moby/buildkit/frontend/gateway/grpcclient"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -83,7 +85,7 @@ func (t task) run(socket net.Conn) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go watch(ctx)
-	conn, err := connect(socket)
+	conn, err := connect(socket, grpc.WithUnaryInterceptor(withPlainErrors))
 	if err != nil {
 		return err
 	}
@@ -98,6 +100,19 @@ func (t task) run(socket net.Conn) error {
 	})
 	return nil
 }
+
+// withPlainErrors keeps gRPC's "rpc error: code = ..." out of the messages that the frontend wraps.
+func withPlainErrors(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if err := invoke(ctx, method, in, out, conn, options...); err != nil {
+		return plainError{status.Convert(err)}
+	}
+	return nil
+}
+
+type plainError struct{ status *status.Status }
+
+func (e plainError) Error() string              { return e.status.Message() }
+func (e plainError) GRPCStatus() *status.Status { return e.status }
 
 var gatewayPID = os.Getppid()
 

@@ -54,13 +54,13 @@ func serve(conn net.Conn, handle func(*call) error, options ...grpc.ServerOption
 }
 
 // connect is the client's end of serve.
-func connect(conn net.Conn) (*grpc.ClientConn, error) {
+func connect(conn net.Conn, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	once := newListener(conn)
-	return grpc.NewClient("passthrough:///docker",
+	return grpc.NewClient("passthrough:///docker", append(options,
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return once.Accept() }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
 		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))...)
 }
 
 // listener hands out one connection, and ends when that is closed.

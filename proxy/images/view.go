@@ -55,6 +55,21 @@ type Image struct {
 // Own reports whether the namespace holds the image itself, with or without a name.
 func (i *Image) Own() bool { return len(i.own)+len(i.hidden) > 0 }
 
+// SteadyName is the daemon's name for the image that is least likely to move to another.
+func (i *Image) SteadyName() string {
+	digests, tags := []string{}, []string{}
+	for name, stored := range i.own {
+		if isDigest(name) {
+			digests = append(digests, stored)
+		} else {
+			tags = append(tags, stored)
+		}
+	}
+	slices.Sort(digests)
+	slices.Sort(tags)
+	return slices.Concat(digests, i.hidden, tags, i.Borrowed)[0]
+}
+
 // See returns what the caller sees of an image with the daemon's names, or nil.
 func (v View) See(id string, repoTags, repoDigests []string) *Image {
 	if v.MayBorrow == nil && !startWith(repoTags, v.Prefix()) {
