@@ -35,5 +35,5 @@ dist:
 
 # Not part of CI: it compiles everything again, for two architectures.
 dist-test: dist
-	integration/fetch.sh 28 systemd
+	integration/fetch.sh 28 tools systemd
 	go test -tags dist -count=1 ./integration/dist
