@@ -7,6 +7,7 @@ import (
 
 	content "github.com/containerd/containerd/api/services/content/v1"
 	control "github.com/moby/buildkit/api/services/control"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -61,7 +62,7 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 	}
 	c.ctx = metadata.AppendToOutgoingContext(c.ctx, refHeader, ref)
 	if c.method == bridgeService+"Ping" { // it can precede the Solve, and the daemon holds it until then
-		return pass(t.daemon, c)
+		return unary(c, t.ping)
 	}
 	// The bridge reaches the build's session, so it is only for the connection that started it.
 	running, found := t.builds.Load(ref)
@@ -75,7 +76,12 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 func (b *build) dispatch(c *call) (err error) {
 	defer engine.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
-	case "Ping", "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
+	case "Ping": // a frontend's, which saves the trip if the client has asked
+		if pong := b.pong.Load(); pong != nil {
+			return c.SendMsg(pong)
+		}
+		return unary(c, b.ping)
+	case "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
 		return pass(b.daemon, c)
 	case "Return":
 		return unary(c, b.finish)
@@ -92,6 +98,14 @@ func (b *build) dispatch(c *call) (err error) {
 		return pass(b.daemon, c)
 	}
 	return unknownMethod(c)
+}
+
+func (t *Tunnel) ping(ctx context.Context, in *bridge.PingRequest) (*bridge.PongResponse, error) {
+	pong, err := t.bridge.Ping(ctx, in)
+	if err == nil {
+		t.pong.Store(pong)
+	}
+	return pong, err
 }
 
 func unknownMethod(c *call) error {

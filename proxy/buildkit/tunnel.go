@@ -104,7 +104,9 @@ type Tunnel struct {
 	daemon  *grpc.ClientConn
 	control control.ControlClient
 	bridge  bridge.LLBBridgeClient
-	workers atomic.Pointer[control.ListWorkersResponse] // the latest reply
+	// The latest replies that describe the builder.
+	workers atomic.Pointer[control.ListWorkersResponse]
+	pong    atomic.Pointer[bridge.PongResponse]
 
 	builds   sync.Map // of *build, by owned ref: those that this tunnel started and that still run
 	verdicts sync.Map // of verdict, by owned ref

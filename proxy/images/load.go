@@ -10,7 +10,6 @@ import (
 
 	"github.com/docker/docker/api/types/events"
 
-	"dockgate/engine"
 	"dockgate/proxy/progress"
 )
 
@@ -34,10 +33,7 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 		}
 		_ = out.CloseWithError(err) // it cannot fail
 	}()
-	reply, err := send(mapped)
-	if err == nil && reply.StatusCode != http.StatusOK {
-		err = engine.ReadError(reply)
-	}
+	reply, err := accepted(send(mapped)) //nolint:bodyclose // Follow closes it.
 	var tags []string
 	if err == nil {
 		err = progress.Follow(reply, func(m *progress.Message) error {

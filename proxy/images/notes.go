@@ -43,11 +43,7 @@ func (s *Store) begin(ctx context.Context, note string, labels ...string) error 
 	labels = append(labels, gatewayLabel+"="+s.signature())
 	// The message keeps the image from being equal to another.
 	query := url.Values{"fromSrc": {"-"}, "repo": {note}, "message": {rand.Text()}, "changes": {"LABEL " + strings.Join(labels, " ")}}
-	reply, err := s.send(context.WithoutCancel(ctx), http.MethodPost, "/images/create", query, http.Header{}, make([]byte, endOfArchive))
-	if err != nil {
-		return err
-	}
-	return progress.Follow(reply, func(*progress.Message) error { return nil })
+	return s.post(context.WithoutCancel(ctx), "/images/create", query, http.Header{}, make([]byte, endOfArchive), func(*progress.Message) error { return nil })
 }
 
 // release removes a note, and leaves its image even if that was the last name.

@@ -135,7 +135,7 @@ func (v View) fetch(ctx context.Context, named reference.Named, pinned reference
 
 // locate asks the registry for the digest that named stands for.
 func (v View) locate(ctx context.Context, named reference.Named, t Transfer) (reference.Canonical, error) {
-	reply, err := v.send(ctx, http.MethodGet, "/distribution/"+named.String()+"/json", nil, t.header(), nil)
+	reply, err := accepted(v.Daemon.Transport.RoundTrip(request(ctx, http.MethodGet, "/distribution/"+named.String()+"/json", nil, t.header()))) //nolint:bodyclose // decode closes it.
 	if err != nil {
 		return nil, asPullError(named, engine.AsError(err))
 	}
@@ -163,12 +163,8 @@ func asPullError(named reference.Named, err *engine.Error) error {
 
 func (v View) download(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer) error {
 	query := t.query(url.Values{"fromImage": {pinned.Name()}, "tag": {pinned.Digest().String()}})
-	reply, err := v.send(ctx, http.MethodPost, t.path("/images/create"), query, t.header(), nil)
-	if err != nil {
-		return err
-	}
 	tagged, byTag := named.(reference.Tagged)
-	return progress.Follow(reply, func(m *progress.Message) error {
+	return v.post(ctx, t.path("/images/create"), query, t.header(), nil, func(m *progress.Message) error {
 		switch {
 		case strings.HasPrefix(m.Status, "Status: "):
 			return nil
@@ -182,9 +178,5 @@ func (v View) download(ctx context.Context, named reference.Named, pinned refere
 
 // PullForHost is a pull as the daemon does it, for a host-wide user.
 func (s *Store) PullForHost(ctx context.Context, name string, t Transfer) error {
-	reply, err := s.send(ctx, http.MethodPost, "/images/create", t.query(url.Values{"fromImage": {name}}), t.header(), nil)
-	if err != nil {
-		return err
-	}
-	return progress.Follow(reply, func(m *progress.Message) error { return t.report(m.Raw) })
+	return s.post(ctx, "/images/create", t.query(url.Values{"fromImage": {name}}), t.header(), nil, func(m *progress.Message) error { return t.report(m.Raw) })
 }

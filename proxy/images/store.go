@@ -18,6 +18,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/internal/turns"
+	"dockgate/proxy/progress"
 )
 
 // Store is the images of one daemon. Set the exported fields before use.
@@ -138,13 +139,17 @@ func (s *Store) untag(ctx context.Context, name string) error {
 	return err
 }
 
-// send is [engine.Client.Do] for a call with headers or an archive.
-func (s *Store) send(ctx context.Context, method, path string, query url.Values, header http.Header, body []byte) (*http.Response, error) {
-	r := request(ctx, method, path, query, header)
+// post makes a call whose reply is progress, and follows that to its end.
+func (s *Store) post(ctx context.Context, path string, query url.Values, header http.Header, body []byte, each func(*progress.Message) error) error {
+	r := request(ctx, http.MethodPost, path, query, header)
 	if body != nil {
 		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	}
-	return accepted(s.Daemon.Transport.RoundTrip(r))
+	reply, err := accepted(s.Daemon.Transport.RoundTrip(r)) //nolint:bodyclose // Follow closes it.
+	if err != nil {
+		return err
+	}
+	return progress.Follow(reply, each)
 }
 
 func request(ctx context.Context, method, path string, query url.Values, header http.Header) *http.Request {
