@@ -47,7 +47,7 @@ func TestBuildKitTakesEveryKindOfInput(t *testing.T) {
 		agent, more := testbed.ServeUnix(t, http.NotFoundHandler()), testbed.Files(t, map[string]string{"file": "more"})
 		got := buildKitOutput(t, user, `# syntax=docker/dockerfile:1
 FROM alias
-COPY --link --from=more file /
+COPY --link --parents --from=more file /
 RUN --mount=type=ssh,required <<END
 test -S $SSH_AUTH_SOCK && cat /mark /file >/out
 END`, "--build-context", "alias=docker-image://base", "--build-context", "more="+more, "--ssh", "default="+agent)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"dockgate/integration/testbed"
 )
@@ -131,7 +132,7 @@ func TestCoreBuildKitChecksHandWrittenJobs(t *testing.T) {
 	wantBuilt(t, "the host's tags", gate.Engine.Raw(t).Docker(t, "images", "-q", tag), "")
 
 	unknown := &control.SolveRequest{}
-	unknown.ProtoReflect().SetUnknown([]byte{15<<3 | 2, 1, 'x'})
+	unknown.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 999, protowire.BytesType), "x"))
 	for want, request := range map[string]*control.SolveRequest{
 		"host-cgroups":             job(base.Run(llb.Shlex("true"), llb.WithCgroupParent("a")).Root()),
 		"cache-import":             job(llb.OCILayout("a/b@sha256:" + strings.Repeat("0", 64))),
@@ -139,6 +140,8 @@ func TestCoreBuildKitChecksHandWrittenJobs(t *testing.T) {
 		`from "gateway.test:1"`:    job(llb.Git("http://gateway.test:1/a.git", "main")),
 		`"a:victim" is not valid`:  job(llb.Local("context", llb.SessionID("a:victim"))),
 		`"b:victim" is not valid`:  {Session: "b:victim"},
+		`"c:victim" is not valid`:  {SourcePolicySession: "c:victim"},
+		"through the daemon":       {ProxyNetwork: true},
 		"a session supplies":       {EnableSessionExporter: true},
 		"a source policy":          {SourcePolicy: &policy.Policy{Rules: []*policy.Rule{{}}}},
 		"invalid reference format": {Exporters: []*control.Exporter{{Type: "image", Attrs: named("*")}}},

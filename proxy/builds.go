@@ -98,10 +98,9 @@ func (g *Gateway) sendBuild(ctx context.Context, x *exchange) (*http.Response, e
 	return g.send(ctx, x)
 }
 
-// mediated reports whether the gateway reads a hijacked stream: the tunnel, or a session with the
-// logins that a namespace's base images are pulled with.
+// mediated reports whether the gateway reads a hijacked stream: the tunnel, or a session that it calls.
 func (x *exchange) mediated() bool {
-	return x.builder != nil && (x.Path == tunnelPath || x.Namespace != "" && buildkit.HasLogins(x.Header))
+	return x.builder != nil && (x.Path == tunnelPath || buildkit.NeedsRelay(x.builder, x.Header))
 }
 
 // mediate takes the place of [exchange.join].

@@ -45,7 +45,7 @@ func (b *build) runFrontend(ctx context.Context, in *bridge.SolveRequest) (*brid
 	}
 	switch done(reusable); {
 	case reusable:
-		return &bridge.SolveResponse{Result: result.Result}, b.evaluate(ctx, in, result.Result)
+		return &bridge.SolveResponse{Result: result.Result}, b.complete(ctx, in, result.Result)
 	case result != nil:
 		return nil, status.ErrorProto(result.Error)
 	case ctx.Err() != nil:
@@ -78,9 +78,13 @@ func (b *build) serveFrontend(ctx context.Context, socket net.Conn, in *bridge.S
 	return returned.Load()
 }
 
-// evaluate runs the steps behind a result now, if the request says so.
-func (b *build) evaluate(ctx context.Context, in *bridge.SolveRequest, result *bridge.Result) error {
+// complete gives a frontend's result the steps behind it, which another target may build on, and
+// runs them now if the request says so.
+func (b *build) complete(ctx context.Context, in *bridge.SolveRequest, result *bridge.Result) error {
 	for _, ref := range append(slices.Collect(maps.Values(result.GetRefs().GetRefs())), result.GetRef()) {
+		if steps, known := b.definitions.Load(ref.GetId()); known {
+			ref.Def = steps.(*pb.Definition)
+		}
 		if in.Evaluate && ref.GetId() != "" {
 			if _, err := b.bridge.StatFile(ctx, &bridge.StatFileRequest{Ref: ref.Id, Path: "."}); err != nil {
 				return err

@@ -2,7 +2,6 @@ package buildkit
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -39,15 +38,15 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 		t.Fatal(checked, err)
 	}
 	for _, data := range checked.Def {
-		op, want := &pb.Op{}, ""
+		op := &pb.Op{}
+		var want *pb.LinuxResources
 		if err := proto.Unmarshal(data, op); err != nil {
 			t.Fatal(err)
-		} else if op.GetExec() != nil { // linux_resources {memory: 1048576, cpuPeriod: 100000, cpuQuota: 50000}
-			want = "3a0c" + "08808040" + "20a08d06" + "28d08603"
+		} else if op.GetExec() != nil {
+			want = &pb.LinuxResources{Memory: 1 << 20, CpuPeriod: 100_000, CpuQuota: 50_000}
 		}
-		step := checked.Metadata[digest.FromBytes(data).String()]
-		if got := hex.EncodeToString(step.ProtoReflect().GetUnknown()); got != want || step.IgnoreCache != (want != "") {
-			t.Errorf("%v has the limits %q in %v, want %q", op, got, step, want)
+		if step := checked.Metadata[digest.FromBytes(data).String()]; !proto.Equal(step.LinuxResources, want) || step.IgnoreCache != (want != nil) {
+			t.Errorf("%v has %v, want the limits %v", op, step, want)
 		}
 	}
 }

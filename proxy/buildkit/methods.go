@@ -76,11 +76,8 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 func (b *build) dispatch(c *call) (err error) {
 	defer engine.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
-	case "Ping": // a frontend's, which saves the trip if the client has asked
-		if pong := b.pong.Load(); pong != nil {
-			return c.SendMsg(pong)
-		}
-		return unary(c, b.ping)
+	case "Ping":
+		return unary(c, b.knownPong)
 	case "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
 		return pass(b.daemon, c)
 	case "Return":
@@ -91,7 +88,7 @@ func (b *build) dispatch(c *call) (err error) {
 		return unary(c, b.resolveImageConfig)
 	case "ResolveSourceMeta":
 		return unary(c, b.resolveSourceMeta)
-	case "NewContainer", "ReleaseContainer", "ExecProcess":
+	case "NewContainer", "ReleaseContainer", "ExecProcess", "ReadFileContainer", "ReadDirContainer", "StatFileContainer":
 		if err := b.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
 			return err
 		}
@@ -106,6 +103,14 @@ func (t *Tunnel) ping(ctx context.Context, in *bridge.PingRequest) (*bridge.Pong
 		t.pong.Store(pong)
 	}
 	return pong, err
+}
+
+// knownPong saves the trip if the client has asked.
+func (t *Tunnel) knownPong(ctx context.Context, in *bridge.PingRequest) (*bridge.PongResponse, error) {
+	if pong := t.pong.Load(); pong != nil {
+		return pong, nil
+	}
+	return t.ping(ctx, in)
 }
 
 func unknownMethod(c *call) error {

@@ -6,23 +6,30 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/docker/docker/api/types/registry"
 	"github.com/moby/buildkit/session/auth"
+	"github.com/moby/buildkit/sourcepolicy/policysession"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"dockgate/proxy/builder"
 )
 
 // maxSessionHeader has room for the patterns of a .dockerignore, which travel as metadata.
 const maxSessionHeader = 1 << 20
 
-// HasLogins reports whether the session that header describes offers registry logins.
-func HasLogins(header http.Header) bool {
-	return slices.Contains(header.Values(sessionHeaders+"Grpc-Method"), auth.Auth_Credentials_FullMethodName)
+// NeedsRelay reports whether the gateway may have to call the session that header describes: for its
+// build policy, or for the logins that a namespace's base images are pulled with.
+func NeedsRelay(c *builder.Caller, header http.Header) bool {
+	methods := header.Values(sessionHeaders + "Grpc-Method")
+	return slices.Contains(methods, policysession.PolicyVerifier_CheckPolicy_FullMethodName) ||
+		c.Namespace != "" && slices.Contains(methods, auth.Auth_Credentials_FullMethodName)
 }
 
 // Relay passes the daemon's calls on a session to its client until either leaves. Meanwhile the
-// gateway can ask that client for a login too. header has been through [ClaimSession].
+// gateway can call that client too. header has been through [ClaimSession].
 func (s *Service) Relay(header http.Header, client, daemon net.Conn) error {
 	conn, err := connect(tied{client, daemon})
 	if err != nil {
@@ -39,6 +46,18 @@ func (s *Service) Relay(header http.Header, client, daemon net.Conn) error {
 		return pass(conn, c)
 	}, grpc.MaxHeaderListSize(maxSessionHeader))
 	return nil
+}
+
+// awaitSession returns a relayed session, which a client opens beside its job and so may come after it.
+func (s *Service) awaitSession(ctx context.Context, id string) (*grpc.ClientConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxLookup)
+	defer cancel()
+	for tick := time.Tick(5 * time.Millisecond); ctx.Err() == nil; <-tick {
+		if conn, found := s.sessions.Load(id); found {
+			return conn.(*grpc.ClientConn), nil
+		}
+	}
+	return nil, builder.Invalid("the session with the build's policy is not open")
 }
 
 // tied is a connection that takes another with it when it is closed.

@@ -19,10 +19,12 @@ import (
 	"dockgate/proxy/builder"
 )
 
-// build is a job that runs in the daemon. Both IDs are owned.
+// build is a job that runs in the daemon. Its IDs are owned.
 type build struct {
 	*Tunnel
 	ref, session string
+	// policySession serves the client's build policy, if it has one.
+	policySession string
 	// running ends with the job.
 	running context.Context
 	exports exports
@@ -30,6 +32,8 @@ type build struct {
 	prepared func() error
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
+	// definitions holds the steps behind each result, by its ID, as they were asked for.
+	definitions sync.Map
 	// firstStep is the digest of the step that came first, which in a Dockerfile's build reads that file.
 	firstStep atomic.Pointer[string]
 }
@@ -53,7 +57,8 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	defer driver.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := &build{Tunnel: t, ref: in.Ref, session: in.Session, running: ctx, exports: stores}
+	b := &build{Tunnel: t, ref: in.Ref, session: in.Session, policySession: in.SourcePolicySession, running: ctx, exports: stores}
+	in.SourcePolicySession = "" // see askPolicy
 	b.prepared = sync.OnceValue(func() error { return b.prepare(ctx) })
 	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
 		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
@@ -112,7 +117,7 @@ var entitlements = map[string]*admission.Privilege{
 	"device":            admission.Devices,
 }
 
-// ownPolicy is a source policy from the client, which could swap a source after it was checked.
+// ownPolicy is a list of rules for the daemon, which could swap a source after it was checked.
 const ownPolicy = "a source policy"
 
 func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
@@ -134,13 +139,21 @@ func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 	if len(in.SourcePolicy.GetRules()) > 0 {
 		needs = append(needs, admission.UncheckedBuild.For(ownPolicy))
 	}
+	if in.ProxyNetwork {
+		needs = append(needs, admission.RemoteFetch.For("sending the steps' traffic through the daemon"))
+	}
 	if err := t.requireKnown(ctx, in); err != nil {
 		return err
 	}
-	if err := t.Require(ctx, needs...); err != nil || in.Session == "" {
-		return err
+	for _, id := range []*string{&in.Session, &in.SourcePolicySession} {
+		if *id == "" {
+			continue
+		}
+		if err := t.sessions.claim(id); err != nil {
+			return err
+		}
 	}
-	return t.sessions.claim(&in.Session)
+	return t.Require(ctx, needs...)
 }
 
 // onBridge makes the calls under ctx part of the build.
@@ -194,8 +207,9 @@ func (b *build) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge
 		return nil, err
 	}
 	out, err := b.bridge.Solve(ctx, in)
-	if ref := out.GetResult().GetRef(); ref.GetDef() != nil {
+	if ref := out.GetResult().GetRef(); ref.GetDef() != nil && ref.Id != "" {
 		ref.Def = asked // the client may build on it, and send it again
+		b.definitions.Store(ref.Id, asked)
 	}
 	return out, err
 }

@@ -65,6 +65,11 @@ func (b *build) admitSource(ctx context.Context, source *pb.SourceOp, platform *
 		if strings.HasPrefix(source.Identifier, uploadHost) {
 			return nil
 		}
+		if attrs[pb.AttrGitBundle] != "" { // it may come from a session
+			if err := claimSession(pb.AttrOCILayoutSessionID); err != nil {
+				return err
+			}
+		}
 		host := ""
 		if address, err := url.Parse(source.Identifier); err == nil {
 			host = address.Host // the rest may hold a token
@@ -148,8 +153,18 @@ func (b *build) takeTurn(ctx context.Context, name string) (during context.Conte
 	return during, func() { cancel(); turn.Leave() }, nil
 }
 
-// resolveSourceMeta reads an image's configuration. The reply keeps the name that was asked for.
+// resolveSourceMeta is describeSource for whatever the client's policy makes of the source.
 func (b *build) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+	if in.Source != nil {
+		if err := b.askPolicy(ctx, in.Source, in.Platform); err != nil {
+			return nil, err
+		}
+	}
+	return b.describeSource(ctx, in)
+}
+
+// describeSource reads an image's configuration, or the like. The reply keeps the name that was asked for.
+func (b *build) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
 	err := b.admitCall(ctx, in)
 	asked := in.Source.CloneVT()
 	switch name, isImage := strings.CutPrefix(asked.GetIdentifier(), imageScheme); {

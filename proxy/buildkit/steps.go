@@ -8,7 +8,6 @@ import (
 
 	"github.com/moby/buildkit/solver/pb"
 	"github.com/opencontainers/go-digest"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"dockgate/authz/admission"
@@ -58,26 +57,17 @@ func (b *build) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Defin
 }
 
 // withLimits gives a step the namespace's memory and CPU limits, unless it sets its own. Engines
-// from 29.6 read them. To older ones, and to the gateway's BuildKit, the field is unknown.
+// from 29.6 read them.
 func withLimits(step *pb.OpMetadata, limits policy.Defaults) *pb.OpMetadata {
-	const linuxResources, memory, cpuPeriod, cpuQuota = 7, 1, 4, 5
 	const period = 100_000 // microseconds
-	var resources []byte
-	set := func(field protowire.Number, value int64) {
-		resources = protowire.AppendVarint(protowire.AppendTag(resources, field, protowire.VarintType), uint64(value))
-	}
-	if limits.Memory > 0 {
-		set(memory, limits.Memory)
+	limited := &pb.OpMetadata{}
+	if limits.Memory > 0 || limits.NanoCPUs > 0 {
+		limited.LinuxResources = &pb.LinuxResources{Memory: limits.Memory, CpuQuota: limits.NanoCPUs / (1e9 / period)}
 	}
 	if limits.NanoCPUs > 0 {
-		set(cpuPeriod, period)
-		set(cpuQuota, limits.NanoCPUs/(1e9/period))
+		limited.LinuxResources.CpuPeriod = period
 	}
-	limited := &pb.OpMetadata{}
-	if resources != nil {
-		limited.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, linuxResources, protowire.BytesType), resources))
-	}
-	proto.Merge(limited, step) // the step's own values come later, and so count
+	proto.Merge(limited, step)
 	return limited
 }
 
@@ -94,9 +84,12 @@ func (b *build) admitStep(ctx context.Context, op *pb.Op) error {
 		return err
 	}
 	switch step := op.Op.(type) {
-	case nil, *pb.Op_File, *pb.Op_Merge, *pb.Op_Diff: // they read only their inputs
+	case nil, *pb.Op_File, *pb.Op_Merge, *pb.Op_Diff, *pb.Op_Passthrough: // they read only their inputs
 		return nil
 	case *pb.Op_Source:
+		if err := b.askPolicy(ctx, step.Source, op.Platform); err != nil {
+			return err
+		}
 		return b.admitSource(ctx, step.Source, op.Platform)
 	case *pb.Op_Exec:
 		return b.admitRun(ctx, step.Exec)
