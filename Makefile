@@ -4,7 +4,7 @@ GOTEST := go test -count=1 -parallel=6 -timeout=20m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
 
-.PHONY: build run test lint bench dist dist-test
+.PHONY: build run test test-29 lint bench dist dist-test
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
@@ -19,6 +19,11 @@ test:
 	$(GOTEST) -run Huge ./integration
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
+
+# Not part of CI: it compiles dockerd.
+test-29:
+	integration/fetch.sh 29 26 20.10 tools testcontainers
+	DOCKGATE_TEST_ENGINE=29 $(GOTEST) ./integration
 
 lint:
 	integration/fetch.sh lint

@@ -6,11 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"dockgate/engine"
@@ -18,7 +20,7 @@ import (
 )
 
 // narrowImages takes over the filters that concern names. The daemon applies the others.
-func (s *Scope) narrowImages(context.Context) error {
+func (s *Scope) narrowImages(ctx context.Context) error {
 	args, err := s.Filters()
 	if err != nil {
 		return err
@@ -26,6 +28,13 @@ func (s *Scope) narrowImages(context.Context) error {
 	s.image.references = args.Get("reference")
 	if legacy := s.Query.Get("filter"); legacy != "" && s.Before("1.41") {
 		s.image.references = append(s.image.references, legacy)
+	}
+	if len(s.image.references) > 0 {
+		newest, err := s.lookups.APIVersion(ctx)
+		if err != nil {
+			return err
+		}
+		s.image.fullNames = !versions.LessThan(newest, "1.55")
 	}
 	if args.Contains("dangling") {
 		dangling, err := args.GetBoolOrDefault("dangling", false)
@@ -152,6 +161,10 @@ func (d *description) narrow() (passes bool, err error) {
 				matches, invalid := reference.FamiliarMatch(pattern, named)
 				if invalid != nil {
 					err = engine.Errorf(http.StatusBadRequest, "%v", invalid)
+				}
+				for _, full := range []string{named.String(), named.Name()} {
+					found, _ := path.Match(pattern, full)
+					matches = matches || found && filters.fullNames
 				}
 				return matches
 			})

@@ -151,6 +151,7 @@ type imageRequest struct {
 	matches  []images.Match
 
 	references []string // the patterns of a list's filter
+	fullNames  bool     // they match "docker.io/library/app" too, as in newer engines
 	dangling   *bool
 	// seen and users are loaded for a reply that describes images. Both are by image ID.
 	seen  map[string]*images.Image
