@@ -7,9 +7,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"dockgate/engine"
 )
@@ -48,6 +50,17 @@ type Output struct {
 func (o *Output) Write(p []byte) (int, error) {
 	o.begin()
 	return o.pipe.Write(p)
+}
+
+// errStalled ends a reply whose client has stopped reading it.
+var errStalled = errors.New("the client has stopped reading the progress")
+
+// WriteWithin is Write for work that others may wait for. If the client takes longer than
+// patience, the write fails and the reply breaks off.
+func (o *Output) WriteWithin(patience time.Duration, p []byte) error {
+	defer time.AfterFunc(patience, func() { o.pipe.CloseWithError(errStalled) }).Stop()
+	_, err := o.Write(p)
+	return err
 }
 
 // A write fails only once the client has left, which ends the work's context as well.
