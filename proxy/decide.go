@@ -44,7 +44,6 @@ type Verdict struct {
 // With a refusal, the Verdict says how far the request got.
 func (g *Gateway) Decide(ctx context.Context, caller *tls.Identity, r *http.Request) (_ Verdict, err error) {
 	x := &exchange{ctx: ctx, r: r, caller: caller}
-	defer x.release()
 	if x.Request, err = engine.Parse(r); err == nil {
 		err = g.decide(x)
 	}

@@ -116,9 +116,6 @@ func (g *Gateway) countAsStream(x *exchange) error {
 }
 
 func (x *exchange) release() {
-	if x.scope != nil {
-		x.scope.Close()
-	}
 	x.holds.release()
 	x.holdsBody.release()
 }

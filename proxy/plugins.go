@@ -11,9 +11,6 @@ func (g *Gateway) askPlugins(x *exchange) (err error) {
 	if len(x.policy.Plugins) == 0 {
 		return nil
 	}
-	if x.scope != nil {
-		x.scope.Close() // or a slow plugin would hold up the namespace's other creates
-	}
 	caller := plugin.Caller{User: x.caller.User, Method: "TLS", Certificates: x.caller.Chain}
 	if len(caller.Certificates) == 0 {
 		caller.Method = "socket"

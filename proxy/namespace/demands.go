@@ -95,7 +95,7 @@ func (s *Scope) admitUpdate(ctx context.Context) error {
 		return err
 	}
 	return s.withinQuota(ctx, func(ctx context.Context) (Usage, error) {
-		before, err := s.limitsOf(ctx, target.ID) // afresh, now that nothing else can change them
+		before, err := s.limitsOf(ctx, target.ID) // afresh, as another update may have come first
 		if err != nil {
 			return Usage{}, err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"dockgate/engine"
+	"dockgate/internal/turns"
 	"dockgate/proxy/events"
 )
 
@@ -76,11 +77,11 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	if owner, known := s.owners.Get(id); known {
 		return owner == s.name, nil
 	}
-	unlock, err := s.lock(ctx, "/owners")
+	turn, err := s.turns.Take(ctx, id, turns.Alone)
 	if err != nil {
 		return false, err
 	}
-	defer unlock()
+	defer turn.Leave()
 	owner, known := s.owners.Get(id)
 	if !known {
 		if owner, err = s.findOwner(ctx, kind, id); err != nil {
@@ -96,7 +97,7 @@ func (m *Manager) findOwner(ctx context.Context, kind engine.Kind, id string) (s
 		found, err := m.peek(ctx, kind, id)
 		return ownerOfVolume(found.Name, found.Labels), err
 	}
-	// An inspect would wait for a container that is slow to start, and every namespace's events with it.
+	// An inspect would wait for a container that is slow to start, and the readers' events with it.
 	query := engine.FilterQuery(filters.NewArgs(filters.Arg("id", id)))
 	query.Set("all", "1")
 	var rows []stub

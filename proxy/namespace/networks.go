@@ -9,6 +9,7 @@ import (
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
+	"dockgate/internal/turns"
 )
 
 // withBridge makes the namespace's default network first, if the request uses it.
@@ -31,11 +32,11 @@ func (s Space) Bridge(ctx context.Context) (string, error) {
 	if found, err := s.peek(ctx, engine.Network, stored); err != nil || found.Name != "" {
 		return stored, err
 	}
-	unlock, err := s.lock(ctx, stored) // old engines let a race make two of a name
+	turn, err := s.turns.Take(ctx, stored, turns.Alone) // old engines let a race make two of a name
 	if err != nil {
 		return "", err
 	}
-	defer unlock()
+	defer turn.Leave()
 	request := network.CreateRequest{Name: stored, CreateOptions: network.CreateOptions{Driver: "bridge"}, CheckDuplicate: new(true)} // Engines before 25 need it
 	err = s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
 	if err != nil && engine.AsError(err).Status == http.StatusConflict {

@@ -13,6 +13,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/internal/turns"
 )
 
 // Amount is one thing that a quota can limit.
@@ -40,46 +41,48 @@ type demand func(context.Context) (Usage, error)
 // charge is what a request takes of its namespace's quota.
 type charge struct {
 	demand demand // nil if the request does not count
-	asked  Usage  // only what is limited, and grows
-	unlock func() // ends its turn
 
 	// These are for taking it back.
 	newVolumes []string
 	before     *container.Resources
 }
 
-// withinQuota refuses a request that would add more than is left. The namespace's requests that
-// count take turns, from here until the daemon has answered or [Scope.Close] ends the turn early.
-func (s *Scope) withinQuota(ctx context.Context, wanted demand) (err error) {
+// withinQuota refuses a request that would add more than is left. It reserves nothing, so that no
+// later stage holds up other requests: [Scope.forwardCounted] has the last word.
+func (s *Scope) withinQuota(ctx context.Context, wanted demand) error {
 	if s.limits.Quota == (policy.Quota{}) {
 		return nil
 	}
 	s.quota.demand = wanted
-	if s.quota.unlock, err = s.lock(ctx, s.name); err != nil {
-		return err
-	}
-	if s.quota.asked, err = wanted(ctx); err != nil {
-		return err
+	_, err := s.ask(ctx)
+	return err
+}
+
+// ask returns what the request would add to the amounts that are limited, if that fits.
+func (s *Scope) ask(ctx context.Context) (Usage, error) {
+	asked, err := s.quota.demand(ctx)
+	if err != nil {
+		return asked, err
 	}
 	for _, amount := range Amounts {
-		if asked := amount.Of(&s.quota.asked); amount.Limit(s.limits.Quota) == nil || *asked < 0 {
-			*asked = 0
+		if more := amount.Of(&asked); amount.Limit(s.limits.Quota) == nil || *more < 0 {
+			*more = 0
 		}
 	}
-	return s.fits(ctx, Usage{})
+	return asked, s.fits(ctx, asked, Usage{})
 }
 
 // fits counts what the namespace holds, apart from what the request has already got, and refuses
 // the request if that leaves no room for it.
-func (s *Scope) fits(ctx context.Context, got Usage) error {
-	counted, err := s.count(ctx, s.quota.asked)
+func (s *Scope) fits(ctx context.Context, wanted, got Usage) error {
+	counted, err := s.count(ctx, wanted)
 	if err != nil {
 		return err
 	}
 	used := counted[s.name]
 	var exceeded []string
 	for _, a := range Amounts {
-		if asked, inUse := *a.Of(&s.quota.asked), max(*a.Of(&used)-*a.Of(&got), 0); asked > 0 && sum(inUse, asked) > *a.Limit(s.limits.Quota) {
+		if asked, inUse := *a.Of(&wanted), max(*a.Of(&used)-*a.Of(&got), 0); asked > 0 && sum(inUse, asked) > *a.Limit(s.limits.Quota) {
 			exceeded = append(exceeded, fmt.Sprintf("%s: requested %s, used %s, limit %s", a.Name, a.Format(asked), a.Format(inUse), a.Format(*a.Limit(s.limits.Quota))))
 		}
 	}
@@ -91,21 +94,25 @@ func (s *Scope) fits(ctx context.Context, got Usage) error {
 		s.User.Name, s.name, strings.Join(exceeded, "; "))
 }
 
-// forwardCounted carries out a request that counts, and then counts again. Another gateway may
-// have given the same room away, and whichever of the two counts last sees both and takes its own back.
+// forwardCounted carries out a request that counts, in its turn among the namespace's. It counts
+// before, and again after: another gateway may have given the same room away, and whichever of the
+// two counts last sees both and takes its own back.
 func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Response, error) {
-	defer s.Close()
-	if s.quota.unlock == nil {
-		if err := s.withinQuota(ctx, s.quota.demand); err != nil {
-			return nil, err
-		}
+	turn, err := s.turns.Take(ctx, s.name, turns.Alone)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.Leave()
+	asked, err := s.ask(ctx)
+	if err != nil {
+		return nil, err
 	}
 	ctx = context.WithoutCancel(ctx) // the daemon finishes a create whose client left
 	reply, err := s.carryOut(ctx, send)
 	if err != nil || reply.StatusCode >= http.StatusMultipleChoices {
 		return reply, err
 	}
-	refusal := s.fits(ctx, s.quota.asked)
+	refusal := s.fits(ctx, asked, asked)
 	if refusal == nil {
 		return reply, nil
 	}
@@ -118,13 +125,4 @@ func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Res
 		return nil, engine.Errorf(http.StatusInternalServerError, "%s\nThe request was carried out, and could not be taken back: %s", engine.AsError(refusal).Message, engine.AsError(err).Message)
 	}
 	return nil, refusal
-}
-
-// Close ends the request's turn at the quota. Call it at the end, and before any long wait:
-// [Scope.Forward] then takes a new turn and counts again.
-func (s *Scope) Close() {
-	if s.quota.unlock != nil {
-		s.quota.unlock()
-		s.quota.unlock = nil
-	}
 }

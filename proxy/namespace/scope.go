@@ -6,14 +6,13 @@ package namespace
 import (
 	"context"
 	"net/http"
-	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/internal/turns"
 	"dockgate/proxy/events"
 	"dockgate/proxy/images"
 )
@@ -28,23 +27,14 @@ type Manager struct {
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
-	locks  sync.Map // of *semaphore.Weighted, by name
+	// turns has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
+	turns turns.Table
 }
 
 // NewManager makes a Manager.
 func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
 	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: newImageStore(lookups, daemon, hub), owners: owners}
-}
-
-// lock waits for its turn under name, and returns the function that ends it.
-func (m *Manager) lock(ctx context.Context, name string) (unlock func(), err error) {
-	found, _ := m.locks.LoadOrStore(name, semaphore.NewWeighted(1))
-	turn := found.(*semaphore.Weighted)
-	if err := turn.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	return func() { turn.Release(1) }, nil
 }
 
 // Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.
@@ -60,7 +50,7 @@ type Scope struct {
 	quota     charge
 }
 
-// Enter starts a request in the namespace. The caller closes the Scope.
+// Enter starts a request in the namespace.
 func (m *Manager) Enter(namespace *policy.Namespace, call *authz.Call) *Scope {
 	return &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
 }
