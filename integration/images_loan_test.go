@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -87,6 +89,7 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 					t.Fatal("nothing was on loan when the gateway was killed " + what)
 				}
 				gate.Start(t)
+				wantLines(t, "a host-wide user's first request", imageID(t, ci, taken), hosts)
 				testbed.Eventually(t, "the names to be back after a kill "+what, func() bool { return state() == before })
 			}
 
@@ -103,7 +106,10 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 
 			atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", taken))
 			atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", free))
-			restart("during two pushes")
+			moved := filepath.Join(t.TempDir(), "moved")
+			testbed.Check(t, os.Symlink(gate.Dir, moved))
+			gate.Env = append(gate.Env, "DOCKGATE_DIR="+moved)
+			restart("during two pushes, and its folder moved")
 			atDaemon.catch(t, "GET", "/sha256/", alice.Command("push", taken))
 			restart("after a push")
 
@@ -116,6 +122,27 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			restart("after it had")
 			wantLines(t, "alice's image", imageID(t, alice, taken), alices)
 		})
+	}
+}
+
+func TestACreateThatWaitsForALoanHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	var atRegistry trap
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
+	host, alice := inFrontOf(t, testbed.NewRegistry(t, nil), atRegistry.check), gate.AddUser(t, testbed.Name("alice"))
+	bob, _ := tenantWithQuota(t, gate, "{quota: {containers: 5, volumes: 5}}")
+	gate.Run(t, "grant", alice.Name, "use", "repositories", host)
+	gate.Run(t, "grant", bob.Name, "use", "hostimages", host+"/app:stable")
+	loadImage(t, gate.Engine.Raw(t), bob.Name, host+"/app:stable")
+	loadImage(t, alice, alice.Name, host+"/app:next")
+
+	push := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", host+"/app:next"))
+	create := bob.Command("create", "--name", "waiting", "--network", "none", host+"/app:stable").Start(t)
+	create.Until(t, "be admitted", func() bool { return strings.Contains(gate.Stdout(), "waiting") })
+	bob.Docker(t, "volume", "create", "meanwhile")
+	push.Kill()
+	if result := create.Wait(t); result.Code != 0 {
+		t.Error(result)
 	}
 }
 

@@ -2,16 +2,21 @@ package proxy
 
 import (
 	"context"
+	"net"
+	"os"
 
 	"dockgate/engine"
 )
 
 // Recover starts to undo what an earlier run left half-way when it was killed. It is called before
-// the first request, with a name that is the same in each run and no other gateway's.
-func (g *Gateway) Recover(ctx context.Context, name string) {
-	store := g.namespaces.ImageStore()
-	store.Gateway = name
-	go store.Recover(ctx)
+// the first request. No two live gateways have the same host name and listen at the same address,
+// so those tell this one's work from another's.
+func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
+	host, err := os.Hostname()
+	if err == nil {
+		g.namespaces.ImageStore().Recover(ctx, host+" "+listening.String())
+	}
+	return err
 }
 
 // awaitLoans keeps a request that names images of the host's apart from the pushes that borrow their tags.

@@ -78,7 +78,9 @@ func (s *settings) serve(ctx context.Context) error {
 		return err
 	}
 
-	gateway.Recover(ctx, s.Dir)
+	if err := gateway.Recover(ctx, listener.Addr()); err != nil {
+		return err
+	}
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, daemon, pki); err != nil {

@@ -23,6 +23,13 @@ func (s *Store) Use(ctx context.Context, name string) error {
 	if invalid != nil {
 		return nil //nolint:nilerr // It is an ID, or the daemon refuses it.
 	}
+	if s.swept != nil { // before the first sweep, the last run's loans may still stand
+		select {
+		case <-s.swept:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	turn, err := s.turns.Take(ctx, reference.FamiliarName(named), sharing)
 	if err == nil {
 		context.AfterFunc(ctx, turn.Leave)
@@ -113,11 +120,6 @@ func (s *Store) endLoan(ctx context.Context, tag string) error {
 		return err
 	}
 	return s.untag(ctx, job)
-}
-
-func (s *Store) recallLoan(ctx context.Context, tag string) error {
-	defer s.alone(repositoryOf(tag)).Leave()
-	return s.endLoan(ctx, tag)
 }
 
 // beginPull notes that a plain name with a digest is not the host's, unless it is there already.

@@ -4,17 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
-	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/image"
-	"github.com/opencontainers/go-digest"
-
-	"dockgate/engine"
 	"dockgate/proxy/progress"
 )
 
@@ -35,12 +28,10 @@ const (
 	gatewayLabel = "dockgate.gateway"
 )
 
-func (s *Store) signature() string { return digest.FromString(s.Gateway).Encoded() }
-
 // begin makes an empty image with the note as its tag. Each label is KEY=VALUE.
 func (s *Store) begin(ctx context.Context, note string, labels ...string) error {
 	const endOfArchive = 1024
-	labels = append(labels, gatewayLabel+"="+s.signature())
+	labels = append(labels, gatewayLabel+"="+s.signature)
 	// The message keeps the image from being equal to another.
 	query := url.Values{"fromSrc": {"-"}, "repo": {note}, "message": {rand.Text()}, "changes": {"LABEL " + strings.Join(labels, " ")}}
 	return s.post(context.WithoutCancel(ctx), "/images/create", query, http.Header{}, make([]byte, endOfArchive), func(*progress.Message) error { return nil })
@@ -71,63 +62,4 @@ func (s *Store) vacate(ctx context.Context, name string) error {
 		err = s.untag(ctx, name)
 	}
 	return errors.Join(err, s.untag(ctx, empty))
-}
-
-// orRecover passes on the outcome of the end of some work, and has one that failed tried again.
-func (s *Store) orRecover(ctx context.Context, err error) error {
-	if err != nil && s.recovering.CompareAndSwap(false, true) {
-		go func() {
-			defer s.recovering.Store(false)
-			s.Recover(ctx)
-		}()
-	}
-	return err
-}
-
-// Recover undoes what this gateway left half-way when it was killed. It tries until the daemon answers.
-func (s *Store) Recover(ctx context.Context) {
-	for wait := time.Second; ; wait = min(2*wait, time.Minute) {
-		rows, err := s.list(ctx, nil)
-		for _, row := range rows {
-			for _, tag := range row.RepoTags {
-				err = errors.Join(err, s.sweep(ctx, row, tag))
-			}
-		}
-		if err == nil {
-			return
-		} else if wait == time.Second && !errors.Is(err, engine.ErrUnreachable) {
-			slog.Warn("cannot check for image names that a pull or push left behind; trying again", "error", err)
-		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// sweep acts on a tag if it is a note that is left over.
-func (s *Store) sweep(ctx context.Context, row image.Summary, tag string) error {
-	if tag == spared.Hidden(row.ID) {
-		// A new one may be another gateway's, whose namespace is about to name the image.
-		found, err := s.inspect(ctx, row.ID)
-		if err != nil || time.Since(found.Metadata.LastTagTime) < time.Hour {
-			return err
-		}
-		return s.giveBack(ctx, row.ID)
-	}
-	if row.Labels[gatewayLabel] != s.signature() {
-		return nil
-	}
-	if name, ok := pulling.Plain(tag); ok {
-		return s.endPull(ctx, reference.FamiliarString(name))
-	}
-	if name, ok := pushing.Plain(tag); ok {
-		return s.recallLoan(ctx, reference.FamiliarString(name))
-	}
-	if !strings.HasPrefix(tag, void.Prefix()) {
-		return nil
-	}
-	defer s.alone(tag).Leave()
-	return s.untag(ctx, tag)
 }

@@ -116,7 +116,7 @@ func (v View) fetch(ctx context.Context, named reference.Named, pinned reference
 	steady := context.WithoutCancel(ctx)
 	defer func() {
 		turn.Leave()
-		err = errors.Join(err, v.orRecover(steady, v.endPull(steady, byDigest)))
+		err = errors.Join(err, v.orRecover(v.endPull(steady, byDigest)))
 	}()
 	if err := v.beginPull(steady, byDigest); err != nil {
 		return err

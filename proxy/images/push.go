@@ -61,7 +61,7 @@ func (v View) push(ctx context.Context, m Match, t Transfer) (err error) {
 	defer turn.Leave()
 	// A loan is never left half-way because the client has gone.
 	steady := context.WithoutCancel(ctx)
-	defer func() { err = errors.Join(err, v.orRecover(steady, v.endLoan(steady, m.Name))) }()
+	defer func() { err = errors.Join(err, v.orRecover(v.endLoan(steady, m.Name))) }()
 	if err := v.lend(steady, m.Name, m.ID); err != nil {
 		return err
 	}

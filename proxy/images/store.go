@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
@@ -25,14 +24,16 @@ import (
 type Store struct {
 	// Lookups reads. Daemon does what an allowed request implies.
 	Lookups, Daemon *engine.Client
-	// Gateway is the same in each run of this gateway, and differs from any other's on the daemon.
-	Gateway string
 	// Announce, if set, gets the events that the daemon's own do not tie to a namespace.
 	Announce func(Namespace, events.Action, events.Actor)
 
 	// turns has a key for each plain repository, name with a digest and note that is in use.
-	turns      turns.Table
-	recovering atomic.Bool
+	turns turns.Table
+
+	// [Store.Recover] sets these.
+	signature string        // of this gateway's notes
+	swept     chan struct{} // closed after the first sweep
+	failed    chan struct{} // asks for another
 }
 
 // alone waits for a turn that the end of some work needs, whether or not its client has left.
