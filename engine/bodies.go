@@ -61,6 +61,7 @@ type SwarmUnlock struct {
 // APIs, and options that SDKs leak into the body and the daemon ignores.
 var harmlessKeys = map[reflect.Type][]string{
 	body[ContainerCreate]():            {"name", "platform"},
+	body[container.HostConfig]():       {"Umask"},
 	body[container.ExecOptions]():      {"Container", "containerId"},
 	body[container.ExecStartOptions](): {"hijack", "stdin", "execId"},
 	body[swarm.ResourceRequirements](): {"SwapBytes", "MemorySwappiness"},

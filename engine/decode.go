@@ -118,14 +118,15 @@ func (r *Request) noteExtra(d *jx.Decoder, parent reflect.Type, path []string) e
 			return badRequest("%q belongs in HostConfig, not at the top of the body", key)
 		}
 	}
-	if empty {
+	harmless := slices.ContainsFunc(harmlessKeys[parent], is)
+	if empty && !harmless { // a zero can be a choice, as in Umask
 		return nil
 	}
 	if len(r.extras) == maxExtras {
 		return badRequest("the body has more than %d unknown fields", maxExtras)
 	}
 	r.extras = append(r.extras, extra{slices.Clone(path), value})
-	if !slices.ContainsFunc(harmlessKeys[parent], is) {
+	if !harmless {
 		r.Unknown = append(r.Unknown, strings.Join(path, "."))
 	}
 	return nil

@@ -123,7 +123,7 @@ func TestRealBodiesPassUnchanged(t *testing.T) {
 func TestBindReachesEveryNameAndLosesNothing(t *testing.T) {
 	r, err := post("/v1.51/containers/create?name=web", jsonType, `{"image":"app","Env":["A=db"],"Entrypoint":[],"Future":{"On":true},
 		"HostConfig":{"Binds":["data:/d:ro","/host:/h","/lone"],"VolumesFrom":["db:ro"],"Links":["db","db:x"],"PidMode":"container:db","IpcMode":"private",
-			"NetworkMode":"back","MaskedPaths":[],"Mounts":[{"Type":"bind","Source":"/b"},{"Type":"volume","Source":"v","Next":1}]},
+			"NetworkMode":"back","Umask":0,"MaskedPaths":[],"Mounts":[{"Type":"bind","Source":"/b"},{"Type":"volume","Source":"v","Next":1}]},
 		"NetworkingConfig":{"EndpointsConfig":{"back":null,"front":{"NetworkID":"id"}}}}`, false)
 	if err != nil {
 		t.Fatal(err)
@@ -139,7 +139,7 @@ func TestBindReachesEveryNameAndLosesNothing(t *testing.T) {
 	for _, want := range []string{
 		`"Image":"Xapp"`, `"Env":["A=db"]`, `"Entrypoint":[]`, `"Future":{"On":true}`, `"Binds":["Xdata:/d:ro","/host:/h","/lone"]`, `"VolumesFrom":["Xdb:ro"]`,
 		`"Links":["Xdb:db","Xdb:x"]`, `"PidMode":"container:Xdb"`, `"IpcMode":"private"`, `"NetworkMode":"Xback"`, `"MaskedPaths":[]`, `"ReadonlyPaths":null`,
-		`"Source":"/b"`, `"Next":1,"Source":"Xv"`, `"Xback":null`, `"Xfront":{`, `"NetworkID":"Xid"`,
+		`"Umask":0`, `"Source":"/b"`, `"Next":1,"Source":"Xv"`, `"Xback":null`, `"Xfront":{`, `"NetworkID":"Xid"`,
 	} {
 		if !strings.Contains(body, want) {
 			t.Errorf("no %s in %s", want, body)

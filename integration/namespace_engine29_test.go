@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"regexp"
@@ -88,4 +89,18 @@ func TestANamespaceOnEngine29(t *testing.T) {
 	wantLines(t, "the totals that the CLI shows", alice.Docker(t, "system", "df", "--format", "{{.TotalCount}}/{{.Size}}"), "0/0B", "1/1kB", "1/2kB", "0/0B")
 	wantLines(t, "its details", alice.Docker(t, "system", "df", "-v", "--format", "{{range .Containers}}{{.Names}}{{end}} {{range .Volumes}}{{.Name}}{{end}}"), "web", "data")
 	wantLines(t, "a shared network", alice.Docker(t, "network", "inspect", "-f", "{{range .Containers}}{{.Name}}{{end}}", "edge"), "web")
+}
+
+func TestCoreAUmaskNeedsNoGrantAndIsKept(t *testing.T) {
+	t.Parallel()
+	alice := newTenant(t, testbed.SharedGateway(t), "alice")
+	for _, umask := range []int{0, 0o77} {
+		var created struct{ ID string }
+		body := fmt.Sprintf(`{"Image":"busybox","Cmd":["sh","-c","umask"],"HostConfig":{"Umask":%d,"NetworkMode":"none"}}`, umask)
+		alice.Do(t, "POST", "/containers/create", body).Decode(t, &created)
+		if testbed.EngineVersion() != "29" {
+			umask = 0o22 // the others ignore it
+		}
+		wantLines(t, "the umask", alice.Docker(t, "start", "--attach", created.ID), fmt.Sprintf("%04o", umask))
+	}
 }
