@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -233,5 +234,34 @@ func TestARestoredBackupUndoesNoRevocationOfAName(t *testing.T) {
 	check(s.Reload())
 	if _, err := s.Named("alice"); err == nil {
 		t.Error("alice counts without her certificate")
+	}
+}
+
+func TestACopyOfARecordHidesNoCertificate(t *testing.T) {
+	a := newAuthority(t)
+	record, _ := issue(a, Claims{User: "alice"})
+	path := a.path(issuedDir, record.fileName())
+	check(os.Link(path, strings.TrimSuffix(path, recordSuffix)+".sync-conflict.json"))
+	if own := must(a.Current("alice")); len(own) != 1 || own[0].Serial != record.Serial {
+		t.Fatalf("alice has %+v", own)
+	}
+	check(a.Revoke(must(a.RecordsOf("alice.sync-conflict"))[0]))
+	if own := must(a.Current("alice")); len(own) != 0 {
+		t.Errorf("the gateway refuses that serial, yet alice has %+v", own)
+	}
+}
+
+func TestEveryNameThatCanBeIssuedCanBeRevoked(t *testing.T) {
+	a := newAuthority(t)
+	for _, name := range []string{"a.json", "a.", "a.b@c.d", "a b", "*", "%s", strings.Repeat("界", maxName), strings.Repeat("😀", maxUserBytes/4)} {
+		record, cert := issue(a, Claims{User: name})
+		own := must(a.Current(name))
+		if len(own) != 1 || own[0].Serial != record.Serial {
+			t.Fatalf("%q has %+v", name, own)
+		}
+		check(a.Revoke(own[0]))
+		if _, err := open(t, Options{Authority: a}).Identify(chain(cert)); !errors.Is(err, ErrRevoked) {
+			t.Errorf("%q: %v", name, err)
+		}
 	}
 }

@@ -50,25 +50,25 @@ func (a *Authority) RecordsOf(user string) ([]Record, error) {
 }
 
 func (a *Authority) records(wanted func(user string) bool) ([]Record, error) {
-	bySerial := map[string]Record{}
-	replaced := map[string]bool{}
-	for _, dir := range []string{issuedDir, revokedDir} { // in the order in which a record moves
-		holders, err := a.holdersIn(dir)
+	byFile := map[string]Record{}
+	replaced, revoked := map[string]bool{}, map[string]bool{} // by serial
+	for _, dir := range []string{issuedDir, revokedDir} {     // in the order in which a record moves
+		names, err := a.namesIn(dir)
 		if err != nil {
 			return nil, err
 		}
-		for serial, user := range holders {
-			if !wanted(user) {
+		for _, named := range names {
+			if revoked[named.Serial] = dir == revokedDir; !wanted(named.User) {
 				continue
 			}
-			if r := a.readRecord(dir, serial, user); !errors.Is(r.Damage, fs.ErrNotExist) {
-				bySerial[serial], replaced[r.Replaces] = r, true
+			if r := a.readRecord(dir, named); !errors.Is(r.Damage, fs.ErrNotExist) {
+				byFile[r.fileName()], replaced[r.Replaces] = r, true
 			}
 		}
 	}
-	records := make([]Record, 0, len(bySerial))
-	for _, r := range bySerial {
-		r.Renewed = replaced[r.Serial]
+	records := make([]Record, 0, len(byFile))
+	for _, r := range byFile {
+		r.Renewed, r.Revoked = replaced[r.Serial], revoked[r.Serial]
 		records = append(records, r)
 	}
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(cmp.Compare(a.User, b.User), a.Issued.Compare(b.Issued)) })
@@ -77,8 +77,8 @@ func (a *Authority) records(wanted func(user string) bool) ([]Record, error) {
 
 // HasIssued reports whether there is any record.
 func (a *Authority) HasIssued() (bool, error) {
-	issued, issuedErr := a.holdersIn(issuedDir)
-	revoked, err := a.holdersIn(revokedDir)
+	issued, issuedErr := a.namesIn(issuedDir)
+	revoked, err := a.namesIn(revokedDir)
 	return len(issued)+len(revoked) > 0, errors.Join(issuedErr, err)
 }
 
@@ -109,24 +109,23 @@ func (a *Authority) Revoke(r Record) error {
 	return errors.Join(dir.Sync(), dir.Close()) // or a power cut could undo it
 }
 
-// holdersIn gives the user of each serial in dir, from the file names alone.
-func (a *Authority) holdersIn(dir string) (map[string]string, error) {
+// namesIn gives the user and serial of each record in dir, from the file names alone. A serial comes
+// twice if someone has left a copy of its file there.
+func (a *Authority) namesIn(dir string) (names []Record, err error) {
 	entries, err := os.ReadDir(a.path(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	holders := make(map[string]string, len(entries))
 	for _, entry := range entries {
 		stem, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
 		if serial, user, _ := strings.Cut(stem, "."); isRecord && serial != "" {
-			holders[serial] = user
+			names = append(names, Record{Claims: Claims{User: user}, Serial: serial})
 		}
 	}
-	return holders, nil
+	return names, nil
 }
 
-func (a *Authority) readRecord(dir, serial, user string) Record {
-	named := Record{Claims: Claims{User: user}, Serial: serial, Revoked: dir == revokedDir}
+func (a *Authority) readRecord(dir string, named Record) Record {
 	r, path := named, a.path(dir, named.fileName())
 	data, err := os.ReadFile(path)
 	if err == nil {
@@ -136,7 +135,7 @@ func (a *Authority) readRecord(dir, serial, user string) Record {
 		err = errors.New("it does not describe that certificate")
 	}
 	if err != nil {
-		named.Damage = fmt.Errorf("%s is damaged (%w): restore it, or run: dockgate user revoke %s --serial %s", path, err, shellescape.Quote(user), serial)
+		named.Damage = fmt.Errorf("%s is damaged (%w): restore it, or run: dockgate user revoke %s --serial %s", path, err, shellescape.Quote(named.User), named.Serial)
 		return named
 	}
 	return r

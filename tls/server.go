@@ -140,8 +140,11 @@ func (s *Server) reloadTrust() error {
 		files.builtIn = ca
 	}
 	// A folder that is being restored, or a file that is half-written, lacks revocations that still hold.
-	if revoked, err := s.options.Authority.holdersIn(revokedDir); good(err) {
-		files.revoked = overlay(files.revoked, revoked)
+	if revoked, err := s.options.Authority.namesIn(revokedDir); good(err) {
+		files.revoked, files.revokedUsers = overlay(files.revoked, nil), overlay(files.revokedUsers, nil)
+		for _, r := range revoked {
+			files.revoked[r.Serial], files.revokedUsers[r.User] = true, true
+		}
 	}
 	if s.options.CRL != "" {
 		if listed, err := readRevocations(s.options.CRL, files.cas); good(err) {

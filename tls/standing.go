@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -79,12 +78,12 @@ func (s *Server) Named(user string) (id *Identity, err error) {
 		return nil, err
 	}
 	// A revocation that was seen outlasts its file.
-	revoked := s.trust.Load().revoked
-	if len(records) == 0 && !slices.Contains(slices.Collect(maps.Values(revoked)), user) {
+	known := s.trust.Load()
+	if len(records) == 0 && !known.revokedUsers[user] {
 		return &Identity{User: user, Groups: []string{authz.Authenticated}}, nil
 	}
 	for _, r := range records {
-		if !r.Current() || revoked[r.Serial] != "" {
+		if !r.Current() || known.revoked[r.Serial] {
 			continue
 		}
 		if r.Damage != nil {

@@ -31,8 +31,9 @@ type trust struct {
 type trustFiles struct {
 	cas     []*x509.Certificate
 	builtIn *x509.Certificate // nil if there is no built-in CA
-	revoked map[string]string // the user of each revoked serial of the built-in CA
 	listed  revocations
+	// The serials that the built-in CA has revoked, and their holders.
+	revoked, revokedUsers map[string]bool
 }
 
 func newTrust(files trustFiles, lookupUser string) (*trust, error) {
@@ -84,7 +85,7 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
-	if _, revoked := t.revoked[serialOf(leaf)]; builtIn && revoked {
+	if builtIn && t.revoked[serialOf(leaf)] {
 		return nil, ErrRevoked
 	}
 	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.
