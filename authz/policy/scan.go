@@ -49,6 +49,7 @@ type listing struct {
 	folders, files []entry
 	size           int64
 	problems       Problems
+	unfinished     atomic.Pointer[manifest.Problem] // a file that read found a writer on
 }
 
 func (s *listing) matches(other *listing) bool {
@@ -126,23 +127,29 @@ func parse(path string, data []byte) source {
 }
 
 // read parses the files on every core, as that is most of the work. The last source holds the
-// listing's own problems.
+// listing's own problems. It gives up at a file that is being written, as each costs a wait.
 func (s *listing) read() []source {
 	sources := make([]source, len(s.files))
 	var workers sync.WaitGroup
 	var taken atomic.Int64
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for i := taken.Add(1) - 1; i < int64(len(s.files)); i = taken.Add(1) - 1 {
-				if data, err := manifest.ReadFile(s.files[i].path); err != nil {
-					sources[i].problems = Problems{manifest.FileProblem(s.files[i].path, err)}
+			for i := taken.Add(1) - 1; i < int64(len(s.files)) && s.unfinished.Load() == nil; i = taken.Add(1) - 1 {
+				path := s.files[i].path
+				if data, err := manifest.ReadFile(path); errors.Is(err, manifest.ErrUnfinished) {
+					s.unfinished.Store(new(manifest.FileProblem(path, err)))
+				} else if err != nil {
+					sources[i].problems = Problems{manifest.FileProblem(path, err)}
 				} else {
-					sources[i] = parse(s.files[i].path, data)
+					sources[i] = parse(path, data)
 				}
 			}
 		})
 	}
 	workers.Wait()
+	if problem := s.unfinished.Load(); problem != nil {
+		return []source{{problems: Problems{*problem}}}
+	}
 	return append(sources, source{problems: s.problems})
 }
 

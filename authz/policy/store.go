@@ -110,7 +110,7 @@ func (s *Store) reload() error {
 		folder.settle()
 		l = load(s.options, folder.read()...)
 		after := scan(s.options.Dir)
-		if after.matches(folder) {
+		if after.matches(folder) || folder.unfinished.Load() != nil {
 			break
 		}
 		// A folder that never rests, as in a run of grants, is still read if its files are whole.

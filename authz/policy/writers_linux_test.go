@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestARuleIsNotLoadedBeforeItsNamesAreWritten(t *testing.T) {
@@ -40,4 +43,25 @@ func TestNothingReadsAFileThatIsBeingWritten(t *testing.T) {
 			grant(t, dir, "bob list images")
 		})
 	}
+}
+
+// Requests wait for a reload that they find due.
+func TestAReloadWaitsOnceForWriters(t *testing.T) {
+	dir := folder(t, "p.yaml", bobLists)
+	store, err := Open(Options{Dir: dir})
+	check(t, err)
+	var file *os.File
+	for i := range 4 * runtime.GOMAXPROCS(0) {
+		writer, err := os.Create(filepath.Join(dir, fmt.Sprint(i, ".yaml")))
+		check(t, err)
+		defer func() { check(t, writer.Close()) }()
+		file = writer
+	}
+	synctest.Test(t, func(t *testing.T) {
+		time.AfterFunc(100*time.Millisecond, func() { _, _ = file.WriteString("# more\n") })
+		begun := time.Now()
+		if err := store.Reload(); err == nil || time.Since(begun) > time.Second {
+			t.Errorf("after %v on the test's clock: %v", time.Since(begun), err)
+		}
+	})
 }
