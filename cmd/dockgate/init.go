@@ -47,6 +47,7 @@ func init() {
 			if err := policy.EnsureDir(s.policyDir()); err != nil {
 				return err
 			}
+			s.rememberStart()
 			fmt.Printf("%s is ready. New bundles point at tcp://%s.\n", s.Dir, s.clientAddress())
 			return nil
 		}),
@@ -68,8 +69,8 @@ func (s *settings) setUp(hosts ...string) error {
 			if err := policy.EnsureDir(s.policyDir()); err != nil {
 				return err
 			}
+			s.rememberStart() // before the admin's bundle says that commands can be run
 		}
-		s.rememberStart()
 		if s.TLSCert != "" && s.TLSClientCA != "" {
 			return nil
 		}

@@ -3,6 +3,9 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,22 +19,29 @@ var startsGateway = []string{"serve", "plugin"}
 
 func lastStartFile(dir string) string { return filepath.Join(dir, "last-start.json") }
 
-// overLastStart lays the given variables over those of the last start in dir.
-func overLastStart(dir string, given map[string]string) map[string]string {
-	merged := map[string]string{}
-	if data, err := os.ReadFile(lastStartFile(dir)); err == nil { // a user's own account cannot read it
-		if err := json.Unmarshal(data, &merged); err != nil || merged == nil {
-			warnf("%s is damaged until the next start, so only the settings given here count", lastStartFile(dir))
-			return given
-		}
+// overLastStart lays the given variables over those of the last start in dir. If those cannot be
+// read, it returns the given ones and the cause.
+func overLastStart(dir string, given map[string]string) (map[string]string, error) {
+	var last map[string]string
+	data, err := os.ReadFile(lastStartFile(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return given, nil
+	} else if err == nil {
+		err = json.Unmarshal(data, &last)
 	}
-	if given[envPrefix+"UPSTREAM"] != "" {
-		delete(merged, envPrefix+"UPSTREAM_CERT_PATH")
+	if err != nil || last == nil {
+		return given, fmt.Errorf("%s is unreadable or damaged, so only the settings given here count", lastStartFile(dir))
 	}
-	maps.Copy(merged, given)
-	return merged
+	const upstream = envPrefix + "UPSTREAM"
+	if given[upstream] != "" && given[upstream] != last[upstream] { // these went with the other daemon
+		delete(last, envPrefix+"UPSTREAM_CERT_PATH")
+		delete(last, envPrefix+"WORKLOAD_DIR")
+	}
+	maps.Copy(last, given)
+	return last, nil
 }
 
+// rememberStart is for a start that has succeeded: one that fails may be beside a gateway that runs.
 func (s *settings) rememberStart() {
 	data, err := json.MarshalIndent(s.given, "", "  ")
 	if last, _ := os.ReadFile(lastStartFile(s.Dir)); err == nil && !bytes.Equal(last, data) {

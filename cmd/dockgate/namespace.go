@@ -49,13 +49,16 @@ func init() {
 
 // openNamespaces goes straight to the daemon, as whoever runs the command may.
 func (s *settings) openNamespaces() (*namespace.Manager, error) {
+	if s.lastStartLost && s.given[envPrefix+"UPSTREAM"] == "" {
+		return nil, usagef("name the daemon with DOCKGATE_UPSTREAM, as the gateway's is not known")
+	}
 	daemon, err := s.openDaemon()
 	client := &engine.Client{Transport: daemon}
 	return namespace.NewManager(client, client, nil), err
 }
 
 func (s *settings) listNamespaces(cmd *cobra.Command) error {
-	store, err := policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
 	if err != nil {
 		return err
 	}
@@ -80,7 +83,7 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 	for name := range images {
 		usages[name] = cmp.Or(usages[name]) // a namespace may hold nothing else
 	}
-	for _, defined := range store.Current().Namespaces() {
+	for _, defined := range snapshot.Namespaces() {
 		used, row := usages[defined.Name], []string{defined.Name}
 		for _, amount := range namespace.Amounts {
 			cell := amount.Format(*amount.Of(&used))
@@ -112,10 +115,10 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
 	}
 	if len(items) == 0 {
-		fmt.Printf("The namespace %q has nothing to remove.\n", name)
+		fmt.Printf("The namespace %q has nothing to remove on %s.\n", name, s.Upstream)
 		return nil
 	}
-	if !confirmed && !confirmRemoval(name, items) {
+	if !confirmed && !s.confirmRemoval(name, items) {
 		return errors.New("nothing was removed; --yes skips the question")
 	}
 	var failures []error
@@ -131,11 +134,11 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 	return errors.Join(failures...)
 }
 
-func confirmRemoval(name string, items []namespace.Item) bool {
+func (s *settings) confirmRemoval(name string, items []namespace.Item) bool {
 	for _, item := range items {
 		fmt.Fprintf(os.Stderr, "  %s/%s\n", item.Kind, printable(item.Name))
 	}
-	fmt.Fprintf(os.Stderr, "Remove these %d objects of the namespace %q, with their data? [y/N] ", len(items), name)
+	fmt.Fprintf(os.Stderr, "Remove these %d objects of the namespace %q from %s, with their data? [y/N] ", len(items), name, s.Upstream)
 	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no input is a no
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }

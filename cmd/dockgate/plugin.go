@@ -68,6 +68,7 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
+	s.rememberStart()
 	server := &http.Server{Handler: plugin.Handler(judge.Judge), ReadHeaderTimeout: time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() }) // the daemon retries, then refuses
 	slog.Info("serving as a plugin", "socket", path, "upstream", s.Upstream)

@@ -86,6 +86,7 @@ func (s *settings) serve(ctx context.Context) error {
 	if err := s.serveSockets(running, listeners, server, gateway, daemon, pki); err != nil {
 		return err
 	}
+	s.rememberStart()
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
 	go s.warnIfDown(ctx, daemon)

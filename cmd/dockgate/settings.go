@@ -28,7 +28,7 @@ const envPrefix = "DOCKGATE_"
 type settings struct {
 	Dir              string   `env:"DIR" path:"true" help:"the state folder, which holds pki/, policy/ and users/"`
 	Listen           string   `env:"LISTEN" envDefault:"127.0.0.1:2376" help:"the host:port that clients connect to"`
-	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix://PATH, or tcp://HOST:PORT with TLS; or several managers of one Swarm, with commas"`
+	Upstream         string   `env:"UPSTREAM" envDefault:"unix:///var/run/docker.sock" help:"the daemon: unix:///PATH, or tcp://HOST:PORT with TLS; or several managers of one Swarm, with commas"`
 	UpstreamCertPath string   `env:"UPSTREAM_CERT_PATH" path:"true" help:"a folder with ca.pem, cert.pem and key.pem for a tcp:// upstream"`
 	TLSCert          string   `env:"TLS_CERT" path:"true" help:"a server certificate in place of the built-in one"`
 	TLSKey           string   `env:"TLS_KEY" path:"true" help:"the key of that certificate"`
@@ -43,8 +43,9 @@ type settings struct {
 	Pinned           []string `env:"PINNED" help:"a listener without TLS whose callers are all one user: USER=unix://PATH or USER=tcp://HOST:PORT (repeatable)"`
 	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"a host folder for the sockets that are handed to containers"`
 
-	given map[string]string // by variable, without DOCKGATE_DIR
-	pins  []sockets.Pin
+	given         map[string]string // by variable, without DOCKGATE_DIR
+	lastStartLost bool
+	pins          []sockets.Pin
 }
 
 var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool { return !f.IsExported() })
@@ -90,8 +91,11 @@ func loadSettings(cmd *cobra.Command) (*settings, error) {
 			return nil, usagef("%w: set DOCKGATE_DIR", err)
 		}
 	}
+	var lost error
 	if !slices.Contains(startsGateway, cmd.Name()) {
-		given = overLastStart(dir, given)
+		if given, lost = overLastStart(dir, given); lost != nil {
+			warnf("%v", lost)
+		}
 	}
 	s, err := env.ParseAsWithOptions[settings](env.Options{Prefix: envPrefix, Environment: given})
 	if wrong, ok := errors.AsType[env.ParseError](err); ok {
@@ -102,7 +106,7 @@ func loadSettings(cmd *cobra.Command) (*settings, error) {
 	if err = errors.Join(err, s.check()); err != nil {
 		return nil, usageError{err}
 	}
-	s.Dir, s.given = dir, given
+	s.Dir, s.given, s.lastStartLost = dir, given, lost != nil
 	return &s, nil
 }
 

@@ -23,7 +23,7 @@ func (s *settings) check() error {
 	overTCP := false
 	for _, address := range s.upstreams() {
 		tcp := strings.HasPrefix(address, "tcp://")
-		require(tcp || strings.HasPrefix(address, "unix://"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", address)
+		require(tcp || strings.HasPrefix(address, "unix:///"), "DOCKGATE_UPSTREAM must look like unix:///var/run/docker.sock or tcp://HOST:2376, not %q", address)
 		overTCP = overTCP || tcp
 	}
 	require(isAddress(s.Listen), "DOCKGATE_LISTEN must look like 127.0.0.1:2376 or :2376, not %q", s.Listen)
