@@ -38,7 +38,7 @@ func limited(t *testing.T, lower func(*proxy.Limits)) (greedy, other *testbed.Cl
 
 	server := proxy.NewServer(gateway)
 	running, stop := context.WithCancel(context.Background())
-	t.Cleanup(func() { stop(); pki.Close() })
+	t.Cleanup(stop)
 	go server.ServeTLS(listener, pki) //nolint:errcheck // A failure shows in the clients.
 	go server.Run(running)
 	return greedy, other

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -217,21 +216,13 @@ func renewalTime(cert *x509.Certificate) time.Time {
 	return cert.NotAfter.Add(-cert.NotAfter.Sub(cert.NotBefore) / 3)
 }
 
-func (a *Authority) renewServer() error {
-	certs, err := ReadCertificates(a.path(serverCertFile))
-	if err != nil || time.Now().Before(renewalTime(certs[0])) {
-		return err
-	}
+func (a *Authority) renewServer(due *x509.Certificate) error {
 	ca, err := a.signer()
-	if err == nil && !certs[0].NotAfter.Before(ca.Leaf.NotAfter) {
+	if err == nil && !due.NotAfter.Before(ca.Leaf.NotAfter) {
 		err = errors.New("so does the CA")
 	}
 	if err != nil {
-		return fmt.Errorf("it expires on %s, and %w", certs[0].NotAfter.Format(time.DateOnly), err)
+		return fmt.Errorf("it expires on %s, and %w", due.NotAfter.Format(time.DateOnly), err)
 	}
-	if err := a.Locked(func() error { return a.EnsureServer("", nil) }); err != nil {
-		return err
-	}
-	slog.Info("renewed the server certificate")
-	return nil
+	return a.Locked(func() error { return a.EnsureServer("", nil) })
 }

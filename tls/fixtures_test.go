@@ -34,7 +34,7 @@ func newAuthority(t testing.TB) *Authority {
 func open(t testing.TB, o Options) *Server {
 	o.LookupUser = lookupUser
 	s := must(Open(o))
-	t.Cleanup(s.Close)
+	go s.KeepRenewed(t.Context())
 	return s
 }
 

@@ -2,6 +2,7 @@ package tls
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -26,38 +27,43 @@ type Options struct {
 // Server holds the gateway's certificate and decides which client certificates count.
 type Server struct {
 	options     Options
-	renews      bool
 	certificate atomic.Pointer[tls.Certificate]
 	trust       atomic.Pointer[trust]
-
-	reloading sync.Mutex
-	renewal   *time.Timer
+	reloading   sync.Mutex
 }
 
 // ErrNoCertificate is Identify's answer to a client that presented none.
 var ErrNoCertificate = errors.New("no client certificate")
 
-// Open reads the files. From then on the built-in server certificate renews itself.
+// Open reads the files, and changes none.
 func Open(o Options) (*Server, error) {
-	s := &Server{renews: o.Cert == ""}
 	o.Cert = cmp.Or(o.Cert, o.Authority.path(serverCertFile))
 	o.Key = cmp.Or(o.Key, o.Authority.path(serverKeyFile))
 	o.ClientCA = cmp.Or(o.ClientCA, o.Authority.path(caCertFile))
-	s.options = o
+	s := &Server{options: o}
 	if err := s.Reload(); err != nil {
-		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// Close stops the renewals.
-func (s *Server) Close() {
-	s.reloading.Lock()
-	defer s.reloading.Unlock()
-	s.renews = false
-	if s.renewal != nil {
-		s.renewal.Stop()
+// KeepRenewed renews the built-in server certificate, if that is the one in use, until ctx ends.
+// It is due months before its end, so a look every hour will do.
+func (s *Server) KeepRenewed(ctx context.Context) {
+	ca := s.options.Authority
+	for hourly := time.Tick(time.Hour); s.options.Cert == ca.path(serverCertFile); {
+		if time.Now().After(renewalTime(s.Certificate())) {
+			if err := errors.Join(ca.renewServer(s.Certificate()), s.Reload()); err != nil {
+				slog.Warn("cannot renew the server certificate", "error", err)
+			} else {
+				slog.Info("renewed the server certificate")
+			}
+		}
+		select {
+		case <-hourly:
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
@@ -166,12 +172,6 @@ func overlay[M ~map[string]V, V any](old, fresh M) M {
 }
 
 func (s *Server) reloadCertificate() error {
-	if s.renews {
-		if err := s.options.Authority.renewServer(); err != nil {
-			slog.Warn("cannot renew the server certificate", "error", err)
-		}
-		defer s.scheduleRenewal()
-	}
 	pair, err := readKeyPair(s.options.Cert, s.options.Key)
 	if err != nil {
 		return err
@@ -181,25 +181,4 @@ func (s *Server) reloadCertificate() error {
 	}
 	s.certificate.Store(pair)
 	return nil
-}
-
-// scheduleRenewal looks again when renewal is due, and at least hourly: an attempt may have
-// failed, and timers stand still while a machine sleeps.
-func (s *Server) scheduleRenewal() {
-	wait := time.Hour
-	if pair := s.certificate.Load(); pair != nil {
-		if due := time.Until(renewalTime(pair.Leaf)); due > 0 {
-			wait = min(wait, due)
-		}
-	}
-	if s.renewal != nil {
-		s.renewal.Stop()
-	}
-	s.renewal = time.AfterFunc(wait, func() {
-		s.reloading.Lock()
-		defer s.reloading.Unlock()
-		if err := s.reloadCertificate(); err != nil {
-			slog.Error("cannot reload the server certificate", "error", err)
-		}
-	})
 }

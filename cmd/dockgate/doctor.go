@@ -82,7 +82,6 @@ func (d *doctor) checkCertificates() {
 		d.fail("certificates", "correct or replace that file; `dockgate init` makes the built-in ones that are missing", "%v", err)
 		return
 	}
-	defer pki.Close()
 	server := pki.Certificate()
 	hosts := server.DNSNames
 	for _, ip := range server.IPAddresses {

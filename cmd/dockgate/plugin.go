@@ -54,7 +54,7 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if judge.PKI, err = s.openTLS(); err != nil {
 		return err
 	}
-	defer judge.PKI.Close()
+	go judge.PKI.KeepRenewed(ctx)
 	if judge.Gateway, err = s.openGateway(judge.Lookups); err != nil {
 		return err
 	}

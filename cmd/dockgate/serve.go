@@ -63,7 +63,7 @@ func (s *settings) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer pki.Close()
+	go pki.KeepRenewed(ctx)
 	gateway, err := s.openGateway(daemon)
 	if err != nil {
 		return err
