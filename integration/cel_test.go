@@ -162,7 +162,7 @@ func TestPolicySeesANamespacesOwnNamesDefaultsAndParameters(t *testing.T) {
     matchConstraints: {resourceRules: [{operations: [CREATE, DELETE], resources: [containers]}]}
     validations:
     - expression: request.verb != 'create' || object.HostConfig.Memory > 0 && object.HostConfig.Memory <= byteSize(params.data.memory)
-      messageExpression: "'too much for ' + namespaceObject.metadata.name"
+      messageExpression: "'too much for ' + request.namespace"
     - expression: request.verb != 'delete' || !('keep' in oldObject.Config.Labels)
       messageExpression: "'keeping ' + request.name"
 - kind: ValidatingAdmissionPolicyBinding

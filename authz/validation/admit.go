@@ -27,7 +27,6 @@ const FailureAnnotation = "validation.policy.admission.k8s.io/validation_failure
 const (
 	maxBindingCost = 10_000_000
 	maxMessage     = 5 << 10
-	maxAnnotation  = 10 << 10
 )
 
 // Admit runs every binding that matches the call. It adds to the call's Warnings and Annotations,
@@ -45,7 +44,7 @@ func (s *Set) Admit(ctx context.Context, call *authz.Call) error {
 	}
 	if j.audited != nil {
 		list, _ := json.Marshal(j.audited) // strings and numbers always encode
-		j.annotate(FailureAnnotation, string(list))
+		call.Annotations = map[string]string{FailureAnnotation: string(list)}
 	}
 	if j.denials != nil {
 		return engine.Errorf(http.StatusForbidden, "%s", j.attributes().Forbidden(strings.Join(j.denials, "\n")))
@@ -133,14 +132,6 @@ func (j *judge) runChecks() {
 			j.act(i, j.message(c))
 		}
 	}
-	for key, program := range j.binding.annotations {
-		value, err := j.eval(program)
-		if text, _ := value.(types.String); err != nil {
-			j.failed(0, program.Failure(err))
-		} else if text != "" {
-			j.annotate(key, shown(string(text), maxAnnotation))
-		}
-	}
 }
 
 func (j *judge) message(c check) string {
@@ -173,7 +164,7 @@ func (j *judge) failed(index int, err error) {
 
 // act takes the binding's actions on a failed validation.
 func (j *judge) act(index int, message string) {
-	b, message := j.binding, shown(message, maxMessage)
+	b, message := j.binding, shown(message)
 	who := fmt.Sprintf("ValidatingAdmissionPolicy '%s' with binding '%s'", b.Policy.name, b.name)
 	if b.takes(deny) {
 		j.denials = append(j.denials, who+" denied request: "+message)
@@ -186,18 +177,7 @@ func (j *judge) act(index int, message string) {
 	}
 }
 
-// annotate keeps the values that other bindings gave the key.
-func (j *judge) annotate(key, value string) {
-	if j.Annotations == nil {
-		j.Annotations = map[string]string{}
-	}
-	if earlier := j.Annotations[key]; earlier != "" && earlier != value {
-		value = earlier + ", " + value
-	}
-	j.Annotations[key] = value
-}
-
 // shown makes text that may hold the caller's words one bounded line, safe for a terminal.
-func shown(text string, limit int) string {
-	return shellescape.StripUnsafe(strings.ToValidUTF8(strings.ReplaceAll(text[:min(len(text), limit)], "\n", " "), ""))
+func shown(text string) string {
+	return shellescape.StripUnsafe(strings.ToValidUTF8(strings.ReplaceAll(text[:min(len(text), maxMessage)], "\n", " "), ""))
 }

@@ -19,7 +19,7 @@ func TestWhatExpressionsSee(t *testing.T) {
 		{create, "object.HostConfig.PortBindings['80/tcp'][0].HostPort == '8' && '80/tcp' in object.HostConfig.PortBindings"},
 		{create, "object.Healthcheck.Retries == 0 && !has(object.Healthcheck) && object.HostConfig.Ulimits[0] == null"},
 		{create, "has(object.HostConfig.PidsLimit) && has(object.NetworkingConfig) && !has(object.User) && !has(object.TaskTemplate)"},
-		{create, "oldObject == null && namespaceObject == null && request.name == 'new' && request.query.name == 'new'"},
+		{create, "oldObject == null && request.namespace == '' && request.name == 'new' && request.query.name == 'new'"},
 		{create, "request.operation == 'CREATE' && request.userInfo.username == 'alice' && request.path == '/containers/create'"},
 		{"DELETE /containers/abc?force=off", "object.force && !object.v && request.name == 'web' && oldObject.Config.Labels.tier == 'front'"},
 		{"POST /build?t=a&t=b", "object.t == ['a', 'b'] && object.remote == ''"},
@@ -130,12 +130,11 @@ func TestADenialSaysWhoWhatAndEveryReason(t *testing.T) {
 }
 
 func TestWarnAndAuditLetTheRequestPass(t *testing.T) {
-	snapshot := mustLoad(t, manifest(creates+`validations: [{expression: "true"}, {expression: "false", message: careful}],
-		auditAnnotations: [{key: image, valueExpression: object.Image}, {key: none, valueExpression: "null"}]`, "validationActions: [Warn, Audit]"))
+	snapshot := mustLoad(t, manifest(creates+`validations: [{expression: "true"}, {expression: "false", message: careful}]`, "validationActions: [Warn, Audit]"))
 	call := newCall(t, `POST /containers/create {"Image": "app"}`)
 	err := snapshot.Validation.Admit(t.Context(), call)
 	got := fmt.Sprint(err, call.Warnings, call.Annotations)
-	want := `<nil> [Validation failed for ValidatingAdmissionPolicy 'p' with binding 'b': careful] map[p/image:app ` + validation.FailureAnnotation +
+	want := `<nil> [Validation failed for ValidatingAdmissionPolicy 'p' with binding 'b': careful] map[` + validation.FailureAnnotation +
 		`:[{"message":"careful","policy":"p","binding":"b","expressionIndex":1,"validationActions":["Warn","Audit"]}]]`
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)

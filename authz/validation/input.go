@@ -70,11 +70,6 @@ type named struct {
 	Networks   expression.Lazy[[]*network.Inspect]           `json:"networks"`
 }
 
-// namespace is the variable "namespaceObject".
-type namespace struct {
-	Metadata Metadata `json:"metadata"`
-}
-
 // input is one request as all policies see it. Each part is made when first needed.
 type input struct {
 	*authz.Call
@@ -105,10 +100,6 @@ func (in *input) variable(name string) ref.Val {
 		}
 	case "named":
 		value = &named{all[container.InspectResponse](in), all[image.InspectResponse](in), all[volume.Volume](in), all[network.Inspect](in)}
-	case "namespaceObject":
-		if in.Namespace != "" {
-			value = &namespace{Metadata{Name: in.Namespace, Labels: in.namespaceLabels}}
-		}
 	case "authorizer":
 		value = authorizer{in}
 	case "authorizer.requestResource":

@@ -22,7 +22,6 @@ var library = sync.OnceValues(func() (*cel.Env, error) {
 	return expression.NewEnv(cel.Lib(functions{}),
 		cel.Variable("request", expression.TypeFor[request]()),
 		cel.Variable("named", expression.TypeFor[named]()),
-		cel.Variable("namespaceObject", expression.TypeFor[namespace]()),
 		cel.Variable("authorizer", expression.TypeFor[authorizer]()),
 		cel.Variable("authorizer.requestResource", expression.TypeFor[question]()),
 	)

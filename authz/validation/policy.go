@@ -23,7 +23,6 @@ type PolicySpec struct {
 	MatchConditions  []expression.Named `yaml:"matchConditions"`
 	Variables        []expression.Named `yaml:"variables"`
 	Validations      []Validation       `yaml:"validations"`
-	AuditAnnotations []AuditAnnotation  `yaml:"auditAnnotations"`
 	FailurePolicy    string             `yaml:"failurePolicy"`
 }
 
@@ -45,12 +44,6 @@ type Validation struct {
 	Reason string `yaml:"reason"`
 }
 
-// AuditAnnotation adds a value to the audit event.
-type AuditAnnotation struct {
-	Key             string `yaml:"key"`
-	ValueExpression string `yaml:"valueExpression"`
-}
-
 // Policy is a compiled PolicySpec. It has no effect until it is bound; see [Set.Bind].
 type Policy struct {
 	name         string
@@ -60,7 +53,6 @@ type Policy struct {
 	conditions   expression.Conditions
 	variables    map[string]*expression.Program // by qualified name
 	checks       []check
-	annotations  map[string]*expression.Program // by the key in the audit event
 }
 
 type check struct {
@@ -92,8 +84,8 @@ func Compile(name string, spec PolicySpec) (*Policy, error) {
 	if p.takesParams {
 		c.Add("paramKind.kind", suggest.OneOf("kind of parameters", spec.ParamKind.Kind, KindParams))
 	}
-	if len(spec.Validations)+len(spec.AuditAnnotations) == 0 {
-		c.Addf("validations", "is missing; a policy needs validations or auditAnnotations")
+	if len(spec.Validations) == 0 {
+		c.Addf("validations", "is missing; list at least one expression")
 	}
 	if len(spec.MatchConstraints.ResourceRules) == 0 {
 		c.Addf("matchConstraints.resourceRules", "is missing; list rules such as {operations: [CREATE], resources: [containers]}")
@@ -108,7 +100,7 @@ func Compile(name string, spec PolicySpec) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.checks, p.annotations = c.checks(spec.Validations), c.annotations(name, spec.AuditAnnotations)
+	p.checks = c.checks(spec.Validations)
 	if p.conditions = expression.CompileConditions(c.env, spec.MatchConditions, &c.Faults); len(c.Faults) > 0 {
 		return nil, c.Err()
 	}
@@ -175,16 +167,4 @@ func (c *compiler) checks(list []Validation) []check {
 		}
 	}
 	return checks
-}
-
-func (c *compiler) annotations(policy string, list []AuditAnnotation) map[string]*expression.Program {
-	programs := map[string]*expression.Program{}
-	for i, annotation := range list {
-		field, key := authz.Item("auditAnnotations", i), policy+"/"+annotation.Key
-		if _, taken := programs[key]; taken || annotation.Key == "" {
-			c.Addf(field+".key", "must be a word that no other annotation has")
-		}
-		programs[key] = c.compile(field+".valueExpression", annotation.ValueExpression, cel.StringType, cel.NullType)
-	}
-	return programs
 }
