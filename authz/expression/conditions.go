@@ -40,7 +40,7 @@ func CompileConditions(env *cel.Env, list []Named, faults *authz.Faults) (condit
 }
 
 // Match reports whether all conditions hold. One that is false settles it, even if another fails.
-func (c Conditions) Match(variables cel.Activation) (bool, error) {
+func (c Conditions) Match(variables any) (bool, error) {
 	var failure error
 	var spent uint64
 	for _, condition := range c {

@@ -107,8 +107,9 @@ func (w *missWatcher) FindStructFieldType(name, field string) (*types.FieldType,
 	return found, ok
 }
 
-// Eval returns the result and what it cost. Variables must be values that [Value] made.
-func (p *Program) Eval(variables cel.Activation) (result ref.Val, cost uint64, err error) {
+// Eval returns the result and what it cost. The variables, a map or a [cel.Activation], must be
+// values that [Value] made.
+func (p *Program) Eval(variables any) (result ref.Val, cost uint64, err error) {
 	result, details, err := p.program.Eval(variables)
 	if spent := details.ActualCost(); spent != nil {
 		cost = *spent

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/docker/docker/api/types"
+	"github.com/docker/go-connections/tlsconfig"
 
 	"dockgate/engine"
 )
@@ -113,28 +113,14 @@ func (s spec) address() (address, error) {
 	if target.Port() == "" {
 		found.host += ":" + strings.Replace(target.Scheme, "tcp", "http", 1) // the dialer knows these ports by name
 	}
-	if target.Scheme == "https" {
-		found.tls, err = s.tlsConfig(target.Hostname())
-	}
-	return found, err
-}
-
-func (s spec) tlsConfig(server string) (*tls.Config, error) {
-	files := s.TLSConfig
-	config := &tls.Config{ServerName: server, InsecureSkipVerify: files.InsecureSkipVerify} //nolint:gosec // Only if the file says so.
-	if files.CAFile != "" {
-		authorities, err := os.ReadFile(files.CAFile)
+	if files := s.TLSConfig; target.Scheme == "https" {
+		found.tls, err = tlsconfig.Client(tlsconfig.Options{
+			CAFile: files.CAFile, ExclusiveRootPools: true, CertFile: files.CertFile, KeyFile: files.KeyFile, InsecureSkipVerify: files.InsecureSkipVerify,
+		})
 		if err != nil {
-			return nil, err
+			return address{}, err
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", files.CAFile)
-		}
+		found.tls.ServerName = target.Hostname()
 	}
-	if files.CertFile == "" && files.KeyFile == "" {
-		return config, nil
-	}
-	pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-	config.Certificates = []tls.Certificate{pair}
-	return config, err
+	return found, nil
 }

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"cel.dev/cel-go/cel"
-	"cel.dev/cel-go/common/types/ref"
 
 	"dockgate/authz"
 	"dockgate/authz/expression"
@@ -94,9 +93,3 @@ func specOf(a authz.Attributes) *spec {
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return expression.NewEnv(cel.Variable("request", expression.TypeFor[spec]()))
 })
-
-// activation holds the one variable of match conditions.
-type activation struct{ request ref.Val }
-
-func (a activation) ResolveName(name string) (any, bool) { return a.request, name == "request" }
-func (a activation) Parent() cel.Activation              { return nil }

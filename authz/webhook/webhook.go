@@ -83,7 +83,7 @@ func (w *Authorizer) Authorize(ctx context.Context, a authz.Attributes) (authz.D
 		return known.decision, known.reason, nil
 	}
 	question := specOf(a)
-	matches, err := w.conditions.Match(activation{expression.Value(question)})
+	matches, err := w.conditions.Match(map[string]any{"request": expression.Value(question)})
 	switch {
 	case !matches && err == nil:
 		return authz.NoOpinion, "", nil

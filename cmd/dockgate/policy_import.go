@@ -41,9 +41,6 @@ func readSwitches(files []string) (derive.Switches, error) {
 }
 
 func importSwitches(user string, files []string) error {
-	if user == "" {
-		return usagef("--user has an empty value: give it one, or leave it out")
-	}
 	switches, err := readSwitches(files)
 	if err != nil {
 		return err

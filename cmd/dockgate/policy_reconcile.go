@@ -17,7 +17,7 @@ import (
 type policyReconcile struct {
 	policy.ReconcileOptions
 	output
-	file, dryRun string
+	file string
 }
 
 func init() {
@@ -32,8 +32,7 @@ func init() {
 	o.addFlag(cmd)
 	flags := cmd.Flags()
 	flags.StringVarP(&o.file, "filename", "f", "", "the manifest; - is standard input")
-	flags.StringVar(&o.dryRun, "dry-run", "none", "only say what would change")
-	flags.Lookup("dry-run").NoOptDefVal = "client"
+	flags.BoolVar(&o.DryRun, "dry-run", false, "only say what would change")
 	flags.BoolVar(&o.RemoveExtraPermissions, "remove-extra-permissions", false, "remove the rules that the manifest's role does not cover")
 	flags.BoolVar(&o.RemoveExtraSubjects, "remove-extra-subjects", false, "remove the subjects that the manifest's binding does not name")
 	policyCmd.AddCommand(cmd)
@@ -54,9 +53,6 @@ func readInput(path string) (name string, data []byte, err error) {
 }
 
 func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
-	if o.DryRun = o.dryRun == "client" || o.dryRun == "true"; !o.DryRun && o.dryRun != "none" && o.dryRun != "false" {
-		return usagef("--dry-run takes no value, or client")
-	}
 	if o.file == "" {
 		return usagef("name the manifest with -f FILE")
 	}
