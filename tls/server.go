@@ -53,7 +53,7 @@ func (s *Server) KeepRenewed(ctx context.Context) {
 	ca := s.options.Authority
 	for hourly := time.Tick(time.Hour); s.options.Cert == ca.path(serverCertFile); {
 		if time.Now().After(renewalTime(s.Certificate())) {
-			if err := errors.Join(ca.renewServer(s.Certificate()), s.Reload()); err != nil {
+			if err := errors.Join(ca.renewServer(s.Certificate()), s.reloadCertificate()); err != nil {
 				slog.Warn("cannot renew the server certificate", "error", err)
 			} else {
 				slog.Info("renewed the server certificate")
