@@ -18,10 +18,10 @@ import (
 )
 
 type userAdd struct {
-	place
-	role, out string
-	groups    []string
-	ttl       lifetime
+	role, namespace, out string
+	hostWide             bool
+	groups               []string
+	ttl                  lifetime
 }
 
 func init() {
@@ -39,7 +39,8 @@ func init() {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.role, "role", "edit", "the role to bind, or none to issue only the certificate")
-	o.addFlags(cmd, "one named after the user")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "the namespace to work in (default: one named after the user)")
+	flags.BoolVar(&o.hostWide, "host-wide", false, "see the daemon as it is, outside any namespace; needs --role")
 	flags.StringArrayVar(&o.groups, "group", nil, "a group of the user (repeatable)")
 	flags.Var(&o.ttl, "ttl", "how long the certificate lasts, such as 12h or 90d")
 	flags.StringVar(&o.out, "out", "", "the folder for the bundle (default: users/NAME in the state folder)")
@@ -49,6 +50,8 @@ func init() {
 func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	claims := tls.Claims{User: args[0], Groups: slices.Compact(slices.Sorted(slices.Values(o.groups))), Namespace: o.namespace}
 	switch {
+	case o.hostWide && o.namespace != "":
+		return usagef("choose one of --namespace and --host-wide")
 	case o.hostWide && !cmd.Flags().Changed("role"):
 		return usagef("--host-wide needs an explicit --role, such as view: a host-wide role that can write reaches everyone's containers")
 	case !o.hostWide && o.namespace == "" && o.role != policy.NoRole:
