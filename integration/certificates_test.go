@@ -87,6 +87,7 @@ context.wrap_socket(socket.create_connection(sys.argv[1].split(":")), server_hos
 assert client.ping()`, g.Addr).OK(t)
 }
 
+// How soon is held to a test's own clock in packages reload and proxy, and measured by BenchmarkRevocation.
 func TestRevocationEndsEveryKindOfConnection(t *testing.T) {
 	t.Parallel()
 	g := testbed.SharedGateway(t)
@@ -107,13 +108,8 @@ func TestRevocationEndsEveryKindOfConnection(t *testing.T) {
 	}
 
 	g.Run(t, "user", "revoke", name)
-	revoked := time.Now()
 	if _, err := keptAlive.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
 		t.Errorf("the kept-alive connection was not closed: %v", err)
-	}
-	t.Logf("closed after %v", time.Since(revoked))
-	if took := time.Since(revoked); took > 3*time.Second { // the promise is one second, on a machine that is not overloaded
-		t.Errorf("closed only after %v", took)
 	}
 	exec.Wait(t)
 	events.Wait(t)
@@ -154,9 +150,11 @@ func TestExpiryEndsStreamsAndRenewalLetsTheUserBackIn(t *testing.T) {
 		return err
 	})
 	name := user.Name
-	_, _ = io.Copy(io.Discard, stream.Body) // It is meant to break off.
+	if _, err := io.Copy(io.Discard, stream.Body); os.IsTimeout(err) {
+		t.Errorf("the stream outlived its certificate: %v", err)
+	}
 	testbed.Check(t, stream.Body.Close())
-	if late := time.Since(end); stream.StatusCode != http.StatusOK || late < 0 || late > 3*time.Second {
+	if late := time.Since(end); stream.StatusCode != http.StatusOK || late < 0 {
 		t.Errorf("a stream with status %d ended %v after the certificate", stream.StatusCode, late)
 	}
 	user.Refused(t, "Unauthorized", "ps")

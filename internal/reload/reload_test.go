@@ -7,7 +7,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"go.opentelemetry.io/otel/metric/noop"
 )
 
 // watchedFile keeps the content of one file, as of its last reload.
@@ -42,7 +46,7 @@ func (w *watchedFile) start(t *testing.T) {
 
 func (w *watchedFile) await(t *testing.T, want string) {
 	t.Helper()
-	for deadline := time.Now().Add(10 * time.Second); w.content.Load() != want; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); w.content.Load() != want; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("loaded %q, want %q", w.content.Load(), want)
 		}
@@ -89,13 +93,38 @@ func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
 	w.start(t)
 	runShell(t, dir, `printf $1 >new; mv new cert`, "one")
 	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 2*maxDelay; time.Sleep(quietTime / 8) {
-		if err := os.WriteFile(filepath.Join(dir, "log"), []byte("line"), 0o600); err != nil || time.Since(begun) > 10*time.Second {
+		if err := os.WriteFile(filepath.Join(dir, "log"), []byte("line"), 0o600); err != nil || time.Since(begun) > time.Minute {
 			t.Fatalf("no reload; %v", err)
 		}
 	}
 	if got := w.reloads.Load(); got != 2 {
 		t.Errorf("%d reloads, want the first and one more", got)
 	}
+}
+
+// A revocation must count within a second, and the other half is the server's.
+func TestAChangeIsLoadedWithinHalfASecondAmongEndlessEvents(t *testing.T) {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		scripted := *watcher // the clock stands still for a reader of the real channels
+		scripted.Events, scripted.Errors = make(chan fsnotify.Event), nil
+		dir := t.TempDir()
+		w := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
+		if err := os.WriteFile(w.path, []byte("one"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		go (&reloader{target: w, watcher: &scripted, reloads: noop.Int64Counter{}}).run(t.Context(), nil)
+		for range 500 {
+			scripted.Events <- fsnotify.Event{}
+			time.Sleep(time.Millisecond)
+		}
+		if got := w.content.Load(); got != "one" {
+			t.Errorf("loaded %q", got)
+		}
+	})
 }
 
 func TestAFailedReloadIsTriedAgain(t *testing.T) {

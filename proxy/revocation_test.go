@@ -1,0 +1,35 @@
+package proxy
+
+import (
+	"log/slog"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"dockgate/internal/socket"
+	"dockgate/tls"
+)
+
+// untilExpiry is a door whose callers count until they expire.
+type untilExpiry struct{ fixedUser }
+
+func (untilExpiry) Valid(id *tls.Identity) bool { return time.Now().Before(id.Expires) }
+
+// A revocation must count within a second, and the other half is the reload's.
+func TestAConnectionEndsWithinHalfASecondOfItsCaller(t *testing.T) {
+	for _, life := range []time.Duration{time.Millisecond, 501 * time.Millisecond, time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			server := NewServer(New(nil, "system:dockgate", slog.New(slog.DiscardHandler)))
+			client, accepted := net.Pipe()
+			c, end := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, door: untilExpiry{}}, time.Now().Add(life)
+			server.admitStranger(c)
+			c.caller.Store(&tls.Identity{Expires: end})
+			go server.Run(t.Context())
+			_, err := client.Read(make([]byte, 1))
+			if late := time.Since(end); err == nil || late < 0 || late > 500*time.Millisecond {
+				t.Errorf("closed %v after its caller's end: %v", late, err)
+			}
+		})
+	}
+}
