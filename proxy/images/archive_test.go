@@ -277,3 +277,13 @@ func FuzzSaveKeepsOtherFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestAPanicWhileAnArchiveIsReadEndsOnlyThatLoad(t *testing.T) {
+	type broken struct{ io.Reader } // whose Read panics
+	if err := repack(io.Discard, broken{}, alice, nil); err == nil {
+		t.Error("the archive passed")
+	}
+	if _, err := digestDecompressed(broken{}); err == nil {
+		t.Error("the layer passed")
+	}
+}

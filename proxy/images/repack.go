@@ -67,7 +67,8 @@ type file struct {
 var reservedFiles = []string{manifestFile, indexFile, repositoriesFile, ocispec.ImageLayoutFile}
 
 // repack calls ready before it writes the names. If it fails, out has got none.
-func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents) error) error {
+func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents) error) (err error) {
+	defer engine.Contain(&err)
 	plain, err := decompress.Stream(archive)
 	if err != nil {
 		return badArchive("%v", err)
@@ -193,7 +194,8 @@ func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
 	return f, err
 }
 
-func digestDecompressed(in io.Reader) (digest.Digest, error) {
+func digestDecompressed(in io.Reader) (_ digest.Digest, err error) {
+	defer engine.Contain(&err)
 	plain, err := decompress.Stream(in)
 	if err != nil {
 		return "", err
