@@ -122,6 +122,14 @@ func (r *Request) eachName(rename func(*Cell, string) string) {
 	}
 }
 
+// Versioned puts an API version in front of path, unless it is empty, which means the newest.
+func Versioned(version, path string) string {
+	if version == "" {
+		return path
+	}
+	return "/v" + version + path
+}
+
 // URL is the target that the daemon is sent.
 func (r *Request) URL() *url.URL {
 	target := &url.URL{Path: r.Path, RawQuery: r.rawQuery}
@@ -129,9 +137,7 @@ func (r *Request) URL() *url.URL {
 		start := strings.IndexByte(r.Route.Path, '{')
 		target.Path = r.Path[:start] + r.name + r.Path[start+len(r.typedName):]
 	}
-	if r.Version != "" {
-		target.Path = "/v" + r.Version + target.Path
-	}
+	target.Path = Versioned(r.Version, target.Path)
 	if target.RawQuery == "" {
 		target.RawQuery = r.Query.Encode()
 	}

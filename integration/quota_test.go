@@ -147,6 +147,10 @@ func TestQuotaHoldsAcrossGateways(t *testing.T) {
 			t.Fatalf("docker %s did not get in between", c[1])
 		}
 	}
+	// A create of a volume that is there is never taken back, even with the namespace over its quota.
+	second.Engine.Raw(t).Docker(t, "volume", "create", there.prefix+"extra")
+	here.Docker(t, "volume", "create", "won")
+	here.Docker(t, "volume", "rm", "extra")
 	wantLines(t, "limits", here.Docker(t, "inspect", "-f", "{{.HostConfig.Memory}}", "one"), "67108864")
 	wantLines(t, "what is left", objectsOf(t, there), "one", "two", "won", "won", "won2", "won")
 }

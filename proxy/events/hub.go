@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 
@@ -124,11 +123,7 @@ func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byt
 }
 
 func (h *Hub) run(ctx context.Context, f *feed) {
-	path := "/events"
-	if f.version != "" {
-		path = "/v" + f.version + path
-	}
-	reply, err := (&engine.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, path, url.Values{}, nil)
+	reply, err := (&engine.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, engine.Versioned(f.version, "/events"), nil, nil)
 	if f.refusal = err; err == nil {
 		f.header = reply.Header
 		close(f.opened)

@@ -164,7 +164,7 @@ func asPullError(named reference.Named, err *engine.Error) error {
 func (v View) download(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer) error {
 	query := t.query(url.Values{"fromImage": {pinned.Name()}, "tag": {pinned.Digest().String()}})
 	tagged, byTag := named.(reference.Tagged)
-	return v.post(ctx, t.path("/images/create"), query, t.header(), nil, func(m *progress.Message) error {
+	return v.post(ctx, engine.Versioned(t.Version, "/images/create"), query, t.header(), nil, func(m *progress.Message) error {
 		switch {
 		case strings.HasPrefix(m.Status, "Status: "):
 			return nil

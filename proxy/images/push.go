@@ -71,7 +71,7 @@ func (v View) push(ctx context.Context, m Match, t Transfer) (err error) {
 	if header.Get("X-Registry-Auth") == "" {
 		header.Set("X-Registry-Auth", "e30=") // "{}": without the header, older engines want a body
 	}
-	err = v.post(ctx, t.path("/images/"+repository+"/push"), query, header, nil, func(line *progress.Message) error {
+	err = v.post(ctx, engine.Versioned(t.Version, "/images/"+repository+"/push"), query, header, nil, func(line *progress.Message) error {
 		if found := pushedDigest.FindStringSubmatch(line.Status); found != nil {
 			digest = found[1]
 		}

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/image"
 
 	"dockgate/engine"
 	"dockgate/internal/turns"
+	"dockgate/proxy/events"
 	"dockgate/proxy/progress"
 )
 
@@ -24,8 +24,8 @@ import (
 type Store struct {
 	// Lookups reads. Daemon does what an allowed request implies.
 	Lookups, Daemon *engine.Client
-	// Announce, if set, gets the events that the daemon's own do not tie to a namespace.
-	Announce func(Namespace, events.Action, events.Actor)
+	// Events, if set, gets the events that the daemon's own do not tie to a namespace.
+	Events *events.Hub
 
 	// turns has a key for each plain repository, name with a digest and note that is in use.
 	turns turns.Table

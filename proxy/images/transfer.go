@@ -26,13 +26,6 @@ func (t Transfer) header() http.Header {
 	return header
 }
 
-func (t Transfer) path(path string) string {
-	if t.Version == "" {
-		return path
-	}
-	return "/v" + t.Version + path
-}
-
 func (t Transfer) query(query url.Values) url.Values {
 	if t.Platform != "" {
 		query.Set("platform", t.Platform)

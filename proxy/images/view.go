@@ -267,13 +267,13 @@ func (v View) LastTagged(ctx context.Context, i *Image) (time.Time, error) {
 
 // Tell gives the namespace an event about one of its images, which carries that image's labels.
 func (v View) Tell(action events.Action, id, name string, labels map[string]string) {
-	if v.Announce == nil {
+	if v.Events == nil {
 		return
 	}
 	attributes := map[string]string{}
 	maps.Copy(attributes, labels)
 	attributes["name"] = name
-	v.Announce(v.Namespace, action, events.Actor{ID: id, Attributes: attributes})
+	v.Events.Publish(string(v.Namespace), events.ImageEventType, action, events.Actor{ID: id, Attributes: attributes})
 }
 
 func isDigest(name string) bool { return strings.Contains(name, "@") }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"net/url"
 
 	"github.com/docker/docker/api/types/container"
 
@@ -108,17 +107,11 @@ func (s *Scope) admitUpdate(ctx context.Context) error {
 	})
 }
 
-func (s *Scope) undoContainer(ctx context.Context, made stub) error {
+// undoCreate removes what the daemon has just made. A create of a volume that was there asks for
+// nothing, so it is never taken back.
+func (s *Scope) undoCreate(ctx context.Context, made stub) error {
 	defer s.removeUnused(ctx, s.quota.newVolumes)
-	return s.remove(ctx, engine.Container, made.ID, url.Values{"force": {"1"}, "v": {"1"}})
-}
-
-func (s *Scope) undoVolume(ctx context.Context, made stub) error {
-	return s.remove(ctx, engine.Volume, made.Name, nil)
-}
-
-func (s *Scope) undoNetwork(ctx context.Context, made stub) error {
-	return s.remove(ctx, engine.Network, made.ID, nil)
+	return s.Remove(ctx, Item{Kind: engine.Kind(s.Route.Resource), address: cmp.Or(made.ID, made.Name)})
 }
 
 func (s *Scope) undoUpdate(ctx context.Context, _ stub) error {

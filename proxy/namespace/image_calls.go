@@ -83,11 +83,7 @@ func (s *Scope) saveImages(ctx context.Context, _ engine.Send) (*http.Response, 
 	for _, match := range s.image.matches {
 		query.Add("names", match.SaveAddress())
 	}
-	path := "/images/get"
-	if s.Version != "" {
-		path = "/v" + s.Version + path
-	}
-	reply, err := s.daemon.Do(ctx, http.MethodGet, path, query, nil)
+	reply, err := s.daemon.Do(ctx, http.MethodGet, engine.Versioned(s.Version, "/images/get"), query, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -11,18 +11,8 @@ import (
 	"dockgate/proxy/images"
 )
 
-// Of the daemon's image events only "tag" says whose image it is. The gateway makes the others.
-func newImageStore(lookups, daemon *engine.Client, hub *events.Hub) *images.Store {
-	store := &images.Store{Lookups: lookups, Daemon: daemon}
-	if hub != nil {
-		store.Announce = func(namespace images.Namespace, action docker.Action, actor docker.Actor) {
-			hub.Publish(string(namespace), docker.ImageEventType, action, actor)
-		}
-	}
-	return store
-}
-
-// imageEvent is the [events.View] for image events.
+// imageEvent is the [events.View] for image events. Of the daemon's, only "tag" says whose image it
+// is. The gateway makes the others.
 func (s *Scope) imageEvent(_ context.Context, event *events.Event) (*events.Event, error) {
 	if event.Audience == s.name {
 		return event, nil

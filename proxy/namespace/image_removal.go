@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
 	docker "github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/mount"
@@ -28,7 +27,6 @@ func (s Space) imageUsers(ctx context.Context, among ...*images.Image) (map[stri
 	}
 	users := map[string][]images.User{}
 	for _, c := range containers {
-		running := slices.Contains([]string{container.StateRunning, container.StatePaused, container.StateRestarting}, c.State)
 		used := []string{c.ImageID}
 		for _, m := range c.Mounts {
 			if m.Type == mount.TypeImage {
@@ -36,7 +34,7 @@ func (s Space) imageUsers(ctx context.Context, among ...*images.Image) (map[stri
 			}
 		}
 		for _, id := range slices.Compact(used) {
-			users[id] = append(users[id], images.User{ID: c.ID, Running: running})
+			users[id] = append(users[id], images.User{ID: c.ID, Running: isRunning(c)})
 		}
 	}
 	return users, err
@@ -83,7 +81,7 @@ func (s *Scope) pruneImages(ctx context.Context, _ engine.Send) (*http.Response,
 			report.SpaceReclaimed += uint64(max(i.Size, 0))
 		}
 	}
-	s.images.Announce(view.Namespace, docker.ActionPrune, docker.Actor{Attributes: map[string]string{"reclaimed": strconv.FormatUint(report.SpaceReclaimed, 10)}})
+	s.events.Publish(s.name, docker.ImageEventType, docker.ActionPrune, docker.Actor{Attributes: map[string]string{"reclaimed": strconv.FormatUint(report.SpaceReclaimed, 10)}})
 	return engine.NewReply(http.StatusOK, report)
 }
 

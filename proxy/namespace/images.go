@@ -12,25 +12,6 @@ import (
 	"dockgate/proxy/images"
 )
 
-// imageHandlers is handlers for the image routes. One without a row is not served.
-var imageHandlers = map[string]handler{
-	"list images":             {rewrite: (*Scope).narrowImages, forward: (*Scope).listImages},
-	"get images":              {forward: (*Scope).describeImage},
-	"get images/history":      {},
-	"get images/attestations": {},
-	"get images/search":       {},
-	"get images/distribution": {},
-	"get images/save":         {forward: (*Scope).saveImages},
-	"create images/pull":      {forward: (*Scope).pullImage},
-	"create images/push":      {admit: (*Scope).admitPush, forward: (*Scope).pushImage},
-	"create images/tag":       {forward: (*Scope).tagImage},
-	"create images/load":      {forward: (*Scope).loadImages},
-	"create images/import":    {forward: (*Scope).importImage},
-	"create images/commit":    {forward: (*Scope).commitImage},
-	"delete images":           {admit: (*Scope).keepPlatforms, forward: (*Scope).removeImage},
-	"deletecollection images": {forward: (*Scope).pruneImages},
-}
-
 // ownImageView holds the namespace's own images only.
 func (s Space) ownImageView() images.View {
 	return images.View{Store: s.images, Namespace: images.Namespace(s.name)}

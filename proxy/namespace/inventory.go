@@ -3,7 +3,6 @@ package namespace
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"math"
 	"net/url"
 	"slices"
@@ -27,6 +26,10 @@ func (s Space) containers(ctx context.Context, sizes bool) (list []container.Sum
 	query.Set("size", strconv.FormatBool(sizes))
 	err = s.images.Read(ctx, "/containers/json", query, &list)
 	return slices.DeleteFunc(list, func(c container.Summary) bool { return !s.holds(ownerOf(storedName(c.Names))) }), err
+}
+
+func isRunning(c container.Summary) bool {
+	return c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting
 }
 
 var onlyUnused = engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true")))
@@ -109,10 +112,7 @@ func (s Space) count(ctx context.Context, wanted Usage) (map[string]Usage, error
 
 func (s Space) limitsOf(ctx context.Context, id string) (container.Resources, error) {
 	var found struct{ HostConfig container.Resources }
-	description, err := s.lookups.Inspect(ctx, engine.Container, id)
-	if err == nil {
-		err = json.Unmarshal(description, &found)
-	}
+	err := s.inspect(ctx, engine.Container, id, &found)
 	return found.HostConfig, err
 }
 

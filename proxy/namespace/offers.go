@@ -12,12 +12,11 @@ import (
 func Offers(a authz.Attributes) bool {
 	key := cmp.Or(a.Path, a.Verb+" "+a.FullResource())
 	_, served := handlers[key]
-	_, servedForImages := imageHandlers[key]
 	switch a.Resource {
 	case "containers", "volumes", "networks":
 		return true
 	case "images":
-		return servedForImages || a.Subresource == "env"
+		return served || a.Subresource == "env"
 	}
-	return served || servedForImages || a.Verb == authz.Use || strings.Contains(key, "*")
+	return served || a.Verb == authz.Use || strings.Contains(key, "*")
 }

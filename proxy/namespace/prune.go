@@ -79,24 +79,13 @@ func (s *Scope) pruneContainers(ctx context.Context, _ engine.Send) (*http.Respo
 	var report container.PruneReport
 	for _, c := range containers {
 		stopped := slices.Contains([]string{container.StateCreated, container.StateExited, container.StateDead}, c.State)
-		if stopped && p.takes(c.Labels, createdBy(c)) && s.pruneContainer(ctx, c) {
+		remove := func(ctx context.Context) error { return s.remove(ctx, engine.Container, c.ID, nil) }
+		if stopped && p.takes(c.Labels, createdBy(c)) && s.withSpares(ctx, c.ID, remove) == nil {
 			report.ContainersDeleted = append(report.ContainersDeleted, c.ID)
 			report.SpaceReclaimed += uint64(max(c.SizeRw, 0))
 		}
 	}
 	return engine.NewReply(http.StatusOK, report)
-}
-
-func (s *Scope) pruneContainer(ctx context.Context, c container.Summary) (removed bool) {
-	if slices.ContainsFunc(c.Mounts, atRelativePath) {
-		spares, err := s.sparesOf(ctx, c.ID)
-		if err != nil {
-			return false
-		}
-		ctx = context.WithoutCancel(ctx)
-		defer s.removeUnused(ctx, spares)
-	}
-	return s.remove(ctx, engine.Container, c.ID, nil) == nil
 }
 
 func (s *Scope) pruneNetworks(ctx context.Context, _ engine.Send) (*http.Response, error) {

@@ -145,12 +145,18 @@ type stub struct {
 	Labels map[string]string
 }
 
+// inspect decodes the daemon's description of an object into out.
+func (m *Manager) inspect(ctx context.Context, kind engine.Kind, name string, out any) error {
+	description, err := m.lookups.Inspect(ctx, kind, name)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(description, out)
+}
+
 // peek returns the zero stub for an object that does not exist.
 func (m *Manager) peek(ctx context.Context, kind engine.Kind, name string) (found stub, err error) {
-	description, err := m.lookups.Inspect(ctx, kind, name)
-	if err == nil {
-		return found, json.Unmarshal(description, &found)
-	}
+	err = m.inspect(ctx, kind, name, &found)
 	return found, unlessAbsent(err, name)
 }
 

@@ -31,10 +31,10 @@ type Manager struct {
 	turns turns.Table
 }
 
-// NewManager makes a Manager.
+// NewManager makes a Manager. hub may be nil if it serves no requests.
 func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
-	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: newImageStore(lookups, daemon, hub), owners: owners}
+	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: &images.Store{Lookups: lookups, Daemon: daemon, Events: hub}, owners: owners}
 }
 
 // Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.
@@ -83,22 +83,38 @@ var handlers = map[string]handler{
 
 	"list containers":             {rewrite: (*Scope).narrowContainers},
 	"get containers":              {forward: (*Scope).inspectContainer},
-	"create containers":           {admit: (*Scope).admitContainer, rewrite: (*Scope).rewriteContainer, forward: (*Scope).withBridge, undo: (*Scope).undoContainer},
+	"create containers":           {admit: (*Scope).admitContainer, rewrite: (*Scope).rewriteContainer, forward: (*Scope).withBridge, undo: (*Scope).undoCreate},
 	"update containers":           {admit: (*Scope).admitUpdate, undo: (*Scope).undoUpdate},
 	"update containers/rename":    {forward: (*Scope).rename},
 	"delete containers":           {forward: (*Scope).removeContainer},
 	"deletecollection containers": {forward: (*Scope).pruneContainers},
 
 	"list volumes":             {rewrite: (*Scope).narrowByName},
-	"create volumes":           {admit: (*Scope).admitVolume, rewrite: (*Scope).labelVolume, undo: (*Scope).undoVolume},
+	"create volumes":           {admit: (*Scope).admitVolume, rewrite: (*Scope).labelVolume, undo: (*Scope).undoCreate},
 	"deletecollection volumes": {forward: (*Scope).pruneVolumes},
 
 	"list networks":             {rewrite: (*Scope).narrowNetworks, forward: (*Scope).listNetworks},
 	"get networks":              {forward: (*Scope).withBridge},
-	"create networks":           {admit: (*Scope).admitNetwork, rewrite: (*Scope).refuseDuplicates, undo: (*Scope).undoNetwork},
+	"create networks":           {admit: (*Scope).admitNetwork, rewrite: (*Scope).refuseDuplicates, undo: (*Scope).undoCreate},
 	"delete networks":           {admit: (*Scope).keepBridge},
 	"update networks/connect":   {rewrite: (*Scope).aliasEndpoint, forward: (*Scope).withBridge},
 	"deletecollection networks": {forward: (*Scope).pruneNetworks},
+
+	"list images":             {rewrite: (*Scope).narrowImages, forward: (*Scope).listImages},
+	"get images":              {forward: (*Scope).describeImage},
+	"get images/history":      {},
+	"get images/attestations": {},
+	"get images/search":       {},
+	"get images/distribution": {},
+	"get images/save":         {forward: (*Scope).saveImages},
+	"create images/pull":      {forward: (*Scope).pullImage},
+	"create images/push":      {admit: (*Scope).admitPush, forward: (*Scope).pushImage},
+	"create images/tag":       {forward: (*Scope).tagImage},
+	"create images/load":      {forward: (*Scope).loadImages},
+	"create images/import":    {forward: (*Scope).importImage},
+	"create images/commit":    {forward: (*Scope).commitImage},
+	"delete images":           {admit: (*Scope).keepPlatforms, forward: (*Scope).removeImage},
+	"deletecollection images": {forward: (*Scope).pruneImages},
 }
 
 // Resolve points each name in the request at the namespace's own object, and applies the
@@ -109,9 +125,6 @@ func (s *Scope) Resolve(ctx context.Context) error {
 		key = s.Route.Path
 	}
 	route, served := handlers[key]
-	if !served {
-		route, served = imageHandlers[key]
-	}
 	target := s.Target()
 	if !served && (target == nil || kinds[target.Kind].missing == "" || target.Kind == engine.Image) {
 		return s.hostWideOnly(target)

@@ -133,9 +133,7 @@ func (s *Scope) diskUsage(ctx context.Context, _ engine.Send) (*http.Response, e
 	}
 	if !versions.LessThan(cmp.Or(s.Version, newest), engine29) {
 		usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
-		usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) {
-			return c.SizeRw, c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting
-		})
+		usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) { return c.SizeRw, isRunning(c) })
 		usage.VolumeUsage = total(usage.Volumes, func(v volume.Volume) (int64, bool) {
 			if v.UsageData == nil {
 				return 0, false

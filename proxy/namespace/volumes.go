@@ -2,7 +2,6 @@ package namespace
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"path"
@@ -107,29 +106,29 @@ func (s *Scope) labelVolume(context.Context) error {
 // request mounts. The namespace's own mount at "/data" goes on top of it, so it is a spare that
 // never gets the container's writes, and that nobody could remove once the container is gone.
 
-func atRelativePath(m container.MountPoint) bool {
-	return m.Type == mount.TypeVolume && !path.IsAbs(m.Destination)
-}
-
-// sparesOf names the spares of the container at address.
-func (s Space) sparesOf(ctx context.Context, address string) (names []string, err error) {
+// withSpares calls remove for the container at address, and then removes its spares.
+func (s Space) withSpares(ctx context.Context, address string, remove func(context.Context) error) error {
 	var c struct {
 		Mounts     []container.MountPoint
 		HostConfig struct{ Tmpfs map[string]string }
 	}
-	description, err := s.lookups.Inspect(ctx, engine.Container, address)
-	if err != nil {
-		return nil, unlessAbsent(err, address)
+	if err := s.inspect(ctx, engine.Container, address, &c); unlessAbsent(err, address) != nil {
+		return err
 	}
-	err = json.Unmarshal(description, &c)
+	var spares []string
 	for _, m := range c.Mounts {
 		// A container that the host made may have nothing on top, and then the volume holds its data.
 		_, hidden := c.HostConfig.Tmpfs["/"+m.Destination]
-		if atRelativePath(m) && (hidden || slices.ContainsFunc(c.Mounts, func(top container.MountPoint) bool { return top.Destination == "/"+m.Destination })) {
-			names = append(names, m.Name)
+		if m.Type == mount.TypeVolume && !path.IsAbs(m.Destination) &&
+			(hidden || slices.ContainsFunc(c.Mounts, func(top container.MountPoint) bool { return top.Destination == "/"+m.Destination })) {
+			spares = append(spares, m.Name)
 		}
 	}
-	return names, err
+	if spares != nil {
+		ctx = context.WithoutCancel(ctx) // the daemon finishes a removal whose client left
+		defer s.removeUnused(ctx, spares)
+	}
+	return remove(ctx)
 }
 
 // removeUnused removes those of the volumes that no container has.
@@ -139,17 +138,13 @@ func (s Space) removeUnused(ctx context.Context, volumes []string) {
 	}
 }
 
-func (s *Scope) removeContainer(ctx context.Context, send engine.Send) (*http.Response, error) {
+func (s *Scope) removeContainer(ctx context.Context, send engine.Send) (reply *http.Response, err error) {
 	if s.Bool("v") {
 		return send(ctx)
 	}
-	spares, err := s.sparesOf(ctx, s.Target().Address)
-	if err != nil {
-		return nil, err
-	}
-	if len(spares) > 0 {
-		ctx = context.WithoutCancel(ctx) // the daemon finishes a removal whose client left
-		defer s.removeUnused(ctx, spares)
-	}
-	return send(ctx)
+	err = s.withSpares(ctx, s.Target().Address, func(ctx context.Context) error {
+		reply, err = send(ctx) //nolint:bodyclose // It is returned.
+		return err
+	})
+	return reply, err
 }
