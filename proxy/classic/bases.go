@@ -81,7 +81,7 @@ func (j *judge) pull(command string, wanted base) (*builder.Image, error) {
 	}
 	transfer := images.Transfer{Header: http.Header{"X-Registry-Auth": {credentials(j.Header, named)}}, Platform: wanted.platform, Progress: func(line []byte) (err error) {
 		if !j.quiet {
-			_, err = j.out.Write(line)
+			err = j.out.WriteSoon(line)
 		}
 		return err
 	}}

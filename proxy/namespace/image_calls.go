@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/distribution/reference"
 	docker "github.com/docker/docker/api/types/events"
@@ -18,14 +17,11 @@ import (
 	"dockgate/proxy/progress"
 )
 
-// maxStall is how long a client may leave its progress unread, as a pull or push holds up others.
-const maxStall = time.Minute
-
 // progress answers with the lines that work reports, under plain names.
 func (s *Scope) progress(ctx context.Context, work func(context.Context, images.Transfer) error) (*http.Response, error) {
 	reply, err := progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
 		err := work(ctx, images.Transfer{Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform"), Progress: func(line []byte) error {
-			return out.WriteWithin(maxStall, []byte(s.imageText(string(line))))
+			return out.WriteSoon([]byte(s.imageText(string(line))))
 		}})
 		if err == nil {
 			return nil

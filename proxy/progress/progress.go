@@ -55,10 +55,10 @@ func (o *Output) Write(p []byte) (int, error) {
 // errStalled ends a reply whose client has stopped reading it.
 var errStalled = errors.New("the client has stopped reading the progress")
 
-// WriteWithin is Write for work that others may wait for. If the client takes longer than
-// patience, the write fails and the reply breaks off.
-func (o *Output) WriteWithin(patience time.Duration, p []byte) error {
-	defer time.AfterFunc(patience, func() { o.pipe.CloseWithError(errStalled) }).Stop()
+// WriteSoon is Write for a pull or push, which others may be waiting for. If the client takes
+// longer than a minute, the write fails and the reply breaks off.
+func (o *Output) WriteSoon(p []byte) error {
+	defer time.AfterFunc(time.Minute, func() { o.pipe.CloseWithError(errStalled) }).Stop()
 	_, err := o.Write(p)
 	return err
 }

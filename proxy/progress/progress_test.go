@@ -14,7 +14,7 @@ func TestWorkOutlastsASlowClientButNotOneThatStopsReading(t *testing.T) {
 		start, ended := time.Now(), make(chan time.Duration, 1)
 		reply, err := Stream(t.Context(), func(_ context.Context, out *Output) (err error) {
 			for err == nil {
-				err = out.WriteWithin(time.Minute, []byte("."))
+				err = out.WriteSoon([]byte("."))
 			}
 			ended <- time.Since(start)
 			return err
