@@ -2,7 +2,6 @@ package integration
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"net"
@@ -36,6 +35,17 @@ func inFrontOf(t *testing.T, registry *testbed.Registry, first func(*http.Reques
 	return "registry.test:" + port
 }
 
+// watchedGateway returns a gateway each of whose calls to the engine is shown to first before it goes on.
+func watchedGateway(t *testing.T, engine *testbed.Engine, first func(*http.Request)) *testbed.Gateway {
+	daemon := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "docker"})
+	daemon.Transport = engine.Raw(t).HTTP.Transport
+	return testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if first(r); r.Context().Err() == nil {
+			daemon.ServeHTTP(w, r)
+		}
+	}))})
+}
+
 // trap holds the next request whose method and path match, until its client leaves.
 type trap struct{ method, path atomic.Value }
 
@@ -63,13 +73,7 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			t.Parallel()
 			var atDaemon, atRegistry trap
 			engine, registry := testbed.NewEngine(t, testbed.EngineOptions{ContainerdStore: containerd}), testbed.NewRegistry(t, nil)
-			daemon := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "docker"})
-			daemon.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", engine.Socket) }}
-			gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if atDaemon.check(r); r.Context().Err() == nil {
-					daemon.ServeHTTP(w, r)
-				}
-			}))})
+			gate := watchedGateway(t, engine, atDaemon.check)
 			raw, alice, bob, ci := engine.Raw(t), gate.AddUser(t, "alice"), gate.AddUser(t, "bob"), hostWideEditor(t, gate)
 			host := inFrontOf(t, registry, atRegistry.check)
 			taken, free := host+"/taken:1", host+"/free:1"

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -163,4 +164,28 @@ func TestNamespacesPullAndRemoveOneImageAtOnce(t *testing.T) {
 		users.Wait()
 		wantAbsent(t, "the host", listImages(t, raw, "--digests"), registry.Host, strings.Replace(registry.Host, ":", "_", 1))
 	})
+}
+
+func TestAPullOutlastsARemovalOfItsImage(t *testing.T) {
+	t.Parallel()
+	engine, mark := testbed.SharedEngine(t), testbed.Name("shared")
+	raw := engine.Raw(t)
+	id := loadImage(t, raw, mark, mark+":1")
+	app := testbed.NewRegistry(t, nil).Seed(t, engine, mark+":1", "app:1")
+	raw.Docker(t, "rmi", mark+":1")
+	var pulls, removals atomic.Int32
+	alice := watchedGateway(t, engine, func(r *http.Request) {
+		if r.URL.Query().Has("fromImage") {
+			pulls.Add(1)
+		} else if n := pulls.Load(); n == 1 && strings.Contains(r.URL.Path, "@") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
+			if ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK {
+				removals.Add(1)
+			}
+		}
+	}).AddUser(t, testbed.Name("alice"))
+	alice.Docker(t, "pull", app)
+	wantLines(t, "the image", alice.Docker(t, "images", "--quiet", "--no-trunc", app), id)
+	if removals.Load() != 2 {
+		t.Errorf("the image was removed %d times, want once before each of the pull's last steps", removals.Load())
+	}
 }

@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"net/http"
-	"net/http/httputil"
 	"os"
 	"regexp"
 	"slices"
@@ -118,14 +117,11 @@ func TestQuotaHoldsAcrossGateways(t *testing.T) {
 	second := testbed.SharedGateway(t)
 	there, team := tenantWithQuota(t, second, "{quota: {containers: 3, memory: 256Mi, volumes: 2, networks: 1}, defaults: {memory: 64Mi}}")
 	overtake := make(chan func(), 1)
-	first := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, &httputil.ReverseProxy{
-		Transport: second.Engine.Raw(t).HTTP.Transport,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			if r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker"; r.In.Method == "POST" && len(overtake) > 0 {
-				(<-overtake)()
-			}
-		},
-	})})
+	first := watchedGateway(t, second.Engine, func(r *http.Request) {
+		if r.Method == "POST" && len(overtake) > 0 {
+			(<-overtake)()
+		}
+	})
 	spec, err := os.ReadFile(second.PolicyFile(team + ".yaml"))
 	testbed.Check(t, err)
 	first.WritePolicy(t, team+".yaml", string(spec))

@@ -121,16 +121,22 @@ func (v View) fetch(ctx context.Context, named reference.Named, pinned reference
 	if err := v.beginPull(steady, byDigest); err != nil {
 		return err
 	}
-	if err := v.download(ctx, named, pinned, t); err != nil {
-		return err
+	// The daemon may find the image there just as its last holder removes it.
+	for range 3 {
+		if err := v.download(ctx, named, pinned, t); err != nil {
+			return err
+		}
+		got, err := v.inspect(steady, byDigest)
+		if err == nil && got.ID == "" {
+			continue
+		} else if err == nil {
+			err = claim(steady, got)
+		}
+		if !engine.IsNotFound(err) {
+			return err
+		}
 	}
-	got, err := v.inspect(steady, byDigest)
-	if err != nil {
-		return err
-	} else if got.ID == "" {
-		return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
-	}
-	return claim(steady, got)
+	return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
 }
 
 // locate asks the registry for the digest that named stands for.

@@ -106,12 +106,16 @@ func (v View) drop(ctx context.Context, i *Image, names []string, last, gone boo
 // dropTag removes a stored tag. If that is the last name of an image that some container uses,
 // the image is left to the host.
 func (s *Store) dropTag(ctx context.Context, id, stored string) error {
-	err := s.untag(ctx, stored)
+	untag := func() error {
+		defer s.naming(id).Leave()
+		return s.untag(ctx, stored)
+	}
+	err := untag()
 	if err == nil || engine.AsError(err).Status != http.StatusConflict {
 		return err
 	}
 	if err = s.tag(ctx, id, spared.Hidden(id)); err == nil {
-		err = s.untag(ctx, stored)
+		err = untag()
 	}
 	if err != nil { // the daemon's words may name another's container
 		return &engine.Error{Status: http.StatusConflict, Message: "conflict: unable to delete " + short(id) + "; try again", Cause: err}

@@ -126,7 +126,12 @@ func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
 	return counts, err
 }
 
+// naming is the turn to add or remove one of an image's names. The classic store's removal is not
+// atomic: it would take along a name that came after its check.
+func (s *Store) naming(id string) *turns.Turn { return s.alone("names of " + id) }
+
 func (s *Store) tag(ctx context.Context, id, name string) error {
+	defer s.naming(id).Leave()
 	return s.Daemon.Call(ctx, http.MethodPost, "/images/"+id+"/tag", url.Values{"repo": {name}}, nil, nil)
 }
 

@@ -2,7 +2,6 @@ package namespace
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -28,6 +27,11 @@ func (s *Scope) narrowImages(ctx context.Context) error {
 	s.image.references = args.Get("reference")
 	if legacy := s.Query.Get("filter"); legacy != "" && s.Before("1.41") {
 		s.image.references = append(s.image.references, legacy)
+	}
+	for _, pattern := range s.image.references {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return engine.Errorf(http.StatusBadRequest, "%v", err)
+		}
 	}
 	if len(s.image.references) > 0 {
 		newest, err := s.lookups.APIVersion(ctx)
@@ -112,8 +116,8 @@ func (s *Scope) visitImage(ctx context.Context, spot *engine.Spot, value []byte)
 	if s.Route.Subresource == "history" {
 		return engine.ImageStep.Edit(nil, value, d.step)
 	}
-	if passes, err := d.narrow(); !passes || err != nil {
-		return nil, cmp.Or(err, engine.ErrOmit)
+	if !d.narrow() {
+		return nil, engine.ErrOmit
 	}
 	return engine.ImageDescription.Edit(nil, value, d.visit)
 }
@@ -148,35 +152,42 @@ type description struct {
 	tags, digests []string
 }
 
+// match reports whether one of the list's patterns matches an image's name.
+func (r *imageRequest) match(name string) bool {
+	named, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return false
+	}
+	spellings := []string{reference.FamiliarString(named), reference.FamiliarName(named)}
+	if r.fullNames {
+		spellings = append(spellings, named.String(), named.Name())
+	}
+	for _, pattern := range r.references {
+		for _, spelling := range spellings {
+			if found, _ := path.Match(pattern, spelling); found { // narrowImages has refused a bad pattern
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // narrow applies a list's filters. As in the daemon, "reference" also leaves out the other names.
-func (d *description) narrow() (passes bool, err error) {
+func (d *description) narrow() (passes bool) {
 	if d.image == nil {
-		return false, nil
+		return false
 	}
 	filters := d.Scope.image
 	matching := func(names []string) []string {
-		return slices.DeleteFunc(append([]string{}, names...), func(name string) bool {
-			named, _ := reference.ParseNormalizedNamed(name) // the daemon or the namespace has parsed it before
-			return len(filters.references) > 0 && !slices.ContainsFunc(filters.references, func(pattern string) bool {
-				matches, invalid := reference.FamiliarMatch(pattern, named)
-				if invalid != nil {
-					err = engine.Errorf(http.StatusBadRequest, "%v", invalid)
-				}
-				for _, full := range []string{named.String(), named.Name()} {
-					found, _ := path.Match(pattern, full)
-					matches = matches || found && filters.fullNames
-				}
-				return matches
-			})
-		})
+		return slices.DeleteFunc(append([]string{}, names...), func(name string) bool { return len(filters.references) > 0 && !filters.match(name) })
 	}
 	d.tags, d.digests = matching(d.image.Tags), matching(d.image.Digests)
 	if nameless := len(d.tags)+len(d.digests) == 0; nameless && len(filters.references) > 0 || filters.dangling != nil && !*filters.dangling && nameless {
-		return false, err
+		return false
 	} else if nameless && d.Route.Verb == "list" && d.Before("1.43") {
 		d.tags, d.digests = []string{"<none>:<none>"}, []string{"<none>@<none>"}
 	}
-	return filters.dangling == nil || !*filters.dangling || len(d.image.Tags) == 0, err
+	return filters.dangling == nil || !*filters.dangling || len(d.image.Tags) == 0
 }
 
 func (d *description) visit(spot *engine.Spot, value []byte) ([]byte, error) {
