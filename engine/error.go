@@ -15,6 +15,8 @@ type Error struct {
 	Status  int
 	Message string // shown to the client
 	Cause   error  // for the log only
+	// Relayed marks the daemon's own answer, as opposed to the gateway's.
+	Relayed bool
 }
 
 // Errorf makes an Error whose message is safe to show to the client.
@@ -65,5 +67,5 @@ func ReadError(reply *http.Response) *Error {
 	if json.Unmarshal(text, &body) != nil {
 		body.Message = strings.TrimSpace(string(text))
 	}
-	return &Error{Status: reply.StatusCode, Message: body.Message, Cause: err}
+	return &Error{Status: reply.StatusCode, Message: body.Message, Cause: err, Relayed: true}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy/audit"
 )
 
 func tenantWithQuota(t *testing.T, gate *testbed.Gateway, spec string) (tenant, string) {
@@ -142,6 +143,9 @@ func TestQuotaHoldsAcrossGateways(t *testing.T) {
 		if len(won) == 0 || (<-won).Code != 0 {
 			t.Fatalf("docker %s did not get in between", c[1])
 		}
+	}
+	if lost := awaitEvent(t, first.Stdout, "the lost network", ended("create", "networks")); lost.Annotations[audit.DecisionKey] != audit.Forbid {
+		t.Errorf("a create that was taken back is audited as %v", lost.Annotations)
 	}
 	// A create of a volume that is there is never taken back, even with the namespace over its quota.
 	second.Engine.Raw(t).Docker(t, "volume", "create", there.prefix+"extra")

@@ -122,6 +122,7 @@ func (g *Gateway) serve(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	x.seen.answered = true
 	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
 	if err := x.askPluginsAboutReply(reply); err != nil {
 		return err

@@ -28,6 +28,7 @@ type observation struct {
 	span      trace.Span // nil without tracing
 	auditID   string     // once its start is in the audit log
 	forwarded bool
+	answered  bool // forward has returned a reply
 }
 
 // observe starts the record of a request, and returns the function that completes it.
@@ -91,15 +92,16 @@ func (g *Gateway) finishRecord(x *exchange, err error) {
 }
 
 // refusedBy tells a refusal from a request that was allowed and then failed, as one for a missing
-// object does. A write that reached the daemon was allowed, whatever became of its reply.
+// object does. A write that the daemon answered was allowed, whatever became of its reply.
 func (x *exchange) refusedBy(failure *engine.Error) bool {
 	switch {
 	case failure == nil || failure.Status != x.status:
 		return false
 	case x.Request == nil:
 		return true
-	case x.seen.forwarded:
-		return x.status == http.StatusTooManyRequests || x.status == http.StatusForbidden && x.Route.Reads()
+	case x.seen.forwarded: // a quota and a build's checks still refuse there
+		tookEffect := x.seen.answered && !x.Route.Reads()
+		return !failure.Relayed && !tookEffect && (x.status == http.StatusTooManyRequests || x.status == http.StatusForbidden)
 	}
 	return x.status != http.StatusNotFound && x.status != http.StatusConflict && x.status != http.StatusBadGateway
 }
