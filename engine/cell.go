@@ -103,6 +103,9 @@ func inQuery(key string, kind Kind) Cell {
 
 func inFilter(key string, kind Kind) Cell {
 	return Cell{Where: "filters." + key, Kind: kind, Role: Filter, each: func(r *Request, rename Rename) {
+		if !r.Query.Has("filters") {
+			return
+		}
 		args, err := r.Filters()
 		if err != nil || !args.Contains(key) {
 			return // the daemon reports a broken filter
