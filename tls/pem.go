@@ -47,12 +47,12 @@ func ReadCertificates(path string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if len(blocks) == 0 {
-		return nil, fmt.Errorf("%s holds no PEM certificate", path)
-	}
 	certs, err := x509.ParseCertificates(bytes.Join(blocks, nil))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if len(certs) == 0 {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
 	return certs, nil
 }

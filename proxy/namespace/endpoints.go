@@ -55,13 +55,12 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 		return mapped, err
 	}
 	// Engine 29 gives an old client these fields only for a container on the real default bridge.
-	mapped = mapped[:len(mapped)-1]
 	for i, field := range legacyFields {
 		if own := onBridge[i]; own != nil {
-			mapped = fmt.Appendf(mapped, ",%q:%s", field, own)
+			mapped = fmt.Appendf(mapped[:len(mapped)-1], ",%q:%s}", field, own)
 		}
 	}
-	return append(mapped, '}'), nil
+	return mapped, nil
 }
 
 // dnsList undoes withAlias.
