@@ -42,3 +42,24 @@ func TestCoreBuildKitStepsGetTheNamespacesMemoryLimit(t *testing.T) {
 		t.Errorf("the step's limit is %q", limit)
 	}
 }
+
+func TestABuildPolicyPinsABase(t *testing.T) {
+	t.Parallel()
+	gate, registry, mark := testbed.SharedGateway(t), testbed.NewRegistry(t, nil), testbed.Name("base")
+	raw, user := gate.Engine.Raw(t), buildUser(t, gate)
+	loadImage(t, raw, "pinned"+mark, mark+":1")
+	loadImage(t, raw, "moved"+mark, mark+":2")
+	base := registry.Seed(t, gate.Engine, mark+":1", "base:1")
+	var pinned struct{ Descriptor struct{ Digest string } }
+	raw.Do(t, "GET", "/distribution/"+base+"/json", "").Decode(t, &pinned)
+	registry.Seed(t, gate.Engine, mark+":2", "base:1")
+	user.Command("build", "--tag", "app", ".").In(testbed.Files(t, map[string]string{"Dockerfile": "FROM " + base, "Dockerfile.rego": `package docker
+allow if input.local
+allow if pin_image(input.image, "` + pinned.Descriptor.Digest + `")
+decision := {"allow": allow}`})).OK(t)
+	want := "moved"
+	if testbed.EngineVersion() == "29" {
+		want = "pinned"
+	}
+	wantLines(t, "the base", markOf(t, user, "app"), want+mark)
+}
