@@ -34,6 +34,18 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 	return x.sockets.Forward(x.ctx, send)
 }
 
+// awaitLoans keeps a request that names images of the host's apart from the pushes that borrow their tags.
+func (g *Gateway) awaitLoans(x *exchange) error {
+	for _, ref := range x.Refs {
+		if ref.Kind == engine.Image && ref.Role != engine.Remote && (x.scope == nil || ref.Borrowed) {
+			if err := g.namespaces.ImageStore().Use(x.ctx, ref.Typed); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // send makes the one call to the daemon that the request now describes.
 func (g *Gateway) send(ctx context.Context, x *exchange) (reply *http.Response, err error) {
 	ctx, s := span.Start(ctx, "daemon", trace.WithSpanKind(trace.SpanKindClient))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"net"
 	"os"
-
-	"dockgate/engine"
 )
 
 // Recover starts to undo what an earlier run left half-way when it was killed. It is called before
@@ -17,16 +15,4 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 		g.namespaces.ImageStore().Recover(ctx, host+" "+listening.String())
 	}
 	return err
-}
-
-// awaitLoans keeps a request that names images of the host's apart from the pushes that borrow their tags.
-func (g *Gateway) awaitLoans(x *exchange) error {
-	for _, ref := range x.Refs {
-		if ref.Kind == engine.Image && ref.Role != engine.Remote && (x.scope == nil || ref.Borrowed) {
-			if err := g.namespaces.ImageStore().Use(x.ctx, ref.Typed); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
