@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// CPUPeriod is the microseconds that a CPU quota refers to if no period is given.
+const CPUPeriod = 100_000
+
 // Defaults are what the daemon gives a container that chooses nothing.
 type Defaults struct {
 	DefaultRuntime, LoggingDriver string

@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/rbac"
+	"dockgate/engine"
 	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
 )
@@ -29,6 +30,9 @@ type Quota struct{ Containers, Volumes, Networks, Memory, NanoCPUs *int64 }
 
 // Defaults are the limits of a container that sets none. Zero is no default.
 type Defaults struct{ Memory, NanoCPUs, Pids int64 }
+
+// CPUQuota is NanoCPUs as the builders take it: in microseconds of each [engine.CPUPeriod].
+func (d Defaults) CPUQuota() int64 { return d.NanoCPUs / (1e9 / engine.CPUPeriod) }
 
 // namespaces is the snapshot's index of them.
 type namespaces struct {

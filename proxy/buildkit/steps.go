@@ -12,6 +12,7 @@ import (
 
 	"dockgate/authz/admission"
 	"dockgate/authz/policy"
+	"dockgate/engine"
 	"dockgate/proxy/builder"
 )
 
@@ -59,13 +60,12 @@ func (b *build) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Defin
 // withLimits gives a step the namespace's memory and CPU limits, unless it sets its own. Engines
 // from 29.6 read them.
 func withLimits(step *pb.OpMetadata, limits policy.Defaults) *pb.OpMetadata {
-	const period = 100_000 // microseconds
 	limited := &pb.OpMetadata{}
 	if limits.Memory > 0 || limits.NanoCPUs > 0 {
-		limited.LinuxResources = &pb.LinuxResources{Memory: limits.Memory, CpuQuota: limits.NanoCPUs / (1e9 / period)}
+		limited.LinuxResources = &pb.LinuxResources{Memory: limits.Memory, CpuQuota: limits.CPUQuota()}
 	}
 	if limits.NanoCPUs > 0 {
-		limited.LinuxResources.CpuPeriod = period
+		limited.LinuxResources.CpuPeriod = engine.CPUPeriod
 	}
 	proto.Merge(limited, step)
 	return limited

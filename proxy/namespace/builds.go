@@ -26,7 +26,7 @@ func (s *Scope) build(ctx context.Context, send engine.Send) (*http.Response, er
 		s.SetQuery("memory", strconv.FormatInt(defaults.Memory, 10))
 	}
 	if defaults.NanoCPUs != 0 && unset("cpuquota") && unset("cpuperiod") {
-		s.SetQuery("cpuquota", strconv.FormatInt(defaults.NanoCPUs/(1e9/defaultCPUPeriod), 10))
+		s.SetQuery("cpuquota", strconv.FormatInt(defaults.CPUQuota(), 10))
 	}
 	if s.SetQuery("networkmode", cmp.Or(s.Query.Get("networkmode"), s.prefix+bridge)); s.Query.Get("networkmode") == s.prefix+bridge {
 		if _, err := s.Bridge(ctx); err != nil {

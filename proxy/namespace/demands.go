@@ -118,7 +118,7 @@ func (s *Scope) undoUpdate(ctx context.Context, _ stub) error {
 	r := s.quota.before
 	limits := container.Resources{Memory: r.Memory, MemorySwap: r.MemorySwap, MemoryReservation: r.MemoryReservation, NanoCPUs: r.NanoCPUs, CPUQuota: r.CPUQuota, CPUPeriod: r.CPUPeriod}
 	if r.CPUQuota != 0 {
-		limits.CPUPeriod = cmp.Or(r.CPUPeriod, defaultCPUPeriod) // as zero would keep the new one
+		limits.CPUPeriod = cmp.Or(r.CPUPeriod, engine.CPUPeriod) // as zero would keep the new one
 	}
 	return s.daemon.Call(ctx, http.MethodPost, "/containers/"+s.Target().Address+"/update", nil, limits, nil)
 }

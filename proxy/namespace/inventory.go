@@ -119,14 +119,12 @@ func (s Space) limitsOf(ctx context.Context, id string) (container.Resources, er
 // sum adds amounts that are not negative, and cannot overflow.
 func sum(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
 
-const defaultCPUPeriod = 100_000 // microseconds
-
 // nanoCPUs is a container's CPU limit in either of its spellings, or 0 if it has none.
 func nanoCPUs(r container.Resources) int64 {
 	if r.CPUQuota == 0 || r.NanoCPUs < 0 {
 		return max(r.NanoCPUs, 0)
 	}
-	period := cmp.Or(max(r.CPUPeriod, 0), defaultCPUPeriod)
+	period := cmp.Or(max(r.CPUPeriod, 0), engine.CPUPeriod)
 	if r.CPUQuota < 0 {
 		return 0
 	}
