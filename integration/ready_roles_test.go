@@ -146,7 +146,7 @@ func TestOtherReadyRolesDoTheirJobAndNoMore(t *testing.T) {
 		user.Docker(t, "volume", "rm", job)
 		user.Docker(t, "network", "rm", job)
 		user.Refused(t, "privileged", "create", "--privileged", testbed.Image)
-		user.Refused(t, "deletecollection", "volume", "prune", "-f", "--filter", "label="+job)
+		user.Refused(t, "cannot list", "service", "ls")
 	})
 }
 

@@ -17,13 +17,13 @@ rules:
   - {verbs: [get], resources: [containers/logs, containers/stats]}
   - {verbs: [watch], resources: [events]}
 ---
-# Prometheus, Telegraf, cAdvisor, Homepage and Uptime Kuma.
+# Prometheus, Telegraf, cAdvisor, Glances, Homepage and Uptime Kuma.
 kind: ClusterRole
 metadata: {name: monitoring}
 rules:
-  - {verbs: [get, list], resources: [containers]}
+  - {verbs: [get, list], resources: [containers, images, networks, services, tasks, nodes]}
   - {verbs: [get], resources: [containers/stats, system/df]}
-  - {verbs: [list], resources: [images, networks, services, tasks, nodes]}
+  - {verbs: [watch], resources: [events]}
 ---
 # autoheal, and jobs that bounce a container.
 kind: ClusterRole
@@ -43,15 +43,21 @@ rules:
   - {verbs: [create], resources: [images/pull]}
   - {verbs: [update], resources: [networks/connect, networks/disconnect]}
 ---
-# GitLab Runner, Testcontainers, and jobs that build and push. No prune, commit or Swarm.
+# GitLab Runner, Testcontainers, Compose, scanners, and jobs that build, push and clean up. No Swarm.
 kind: ClusterRole
 metadata: {name: ci-runner}
 rules:
-  - {verbs: [get, list, create, update, delete], resources: [containers]}
-  - {verbs: [get, list, create, delete], resources: [images, volumes, networks, builds]}
-  - {verbs: [update], resources: [containers/start, containers/stop, containers/kill, containers/archive]}
-  - {verbs: [get], resources: [containers/env, containers/logs, containers/wait, containers/archive, images/env, images/save]}
+  - {verbs: [get, list, create, update, delete, deletecollection], resources: [containers]}
+  - {verbs: [get, list, create, delete, deletecollection], resources: [images, volumes, networks, builds]}
+  - {verbs: [update], resources: [containers/start, containers/stop, containers/restart, containers/kill]}
+  - {verbs: [update], resources: [containers/pause, containers/unpause, containers/rename, containers/archive]}
+  - {verbs: [get], resources: [containers/env, containers/logs, containers/wait, containers/top, containers/stats]}
+  - {verbs: [get], resources: [containers/archive, containers/changes, containers/export, system/df]}
   - {verbs: [create], resources: [containers/attach, containers/exec, system/login]}
-  - {verbs: [create], resources: [images/pull, images/push, images/tag, images/load, images/import]}
+  # After a push, buildx asks the registry for the digest.
+  - {verbs: [get], resources: [images/env, images/save, images/history, images/attestations, images/distribution]}
+  - {verbs: [create], resources: [images/pull, images/push, images/tag, images/load, images/import, images/commit]}
   - {verbs: [update], resources: [networks/connect, networks/disconnect]}
   - {verbs: [watch], resources: [events]}
+  # "docker inspect" tries plugins too before it says that there is no such object.
+  - {verbs: [get], resources: [plugins]}
