@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // Call is one Docker request under judgement. It is not safe for concurrent use.
@@ -17,7 +18,7 @@ type Call struct {
 	Prefix     string // of the names under which the daemon stores the namespace's objects
 	Authorizer Authorizer
 	// Daemon looks objects up.
-	Daemon *engine.Client
+	Daemon *daemon.Client
 	// AsInspected, in a namespace, gives the daemon's description of an object the caller's names.
 	AsInspected func(ctx context.Context, ref *engine.Ref, description []byte) ([]byte, error)
 	// Answers holds what the request was allowed and refused, in order.

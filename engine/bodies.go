@@ -8,6 +8,9 @@ import (
 	"github.com/docker/docker/api/types/swarm"
 )
 
+// CPUPeriod is the microseconds that a CPU quota refers to if no period is given.
+const CPUPeriod = 100_000
+
 // ContainerCreate is the daemon's create request, with no nil parts to check for.
 type ContainerCreate struct {
 	container.Config

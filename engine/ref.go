@@ -24,8 +24,8 @@ type Ref struct {
 	Missing error
 	// Locate, if set, settles Names and Address, and is called before the object is looked up.
 	Locate func(context.Context) error
-
-	object *Object
+	// Object is set once the object has been looked up.
+	Object *Object
 }
 
 // Object is something that the daemon holds.

@@ -171,7 +171,7 @@ func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
 	if r.Route.Has(Hijack) && len(upgrade) > 0 {
 		r.Header["Upgrade"], r.Header["Connection"] = upgrade, []string{"Upgrade"}
 	}
-	out := newHTTP(ctx, r.Route.Method, r.URL(), r.Header, data)
+	out := NewHTTP(ctx, r.Route.Method, r.URL(), r.Header, data)
 	if r.Upload != nil {
 		out.Body, out.ContentLength = io.NopCloser(r.Upload), r.UploadLength
 	}
@@ -181,8 +181,8 @@ func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
 // Send forwards a request as it then stands, and returns as soon as the reply's header is in.
 type Send func(context.Context) (*http.Response, error)
 
-// newHTTP makes a request whose body, if any, is in memory, which GetBody tells [Transport].
-func newHTTP(ctx context.Context, method string, target *url.URL, header http.Header, data []byte) *http.Request {
+// NewHTTP makes a request whose body, if any, is in memory, which GetBody tells the transport.
+func NewHTTP(ctx context.Context, method string, target *url.URL, header http.Header, data []byte) *http.Request {
 	out := &http.Request{Method: method, URL: target, Host: "docker", Header: header}
 	if len(data) > 0 {
 		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }

@@ -1,5 +1,5 @@
 // Package engine is what dockgate knows of the Docker Engine API: the table of routes, how the
-// daemon parses a request, where requests and replies name objects, and how to reach the daemon.
+// daemon parses a request, and where requests and replies name objects.
 package engine
 
 import (

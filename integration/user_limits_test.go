@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"dockgate/authz/policy"
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/integration/testbed"
 	"dockgate/proxy"
 	"dockgate/tls"
@@ -24,7 +24,7 @@ func limited(t *testing.T, lower func(*proxy.Limits)) (greedy, other *testbed.Cl
 	files.Run(t, "init")
 	greedy, other = files.AddUser(t, "greedy", hostWideAdmin...), files.Admin(t)
 
-	daemon, err := engine.Connect("unix://"+files.Engine.Socket, "")
+	daemon, err := daemon.Connect("unix://"+files.Engine.Socket, "")
 	testbed.Check(t, err)
 	gateway := proxy.New(daemon, lookupUser, slog.New(slog.DiscardHandler))
 	lower(&gateway.Limits)

@@ -1,7 +1,7 @@
 package proxy
 
 import (
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 )
 
 // admit judges what the request asks of the host, and then its contents.
@@ -14,7 +14,7 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if err != nil {
 		return err
 	}
-	if x.grant, err = admission.Check(x.ctx, &x.Call, sockets); err != nil {
+	if x.grant, err = host.Check(x.ctx, &x.Call, sockets); err != nil {
 		return err
 	}
 	if err := x.policy.Validation.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {
@@ -24,7 +24,7 @@ func (g *Gateway) admit(x *exchange) (err error) {
 }
 
 // planSockets finds the gateway's sockets in a request, for admission to judge them as such.
-func (g *Gateway) planSockets(x *exchange) (_ admission.Sockets, err error) {
+func (g *Gateway) planSockets(x *exchange) (_ host.Sockets, err error) {
 	if g.Workloads == nil {
 		return nil, nil
 	}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"net/http"
 
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
 )
 
@@ -13,7 +13,7 @@ import (
 func (g *Gateway) authorize(x *exchange) error {
 	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
 		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
-			refusal.Message += admission.BuildAdvice(x.ctx, &x.Call)
+			refusal.Message += host.BuildAdvice(x.ctx, &x.Call)
 		}
 		return err
 	}

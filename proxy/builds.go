@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
-	"dockgate/proxy/builder"
-	"dockgate/proxy/buildkit"
-	"dockgate/proxy/classic"
+	"dockgate/engine/daemon"
+	"dockgate/proxy/build"
+	"dockgate/proxy/build/buildkit"
+	"dockgate/proxy/build/classic"
 )
 
 const (
@@ -27,10 +28,10 @@ func (g *Gateway) enterBuild(x *exchange) error {
 	if x.Route.Resource != "builds" || x.Route.Verb == "deletecollection" {
 		return nil
 	}
-	caller := &builder.Caller{User: x.User.Name, Namespace: x.Namespace, Lookups: g.Lookups, Daemon: &engine.Client{Transport: g.daemon}, Judge: g.judgeDuring(x)}
+	caller := &build.Caller{User: x.User.Name, Namespace: x.Namespace, Lookups: g.Lookups, Daemon: &daemon.Client{Transport: g.upstream}, Judge: g.judgeDuring(x)}
 	if caller.Images.Store = g.namespaces.ImageStore(); x.scope != nil {
 		caller.Images, caller.Defaults = x.scope.Images(x.ctx), x.scope.Defaults()
-	} else if unchecked := admission.UncheckedBuild.For("docker build"); caller.May(x.ctx, unchecked) {
+	} else if unchecked := host.UncheckedBuild.For("docker build"); caller.May(x.ctx, unchecked) {
 		return caller.Require(x.ctx, unchecked) // for the record
 	}
 	x.builder = caller
@@ -90,7 +91,7 @@ func (g *Gateway) sendBuild(ctx context.Context, x *exchange) (*http.Response, e
 		return build.Run(ctx)
 	case x.Path == "/build/cancel": // the classic builder has no IDs
 		if x.Query.Get("id") == "" {
-			return nil, builder.Invalid("build ID not provided")
+			return nil, build.Invalid("build ID not provided")
 		}
 		g.builds.Cancel(x.builder, x.Query.Get("id"))
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody}, nil
@@ -104,15 +105,15 @@ func (x *exchange) mediated() bool {
 }
 
 // mediate takes the place of [exchange.join].
-func (g *Gateway) mediate(x *exchange, reply *http.Response, daemon engine.Duplex) error {
+func (g *Gateway) mediate(x *exchange, reply *http.Response, upstream daemon.Duplex) error {
 	if x.Path != tunnelPath {
 		client, err := x.hijack(reply)
 		if err != nil {
 			return err
 		}
-		return g.builds.Relay(x.Header, client, daemon)
+		return g.builds.Relay(x.Header, client, upstream)
 	}
-	tunnel, err := g.builds.Open(x.builder, daemon, g.log)
+	tunnel, err := g.builds.Open(x.builder, upstream, g.log)
 	if err != nil {
 		return err
 	}

@@ -7,25 +7,26 @@ import (
 
 	"dockgate/internal/http1"
 	"dockgate/internal/socket"
+	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
 // conn is a client's socket, below any TLS.
 type conn struct {
 	*socket.Conn
-	outer   net.Conn // what HTTP is spoken on: conn itself, or TLS over it
-	http    *http1.Conn
-	server  *Server
-	door    Authenticator
-	address string // what strangers are counted by
+	outer         net.Conn // what HTTP is spoken on: conn itself, or TLS over it
+	http          *http1.Conn
+	server        *Server
+	authenticator authn.Authenticator
+	address       string // what strangers are counted by
 
 	// caller and account are set by the first request that authenticates.
 	caller  atomic.Pointer[tls.Identity]
 	account *account
 }
 
-func (s *Server) newConn(accepted net.Conn, door Authenticator, secure *cryptotls.Config) (c *conn, err error) {
-	c = &conn{server: s, door: door, address: accepted.LocalAddr().String()}
+func (s *Server) newConn(accepted net.Conn, authenticator authn.Authenticator, secure *cryptotls.Config) (c *conn, err error) {
+	c = &conn{server: s, authenticator: authenticator, address: accepted.LocalAddr().String()}
 	if remote, ok := accepted.RemoteAddr().(*net.TCPAddr); ok {
 		c.address = string(remote.IP)
 	}
@@ -38,7 +39,7 @@ func (s *Server) newConn(accepted net.Conn, door Authenticator, secure *cryptotl
 	}
 	if _, local := accepted.(*net.UnixConn); local {
 		// Silent connections then crowd out only their own user, however many sockets they use.
-		if caller, err := door.Identify(c); err == nil {
+		if caller, err := authenticator.Identify(c); err == nil {
 			c.address = "user " + caller.User
 		}
 	}
@@ -47,7 +48,7 @@ func (s *Server) newConn(accepted net.Conn, door Authenticator, secure *cryptotl
 
 func (c *conn) revoked() bool {
 	caller := c.caller.Load()
-	return caller != nil && !c.door.Valid(caller)
+	return caller != nil && !c.authenticator.Valid(caller)
 }
 
 func (s *Server) admitStranger(c *conn) bool {

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/tls"
 )
@@ -37,7 +37,7 @@ type Verdict struct {
 	// HidesEnv says that the gateway would blank the environment values in the reply.
 	HidesEnv bool
 	// Grant holds the changes that the gateway would make to the request's binds.
-	Grant *admission.Grant
+	Grant *host.Grant
 }
 
 // Decide parses and judges r for caller exactly as if it had arrived, and forwards nothing.

@@ -55,7 +55,7 @@ func (g *Gateway) send(ctx context.Context, x *exchange) (reply *http.Response, 
 		return nil, err
 	}
 	span.Inject(ctx, out.Header)
-	if reply, err = g.daemon.RoundTrip(out); err == nil && s.IsRecording() {
+	if reply, err = g.upstream.RoundTrip(out); err == nil && s.IsRecording() {
 		s.SetAttributes(attribute.String("http.request.method", out.Method), attribute.String("url.template", x.Route.Path), attribute.Int("http.response.status_code", reply.StatusCode))
 	}
 	return reply, err

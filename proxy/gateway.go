@@ -9,16 +9,17 @@ import (
 	"net/http"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/authz/plugin"
 	"dockgate/authz/policy"
 	"dockgate/engine"
-	"dockgate/proxy/builder"
-	"dockgate/proxy/buildkit"
-	"dockgate/proxy/classic"
+	"dockgate/engine/daemon"
+	"dockgate/proxy/build"
+	"dockgate/proxy/build/buildkit"
+	"dockgate/proxy/build/classic"
 	"dockgate/proxy/events"
 	"dockgate/proxy/namespace"
-	"dockgate/proxy/sockets"
+	"dockgate/proxy/workload"
 	"dockgate/tls"
 )
 
@@ -27,13 +28,13 @@ type Gateway struct {
 	// Policy must be set before the first request.
 	Policy *policy.Store
 	// Lookups makes the gateway's own reads, as the look-up user.
-	Lookups *engine.Client
+	Lookups *daemon.Client
 	Limits  Limits
 	// Workloads, if set, gives containers sockets of the gateway in place of the daemon's.
-	Workloads *sockets.Workloads
+	Workloads *workload.Workloads
 	Observers
 
-	daemon     http.RoundTripper
+	upstream   http.RoundTripper
 	log        *slog.Logger
 	users      accounts
 	events     *events.Hub
@@ -43,10 +44,10 @@ type Gateway struct {
 }
 
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
-func New(daemon http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
-	g := &Gateway{daemon: daemon, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: daemon}}
-	g.Lookups = &engine.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
-	g.namespaces = namespace.NewManager(g.Lookups, &engine.Client{Transport: daemon}, g.events)
+func New(upstream http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
+	g := &Gateway{upstream: upstream, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
+	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
+	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events)
 	return g
 }
 
@@ -60,11 +61,11 @@ type exchange struct {
 	caller  *tls.Identity
 	policy  *policy.Snapshot
 	review  *plugin.Review
-	sockets *sockets.Plan // nil without Workloads
-	grant   *admission.Grant
+	sockets *workload.Plan // nil without Workloads
+	grant   *host.Grant
 	scope   *namespace.Scope // nil for a host-wide request
 	// builder is set for a build that the gateway mediates.
-	builder *builder.Caller
+	builder *build.Caller
 
 	seen             observation
 	holds, holdsBody slot // what the request takes of its user's limits

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // linger is how long a client has to read the end of a stream. Closing a socket with unread
@@ -17,7 +17,7 @@ const linger = 10 * time.Second
 
 // hijackedClient reads first what the HTTP parser had buffered.
 type hijackedClient struct {
-	engine.Duplex
+	daemon.Duplex
 	input io.Reader
 }
 
@@ -25,7 +25,7 @@ func (h hijackedClient) Read(p []byte) (int, error) { return h.input.Read(p) }
 
 // hijack takes the client's connection over, and sends it reply's header as it is.
 // The caller closes the connection.
-func (x *exchange) hijack(reply *http.Response) (engine.Duplex, error) {
+func (x *exchange) hijack(reply *http.Response) (daemon.Duplex, error) {
 	client, buffered, err := http.NewResponseController(x.w).Hijack()
 	if err != nil {
 		return nil, err
@@ -38,12 +38,12 @@ func (x *exchange) hijack(reply *http.Response) (engine.Duplex, error) {
 	if _, err := head.WriteTo(client); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	return hijackedClient{client.(engine.Duplex), io.MultiReader(bytes.NewReader(bytes.Clone(early)), client)}, nil
+	return hijackedClient{client.(daemon.Duplex), io.MultiReader(bytes.NewReader(bytes.Clone(early)), client)}, nil
 }
 
 // join copies bytes both ways between the client and a connection that the daemon has taken
 // over. The end of either side's data is passed on as a half-close.
-func (x *exchange) join(reply *http.Response, daemon engine.Duplex) error {
+func (x *exchange) join(reply *http.Response, upstream daemon.Duplex) error {
 	client, err := x.hijack(reply)
 	if err != nil {
 		return err
@@ -52,23 +52,23 @@ func (x *exchange) join(reply *http.Response, daemon engine.Duplex) error {
 	go func() {
 		defer close(clientGone)
 		err := pump(client, func(data []byte, _ bool) error {
-			_, _ = daemon.Write(data) // a command that stops reading its input may still have output
+			_, _ = upstream.Write(data) // a command that stops reading its input may still have output
 			return nil
 		})
 		// Some clients half-close the socket under TLS without telling TLS.
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			_ = daemon.CloseWrite() // if this fails, so does the reading below
+			_ = upstream.CloseWrite() // if this fails, so does the reading below
 			x.conn.AwaitHangUp()
 		}
-		_ = daemon.Close()
+		_ = upstream.Close()
 	}()
-	_ = pump(daemon, func(data []byte, _ bool) error { // the stream has no way to report an error
+	_ = pump(upstream, func(data []byte, _ bool) error { // the stream has no way to report an error
 		return x.conn.Batched(func() error {
 			_, err := client.Write(data)
 			return err
 		})
 	})
-	_ = errors.Join(daemon.Close(), client.CloseWrite(), x.conn.CloseWrite(), client.SetReadDeadline(time.Now().Add(linger)))
+	_ = errors.Join(upstream.Close(), client.CloseWrite(), x.conn.CloseWrite(), client.SetReadDeadline(time.Now().Add(linger)))
 	<-clientGone
 	_ = x.conn.Close() // both sides are done
 	return nil

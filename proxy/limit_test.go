@@ -19,6 +19,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/tls"
 )
 
@@ -34,10 +35,10 @@ type rig struct {
 
 func newRig(t *testing.T, adjust func(*Limits)) *rig {
 	r := &rig{t: t, stopped: make(chan struct{}), release: make(chan struct{})}
-	daemon := httptest.NewServer(http.HandlerFunc(r.playDaemon))
-	t.Cleanup(daemon.Close)
-	dial := func(context.Context) (net.Conn, error) { return net.Dial("tcp", daemon.Listener.Addr().String()) }
-	gateway := New(&engine.Transport{Dial: dial}, "system:dockgate", slog.New(slog.DiscardHandler))
+	upstream := httptest.NewServer(http.HandlerFunc(r.playDaemon))
+	t.Cleanup(upstream.Close)
+	dial := func(context.Context) (net.Conn, error) { return net.Dial("tcp", upstream.Listener.Addr().String()) }
+	gateway := New(&daemon.Transport{Dial: dial}, "system:dockgate", slog.New(slog.DiscardHandler))
 	adjust(&gateway.Limits)
 	dir := filepath.Join(t.TempDir(), "policy")
 	err := policy.EnsureDir(dir)
@@ -80,8 +81,8 @@ func (u fixedUser) Identify(net.Conn) (*tls.Identity, error) {
 }
 func (fixedUser) Valid(*tls.Identity) bool { return true }
 
-// door returns a function that opens connections as user.
-func (r *rig) door(user string) func() *peer {
+// authenticator returns a function that opens connections as user.
+func (r *rig) authenticator(user string) func() *peer {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		r.t.Fatal(err)
@@ -150,7 +151,7 @@ func TestEachUserHasLimitsOfTheirOwn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.adjust)
-			alice, bob := r.door("alice"), r.door("bob")
+			alice, bob := r.authenticator("alice"), r.authenticator("bob")
 			first := alice()
 			expect(t, "first", first.send(c.call).answer(), "200")
 			expect(t, "second", alice().send(c.call).answer(), "200")
@@ -168,13 +169,13 @@ func TestEachUserHasLimitsOfTheirOwn(t *testing.T) {
 
 func TestAFloodQueuesBehindItself(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.InFlight = 2 })
-	alice := r.door("alice")
+	alice := r.authenticator("alice")
 	var flood []*peer
 	for range 10 {
 		flood = append(flood, alice().send("POST /containers/a/stop"))
 	}
 	eventually(t, "two calls in flight", func() bool { return r.seen.Load() == 2 })
-	expect(t, "another user", r.door("bob")().send(ping).answer(), "200")
+	expect(t, "another user", r.authenticator("bob")().send(ping).answer(), "200")
 	if r.seen.Load() != 3 {
 		t.Errorf("the daemon got %d requests", r.seen.Load())
 	}
@@ -187,7 +188,7 @@ func TestAFloodQueuesBehindItself(t *testing.T) {
 func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
 	const short = 300 * time.Millisecond
 	r := newRig(t, func(l *Limits) { l.Header, l.Body, l.Idle = short, short, short })
-	alice := r.door("alice")
+	alice := r.authenticator("alice")
 	stream, hijacked := alice().send("GET /containers/a/logs"), alice().send("POST /containers/a/attach", "Upgrade: tcp")
 	slowStop := alice().send("POST /containers/a/stop", "Content-Length: 2")
 	_, _ = io.WriteString(slowStop, "{}")
@@ -209,7 +210,7 @@ func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
 
 func TestStrangersCannotFillTheGateway(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.Strangers = 2 })
-	alice := r.door("alice")
+	alice := r.authenticator("alice")
 	known := alice()
 	expect(t, "a user", known.send(ping).answer(), "200")
 	silent := alice()
@@ -222,7 +223,7 @@ func TestStrangersCannotFillTheGateway(t *testing.T) {
 
 func TestStoppingDrainsUpToTheDeadline(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.Drain = 2 * time.Second })
-	alice := r.door("alice")
+	alice := r.authenticator("alice")
 	idle, slow, hijacked := alice(), alice(), alice()
 	expect(t, "idle", idle.send(ping).answer(), "200")
 	expect(t, "hijack", hijacked.send("POST /containers/a/attach", "Upgrade: tcp").answer(), "101")

@@ -40,5 +40,5 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(need) + "; its log has the cause", Cause: err}
 	}
 	span.Inject(ctx, r.Header)
-	return l.gateway.daemon.RoundTrip(r)
+	return l.gateway.upstream.RoundTrip(r)
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // resolve picks the namespace, and confines the request's names to it. Objects are otherwise
@@ -16,8 +17,8 @@ func (g *Gateway) resolve(x *exchange) error {
 	if namespace == nil {
 		// With several managers, any may serve a Swarm-wide request and the look-ups that judge it.
 		// All else stays on the home node, which is also where every namespace lives.
-		if _, several := g.daemon.(*engine.Managers); several && x.SwarmWide() {
-			x.ctx = engine.Roam(x.ctx)
+		if _, several := g.upstream.(*daemon.Managers); several && x.SwarmWide() {
+			x.ctx = daemon.Roam(x.ctx)
 		}
 		return nil
 	}

@@ -3,8 +3,9 @@ package proxy
 import (
 	"net/http"
 
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // respond gives the client the daemon's reply, less what the caller may not see.
@@ -12,11 +13,11 @@ func (g *Gateway) respond(x *exchange, reply *http.Response) error {
 	if err := addWarnings(x, reply); err != nil {
 		return err
 	}
-	if daemon := engine.Hijacked(reply); daemon != nil && x.Route.Has(engine.Hijack) {
+	if upstream := daemon.Hijacked(reply); upstream != nil && x.Route.Has(engine.Hijack) {
 		if x.mediated() {
-			return g.mediate(x, reply, daemon)
+			return g.mediate(x, reply, upstream)
 		}
-		return x.join(reply, daemon)
+		return x.join(reply, upstream)
 	}
 	if reply.StatusCode < http.StatusOK {
 		return engine.Errorf(http.StatusBadGateway, "the Docker daemon switched protocols on a route that does not")
@@ -44,5 +45,5 @@ func explainMounts(x *exchange, reply *http.Response) error {
 	if !starts || reply.StatusCode < http.StatusBadRequest {
 		return nil
 	}
-	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, admission.Explain(in)...), nil })
+	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, host.Explain(in)...), nil })
 }

@@ -11,7 +11,7 @@ import (
 	"dockgate/tls"
 )
 
-// untilExpiry is a door whose callers count until they expire.
+// untilExpiry is a authenticator whose callers count until they expire.
 type untilExpiry struct{ fixedUser }
 
 func (untilExpiry) Valid(id *tls.Identity) bool { return time.Now().Before(id.Expires) }
@@ -22,7 +22,7 @@ func TestAConnectionEndsWithinHalfASecondOfItsCaller(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			server := NewServer(New(nil, "system:dockgate", slog.New(slog.DiscardHandler)))
 			client, accepted := net.Pipe()
-			c, end := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, door: untilExpiry{}}, time.Now().Add(life)
+			c, end := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, authenticator: untilExpiry{}}, time.Now().Add(life)
 			server.admitStranger(c)
 			c.caller.Store(&tls.Identity{Expires: end})
 			go server.Run(t.Context())

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dockgate/internal/http1"
+	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
@@ -47,13 +48,15 @@ func NewServer(g *Gateway) *Server {
 
 // ServeTLS serves callers who present a certificate, until the listener is closed or the server stops.
 func (s *Server) ServeTLS(l net.Listener, pki *tls.Server) error {
-	return s.serve(l, certificates{pki}, pki.Config())
+	return s.serve(l, authn.Certificates{Server: pki}, pki.Config())
 }
 
-// Serve is [Server.ServeTLS] without TLS, for callers whom door identifies.
-func (s *Server) Serve(l net.Listener, door Authenticator) error { return s.serve(l, door, nil) }
+// Serve is [Server.ServeTLS] without TLS, for callers whom authenticator identifies.
+func (s *Server) Serve(l net.Listener, authenticator authn.Authenticator) error {
+	return s.serve(l, authenticator, nil)
+}
 
-func (s *Server) serve(l net.Listener, door Authenticator, secure *cryptotls.Config) error {
+func (s *Server) serve(l net.Listener, authenticator authn.Authenticator, secure *cryptotls.Config) error {
 	defer context.AfterFunc(s.accepting, func() { _ = l.Close() })() // Accept reports it
 	for {
 		accepted, err := l.Accept()
@@ -64,7 +67,7 @@ func (s *Server) serve(l net.Listener, door Authenticator, secure *cryptotls.Con
 			time.Sleep(10 * shortPause)
 			continue
 		}
-		c, err := s.newConn(accepted, door, secure)
+		c, err := s.newConn(accepted, authenticator, secure)
 		if err != nil {
 			return errors.Join(err, accepted.Close())
 		}

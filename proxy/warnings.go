@@ -23,11 +23,11 @@ func addWarnings(x *exchange, reply *http.Response) error {
 	}
 	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {
 		var members map[string]json.RawMessage // a service's reply leaves out an empty list
-		var daemon struct{ Warnings []string }
-		if json.Unmarshal(in, &members) != nil || members == nil || json.Unmarshal(in, &daemon) != nil {
+		var upstream struct{ Warnings []string }
+		if json.Unmarshal(in, &members) != nil || members == nil || json.Unmarshal(in, &upstream) != nil {
 			return append(out, in...), nil //nolint:nilerr // The daemon has acted, and the client must hear of it.
 		}
-		members["Warnings"], _ = json.Marshal(append(daemon.Warnings, x.Warnings...)) // strings always encode
+		members["Warnings"], _ = json.Marshal(append(upstream.Warnings, x.Warnings...)) // strings always encode
 		edited, err := json.Marshal(members)
 		return append(append(out, edited...), '\n'), err
 	})

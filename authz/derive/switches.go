@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
+	"dockgate/internal/yamlfile"
 )
 
 // sections each open the paths that start with their name.
@@ -79,7 +79,7 @@ var oneLine = regexp.MustCompile(`^environment:\s*[{[](.*?)[\]}](?:\s+#.*)?$`)
 // settings yields each setting in a file, with the number of its line.
 func settings(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		for number, line := range manifest.Lines(text) {
+		for number, line := range yamlfile.Lines(text) {
 			items := []string{line}
 			if list := oneLine.FindStringSubmatch(line); list != nil {
 				items = strings.Split(list[1], ",")

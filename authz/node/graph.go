@@ -11,6 +11,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // graph is what one node is linked to. It does not change once it has been read.
@@ -42,7 +43,7 @@ func (g *graph) add(kind engine.Kind, id, name string) {
 
 // findNode returns the node whose ID, or else whose host name, is name. Nodes report their own host
 // names, so one that several share stands for none of them, and doubt says so.
-func findNode(ctx context.Context, daemon *engine.Client, name string) (node *swarm.Node, unique bool, doubt string, err error) {
+func findNode(ctx context.Context, daemon *daemon.Client, name string) (node *swarm.Node, unique bool, doubt string, err error) {
 	var nodes []swarm.Node
 	if err := daemon.Get(ctx, "/nodes", nil, &nodes); err != nil {
 		return nil, false, "", err
@@ -64,7 +65,7 @@ func findNode(ctx context.Context, daemon *engine.Client, name string) (node *sw
 	return node, unique, "", nil
 }
 
-func readGraph(ctx context.Context, daemon *engine.Client, name string) (*graph, error) {
+func readGraph(ctx context.Context, daemon *daemon.Client, name string) (*graph, error) {
 	g := &graph{read: time.Now(), ids: map[object]bool{}, names: map[object]bool{}}
 	node, unique, doubt, err := findNode(ctx, daemon, name)
 	if g.doubt = doubt; node == nil {

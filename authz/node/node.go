@@ -12,6 +12,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // A node has both this prefix to its user name and this group.
@@ -46,12 +47,12 @@ const listTasks engine.Need = "list tasks"
 // Authorizer allows or abstains, and never denies. Where it is in the chain, every request must
 // also pass [Authorizer.Admit].
 type Authorizer struct {
-	daemon *engine.Client
+	daemon *daemon.Client
 	graphs *lru.Cache[string, *graph]
 }
 
 // New returns an Authorizer that asks daemon, once a node calls. Without one it abstains.
-func New(daemon *engine.Client) *Authorizer {
+func New(daemon *daemon.Client) *Authorizer {
 	graphs, _ := lru.New[string, *graph](maxGraphs) // fails only for a size below 1
 	return &Authorizer{daemon: daemon, graphs: graphs}
 }

@@ -11,6 +11,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // cluster is a daemon that answers by path, and counts its calls.
@@ -45,7 +46,7 @@ func newCluster() (*cluster, *Authorizer) {
 		"/nodes": "[" + one + "," + two + "]", "/nodes/id1": one, "/nodes/id2": two,
 		"/tasks": "[" + strings.Join(tasks, ",") + "]", "/services": `[{"ID":"sid","Spec":{"Name":"web"}}]`,
 	}}
-	return c, New(&engine.Client{Transport: c})
+	return c, New(&daemon.Client{Transport: c})
 }
 
 func agent(name string) authz.User {

@@ -10,7 +10,7 @@ import (
 	"unicode"
 
 	"dockgate/authz"
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 const (
@@ -30,7 +30,7 @@ type Config struct {
 // New makes the chain of the plugins in names, and then those in configs. One that is in both
 // keeps its place in names and takes its settings from configs. Nothing is contacted yet.
 // daemon, if not nil, is asked for managed plugins. Errors in configs are [authz.FieldError]s.
-func New(names []string, configs []Config, daemon *engine.Client) (chain Chain, err error) {
+func New(names []string, configs []Config, daemon *daemon.Client) (chain Chain, err error) {
 	add := func(config Config) {
 		config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 		if i := slices.IndexFunc(chain, func(p *Plugin) bool { return p.Name == config.Name }); i >= 0 {

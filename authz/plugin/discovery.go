@@ -17,6 +17,7 @@ import (
 	"github.com/docker/go-connections/tlsconfig"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // Where the daemon looks for plugins.
@@ -32,7 +33,7 @@ type address struct {
 }
 
 // discover finds a plugin by path, by the daemon's search, or among the daemon's managed plugins.
-func discover(ctx context.Context, name string, daemon *engine.Client) (address, error) {
+func discover(ctx context.Context, name string, daemon *daemon.Client) (address, error) {
 	if filepath.IsAbs(name) {
 		return readAddress(name)
 	}
@@ -55,7 +56,7 @@ func discover(ctx context.Context, name string, daemon *engine.Client) (address,
 	return address{}, fmt.Errorf("no plugin %q is in %s, %s or `docker plugin ls`", name, socketDir, strings.Join(specDirs, ", "))
 }
 
-func managed(ctx context.Context, name string, daemon *engine.Client) (address, error) {
+func managed(ctx context.Context, name string, daemon *daemon.Client) (address, error) {
 	description, err := daemon.Inspect(ctx, engine.Plugin, name)
 	if err != nil {
 		return address{}, err

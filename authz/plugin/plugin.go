@@ -22,6 +22,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/internal/span"
 )
 
@@ -40,7 +41,7 @@ var failures, _ = otel.Meter(span.Scope).Int64Counter("dockgate.plugin.failures"
 // Plugin is one plugin. It is found and activated on first use, and again after it was lost.
 type Plugin struct {
 	Config
-	daemon *engine.Client
+	daemon *daemon.Client
 
 	active   atomic.Pointer[endpoint]
 	timeouts atomic.Int32
@@ -148,7 +149,7 @@ func (p *Plugin) activate(ctx context.Context) (*endpoint, error) {
 // endpoint is an address with its kept-alive connections, which close once they are left unused.
 type endpoint struct {
 	address
-	transport engine.Transport
+	transport daemon.Transport
 }
 
 func (e *endpoint) dial(ctx context.Context) (net.Conn, error) {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // scripted is a plugin that records its messages and gives one answer to all.
@@ -270,7 +271,7 @@ func TestDiscovery(t *testing.T) {
 	} {
 		check(t, os.WriteFile(filepath.Join(specDirs[0], name), []byte(text), 0o600))
 	}
-	daemon := &engine.Client{Transport: daemonFunc(func(r *http.Request) *http.Response {
+	daemon := &daemon.Client{Transport: daemonFunc(func(r *http.Request) *http.Response {
 		if r.URL.Path != "/plugins/vendor/managed:1/json" {
 			return reply(404, "application/json", "{}")
 		}

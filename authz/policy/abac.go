@@ -9,10 +9,10 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/abac"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
-func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer {
+func buildABAC(l *loader, _ string, settings yamlfile.Section) authz.Authorizer {
 	var config struct {
 		PolicyFile string `yaml:"policyFile"`
 	}
@@ -24,14 +24,14 @@ func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer 
 		return nil
 	}
 	path := l.resolve(config.PolicyFile)
-	data, err := manifest.ReadFile(path)
+	data, err := yamlfile.ReadFile(path)
 	if err != nil {
-		settings.At("policyFile").Failf("%s", manifest.FileProblem(path, err))
+		settings.At("policyFile").Failf("%s", yamlfile.FileProblem(path, err))
 		return nil
 	}
 	var policies []abac.Policy
 	at := l.Root(path, nil)
-	for number, line := range manifest.Lines(string(data)) {
+	for number, line := range yamlfile.Lines(string(data)) {
 		if at.Line = number; !at.Full() {
 			policies = append(policies, l.readABACLine(at, []byte(line)))
 		}
@@ -39,7 +39,7 @@ func buildABAC(l *loader, _ string, settings manifest.Section) authz.Authorizer 
 	return abac.New(policies, l.rulesOf("view", "system:discovery"))
 }
 
-func (l *loader) readABACLine(at manifest.Section, text []byte) abac.Policy {
+func (l *loader) readABACLine(at yamlfile.Section, text []byte) abac.Policy {
 	var line struct {
 		Kind string
 		Spec abac.Policy
@@ -48,7 +48,7 @@ func (l *loader) readABACLine(at manifest.Section, text []byte) abac.Policy {
 		at.Failf(`not a JSON object; write one on each line, in UTF-8, such as {"spec": {"user": "alice", "resource": "containers"}}`)
 		return line.Spec
 	}
-	roots, problem := manifest.Parse(at.File, text)
+	roots, problem := yamlfile.Parse(at.File, text)
 	if problem != nil {
 		at.Failf("%s", problem.Message)
 		return line.Spec

@@ -6,7 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 // AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
@@ -31,7 +31,7 @@ func AddAccount(dir, user, role, namespace string) error {
 }
 
 func defaultFor(namespace *yaml.Node) *yaml.Node {
-	return manifest.Child(namespace, yaml.SequenceNode, "spec", "defaultFor")
+	return yamlfile.Child(namespace, yaml.SequenceNode, "spec", "defaultFor")
 }
 
 func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {

@@ -11,8 +11,8 @@ import (
 	"dockgate/authz/node"
 	"dockgate/authz/plugin"
 	"dockgate/authz/webhook"
-	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
+	"dockgate/internal/yamlfile"
 )
 
 // authorizerType is one value of "type" in an AuthorizationConfiguration.
@@ -21,20 +21,20 @@ type authorizerType struct {
 	// settings is the key of the type's own settings. A type that has some may be repeated.
 	settings string
 	// build reports any problem through settings; its result is then not used.
-	build func(l *loader, name string, settings manifest.Section) authz.Authorizer
+	build func(l *loader, name string, settings yamlfile.Section) authz.Authorizer
 }
 
 var authorizerTypes = []authorizerType{
 	{name: "Node", build: buildNode},
-	{name: "RBAC", build: func(l *loader, _ string, _ manifest.Section) authz.Authorizer { return l.rbac }},
+	{name: "RBAC", build: func(l *loader, _ string, _ yamlfile.Section) authz.Authorizer { return l.rbac }},
 	{name: "Webhook", settings: "webhook", build: buildWebhook},
 	{name: "ABAC", settings: "abac", build: buildABAC},
 	{name: "AlwaysAllow", build: always(authz.Allow)},
 	{name: "AlwaysDeny", build: always(authz.Deny)},
 }
 
-func always(decision authz.Decision) func(*loader, string, manifest.Section) authz.Authorizer {
-	return func(*loader, string, manifest.Section) authz.Authorizer { return authz.Always(decision) }
+func always(decision authz.Decision) func(*loader, string, yamlfile.Section) authz.Authorizer {
+	return func(*loader, string, yamlfile.Section) authz.Authorizer { return authz.Always(decision) }
 }
 
 // compileChain contacts no plugin or webhook: one that is down must not stop the policy from loading.
@@ -70,7 +70,7 @@ func (l *loader) compileChain() {
 	l.snapshot.Lookups = slices.Insert(slices.Clone(chain), end, authz.Link{Name: "look-ups", Authorizer: l.lookups})
 }
 
-func (l *loader) listedChain(listed manifest.Section) (chain authz.Chain) {
+func (l *loader) listedChain(listed yamlfile.Section) (chain authz.Chain) {
 	if len(listed.Node.Content) == 0 {
 		listed.Failf("list at least one, such as {type: RBAC, name: rbac}")
 		return nil
@@ -106,12 +106,12 @@ func (l *loader) listedChain(listed manifest.Section) (chain authz.Chain) {
 	return chain
 }
 
-func buildNode(l *loader, _ string, _ manifest.Section) authz.Authorizer {
+func buildNode(l *loader, _ string, _ yamlfile.Section) authz.Authorizer {
 	l.snapshot.Nodes = node.New(l.Daemon)
 	return l.snapshot.Nodes
 }
 
-func buildWebhook(l *loader, name string, settings manifest.Section) authz.Authorizer {
+func buildWebhook(l *loader, name string, settings yamlfile.Section) authz.Authorizer {
 	var config webhook.Config
 	if !settings.Decode(&config) {
 		return nil

@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 // Policy holds no secrets, and the gateway may run under another account than the commands.
@@ -22,7 +22,7 @@ const fileMode, folderMode = 0o644, 0o755
 // editor collects changes to a policy folder that loads.
 type editor struct {
 	*loader
-	drafts []*manifest.Draft
+	drafts []*yamlfile.Draft
 }
 
 // edit makes one change to the folder, under a lock. It writes nothing unless the folder loads
@@ -49,8 +49,8 @@ func edit(dir string, dryRun bool, change func(*editor) error) (err error) {
 		if texts[i], err = d.Render(); err != nil {
 			return err
 		}
-		if len(texts[i]) > manifest.MaxFileSize {
-			return fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", d.Path, manifest.MaxFileSize>>20)
+		if len(texts[i]) > yamlfile.MaxFileSize {
+			return fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", d.Path, yamlfile.MaxFileSize>>20)
 		}
 		sources = append(slices.DeleteFunc(sources, func(s source) bool { return s.path == d.Path }), parse(d.Path, texts[i]))
 	}
@@ -80,11 +80,11 @@ func replaceFile(path string, data []byte) error {
 	return atomicwriter.WriteFile(path, data, mode)
 }
 
-func (e *editor) draft(path string) (*manifest.Draft, error) {
-	if i := slices.IndexFunc(e.drafts, func(d *manifest.Draft) bool { return d.Path == path }); i >= 0 {
+func (e *editor) draft(path string) (*yamlfile.Draft, error) {
+	if i := slices.IndexFunc(e.drafts, func(d *yamlfile.Draft) bool { return d.Path == path }); i >= 0 {
 		return e.drafts[i], nil
 	}
-	d, err := manifest.ReadDraft(path)
+	d, err := yamlfile.ReadDraft(path)
 	if err == nil {
 		e.drafts = append(e.drafts, d)
 	}

@@ -8,14 +8,14 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
-	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
+	"dockgate/internal/yamlfile"
 )
 
 // loader is the state of one reading of the folder.
 type loader struct {
 	Options
-	manifest.Report
+	yamlfile.Report
 	snapshot *Snapshot
 
 	documents []*document
@@ -48,7 +48,7 @@ var (
 
 // document is one object of the policy.
 type document struct {
-	manifest.Section
+	yamlfile.Section
 	metadata
 	Kind    string
 	builtIn bool

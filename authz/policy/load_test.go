@@ -12,7 +12,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 const (
@@ -88,7 +88,7 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{bomb, 1, "aliases expand"},
 		{"a: &a [*a]\n", 1, "nested more than"},
 		{strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested more than"},
-		{strings.Repeat("#", manifest.MaxFileSize+1), 0, "larger than"},
+		{strings.Repeat("#", yamlfile.MaxFileSize+1), 0, "larger than"},
 	} {
 		_, err := Load(Options{Dir: folder(t, "p.yaml", c.text)})
 		problems, _ := errors.AsType[Problems](err)

@@ -8,11 +8,11 @@ import (
 	"sync"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
-	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
+	"dockgate/internal/yamlfile"
 )
 
 // Nameless reports whether requests put the question with no name, as lists, prunes and most
@@ -49,7 +49,7 @@ func CheckName(a authz.Attributes) error {
 		return fmt.Errorf("%s on %s is never asked for one name; leave %q out", a.Verb, a.Resource, a.Name)
 	case a.Resource == "privileges":
 		var known []string
-		for _, privilege := range admission.Privileges {
+		for _, privilege := range host.Privileges {
 			known = append(known, privilege.Name)
 		}
 		if !slices.Contains(known, a.Name) {
@@ -83,7 +83,7 @@ func checkNames(rule rbac.Rule) error {
 				break
 			}
 		}
-		if len(faults) < manifest.MaxProblems {
+		if len(faults) < yamlfile.MaxProblems {
 			faults.Add(authz.Item("resourceNames", i), fault)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
-	"dockgate/internal/manifest"
 	"dockgate/internal/suggest"
+	"dockgate/internal/yamlfile"
 )
 
 const kindNamespace = "Namespace"
@@ -114,7 +114,7 @@ func (l *loader) compileNamespaces() {
 	l.snapshot.namespaces = index
 }
 
-func (n *Namespace) readLimits(quota, defaults manifest.Section) {
+func (n *Namespace) readLimits(quota, defaults yamlfile.Section) {
 	n.Quota = Quota{
 		Containers: count.read(quota.At("containers")),
 		Volumes:    count.read(quota.At("volumes")),

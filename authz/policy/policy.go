@@ -6,16 +6,17 @@ import (
 	"sync"
 
 	"dockgate/authz"
+	"dockgate/authz/cel"
 	"dockgate/authz/node"
 	"dockgate/authz/plugin"
 	"dockgate/authz/rbac"
-	"dockgate/authz/validation"
 	"dockgate/engine"
-	"dockgate/internal/manifest"
+	"dockgate/engine/daemon"
+	"dockgate/internal/yamlfile"
 )
 
 // Problems is the error of a policy that does not load: one line for each mistake.
-type Problems = manifest.Problems
+type Problems = yamlfile.Problems
 
 // Options says where the policy is and what its authorizers need. Commands that only read or
 // edit the folder set nothing but Dir, so loading must not need a daemon or the network.
@@ -25,7 +26,7 @@ type Options struct {
 	// Plugins come before those of the AuthorizationConfiguration.
 	Plugins []string
 	// Daemon makes the look-ups of the Node authorizer, and finds managed plugins.
-	Daemon *engine.Client
+	Daemon *daemon.Client
 }
 
 // Snapshot is the policy at one moment. It never changes.
@@ -39,7 +40,7 @@ type Snapshot struct {
 	// Plugins each have a veto over what Chain allows.
 	Plugins plugin.Chain
 	// Validation holds the CEL policies.
-	Validation validation.Set
+	Validation cel.Set
 	// Warnings are the parts of the policy that load but have no effect.
 	Warnings Problems
 	// Objects counts the documents in the folder by kind.

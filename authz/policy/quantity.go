@@ -4,7 +4,7 @@ import (
 	"math/big"
 	"regexp"
 
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 // unit says how a Kubernetes quantity becomes a whole number.
@@ -33,13 +33,13 @@ var (
 
 // read returns the amount at s, or nil if the field is absent. An empty field is a mistake,
 // not the absence of a limit.
-func (u unit) read(s manifest.Section) *int64 {
+func (u unit) read(s yamlfile.Section) *int64 {
 	if s.Node == nil {
 		return nil
 	}
 	amount, ok := u.parse(s.Node.Value)
 	if !ok {
-		s.Fail(manifest.Expected(u.example, s.Node))
+		s.Fail(yamlfile.Expected(u.example, s.Node))
 		return nil
 	}
 	return &amount

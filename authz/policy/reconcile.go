@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/authz/rbac"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 // ReconcileOptions changes how [Reconcile] works. By default it only adds.
@@ -173,8 +173,8 @@ func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []
 	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.binding.Subjects, want.binding.Subjects, in, removeExtra || otherRole, "subjects")
 	if otherRole {
 		steps = append(steps, func(root *yaml.Node) {
-			manifest.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
-			manifest.Child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
+			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
+			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
 		})
 	}
 	return steps
@@ -203,7 +203,7 @@ func mergeList[T any](source object, have, want []T, coverage func([]T) func(T) 
 		return nil, nil, nil
 	}
 	return []step{func(root *yaml.Node) {
-		list, from := manifest.Child(root, yaml.SequenceNode, path...), manifest.Child(source.Node, yaml.SequenceNode, path...)
+		list, from := yamlfile.Child(root, yaml.SequenceNode, path...), yamlfile.Child(source.Node, yaml.SequenceNode, path...)
 		old := list.Content
 		list.Content = nil
 		for _, i := range keptAt {
@@ -220,7 +220,7 @@ func addKeys(field string, have, want map[string]string) (steps []step) {
 	for _, key := range slices.Sorted(maps.Keys(want)) {
 		if _, exists := have[key]; !exists {
 			steps = append(steps, func(root *yaml.Node) {
-				manifest.Child(root, yaml.ScalarNode, "metadata", field, key).SetString(want[key])
+				yamlfile.Child(root, yaml.ScalarNode, "metadata", field, key).SetString(want[key])
 			})
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"dockgate/configs"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 const (
@@ -49,7 +49,7 @@ type listing struct {
 	folders, files []entry
 	size           int64
 	problems       Problems
-	unfinished     atomic.Pointer[manifest.Problem] // a file that read found a writer on
+	unfinished     atomic.Pointer[yamlfile.Problem] // a file that read found a writer on
 }
 
 func (s *listing) matches(other *listing) bool {
@@ -77,7 +77,7 @@ func scan(dir string) *listing {
 	return s
 }
 
-func (s *listing) fail(path string, err error) { s.problems.Add(manifest.FileProblem(path, err)) }
+func (s *listing) fail(path string, err error) { s.problems.Add(yamlfile.FileProblem(path, err)) }
 
 func (s *listing) walk(folder entry, depth int) {
 	if depth > maxFolderDepth {
@@ -105,7 +105,7 @@ func (s *listing) walk(folder entry, depth int) {
 			s.fail(path, errors.New("not a regular file; remove it from the policy folder"))
 		default:
 			s.files = append(s.files, entry{path, info})
-			s.size += min(info.Size(), manifest.MaxFileSize)
+			s.size += min(info.Size(), yamlfile.MaxFileSize)
 		}
 	}
 }
@@ -119,7 +119,7 @@ type source struct {
 }
 
 func parse(path string, data []byte) source {
-	roots, problem := manifest.Parse(path, data)
+	roots, problem := yamlfile.Parse(path, data)
 	if problem != nil {
 		return source{path: path, roots: roots, problems: Problems{*problem}}
 	}
@@ -136,10 +136,10 @@ func (s *listing) read() []source {
 		workers.Go(func() {
 			for i := taken.Add(1) - 1; i < int64(len(s.files)) && s.unfinished.Load() == nil; i = taken.Add(1) - 1 {
 				path := s.files[i].path
-				if data, err := manifest.ReadFile(path); errors.Is(err, manifest.ErrUnfinished) {
-					s.unfinished.Store(new(manifest.FileProblem(path, err)))
+				if data, err := yamlfile.ReadFile(path); errors.Is(err, yamlfile.ErrUnfinished) {
+					s.unfinished.Store(new(yamlfile.FileProblem(path, err)))
 				} else if err != nil {
-					sources[i].problems = Problems{manifest.FileProblem(path, err)}
+					sources[i].problems = Problems{yamlfile.FileProblem(path, err)}
 				} else {
 					sources[i] = parse(path, data)
 				}

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 const (
@@ -116,7 +116,7 @@ func (s *Store) reload() error {
 		// A folder that never rests, as in a run of grants, is still read if its files are whole.
 		if reads == maxReads {
 			if path := after.rewritten(folder); path != "" {
-				l.Problems.Add(manifest.FileProblem(path, manifest.ErrUnfinished))
+				l.Problems.Add(yamlfile.FileProblem(path, yamlfile.ErrUnfinished))
 			}
 			break
 		}

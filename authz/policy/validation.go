@@ -5,30 +5,30 @@ import (
 	"maps"
 	"slices"
 
-	"dockgate/authz/validation"
+	"dockgate/authz/cel"
 	"dockgate/internal/suggest"
 )
 
 const kindAdmissionPolicy = "ValidatingAdmissionPolicy"
 
 func (l *loader) compileValidation() {
-	var params []*validation.Params
-	for _, d := range l.take(validation.KindParams) {
+	var params []*cel.Params
+	for _, d := range l.take(cel.KindParams) {
 		var body struct {
 			Data      map[string]string
 			Immutable bool
 		}
 		if d.Decode(&body) && d.named(d.Namespace != "") {
-			params = append(params, &validation.Params{Metadata: validation.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
+			params = append(params, &cel.Params{Metadata: cel.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
 		}
 		d.At("metadata.namespace").Warn(l.snapshot.CheckNamespace(d.Namespace))
 	}
-	documents, policies := l.take(kindAdmissionPolicy), map[string]*validation.Policy{} // nil for one with a mistake
+	documents, policies := l.take(kindAdmissionPolicy), map[string]*cel.Policy{} // nil for one with a mistake
 	for _, d := range documents {
-		var body struct{ Spec validation.PolicySpec }
+		var body struct{ Spec cel.PolicySpec }
 		if policies[d.Name] = nil; d.Decode(&body) && d.named(false) {
 			var err error
-			policies[d.Name], err = validation.Compile(d.Name, body.Spec)
+			policies[d.Name], err = cel.Compile(d.Name, body.Spec)
 			d.At("spec").Fail(err)
 		}
 	}
@@ -47,10 +47,10 @@ func (l *loader) compileValidation() {
 
 var errUnbound = errors.New("no " + kindAdmissionPolicy + "Binding names this policy, so it is not enforced")
 
-func (l *loader) bindPolicies(policies map[string]*validation.Policy, params []*validation.Params) (bound map[string]bool) {
+func (l *loader) bindPolicies(policies map[string]*cel.Policy, params []*cel.Params) (bound map[string]bool) {
 	bound = map[string]bool{}
 	for _, d := range l.take(kindAdmissionPolicy + "Binding") {
-		var body struct{ Spec validation.BindingSpec }
+		var body struct{ Spec cel.BindingSpec }
 		if !d.Decode(&body) || !d.named(false) {
 			continue
 		}

@@ -14,7 +14,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/rbac"
 	"dockgate/configs"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 // NoRole is the role for which [AddUser] binds nothing.
@@ -177,7 +177,7 @@ func encodeManifests(manifests []any) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return manifest.Encode(nodes)
+	return yamlfile.Encode(nodes)
 }
 
 var unsafeInFileName = regexp.MustCompile(`^[.-]|[^A-Za-z0-9@._-]|^$`)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"dockgate/authz"
-	"dockgate/authz/expression"
+	"dockgate/authz/cel/expression"
 	"dockgate/internal/suggest"
 )
 

@@ -9,7 +9,7 @@ import (
 	"cel.dev/cel-go/cel"
 
 	"dockgate/authz"
-	"dockgate/authz/expression"
+	"dockgate/authz/cel/expression"
 )
 
 // review is Kubernetes' SubjectAccessReview. The API server sends the empty Metadata and Status

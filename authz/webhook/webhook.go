@@ -20,7 +20,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"dockgate/authz"
-	"dockgate/authz/expression"
+	"dockgate/authz/cel/expression"
 	"dockgate/internal/span"
 )
 

@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"dockgate/authz"
-	"dockgate/authz/expression"
+	"dockgate/authz/cel/expression"
 	"dockgate/authz/webhook"
 )
 

@@ -15,6 +15,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy/asplugin"
 	"dockgate/proxy/review"
 	"dockgate/tls"
@@ -84,11 +85,11 @@ func askGateway(ctx context.Context, path string, query review.Query, answer any
 	if host == "" {
 		return errors.New("DOCKER_HOST is not set: source the env.sh of your bundle, or add --as USER to answer from the policy files")
 	}
-	transport, err := engine.Connect(host, os.Getenv("DOCKER_CERT_PATH"))
+	transport, err := daemon.Connect(host, os.Getenv("DOCKER_CERT_PATH"))
 	if err != nil {
 		return fmt.Errorf("DOCKER_HOST and DOCKER_CERT_PATH: %w", err)
 	}
-	err = (&engine.Client{Transport: transport}).Get(ctx, path, query.Values(), answer)
+	err = (&daemon.Client{Transport: transport}).Get(ctx, path, query.Values(), answer)
 	switch {
 	case err == nil:
 		return nil

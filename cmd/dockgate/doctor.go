@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/policy"
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 func init() {
@@ -119,8 +119,8 @@ func (d *doctor) checkExpiry(what string, end time.Time, fix string) {
 	}
 }
 
-func (d *doctor) checkPolicy(ctx context.Context, daemon *engine.Client) {
-	snapshot, err := policy.Load(policy.Options{Dir: d.policyDir(), LookupUser: d.LookupUser, Plugins: d.Plugins, Daemon: daemon})
+func (d *doctor) checkPolicy(ctx context.Context, upstream *daemon.Client) {
+	snapshot, err := policy.Load(policy.Options{Dir: d.policyDir(), LookupUser: d.LookupUser, Plugins: d.Plugins, Daemon: upstream})
 	if err != nil {
 		d.fail("policy", "correct those lines; a running gateway keeps its last good policy, but would not start again", "%v", err)
 		return

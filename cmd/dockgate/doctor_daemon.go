@@ -17,6 +17,7 @@ import (
 	"github.com/docker/docker/api/types/versions"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 const (
@@ -27,18 +28,18 @@ const (
 )
 
 // checkDaemons returns the home node's client, if it answers.
-func (d *doctor) checkDaemons(ctx context.Context) (home *engine.Client) {
+func (d *doctor) checkDaemons(ctx context.Context) (home *daemon.Client) {
 	addresses, swarmID := d.upstreams(), ""
 	for i, address := range addresses {
 		ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
-		daemon, info := d.checkDaemon(ctx, address)
-		if daemon != nil && i == 0 {
-			home = daemon
-			d.checkPools(ctx, daemon, info)
+		upstream, info := d.checkDaemon(ctx, address)
+		if upstream != nil && i == 0 {
+			home = upstream
+			d.checkPools(ctx, upstream, info)
 		}
 		cancel()
 		switch {
-		case daemon == nil || len(addresses) == 1:
+		case upstream == nil || len(addresses) == 1:
 		case info.Swarm.Cluster == nil || info.Swarm.Cluster.ID == "":
 			d.fail("swarm", "`docker node promote` it, or take it out of DOCKGATE_UPSTREAM", "%s is not a working Swarm manager", address)
 		case swarmID != "" && info.Swarm.Cluster.ID != swarmID:
@@ -51,16 +52,16 @@ func (d *doctor) checkDaemons(ctx context.Context) (home *engine.Client) {
 	return home
 }
 
-func (d *doctor) checkDaemon(ctx context.Context, address string) (*engine.Client, *system.Info) {
-	transport, err := engine.Connect(address, d.UpstreamCertPath)
+func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Client, *system.Info) {
+	transport, err := daemon.Connect(address, d.UpstreamCertPath)
 	if err != nil {
 		d.fail("daemon", "correct DOCKGATE_UPSTREAM or DOCKGATE_UPSTREAM_CERT_PATH", "%v", err)
 		return nil, nil
 	}
-	daemon, info := &engine.Client{Transport: transport}, &system.Info{}
-	api, err := daemon.APIVersion(ctx)
+	upstream, info := &daemon.Client{Transport: transport}, &system.Info{}
+	api, err := upstream.APIVersion(ctx)
 	if err == nil {
-		err = daemon.Get(ctx, "/info", nil, info)
+		err = upstream.Get(ctx, "/info", nil, info)
 	}
 	if err != nil {
 		d.fail("daemon", daemonFix(err), "%s: %s", address, strings.ReplaceAll(cmp.Or(errors.Unwrap(err), err).Error(), "\n", ": "))
@@ -80,7 +81,7 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*engine.Clien
 			d.warn("daemon", "remove the daemon's tcp:// host, or give it --tlsverify", "it also listens on TCP without checking clients, which goes round the gateway")
 		}
 	}
-	return daemon, info
+	return upstream, info
 }
 
 func daemonFix(err error) string {
@@ -97,9 +98,9 @@ func daemonFix(err error) string {
 }
 
 // checkPools matters because each namespace and each Compose project takes a network.
-func (d *doctor) checkPools(ctx context.Context, daemon *engine.Client, info *system.Info) {
+func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client, info *system.Info) {
 	var networks []network.Summary
-	if err := daemon.Get(ctx, "/networks", nil, &networks); err != nil {
+	if err := upstream.Get(ctx, "/networks", nil, &networks); err != nil {
 		d.fail("address pools", daemonFix(err), "cannot list the networks: %v", err)
 		return
 	}

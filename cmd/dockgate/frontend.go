@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"dockgate/proxy/buildkit"
+	"dockgate/proxy/build/buildkit"
 )
 
 func init() {

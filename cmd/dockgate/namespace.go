@@ -19,6 +19,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy/namespace"
 )
 
@@ -52,8 +53,8 @@ func (s *settings) openNamespaces() (*namespace.Manager, error) {
 	if s.lastStartLost && s.given[envPrefix+"UPSTREAM"] == "" {
 		return nil, usagef("name the daemon with DOCKGATE_UPSTREAM, as the gateway's is not known")
 	}
-	daemon, err := s.openDaemon()
-	client := &engine.Client{Transport: daemon}
+	upstream, err := s.openDaemon()
+	client := &daemon.Client{Transport: upstream}
 	return namespace.NewManager(client, client, nil), err
 }
 

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy"
 	"dockgate/proxy/audit"
 	"dockgate/proxy/telemetry"
@@ -18,7 +18,7 @@ import (
 )
 
 // startObserving gives the gateway its audit log, traces and metrics.
-func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, daemon http.RoundTripper, pki *tls.Server) (err error) {
+func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, upstream http.RoundTripper, pki *tls.Server) (err error) {
 	if gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads); err != nil {
 		return fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
 	}
@@ -29,7 +29,7 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, d
 		return nil
 	}
 	gateway.Metrics, err = telemetry.NewMetrics(telemetry.Sources{
-		Ready:         readiness(ctx, daemon),
+		Ready:         readiness(ctx, upstream),
 		Expiries:      func() map[string]time.Time { return s.expiries(pki) },
 		AuditFailures: gateway.Audit.Failures,
 	})
@@ -47,13 +47,13 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, d
 }
 
 // readiness gives the cause only to the log, and once, as anyone may ask.
-func readiness(serving context.Context, daemon http.RoundTripper) func(context.Context) error {
+func readiness(serving context.Context, upstream http.RoundTripper) func(context.Context) error {
 	var down atomic.Bool
 	return func(ctx context.Context) error {
 		if serving.Err() != nil {
 			return errors.New("the gateway is shutting down")
 		}
-		_, err := (&engine.Client{Transport: daemon}).APIVersion(engine.Roam(ctx))
+		_, err := (&daemon.Client{Transport: upstream}).APIVersion(daemon.Roam(ctx))
 		if wasDown := down.Swap(err != nil); err == nil {
 			return nil
 		} else if !wasDown {

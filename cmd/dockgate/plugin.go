@@ -43,14 +43,14 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if len(s.upstreams()) > 1 {
 		return usagef("DOCKGATE_UPSTREAM must name only the daemon that this plugin serves")
 	}
-	daemon, err := s.openDaemon()
+	upstream, err := s.openDaemon()
 	if err != nil {
 		return err
 	}
 	if err := s.setUp(); err != nil {
 		return err
 	}
-	judge := &asplugin.Plugin{Lookups: &asplugin.Lookups{Daemon: daemon}, Log: telemetry.Throttled(slog.Default())}
+	judge := &asplugin.Plugin{Lookups: &asplugin.Lookups{Daemon: upstream}, Log: telemetry.Throttled(slog.Default())}
 	if judge.PKI, err = s.openTLS(); err != nil {
 		return err
 	}

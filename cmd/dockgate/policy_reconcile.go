@@ -11,7 +11,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
-	"dockgate/internal/manifest"
+	"dockgate/internal/yamlfile"
 )
 
 type policyReconcile struct {
@@ -41,13 +41,13 @@ func init() {
 // readInput reads a file, or standard input for "-", and returns a name for it.
 func readInput(path string) (name string, data []byte, err error) {
 	if path == "-" {
-		data, err = manifest.ReadAll(os.Stdin)
+		data, err = yamlfile.ReadAll(os.Stdin)
 		path = "stdin"
 	} else {
-		data, err = manifest.ReadFile(path)
+		data, err = yamlfile.ReadFile(path)
 	}
 	if err != nil {
-		return "", nil, manifest.Problems{manifest.FileProblem(path, err)}
+		return "", nil, yamlfile.Problems{yamlfile.FileProblem(path, err)}
 	}
 	return path, data, nil
 }

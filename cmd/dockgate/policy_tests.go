@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/policy"
-	"dockgate/internal/policytest"
 	"dockgate/proxy"
+	"dockgate/proxy/policytest"
 )
 
 func init() {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dockgate/authz/policy"
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/internal/reload"
 	"dockgate/proxy"
 	"dockgate/proxy/telemetry"
@@ -37,8 +37,8 @@ func init() {
 }
 
 // openGateway loads the policy into a gateway to daemon.
-func (s *settings) openGateway(daemon http.RoundTripper) (gateway *proxy.Gateway, err error) {
-	gateway = proxy.New(daemon, s.LookupUser, telemetry.Throttled(slog.Default()))
+func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gateway, err error) {
+	gateway = proxy.New(upstream, s.LookupUser, telemetry.Throttled(slog.Default()))
 	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err
 }
@@ -48,7 +48,7 @@ func (s *settings) serve(ctx context.Context) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
 	go tendMemory(ctx)
 
-	daemon, err := s.openDaemon()
+	upstream, err := s.openDaemon()
 	if err != nil {
 		return err
 	}
@@ -64,11 +64,11 @@ func (s *settings) serve(ctx context.Context) error {
 		return err
 	}
 	go pki.KeepRenewed(ctx)
-	gateway, err := s.openGateway(daemon)
+	gateway, err := s.openGateway(upstream)
 	if err != nil {
 		return err
 	}
-	if err := s.startObserving(ctx, gateway, daemon, pki); err != nil {
+	if err := s.startObserving(ctx, gateway, upstream, pki); err != nil {
 		return err
 	}
 	defer gateway.FlushRecords()
@@ -83,19 +83,19 @@ func (s *settings) serve(ctx context.Context) error {
 	}
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
-	if err := s.serveSockets(running, listeners, server, gateway, daemon, pki); err != nil {
+	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {
 		return err
 	}
 	s.rememberStart()
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
-	go s.warnIfDown(ctx, daemon)
+	go s.warnIfDown(ctx, upstream)
 	server.Run(running)
 	return listeners.Wait()
 }
 
-func (s *settings) warnIfDown(ctx context.Context, daemon http.RoundTripper) {
-	if _, err := (&engine.Client{Transport: daemon}).APIVersion(ctx); err != nil {
+func (s *settings) warnIfDown(ctx context.Context, upstream http.RoundTripper) {
+	if _, err := (&daemon.Client{Transport: upstream}).APIVersion(ctx); err != nil {
 		slog.Warn("requests fail until the Docker daemon answers", "upstream", s.Upstream, "error", err)
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 	"dockgate/internal/suggest"
 	"dockgate/proxy/audit"
-	"dockgate/proxy/sockets"
+	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
@@ -45,7 +45,7 @@ type settings struct {
 
 	given         map[string]string // by variable, without DOCKGATE_DIR
 	lastStartLost bool
-	pins          []sockets.Pin
+	pins          []authn.Pin
 }
 
 var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool { return !f.IsExported() })

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"dockgate/proxy/sockets"
+	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
@@ -37,7 +37,7 @@ func (s *settings) check() error {
 		require(len(s.upstreams()) == 1 && !overTCP, "DOCKGATE_WORKLOAD_DIR needs the daemon on this host: DOCKGATE_UPSTREAM must be one unix:// socket")
 	}
 	for _, text := range s.Pinned {
-		pin, err := sockets.ParsePin(text, s.LookupUser)
+		pin, err := authn.ParsePin(text, s.LookupUser)
 		require(err == nil, "DOCKGATE_PINNED: %w", err)
 		s.pins = append(s.pins, pin)
 	}

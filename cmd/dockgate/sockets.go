@@ -12,14 +12,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy"
-	"dockgate/proxy/sockets"
+	"dockgate/proxy/authn"
+	"dockgate/proxy/workload"
 	"dockgate/tls"
 )
 
 // workloads can judge requests but not yet serve. It is nil without DOCKGATE_WORKLOAD_DIR.
-func (s *settings) workloads() *sockets.Workloads {
+func (s *settings) workloads() *workload.Workloads {
 	if s.WorkloadDir == "" {
 		return nil
 	}
@@ -33,30 +34,30 @@ func (s *settings) workloads() *sockets.Workloads {
 			paths = append(paths, pin.Address)
 		}
 	}
-	return &sockets.Workloads{Dir: filepath.Clean(s.WorkloadDir), Replaces: paths}
+	return &workload.Workloads{Dir: filepath.Clean(s.WorkloadDir), Replaces: paths}
 }
 
 // serveSockets starts the listeners that need no certificate. It must come before the TLS listener.
-func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, server *proxy.Server, gateway *proxy.Gateway, daemon http.RoundTripper, pki *tls.Server) error {
-	users := &sockets.Users{PKI: pki, Pins: s.pins}
+func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, server *proxy.Server, gateway *proxy.Gateway, upstream http.RoundTripper, pki *tls.Server) error {
+	users := &authn.Users{PKI: pki, Pins: s.pins}
 	if w := s.workloads(); w != nil {
-		w.Records, w.Users, w.Lookups, w.Daemon = filepath.Join(s.Dir, "workloads"), users, gateway.Lookups, &engine.Client{Transport: daemon}
-		w.Serve = func(l net.Listener, door sockets.Door) error { return server.Serve(l, door) }
+		w.Records, w.Users, w.Lookups, w.Daemon = filepath.Join(s.Dir, "workloads"), users, gateway.Lookups, &daemon.Client{Transport: upstream}
+		w.Serve = func(l net.Listener, authenticator authn.Authenticator) error { return server.Serve(l, authenticator) }
 		gateway.Workloads = w
 		if err := w.Start(ctx); err != nil {
 			return fmt.Errorf("DOCKGATE_WORKLOAD_DIR: %w", err)
 		}
 	}
 	if s.Socket != "" {
-		listener, err := sockets.ListenLocal(s.Socket)
+		listener, err := authn.ListenLocal(s.Socket)
 		if err != nil {
 			return fmt.Errorf("DOCKGATE_SOCKET: %w", err)
 		}
-		listeners.Go(func() error { return server.Serve(listener, &sockets.Local{Users: users}) })
+		listeners.Go(func() error { return server.Serve(listener, &authn.Local{Users: users}) })
 	}
 	for _, pin := range s.pins {
-		door := users.Door(pin)
-		if _, err := door.Identify(nil); errors.Is(err, sockets.ErrMasters) {
+		authenticator := users.Authenticator(pin)
+		if _, err := authenticator.Identify(nil); errors.Is(err, authn.ErrMasters) {
 			return fmt.Errorf("DOCKGATE_PINNED: %w", err)
 		} else if err != nil {
 			slog.Warn("a pinned listener refuses its callers for now", "address", pin.Address, "error", err)
@@ -65,7 +66,7 @@ func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, 
 		if err != nil {
 			return fmt.Errorf("DOCKGATE_PINNED: %w", err)
 		}
-		listeners.Go(func() error { return server.Serve(listener, door) })
+		listeners.Go(func() error { return server.Serve(listener, authenticator) })
 	}
 	return nil
 }

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // upstreams lists the daemons, the home node first.
@@ -17,14 +17,14 @@ func (s *settings) upstreams() []string {
 }
 
 // openDaemon returns the way to the Docker daemon, or to a Swarm's managers. It does not connect yet.
-func (s *settings) openDaemon() (daemon http.RoundTripper, err error) {
+func (s *settings) openDaemon() (upstream http.RoundTripper, err error) {
 	if addresses := s.upstreams(); len(addresses) > 1 {
-		daemon, err = engine.NewManagers(addresses, s.UpstreamCertPath)
+		upstream, err = daemon.NewManagers(addresses, s.UpstreamCertPath)
 	} else {
-		daemon, err = engine.Connect(s.Upstream, s.UpstreamCertPath)
+		upstream, err = daemon.Connect(s.Upstream, s.UpstreamCertPath)
 	}
 	if err != nil {
 		return nil, usagef("DOCKGATE_UPSTREAM: %w", err)
 	}
-	return daemon, nil
+	return upstream, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/policy"
-	"dockgate/proxy/sockets"
+	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
@@ -22,7 +22,7 @@ func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims)
 			return usagef("--%s is for certificates, and local accounts get none", flag)
 		}
 	}
-	if _, err := sockets.Account(claims.User); err != nil {
+	if _, err := authn.Account(claims.User); err != nil {
 		return fmt.Errorf("names that start with %q are those of local accounts: %w", tls.LocalPrefix, err)
 	}
 	if err := policy.AddAccount(s.policyDir(), claims.User, o.role, claims.Namespace); err != nil {
@@ -39,7 +39,7 @@ func (s *settings) standing(user string) ([]tls.Record, error) {
 	if !isAccount(user) {
 		return s.authority().Current(user)
 	}
-	account, err := sockets.Account(user)
+	account, err := authn.Account(user)
 	if err != nil {
 		warnf("%v", err)
 		account = &tls.Identity{}

@@ -5,26 +5,26 @@ import (
 	"errors"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
 )
 
 // worstCase lists the most that a request could ask of the host in the part that a plugin cannot
 // see, and says which part that is. A need without a name stands for every name.
-func worstCase(route *engine.Route, blind bool) (why string, needs []admission.Need) {
+func worstCase(route *engine.Route, blind bool) (why string, needs []host.Need) {
 	switch {
 	case route.Resource == "builds" && route.Verb != "deletecollection":
-		return "a plugin cannot see into a build, or whose it is", []admission.Need{admission.UncheckedBuild.For("")}
+		return "a plugin cannot see into a build, or whose it is", []host.Need{host.UncheckedBuild.For("")}
 	case route.Need == login:
-		return "the daemon withholds which registry a login is for", []admission.Need{{Resource: "registries"}, {Resource: "privileges", Name: "local-registry"}}
+		return "the daemon withholds which registry a login is for", []host.Need{{Resource: "registries"}, {Resource: "privileges", Name: "local-registry"}}
 	case blind && route.Need == "create images/import": // a form would turn it into a pull from anywhere
-		return "a plugin cannot tell an archive from a form that overrides the query", []admission.Need{{Resource: "privileges"}}
+		return "a plugin cannot tell an archive from a form that overrides the query", []host.Need{{Resource: "privileges"}}
 	}
 	return "", nil
 }
 
 // require asks for rights that the request might not need through the gateway.
-func require(ctx context.Context, call *authz.Call, why string, needs []admission.Need) error {
+func require(ctx context.Context, call *authz.Call, why string, needs []host.Need) error {
 	for _, need := range needs {
 		a := authz.Attributes{Verb: authz.Use, Resource: need.Resource, Name: need.Name}
 		if err := call.Ask(ctx, a).Refusal(); err != nil {

@@ -14,6 +14,7 @@ import (
 	docker "github.com/docker/docker/api/types/events"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // backlog is how many events a reader may fall behind. Then its stream ends, so that it neither
@@ -123,7 +124,7 @@ func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byt
 }
 
 func (h *Hub) run(ctx context.Context, f *feed) {
-	reply, err := (&engine.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, engine.Versioned(f.version, "/events"), nil, nil)
+	reply, err := (&daemon.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, engine.Versioned(f.version, "/events"), nil, nil)
 	if f.refusal = err; err == nil {
 		f.header = reply.Header
 		close(f.opened)

@@ -14,9 +14,9 @@ import (
 )
 
 // daemon hands the test the writing end of each stream that the hub opens.
-type daemon chan *io.PipeWriter
+type fakeDaemon chan *io.PipeWriter
 
-func (d daemon) RoundTrip(r *http.Request) (*http.Response, error) {
+func (d fakeDaemon) RoundTrip(r *http.Request) (*http.Response, error) {
 	if strings.HasPrefix(r.URL.Path, "/v9") {
 		return &http.Response{StatusCode: http.StatusBadRequest, Body: io.NopCloser(strings.NewReader(`{"message":"too new"}`))}, nil
 	}
@@ -40,7 +40,7 @@ func open(t *testing.T, hub *Hub, path, filters string) (io.ReadCloser, error) {
 }
 
 func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
-	streams := make(daemon, 8)
+	streams := make(fakeDaemon, 8)
 	hub := &Hub{Daemon: streams}
 	var readers []io.ReadCloser
 	for range 500 {
@@ -73,7 +73,7 @@ func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
 }
 
 func TestTheDaemonsEndAndRefusalReachTheReader(t *testing.T) {
-	streams := make(daemon, 8)
+	streams := make(fakeDaemon, 8)
 	hub := &Hub{Daemon: streams}
 	if _, err := open(t, hub, "/v9.0/events", ""); err == nil || engine.AsError(err).Message != "too new" {
 		t.Errorf("got %v", err)

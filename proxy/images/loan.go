@@ -7,7 +7,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"dockgate/internal/turns"
+	"dockgate/internal/keylock"
 )
 
 // The daemon pushes only what has the plain tag, and a pull or push gives the image a plain name
@@ -140,7 +140,7 @@ func (s *Store) beginPull(ctx context.Context, name string) error {
 
 // endPull takes the name away again, or leaves that to a pull that still needs it.
 func (s *Store) endPull(ctx context.Context, name string) error {
-	turn, last := s.turns.Try(name, turns.Alone)
+	turn, last := s.turns.Try(name, keylock.Alone)
 	if !last {
 		return nil
 	}

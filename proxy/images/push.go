@@ -11,7 +11,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/internal/keylock"
 	"dockgate/proxy/progress"
 )
 
@@ -51,10 +51,10 @@ var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) s
 
 func (v View) push(ctx context.Context, m Match, t Transfer) (err error) {
 	repository, digest := repositoryOf(m.Name), ""
-	turn, free := v.turns.Try(repository, turns.Alone)
+	turn, free := v.turns.Try(repository, keylock.Alone)
 	if !free {
 		_ = t.report((&progress.Message{Status: "Waiting for others who use the host's names in " + repository}).Line()) // ctx ends if the client has left
-		if turn, err = v.turns.Take(ctx, repository, turns.Alone); err != nil {
+		if turn, err = v.turns.Take(ctx, repository, keylock.Alone); err != nil {
 			return err
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/opencontainers/go-digest"
 
-	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/engine/daemon"
+	"dockgate/internal/keylock"
 )
 
 const (
@@ -36,7 +36,7 @@ func (s *Store) Recover(ctx context.Context, gateway string) {
 			switch {
 			case err == nil:
 				wait, backoff = betweenSweeps, time.Second
-			case errors.Is(err, engine.ErrUnreachable): // requests will come as soon as it is back
+			case errors.Is(err, daemon.ErrUnreachable): // requests will come as soon as it is back
 			case backoff == time.Second && !errors.Is(err, errInUse):
 				slog.Warn("cannot check for image names that a pull or push left behind; trying again", "error", err)
 				fallthrough
@@ -92,7 +92,7 @@ func (s *Store) settle(ctx context.Context, row image.Summary, tag string) error
 		return s.endPull(ctx, reference.FamiliarString(name))
 	}
 	if name, ok := pushing.Plain(tag); ok {
-		turn, free := s.turns.Try(reference.FamiliarName(name), turns.Alone)
+		turn, free := s.turns.Try(reference.FamiliarName(name), keylock.Alone)
 		if !free {
 			return errInUse
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // jobs is a daemon that holds nothing but notes of pushes. Its list takes a second to arrive.
@@ -55,21 +56,21 @@ func (j *jobs) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func TestEveryNoteThatIsLeftOverGetsSwept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		daemon := &jobs{byTag: map[string]image.Summary{}}
-		client := &engine.Client{Transport: daemon}
+		fakeDaemon := &jobs{byTag: map[string]image.Summary{}}
+		client := &daemon.Client{Transport: fakeDaemon}
 		store := &Store{Lookups: client, Daemon: client}
 		wantLeft := func(when string, after time.Duration, want ...string) {
 			t.Helper()
 			time.Sleep(after)
 			var left []string
-			for _, row := range daemon.rows() {
+			for _, row := range fakeDaemon.rows() {
 				left = append(left, row.ID)
 			}
 			if !slices.Equal(left, want) {
 				t.Errorf("%s: %v are left, want %v", when, left, want)
 			}
 		}
-		daemon.add("anothers", "another gateway")
+		fakeDaemon.add("anothers", "another gateway")
 		store.Recover(t.Context(), "this gateway")
 		request, finish := context.WithCancel(t.Context())
 		if start := time.Now(); store.Use(request, "busy") != nil || time.Since(start) != time.Second {
@@ -78,8 +79,8 @@ func TestEveryNoteThatIsLeftOverGetsSwept(t *testing.T) {
 
 		_ = store.orRecover(errors.New("the end of one push failed"))
 		synctest.Wait() // that sweep's list is on its way
-		daemon.add("busy", store.signature)
-		daemon.add("idle", store.signature)
+		fakeDaemon.add("busy", store.signature)
+		fakeDaemon.add("idle", store.signature)
 		_ = store.orRecover(errors.New("and of two more"))
 		wantLeft("while one repository is in use", 5*time.Second, "anothers", "busy")
 		finish()

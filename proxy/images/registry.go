@@ -20,8 +20,9 @@ import (
 	"github.com/docker/docker/api/types/registry"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // The daemon lists a repository's tags only while it pulls them under the host's names, and never
@@ -119,7 +120,7 @@ func (s *Store) insecure(ctx context.Context, host string) bool {
 }
 
 type registrySession struct {
-	daemon        *engine.Client
+	daemon        *daemon.Client
 	start         url.URL
 	repository    string
 	credentials   *registry.AuthConfig
@@ -165,7 +166,7 @@ func (r *registrySession) answer(ctx context.Context, challenge string) (authori
 	realm, err := url.Parse(parameters["realm"])
 	// A registry that was granted must not send the gateway to a place that was not.
 	if err != nil || realm.Scheme != "https" && realm.Scheme != r.start.Scheme ||
-		realm.Host != r.start.Host && (admission.IsLocalHost(realm.Hostname()) || admission.ResolvesToLocal(ctx, r.daemon, realm.Hostname())) {
+		realm.Host != r.start.Host && (host.IsLocalHost(realm.Hostname()) || host.ResolvesToLocal(ctx, r.daemon, realm.Hostname())) {
 		return "", errors.New("the registry's token service is local or not encrypted")
 	}
 	query := realm.Query()

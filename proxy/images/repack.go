@@ -20,6 +20,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/internal/decompress"
 )
 
@@ -74,7 +75,7 @@ func repack(out io.Writer, archive io.Reader, n Namespace, ready func(*contents)
 		return badArchive("%v", err)
 	}
 	r := &repacker{
-		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, engine.UploadChunk),
+		out: tar.NewWriter(out), folder: "blobs/" + rand.Text() + "-", buffer: make([]byte, daemon.UploadChunk),
 		files: map[string]*file{}, links: map[string]string{}, byDigest: map[digest.Digest]*file{}, tops: map[string][]byte{},
 	}
 	in := tar.NewReader(plain)

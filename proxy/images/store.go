@@ -15,7 +15,8 @@ import (
 	"github.com/docker/docker/api/types/image"
 
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/engine/daemon"
+	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
 	"dockgate/proxy/progress"
 )
@@ -23,12 +24,12 @@ import (
 // Store is the images of one daemon. Set the exported fields before use.
 type Store struct {
 	// Lookups reads. Daemon does what an allowed request implies.
-	Lookups, Daemon *engine.Client
+	Lookups, Daemon *daemon.Client
 	// Events, if set, gets the events that the daemon's own do not tie to a namespace.
 	Events *events.Hub
 
 	// turns has a key for each plain repository, name with a digest and note that is in use.
-	turns turns.Table
+	turns keylock.Table
 
 	// [Store.Recover] sets these.
 	signature string        // of this gateway's notes
@@ -37,8 +38,8 @@ type Store struct {
 }
 
 // alone waits for a turn that the end of some work needs, whether or not its client has left.
-func (s *Store) alone(key string) *turns.Turn {
-	turn, _ := s.turns.Take(context.Background(), key, turns.Alone) // fails only if its context ends
+func (s *Store) alone(key string) *keylock.Turn {
+	turn, _ := s.turns.Take(context.Background(), key, keylock.Alone) // fails only if its context ends
 	return turn
 }
 
@@ -128,7 +129,7 @@ func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
 
 // naming is the turn to add or remove one of an image's names. The classic store's removal is not
 // atomic: it would take along a name that came after its check.
-func (s *Store) naming(id string) *turns.Turn { return s.alone("names of " + id) }
+func (s *Store) naming(id string) *keylock.Turn { return s.alone("names of " + id) }
 
 func (s *Store) tag(ctx context.Context, id, name string) error {
 	defer s.naming(id).Leave()

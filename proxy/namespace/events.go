@@ -9,7 +9,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
 )
 
@@ -77,7 +77,7 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	if owner, known := s.owners.Get(id); known {
 		return owner == s.name, nil
 	}
-	turn, err := s.turns.Take(ctx, id, turns.Alone)
+	turn, err := s.turns.Take(ctx, id, keylock.Alone)
 	if err != nil {
 		return false, err
 	}

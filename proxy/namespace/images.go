@@ -7,7 +7,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/images"
 )
@@ -144,7 +144,7 @@ func (s *Scope) admitPush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return admission.Require(ctx, s.Call, admission.Need{Flag: "docker push " + reference.FamiliarString(named), Resource: "repositories", Name: named.Name()})
+	return host.Require(ctx, s.Call, host.Need{Flag: "docker push " + reference.FamiliarString(named), Resource: "repositories", Name: named.Name()})
 }
 
 func (s *Scope) keepPlatforms(context.Context) error {

@@ -9,7 +9,7 @@ import (
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/internal/keylock"
 )
 
 // withBridge makes the namespace's default network first, if the request uses it.
@@ -32,7 +32,7 @@ func (s Space) Bridge(ctx context.Context) (string, error) {
 	if found, err := s.peek(ctx, engine.Network, stored); err != nil || found.Name != "" {
 		return stored, err
 	}
-	turn, err := s.turns.Take(ctx, stored, turns.Alone) // old engines let a race make two of a name
+	turn, err := s.turns.Take(ctx, stored, keylock.Alone) // old engines let a race make two of a name
 	if err != nil {
 		return "", err
 	}

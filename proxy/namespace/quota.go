@@ -13,7 +13,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/internal/keylock"
 )
 
 // Amount is one thing that a quota can limit.
@@ -98,7 +98,7 @@ func (s *Scope) fits(ctx context.Context, wanted, got Usage) error {
 // before, and again after: another gateway may have given the same room away, and whichever of the
 // two counts last sees both and takes its own back.
 func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Response, error) {
-	turn, err := s.turns.Take(ctx, s.name, turns.Alone)
+	turn, err := s.turns.Take(ctx, s.name, keylock.Alone)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,8 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
-	"dockgate/internal/turns"
+	"dockgate/engine/daemon"
+	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
 	"dockgate/proxy/images"
 )
@@ -21,18 +22,18 @@ import (
 type Manager struct {
 	// lookups reads as the look-up user. daemon does what an allowed request implies, such as
 	// the removals of a prune.
-	lookups, daemon *engine.Client
+	lookups, daemon *daemon.Client
 	events          *events.Hub
 	images          *images.Store
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
 	// turns has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
-	turns turns.Table
+	turns keylock.Table
 }
 
 // NewManager makes a Manager. hub may be nil if it serves no requests.
-func NewManager(lookups, daemon *engine.Client, hub *events.Hub) *Manager {
+func NewManager(lookups, daemon *daemon.Client, hub *events.Hub) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
 	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: &images.Store{Lookups: lookups, Daemon: daemon, Events: hub}, owners: owners}
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/authz/node"
 	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
@@ -126,7 +126,7 @@ func WhoCan(ctx context.Context, snapshot *policy.Snapshot, q Query) Holders {
 	for _, source := range sources {
 		for _, subject := range source.Subjects(q.Namespace) {
 			key := [2]string{subject.Name, cmp.Or(subject.Groups...)}
-			if answer := admission.Ask(ctx, source, q.Attributes(subject, q.Namespace)); answer.Allowed() && !seen[key] {
+			if answer := host.Ask(ctx, source, q.Attributes(subject, q.Namespace)); answer.Allowed() && !seen[key] {
 				seen[key], holders = true, append(holders, Holder{User: key[0], Group: key[1], Reason: answer.Reason})
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"net/url"
 
 	"dockgate/authz"
-	"dockgate/authz/admission"
+	"dockgate/authz/host"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/namespace"
@@ -134,7 +134,7 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Caller, q Query
 	if within != "" && policy.Vocabulary().Check(a) == nil && !namespace.Offers(a) {
 		return Verdict{User: caller.Name, Namespace: within, Reason: a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")}
 	}
-	answer := admission.Ask(ctx, snapshot.Chain, a)
+	answer := host.Ask(ctx, snapshot.Chain, a)
 	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
 	if verdict.Allowed {
 		return verdict

@@ -1,0 +1,124 @@
+// Package host keeps callers off the host. It lists what a request asks of the host, and what
+// the objects that it touches already hold, and puts each item to the authorizers as a question
+// with the verb "use". There are no switches: an exception is a grant like any other.
+package host
+
+import (
+	"context"
+	"net/http"
+
+	"dockgate/authz"
+	"dockgate/engine"
+	"dockgate/engine/daemon"
+)
+
+// maxNeeds bounds what one request may ask for, as each need is a question to the authorizers.
+const maxNeeds = 256
+
+// Check admits the call or returns one refusal that lists everything missing. It judges the names
+// that the client typed, and changes nothing. The caller must [Grant.Apply] the result.
+// sockets is nil for a gateway that hands none to containers.
+func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, error) {
+	rule := rules[call.Route.Endpoint]
+	if rule == nil && len(call.Unknown) == 0 && !touchesAny(call) {
+		return nil, nil
+	}
+	s := &survey{ctx: ctx, call: call, sockets: sockets}
+	if rule != nil {
+		rule(s)
+	}
+	for _, field := range call.Unknown {
+		s.privilege(unknownFields, "the field "+show(field))
+	}
+	if len(s.needs) > maxNeeds {
+		return nil, engine.Errorf(http.StatusBadRequest, "the request asks for more than %d privileges, capabilities and host paths", maxNeeds)
+	}
+	s.touched()
+	if s.err != nil {
+		return nil, s.err
+	}
+	return settle(ctx, call, s.needs)
+}
+
+// Require is [Check] for needs that the caller found itself, such as the registry of a FROM line.
+func Require(ctx context.Context, call *authz.Call, needs ...Need) error {
+	_, err := settle(ctx, call, needs)
+	return err
+}
+
+// Need is one thing that a request asks of the host: a question with the verb "use".
+type Need struct {
+	// Flag is what the user typed to ask for it. It is printed as it is.
+	Flag string
+	// Resource is one of [engine.Usable].
+	Resource, Name string
+
+	// exact, for a host path, says why it cannot be below the granted folder.
+	exact string
+	// confine says that [Grant.Apply] can keep the mount of this host path within its grant.
+	confine bool
+	// never says why no grant short of the whole file system allows this.
+	never string
+	// ifLocal is a host name. The need counts only if that resolves to a local address.
+	ifLocal string
+	// advice ends the line that refuses it.
+	advice string
+}
+
+// survey gathers the needs of one request. It keeps the first failure, so that rules read as lists.
+type survey struct {
+	ctx     context.Context
+	call    *authz.Call
+	sockets Sockets
+	needs   []Need
+	err     error
+
+	known   map[Need]bool
+	visited map[string]bool // containers, by ID
+	// holder names the existing object under survey. While it is set, values that the daemon
+	// fills in do not count, and nothing can be rewritten.
+	holder string
+	// written holds the volumes that the request mounts read-write.
+	written map[string]bool
+}
+
+func (s *survey) add(need Need) {
+	if s.holder != "" {
+		need.Flag = s.holder + " (" + need.Flag + ")"
+	}
+	if !s.known[need] {
+		s.known = with(s.known, need)
+		s.needs = append(s.needs, need)
+	}
+}
+
+func with[K comparable](set map[K]bool, key K) map[K]bool {
+	if set == nil {
+		set = map[K]bool{}
+	}
+	set[key] = true
+	return set
+}
+
+func (s *survey) privilege(p *Privilege, flag string) { s.add(p.For(flag)) }
+
+func (s *survey) when(asked bool, p *Privilege, flag string) {
+	if asked {
+		s.privilege(p, flag)
+	}
+}
+
+// ok records err, and reports whether there was none.
+func (s *survey) ok(err error) bool {
+	if s.err == nil {
+		s.err = err
+	}
+	return err == nil
+}
+
+// defaults are the daemon's own choices, which a request may repeat without a grant.
+func (s *survey) defaults() daemon.Defaults {
+	defaults, err := s.call.Daemon.Defaults(s.ctx)
+	s.ok(err)
+	return defaults
+}

@@ -1,0 +1,85 @@
+package host
+
+import (
+	"context"
+	"path"
+	"strings"
+
+	"dockgate/authz"
+)
+
+// The resources whose names are paths of the host.
+const (
+	hostPaths         = "hostpaths"
+	hostPathsReadOnly = "hostpaths/readonly"
+)
+
+// widening lists a, and then a under each wider name.
+func widening(a authz.Attributes) []authz.Attributes {
+	if a.Verb != authz.Use || a.Name == "" {
+		return []authz.Attributes{a}
+	}
+	if a.Resource == hostPaths {
+		a.Name = path.Clean(a.Name)
+	}
+	questions := []authz.Attributes{a}
+	for {
+		slash := strings.LastIndexByte(a.Name, '/')
+		switch {
+		case a.Resource == hostPaths && slash >= 0 && a.Name != "/":
+			a.Name = path.Dir(a.Name)
+		case a.Resource == "repositories" && slash > 0:
+			a.Name = a.Name[:slash]
+		case a.Resource == "capabilities" && a.Name != "ALL":
+			a.Name = "ALL"
+		default:
+			return questions
+		}
+		questions = append(questions, a)
+	}
+}
+
+// Ask answers a as admission does: a folder or a repository covers what is below it, the capability
+// ALL covers each, and "hostpaths" covers "hostpaths/readonly". An answer that allows carries the
+// widest name that was granted. A Deny stands unless a narrower name was allowed.
+func Ask(ctx context.Context, authorizer authz.Authorizer, a authz.Attributes) authz.Answer {
+	// The writable grant goes first: it is the one under which the caller can plant symlinks.
+	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {
+		writable := a
+		writable.Resource, writable.Subresource = hostPaths, ""
+		if answer := Ask(ctx, authorizer, writable); answer.Allowed() {
+			return answer
+		}
+	}
+	var answer authz.Answer
+	for i, question := range widening(a) {
+		next := authz.Answer{Attributes: question}
+		next.Decision, next.Reason, next.Err = authorizer.Authorize(ctx, question)
+		switch {
+		case i == 0 || next.Allowed():
+			answer = next
+		case answer.Allowed():
+		case next.Decision == authz.Deny || next.Err != nil:
+			answer.Decision, answer.Reason, answer.Err = next.Decision, next.Reason, next.Err
+		}
+		if answer.Decision == authz.Deny {
+			break
+		}
+	}
+	return answer
+}
+
+func (n Need) question(user authz.User) authz.Attributes {
+	resource, subresource, _ := strings.Cut(n.Resource, "/")
+	return authz.Attributes{User: user, Verb: authz.Use, Resource: resource, Subresource: subresource, Name: n.Name}
+}
+
+// mayUseEverything reports whether no object could hold something that the caller lacks.
+func mayUseEverything(ctx context.Context, call *authz.Call) bool {
+	for _, resource := range []string{"privileges", "capabilities", hostPaths} {
+		if !call.Ask(ctx, authz.Attributes{Verb: authz.Use, Resource: resource, Unresolved: true}).Allowed() {
+			return false
+		}
+	}
+	return true
+}

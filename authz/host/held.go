@@ -1,0 +1,247 @@
+package host
+
+import (
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/api/types/swarm"
+
+	"dockgate/authz"
+	"dockgate/engine"
+)
+
+// A local network's ID has 64 hexadecimal digits, and a Swarm network's 25 letters and digits.
+var startOfID = regexp.MustCompile(`^([0-9a-f]{1,63}|[0-9a-z]{1,24})$`)
+
+func touchesAny(call *authz.Call) bool {
+	return slices.ContainsFunc(call.Refs, func(ref *engine.Ref) bool { return ref.Touches })
+}
+
+// touched adds what the objects that the request touches hold already.
+func (s *survey) touched() {
+	var refs []*engine.Ref
+	for _, ref := range s.call.Refs {
+		switch {
+		case !ref.Touches:
+		case ref.Kind == engine.Network && engine.PredefinedNetwork(ref.Typed):
+			s.when(ref.Typed == "host", HostNetwork, "--network host")
+		case !ref.Borrowed: // which was granted by name, with whatever it holds
+			refs = append(refs, ref)
+		}
+	}
+	if len(refs) == 0 || s.err != nil || mayUseEverything(s.ctx, s.call) {
+		return
+	}
+	for _, ref := range refs {
+		object, err := s.call.Daemon.Resolve(s.ctx, ref)
+		if !s.ok(err) {
+			return
+		}
+		if object != nil {
+			s.held(ref, object)
+		}
+	}
+}
+
+func (s *survey) held(ref *engine.Ref, object *engine.Object) {
+	kind := ref.Kind
+	if kind == engine.Exec {
+		var exec struct{ ProcessConfig struct{ Privileged bool } }
+		s.when(s.decode(object.Exec, &exec) && exec.ProcessConfig.Privileged, Privileged, "the exec (--privileged)")
+		kind = engine.Container
+	}
+	s.holder = "the " + strings.TrimSuffix(string(kind), "s") + " " + strconv.Quote(ref.Name())
+	switch kind {
+	case engine.Container:
+		s.heldByContainer(object.JSON)
+	case engine.Volume:
+		s.heldByVolume(object.JSON, !s.written[ref.Typed])
+	case engine.Network:
+		s.heldByNetwork(object.JSON)
+		if s.call.Route.Resource == string(engine.Service) {
+			ref.Address = object.ID // should it go, its name could be the start of a Swarm network's ID
+		}
+		s.lookalikes(ref.Address)
+	case engine.Service:
+		s.heldByService(object.JSON)
+	}
+	s.holder = ""
+}
+
+func (s *survey) decode(description json.RawMessage, into any) bool {
+	return description != nil && s.ok(json.Unmarshal(description, into))
+}
+
+// inspect looks up an object that another one refers to. It returns nil if there is none.
+func (s *survey) inspect(kind engine.Kind, name string) json.RawMessage {
+	description, err := s.call.Daemon.Inspect(s.ctx, kind, name)
+	if engine.IsNotFound(err) || !s.ok(err) {
+		return nil
+	}
+	return description
+}
+
+func (s *survey) heldByContainer(description json.RawMessage) {
+	var c struct {
+		ID              string
+		State           struct{ Running bool }
+		HostConfig      container.HostConfig
+		Mounts          []container.MountPoint
+		NetworkSettings struct {
+			Networks map[string]*network.EndpointSettings
+		}
+	}
+	if !s.decode(description, &c) || s.visited[c.ID] {
+		return
+	}
+	s.visited = with(s.visited, c.ID)
+	forgetDefaults(&c.HostConfig)
+	s.hostConfig(&c.HostConfig)
+	for _, m := range c.Mounts {
+		switch {
+		case m.Type == mount.TypeVolume && !s.borrows("hostvolumes", m.Name):
+			s.heldByVolume(s.inspect(engine.Volume, m.Name), !m.RW)
+		case m.Type == mount.TypeBind && len(c.HostConfig.VolumesFrom) > 0 && !s.socket(m.Source): // it may be inherited
+			flag := "a mount of " + show(m.Source)
+			s.when(isShared(m.Propagation), mountPropagation, flag)
+			s.hostPath(flag, pathNeed(m.Source, !m.RW))
+		}
+	}
+	for _, name := range sortedKeys(c.NetworkSettings.Networks) {
+		endpoint := cmp.Or(c.NetworkSettings.Networks[name], &network.EndpointSettings{})
+		s.endpoint(endpoint)
+		if !engine.PredefinedNetwork(name) {
+			s.joined(cmp.Or(endpoint.NetworkID, name))
+		}
+	}
+	s.shared(string(c.HostConfig.NetworkMode), c.State.Running, HostNetwork)
+	s.shared(string(c.HostConfig.PidMode), c.State.Running, hostPID)
+	s.shared(string(c.HostConfig.IpcMode), c.State.Running, hostIPC)
+}
+
+// joined judges a container's network by what the daemon will join: an endpoint's ID overrides its name.
+func (s *survey) joined(address string) {
+	if address == s.call.Prefix+"bridge" { // the default one, which needs no grant
+		return
+	}
+	var n struct{ Name string }
+	description := s.inspect(engine.Network, address)
+	if !s.decode(description, &n) || !s.borrows("hostnetworks", n.Name) {
+		s.heldByNetwork(description)
+		s.lookalikes(address)
+	}
+}
+
+// borrows reports whether the caller's namespace may use a host object that a container has. A
+// grant on every name still lends nothing that the namespace or the gateway made.
+func (s *survey) borrows(resource, name string) bool {
+	anonymous := resource == "hostvolumes" && len(name) == 64 && engine.MayBeID(name)
+	return s.call.Namespace != "" && !strings.HasPrefix(name, s.call.Prefix) && !strings.HasPrefix(name, carrierPrefix) && !anonymous &&
+		s.call.Ask(s.ctx, authz.Attributes{Verb: authz.Use, Resource: resource, Name: name}).Allowed()
+}
+
+// shared follows a mode "container:ID". A namespace can outlive its container, and nothing then
+// tells whether it was the host's.
+func (s *survey) shared(mode string, running bool, worst *Privilege) {
+	if id, ok := strings.CutPrefix(mode, "container:"); ok {
+		description := s.inspect(engine.Container, id)
+		s.when(description == nil && running, worst, "a namespace of a removed container")
+		s.heldByContainer(description)
+	}
+}
+
+// forgetDefaults removes from an inspected container what the daemon may have filled in, which
+// its creator needed no grant for.
+func forgetDefaults(h *container.HostConfig) {
+	h.CgroupnsMode, h.Ulimits, h.LogConfig.Config = "", nil, nil
+	if !leavesOut(h.MaskedPaths, alwaysMaskedPaths) {
+		h.MaskedPaths = nil
+	}
+	h.SecurityOpt = slices.DeleteFunc(h.SecurityOpt, func(option string) bool {
+		if option == "label=disable" {
+			return h.Privileged || h.PidMode == "host" || h.IpcMode == "host"
+		}
+		// Sharing a namespace copies the other container's SELinux label.
+		part, _, _ := strings.Cut(option, ":")
+		copied := option == "label=type:container_t" || slices.Contains([]string{"label=user", "label=role", "label=level"}, part)
+		return copied && (h.PidMode.IsContainer() || h.IpcMode.IsContainer())
+	})
+	// A mount's options count only if it created the volume, so the volume itself is looked up.
+	h.Mounts = slices.DeleteFunc(h.Mounts, func(m mount.Mount) bool { return m.Type == mount.TypeVolume })
+}
+
+func (s *survey) heldByVolume(description json.RawMessage, readOnly bool) {
+	var v struct {
+		Name, Driver string
+		Options      map[string]string
+	}
+	if !s.decode(description, &v) {
+		return
+	}
+	s.volumeDriver("volume driver", v.Driver)
+	if strings.HasPrefix(v.Name, carrierPrefix) && v.Options["device"] != "" {
+		s.hostPath("a mount below "+show(v.Options["device"]), pathNeed(v.Options["device"], readOnly))
+	} else {
+		s.driverOptions("volume option", v.Options, readOnly)
+	}
+}
+
+func (s *survey) heldByNetwork(description json.RawMessage) {
+	var n struct{ Driver string }
+	if s.decode(description, &n) {
+		s.networkDriver(n.Driver)
+	}
+}
+
+// lookalikes adds the networks whose IDs start with a network's name. The daemon joins one of
+// those if the named one has gone by the start, or is known only to the Swarm. It refuses to join
+// the host's network that way.
+func (s *survey) lookalikes(name string) {
+	if !startOfID.MatchString(name) {
+		return
+	}
+	var networks []struct{ ID, Name, Driver string }
+	s.ok(s.call.Daemon.Get(s.ctx, "/networks", engine.FilterQuery(filters.NewArgs(filters.Arg("id", name))), &networks))
+	for _, n := range networks {
+		if strings.HasPrefix(n.ID, name) && n.Driver != "host" && !slices.Contains(safeNetworkDrivers, n.Driver) {
+			s.privilege(networkOptions, strconv.Quote(name)+" is also the start of the ID of the network "+strconv.Quote(n.Name))
+		}
+	}
+}
+
+func (s *survey) heldByService(description json.RawMessage) {
+	var service struct{ Spec, PreviousSpec *swarm.ServiceSpec }
+	if !s.decode(description, &service) {
+		return
+	}
+	s.heldBySpec(service.Spec)
+	if s.rollsBack() {
+		s.holder = "the previous spec of " + s.holder
+		s.heldBySpec(service.PreviousSpec)
+	}
+}
+
+func (s *survey) heldBySpec(spec *swarm.ServiceSpec) {
+	if spec == nil {
+		return
+	}
+	s.service(spec)
+	for _, attachment := range attachments(spec) {
+		s.heldByNetwork(s.inspect(engine.Network, attachment.Target))
+	}
+	if task := spec.TaskTemplate.ContainerSpec; task != nil {
+		for _, m := range task.Mounts {
+			if m.Type == mount.TypeVolume && m.Source != "" {
+				s.heldByVolume(s.inspect(engine.Volume, m.Source), m.ReadOnly)
+			}
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package host
+
+import (
+	"slices"
+
+	"github.com/docker/docker/api/types/network"
+)
+
+var (
+	// safeNetworkDrivers keep containers behind the host; macvlan and ipvlan put them on its own network.
+	safeNetworkDrivers = []string{"", "bridge", "overlay", "null"}
+	safeNetworkOptions = []string{
+		"com.docker.network.driver.mtu", "com.docker.network.enable_ipv4", "com.docker.network.enable_ipv6", "encrypted",
+		"com.docker.network.bridge.enable_icc", "com.docker.network.bridge.enable_ip_masquerade",
+	}
+)
+
+func (s *survey) networkCreate(body *network.CreateRequest) {
+	s.networkDriver(body.Driver)
+	s.when(body.Ingress, networkOptions, "--ingress")
+	s.when(body.ConfigOnly, networkOptions, "--config-only")
+	s.when(body.ConfigFrom != nil && body.ConfigFrom.Network != "", networkOptions, "--config-from")
+	for _, key := range sortedKeys(body.Options) {
+		s.when(!slices.Contains(safeNetworkOptions, key), networkOptions, "--opt "+show(key))
+	}
+	ipam := body.IPAM
+	if ipam == nil {
+		return
+	}
+	s.when(ipam.Driver != "" && ipam.Driver != "default", networkOptions, "--ipam-driver "+show(ipam.Driver))
+	s.when(len(ipam.Options) > 0, networkOptions, "--ipam-opt")
+	for _, pool := range ipam.Config { // a chosen subnet becomes a route of the host
+		s.when(pool.Subnet != "", networkOptions, "--subnet "+show(pool.Subnet))
+		s.when(pool.IPRange != "", networkOptions, "--ip-range")
+		s.when(pool.Gateway != "", networkOptions, "--gateway")
+		s.when(len(pool.AuxAddress) > 0, networkOptions, "--aux-address")
+	}
+}
+
+func (s *survey) networkDriver(driver string) {
+	if driver == "host" {
+		s.privilege(HostNetwork, "--driver host")
+	} else if !slices.Contains(safeNetworkDrivers, driver) {
+		s.privilege(networkOptions, "--driver "+show(driver))
+	}
+}
+
+func (s *survey) endpoint(settings *network.EndpointSettings) {
+	if settings != nil {
+		s.endpointOptions(settings.DriverOpts)
+	}
+}
+
+func (s *survey) endpointOptions(options map[string]string) {
+	for _, key := range sortedKeys(options) {
+		switch key {
+		case "com.docker.network.endpoint.ifname":
+		case "com.docker.network.endpoint.sysctls":
+			s.privilege(sysctls, "--driver-opt "+key)
+		default:
+			s.privilege(networkOptions, "--driver-opt "+show(key))
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"dockgate/authz"
+	"dockgate/engine"
+)
+
+// settle asks about each need, records the answers, and refuses all that are missing at once.
+func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error) {
+	var grant *Grant
+	var missing refusal
+	answers := map[Need]authz.Answer{}
+	for _, need := range needs {
+		// A request that is refused anyway makes the gateway resolve nothing.
+		if need.ifLocal != "" && (len(missing.lines) > 0 || !ResolvesToLocal(ctx, call.Daemon, need.ifLocal)) {
+			continue
+		}
+		key := Need{Resource: need.Resource, Name: need.Name}
+		answer, asked := answers[key]
+		if !asked {
+			answer = Ask(ctx, call.Authorizer, need.question(call.User))
+			answers[key] = answer
+			recorded := answer
+			recorded.Attributes = need.question(call.User) // what was used, not the wider grant that covers it
+			call.Answers = append(call.Answers, recorded)
+		}
+		if !answer.Allowed() {
+			if answer.Err != nil {
+				return nil, answer.Refusal()
+			}
+			missing.lacks(need, answer)
+			continue
+		}
+		if answer.Resource != hostPaths {
+			continue
+		}
+		if grant == nil {
+			grant = &Grant{}
+		}
+		obstacle, err := grant.place(ctx, call, need, answer)
+		if err != nil {
+			return nil, err
+		}
+		if obstacle != "" {
+			missing.line("%s is below the granted folder %q, and %s", need.Flag, answer.Name, obstacle)
+			call.Answers = append(call.Answers, authz.Answer{Attributes: need.question(call.User), Decision: authz.Deny, Reason: obstacle})
+		}
+	}
+	if len(missing.lines) == 0 {
+		return grant, nil
+	}
+	return nil, engine.Errorf(http.StatusForbidden, "%s%s", missing.text(call.User), BuildAdvice(ctx, call))
+}
+
+// refusal says what is missing, and which commands would grant it.
+type refusal struct{ lines, commands []string }
+
+func (r *refusal) line(format string, args ...any) {
+	r.lines = appendNew(r.lines, fmt.Sprintf(format, args...))
+}
+
+func appendNew(list []string, text string) []string {
+	if slices.Contains(list, text) {
+		return list
+	}
+	return append(list, text)
+}
+
+func (r *refusal) lacks(need Need, answer authz.Answer) {
+	switch {
+	case need.never != "":
+		r.line("%s is refused: %s", need.Flag, need.never)
+	case answer.Decision == authz.Deny: // no grant overrides it
+		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)
+	default:
+		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.advice)
+		r.commands = appendNew(r.commands, answer.GrantCommand())
+	}
+}
+
+const indent = "\n  "
+
+func (r *refusal) text(user authz.User) string {
+	text := fmt.Sprintf("forbidden: User %q cannot use what this request asks of the host:", user.Name) + indent + strings.Join(r.lines, indent)
+	if len(r.commands) > 0 {
+		text += "\nTo allow it, an administrator can run:" + indent + strings.Join(r.commands, indent)
+	}
+	return text
+}
+
+// show makes a caller's text short, and safe to print within one line.
+func show(text string) string {
+	const longest = 200
+	if len(text) > longest {
+		text = strings.ToValidUTF8(text[:longest], "") + "..."
+	}
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,41 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"dockgate/engine"
+)
+
+type roamKey struct{}
+
+// Roam lets [Managers] send the calls made with the returned context to any manager. It is for a
+// request that is [engine.Request.SwarmWide], and for the look-ups that judge one.
+func Roam(ctx context.Context) context.Context { return context.WithValue(ctx, roamKey{}, true) }
+
+func roams(ctx context.Context) bool { return ctx.Value(roamKey{}) != nil }
+
+var errNotSwarmNetwork = errors.New("the Swarm has no such network")
+
+// sendAway sends r to a manager that is not home, and keeps that node's own networks out of the answer.
+func sendAway(to *manager, r *http.Request) (*http.Response, error) {
+	target, err := engine.ParseTarget(r.Method, r.URL)
+	if err != nil {
+		return nil, err
+	}
+	if target.Route.Need != "get networks" || target.Query.Get("scope") == "swarm" {
+		return to.send(r)
+	}
+	if target.Query.Get("scope") != "" || engine.PredefinedNetwork(target.NameInPath()) { // the Swarm has its own by those names
+		return nil, homeIsDown(errNotSwarmNetwork)
+	}
+	target.SetQuery("scope", "swarm")
+	narrowed := r.Clone(r.Context())
+	narrowed.URL = target.URL()
+	reply, err := to.send(narrowed)
+	if err == nil && reply.StatusCode == http.StatusNotFound {
+		return nil, homeIsDown(errors.Join(errNotSwarmNetwork, reply.Body.Close()))
+	}
+	return reply, err
+}

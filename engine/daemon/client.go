@@ -1,0 +1,181 @@
+// Package daemon reaches the Docker daemon: the transport and its pool of connections, the managers
+// of a Swarm, the client for the gateway's own calls, and the facts that it caches.
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"dockgate/engine"
+)
+
+// Client makes dockgate's own calls to the daemon. They name no API version, so they work
+// whatever the daemon's floor is, and get its newest.
+type Client struct {
+	Transport http.RoundTripper
+	// Resolver serves [Client.Addresses]. Without one, no name has an address.
+	Resolver Resolver
+
+	defaults atomic.Pointer[Defaults]
+}
+
+// Do sends in, if not nil, as JSON. A reply that reports a failure becomes an [*Error] in the
+// daemon's words; otherwise the caller closes the body.
+func (c *Client) Do(ctx context.Context, method, path string, query url.Values, in any) (reply *http.Response, err error) {
+	var data []byte
+	if in != nil {
+		if data, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	header := http.Header{"User-Agent": {"dockgate"}}
+	reply, err = c.Transport.RoundTrip(engine.NewHTTP(ctx, method, &url.URL{Path: path, RawQuery: query.Encode()}, header, data))
+	if err == nil && reply.StatusCode >= http.StatusMultipleChoices && reply.StatusCode != http.StatusNotModified {
+		return nil, engine.ReadError(reply)
+	}
+	return reply, err
+}
+
+// Call is [Client.Do] with the reply decoded into out, unless that is nil.
+func (c *Client) Call(ctx context.Context, method, path string, query url.Values, in, out any) error {
+	reply, err := c.Do(ctx, method, path, query, in)
+	if err != nil {
+		return err
+	}
+	data, err := engine.Hold(reply)
+	defer reply.Body.Close()
+	if raw, ok := out.(*json.RawMessage); ok {
+		*raw = slices.Clone(data)
+	} else if err == nil && out != nil {
+		err = json.Unmarshal(data, out)
+	}
+	return err
+}
+
+// Get is [Client.Call] for a read.
+func (c *Client) Get(ctx context.Context, path string, query url.Values, out any) error {
+	return c.Call(ctx, http.MethodGet, path, query, nil, out)
+}
+
+// APIVersion asks for the newest API version that the daemon serves.
+func (c *Client) APIVersion(ctx context.Context) (string, error) {
+	reply, err := c.Do(ctx, http.MethodHead, "/_ping", nil, nil)
+	if err != nil {
+		return "", err
+	}
+	return reply.Header.Get("Api-Version"), reply.Body.Close()
+}
+
+// Inspect returns the daemon's description of one object. The error is a 404 if there is none.
+func (c *Client) Inspect(ctx context.Context, kind engine.Kind, name string) (description json.RawMessage, err error) {
+	if kind == engine.Container {
+		name = strings.TrimPrefix(name, "/")
+	}
+	target := "/" + string(kind) + "/" + name
+	if kind == engine.Container || kind == engine.Exec || kind == engine.Image || kind == engine.Plugin {
+		target += "/json"
+	}
+	// A name from a body can hold anything, and must not steer the call to another route.
+	if _, matched := engine.Match(http.MethodGet, target, nil); matched != name || name == "" || path.Clean(target) != target {
+		return nil, engine.Errorf(http.StatusNotFound, "no such object: %s", name)
+	}
+	err = c.Get(ctx, target, nil, &description)
+	return description, err
+}
+
+// Resolve looks ref up, once, and from then on addresses it so that a rename cannot swap it.
+// It returns nil for an object that does not exist, having set ref.Missing unless the request
+// would create it. A later stage that needs an object calls this; others cost no look-up.
+func (c *Client) Resolve(ctx context.Context, ref *engine.Ref) (*engine.Object, error) {
+	if locate := ref.Locate; locate != nil {
+		ref.Locate = nil
+		if err := locate(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if ref.Object != nil || ref.Missing != nil {
+		return ref.Object, nil //nolint:nilerr // Missing is reported once the request is authorized.
+	}
+	err := c.resolve(ctx, ref)
+	if !engine.IsNotFound(err) {
+		return ref.Object, err
+	}
+	if ref.Role == engine.Existing {
+		ref.Missing = err
+	}
+	if ref.Names == nil {
+		ref.Names = []string{ref.Typed}
+	}
+	return nil, nil
+}
+
+// identity holds the ID and name of any kind of object.
+type identity struct {
+	ID, Name, ContainerID string
+	RepoTags              []string
+	Spec                  struct{ Name string }
+	Description           struct{ Hostname string }
+}
+
+func (c *Client) resolve(ctx context.Context, ref *engine.Ref) (err error) {
+	object, found := &engine.Object{}, identity{}
+	inspect := func(kind engine.Kind, name string) error {
+		if object.JSON, err = c.Inspect(ctx, kind, name); err != nil {
+			return err
+		}
+		if err := json.Unmarshal(object.JSON, &found); err != nil {
+			return fmt.Errorf("inspecting %s %q: %w", kind, name, err)
+		}
+		return nil
+	}
+	address := ref.Address
+	if ref.Kind == engine.Network && address == "default" {
+		address = "bridge"
+	}
+	if err = inspect(ref.Kind, address); err == nil && ref.Kind == engine.Exec {
+		object.Exec = object.JSON
+		err = inspect(engine.Container, found.ContainerID)
+	}
+	if err != nil {
+		return err
+	}
+	object.ID, ref.Object = found.ID, object
+	names, pin := found.names(ref.Kind, address)
+	if ref.Names == nil {
+		ref.Names = names
+	}
+	if pin {
+		ref.Address = found.ID
+	}
+	return nil
+}
+
+// names says what rules call the object, and whether to address it by ID. Names that cannot
+// change stay, as the daemon stores them: an image's tag, and a network's or volume's name.
+func (i identity) names(kind engine.Kind, address string) (names []string, pin bool) {
+	switch kind {
+	case engine.Container, engine.Exec:
+		return []string{strings.TrimPrefix(i.Name, "/")}, kind == engine.Container
+	case engine.Image:
+		if name := engine.ImageName(address, false); slices.Contains(i.RepoTags, name) || !engine.MayBeID(strings.TrimPrefix(address, "sha256:")) {
+			return []string{name}, false
+		}
+		if len(i.RepoTags) > 0 {
+			return i.RepoTags, true
+		}
+	case engine.Volume, engine.Network, engine.Plugin:
+		return []string{i.Name}, kind != engine.Volume && address != i.Name
+	case engine.Node:
+		return []string{i.Description.Hostname}, true
+	case engine.Service, engine.Secret, engine.Config:
+		return []string{i.Spec.Name}, true
+	}
+	return []string{i.ID}, true
+}

@@ -1,0 +1,78 @@
+package daemon
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+)
+
+// replyBody gives its connection back to the pool at the end of the reply, and closes it if the
+// reader leaves earlier.
+type replyBody struct {
+	io.Reader
+	pool     *pool
+	link     *link
+	detach   func() bool // from the request's context
+	reusable bool
+	hijacked bool
+	done     atomic.Bool
+	err      error
+}
+
+func (b *replyBody) Read(p []byte) (n int, err error) {
+	if b.err != nil {
+		return 0, b.err
+	}
+	if b.done.Load() {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	if n, b.err = b.Reader.Read(p); b.err != nil {
+		b.finish(errors.Is(b.err, io.EOF))
+	}
+	return n, b.err
+}
+
+// Flowing reports whether another Read would find data that has already arrived.
+func (b *replyBody) Flowing() bool { return !b.done.Load() && b.link.flowing() }
+
+// flowing does not count what could be just the end of a chunk, in a TLS record or not.
+func (l *link) flowing() bool { return l.in.Buffered() > len("\r\n") || l.socket.Ahead() > 64 }
+
+func (b *replyBody) Close() error {
+	b.finish(false)
+	return nil
+}
+
+func (b *replyBody) finish(whole bool) {
+	if b.done.Swap(true) {
+		return
+	}
+	if b.detach() && whole && b.reusable {
+		b.pool.put(b.link)
+	} else {
+		b.link.close()
+	}
+}
+
+// Duplex is a connection whose sending side can be closed on its own.
+type Duplex interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// Hijacked returns the connection behind a reply if the daemon has taken it over, and else nil.
+// Closing the reply's body, or ending the request's context, closes it.
+func Hijacked(reply *http.Response) Duplex {
+	if body, ok := reply.Body.(*replyBody); ok && body.hijacked {
+		return hijackedLink{body.link}
+	}
+	return nil
+}
+
+type hijackedLink struct{ *link }
+
+func (h hijackedLink) Read(p []byte) (int, error) { return h.in.Read(p) }
+func (h hijackedLink) CloseWrite() error          { return h.Conn.(Duplex).CloseWrite() }
+func (h hijackedLink) Flowing() bool              { return h.flowing() }

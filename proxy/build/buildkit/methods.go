@@ -1,0 +1,181 @@
+package buildkit
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	content "github.com/containerd/containerd/api/services/content/v1"
+	control "github.com/moby/buildkit/api/services/control"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"dockgate/engine"
+	"dockgate/proxy/build"
+)
+
+const (
+	controlService = "/moby.buildkit.v1.Control/"
+	bridgeService  = "/moby.buildkit.v1.frontend.LLBBridge/"
+	contentService = "/containerd.services.content.v1.Content/"
+	exportTraces   = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+
+	// refHeader names the build that a call on the bridge belongs to.
+	refHeader = "buildkit-controlapi-buildid"
+)
+
+// dispatch is the list of methods that a client may call.
+func (t *Tunnel) dispatch(c *call) (err error) {
+	defer engine.Contain(&err)
+	switch c.method {
+	case controlService + "ListWorkers":
+		return unary(c, t.listWorkers)
+	case controlService + "Info", exportTraces:
+		return pass(t.daemon, c)
+	case controlService + "Solve":
+		return unary(c, t.solve)
+	case controlService + "Status":
+		return t.progress(c)
+	case controlService + "Session":
+		return t.session(c)
+	case controlService + "ListenBuildHistory":
+		return relay(t, c, t.admitHistory, t.ownRecord)
+	case controlService + "UpdateBuildHistory":
+		return relay(t, c, func(in *control.UpdateBuildHistoryRequest) error { return t.refs.claim(&in.Ref) }, all[opaque])
+	case controlService + "DiskUsage":
+		return t.wholeCache(c, "get system/df", func() error { return c.SendMsg(&control.DiskUsageResponse{}) })
+	case controlService + "Prune":
+		return t.wholeCache(c, "deletecollection builds", func() error { return nil })
+	case contentService + "Info":
+		return relay(t, c, func(in *content.InfoRequest) error { return t.requireBlob(in.Digest) }, all[opaque])
+	case contentService + "Read":
+		return relay(t, c, func(in *content.ReadContentRequest) error { return t.requireBlob(in.Digest) }, all[opaque])
+	}
+	if !strings.HasPrefix(c.method, bridgeService) {
+		return unknownMethod(c)
+	}
+	ref := c.header(refHeader)
+	if err := t.refs.claim(&ref); err != nil {
+		return err
+	}
+	c.ctx = metadata.AppendToOutgoingContext(c.ctx, refHeader, ref)
+	if c.method == bridgeService+"Ping" { // it can precede the Solve, and the daemon holds it until then
+		return unary(c, t.ping)
+	}
+	// The bridge reaches the build's session, so it is only for the connection that started it.
+	running, found := t.builds.Load(ref)
+	if !found {
+		return status.Errorf(codes.NotFound, "no such job %s", c.header(refHeader))
+	}
+	return running.(*job).dispatch(c)
+}
+
+// dispatch is the list of the bridge's methods, for clients and frontends.
+func (b *job) dispatch(c *call) (err error) {
+	defer engine.Contain(&err)
+	switch strings.TrimPrefix(c.method, bridgeService) {
+	case "Ping":
+		return unary(c, b.knownPong)
+	case "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
+		return pass(b.daemon, c)
+	case "Return":
+		return unary(c, b.finish)
+	case "Solve":
+		return unary(c, b.solveStep)
+	case "ResolveImageConfig":
+		return unary(c, b.resolveImageConfig)
+	case "ResolveSourceMeta":
+		return unary(c, b.resolveSourceMeta)
+	case "NewContainer", "ReleaseContainer", "ExecProcess", "ReadFileContainer", "ReadDirContainer", "StatFileContainer":
+		if err := b.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
+			return err
+		}
+		return pass(b.daemon, c)
+	}
+	return unknownMethod(c)
+}
+
+func (t *Tunnel) ping(ctx context.Context, in *bridge.PingRequest) (*bridge.PongResponse, error) {
+	pong, err := t.bridge.Ping(ctx, in)
+	if err == nil {
+		t.pong.Store(pong)
+	}
+	return pong, err
+}
+
+// knownPong saves the trip if the client has asked.
+func (t *Tunnel) knownPong(ctx context.Context, in *bridge.PingRequest) (*bridge.PongResponse, error) {
+	if pong := t.pong.Load(); pong != nil {
+		return pong, nil
+	}
+	return t.ping(ctx, in)
+}
+
+func unknownMethod(c *call) error {
+	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\"", build.Quote(c.method))
+}
+
+// session opens a session inside the tunnel, as bake does for a context that targets share.
+func (t *Tunnel) session(c *call) error {
+	header := http.Header{}
+	for _, key := range []string{"Uuid", "Name", "Sharedkey", "Grpc-Method"} {
+		header[sessionHeaders+key] = metadata.ValueFromIncomingContext(c.Context(), sessionHeaders+key)
+	}
+	if err := ClaimSession(t.Caller, header); err != nil {
+		return err
+	}
+	for key, values := range header {
+		for _, value := range values {
+			c.ctx = metadata.AppendToOutgoingContext(c.ctx, key, value)
+		}
+	}
+	return pass(t.daemon, c)
+}
+
+// wholeCache serves a call on the build cache, of which no part is a namespace's.
+func (t *Tunnel) wholeCache(c *call, need engine.Need, nothing func() error) error {
+	if err := t.RequireRight(c.ctx, need, ""); err != nil {
+		return err
+	}
+	if t.Namespace != "" {
+		return nothing()
+	}
+	return pass(t.daemon, c)
+}
+
+// progress serves Status, which ends in silence if the job is refused: Solve says why.
+func (t *Tunnel) progress(c *call) error {
+	ctx, stop := context.WithCancel(c.ctx)
+	defer stop()
+	c.ctx = ctx
+	var ref string
+	defer func() { t.watchers.Delete(ref) }()
+	err := relay(t, c, func(in *control.StatusRequest) error {
+		err := t.refs.claim(&in.Ref)
+		if ref = in.Ref; err == nil {
+			context.AfterFunc(t.verdict(ref), stop)
+		}
+		return err
+	}, func(progress *control.StatusResponse) bool {
+		// Not sooner, as the daemon's header must go first. The relay reports a client that left.
+		t.watchers.LoadOrStore(ref, func(more *control.StatusResponse) { _ = c.SendMsg(more) })
+		return t.plainStatus(progress)
+	})
+	if ctx.Err() != nil && c.Context().Err() == nil {
+		return nil
+	}
+	return err
+}
+
+// plainStatus maps the names in progress. What the steps print is left alone.
+func (t *Tunnel) plainStatus(progress *control.StatusResponse) bool {
+	for _, vertex := range progress.Vertexes {
+		vertex.Name, vertex.Error = t.Text(vertex.Name), t.Text(vertex.Error)
+	}
+	for _, task := range progress.Statuses {
+		task.ID, task.Name = t.Text(task.ID), t.Text(task.Name)
+	}
+	return true
+}

@@ -1,0 +1,61 @@
+package buildkit
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"github.com/moby/buildkit/solver/pb"
+	policy "github.com/moby/buildkit/sourcepolicy/pb"
+	"github.com/moby/buildkit/sourcepolicy/policysession"
+	caps "github.com/moby/buildkit/util/apicaps/pb"
+
+	"dockgate/proxy/build"
+)
+
+// maxPolicyRounds is how often a policy may ask for more about one source, or change it.
+const maxPolicyRounds = 20
+
+// askPolicy lets the client's build policy, such as a Dockerfile.rego, refuse or change a source.
+// The daemon would ask it after the gateway's checks, and show it stored names. So the gateway
+// asks, before them. As on the daemon's own socket, an engine too old for policies has none.
+func (b *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
+	if b.policySession == "" {
+		return nil
+	}
+	pong, err := b.knownPong(ctx, &bridge.PingRequest{})
+	if err != nil || !slices.ContainsFunc(pong.LLBCaps, func(c *caps.APICap) bool { return c.ID == string(pb.CapSourcePolicySession) }) {
+		return err
+	}
+	client, err := b.service.awaitSession(ctx, b.policySession)
+	if err != nil {
+		return err
+	}
+	known := &bridge.ResolveSourceMetaResponse{Source: source}
+	for range maxPolicyRounds {
+		reply, err := policysession.NewPolicyVerifierClient(client).CheckPolicy(ctx, &policysession.CheckPolicyRequest{Platform: platform, Source: known})
+		switch decision := reply.GetDecision(); {
+		case err != nil:
+			return err
+		case reply.GetRequest() != nil:
+			if known, err = b.describeSource(ctx, reply.GetRequest()); err != nil {
+				return err
+			}
+		case decision == nil:
+			return build.Invalid("no decision in policy response")
+		case decision.Action == policy.PolicyAction_ALLOW:
+			return nil
+		case decision.Action == policy.PolicyAction_CONVERT && decision.Update != nil:
+			source.Identifier, source.Attrs = decision.Update.Identifier, decision.Update.Attrs
+			known = &bridge.ResolveSourceMetaResponse{Source: source}
+		default:
+			said := []string{"action " + decision.Action.String()}
+			for _, reason := range decision.DenyMessages {
+				said = append(said, reason.Message)
+			}
+			return build.Invalid("source %s not allowed by policy: %s", build.Quote(source.Identifier), strings.Join(said, ": "))
+		}
+	}
+	return build.Invalid("too many policy requests")
+}

@@ -1,0 +1,219 @@
+package buildkit
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/containerd/platforms"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"github.com/moby/buildkit/solver/pb"
+	policy "github.com/moby/buildkit/sourcepolicy/pb"
+	"google.golang.org/protobuf/proto"
+
+	"dockgate/authz/host"
+	"dockgate/proxy/build"
+	"dockgate/proxy/images"
+)
+
+const (
+	imageScheme = "docker-image://"
+	// uploadHost is where BuildKit fetches a context that the client streams through its session.
+	uploadHost = "http://buildkit-session/"
+	// ownerAttr makes a source differ from every other user's. Jobs that run at once share the steps
+	// that are equal, and with them what one's credentials fetched. BuildKit reads no such
+	// attribute, and it is no part of a cache key.
+	ownerAttr = "dockgate.owner"
+)
+
+// admitSource checks where a step reads from, and points it at the caller's own image or session.
+func (b *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
+	attrs := map[string]string{}
+	maps.Copy(attrs, source.Attrs)
+	source.Attrs, attrs[ownerAttr] = attrs, string(b.sessions)
+	claimSession := func(key string) error {
+		id := cmp.Or(attrs[key], b.session)
+		err := b.sessions.claim(&id)
+		attrs[key] = id
+		return err
+	}
+	scheme, rest, _ := strings.Cut(source.Identifier, "://")
+	switch scheme {
+	case "docker-image":
+		name, mode, err := b.image(ctx, rest, attrs[pb.AttrImageResolveMode], platform)
+		if err == nil && b.Namespace != "" && mode == pb.AttrImageResolveModeForcePull {
+			mode = pb.AttrImageResolveModePreferLocal
+			name, err = b.pull(ctx, name, platform)
+		}
+		if source.Identifier = imageScheme + name; mode != "" {
+			attrs[pb.AttrImageResolveMode] = mode
+		}
+		return err
+	case "local":
+		return claimSession(pb.AttrLocalSessionID)
+	case "oci-layout":
+		if b.Namespace != "" { // the daemon cannot pull it, so nobody checks its layers
+			if err := b.Require(ctx, host.CacheImport.For("an image in an OCI layout")); err != nil {
+				return err
+			}
+		}
+		return claimSession(pb.AttrOCILayoutSessionID)
+	case "http", "https", "git":
+		if strings.HasPrefix(source.Identifier, uploadHost) {
+			return nil
+		}
+		if attrs[pb.AttrGitBundle] != "" { // it may come from a session
+			if err := claimSession(pb.AttrOCILayoutSessionID); err != nil {
+				return err
+			}
+		}
+		server := ""
+		if address, err := url.Parse(source.Identifier); err == nil {
+			server = address.Host // the rest may hold a token
+		}
+		return b.Require(ctx, host.RemoteFetch.For("fetching from "+build.Quote(server)))
+	}
+	return b.Unchecked(ctx, "a source of the kind "+build.Quote(scheme))
+}
+
+// image decides where an image comes from. It returns the name and the resolve mode for the daemon.
+func (b *job) image(ctx context.Context, text, mode string, wanted *pb.Platform) (name, newMode string, err error) {
+	named, err := b.Parse(text)
+	if err != nil {
+		return "", "", err
+	}
+	defer func() { // BuildKit reads a name of the host's whenever it comes to the step
+		if err == nil && images.Owner(name) == "" && (b.Namespace == "" || newMode != pb.AttrImageResolveModeForcePull) {
+			err = b.Images.Use(b.running, name)
+		}
+	}()
+	if mode != pb.AttrImageResolveModeForcePull {
+		platform, err := b.platform(ctx, wanted)
+		if err != nil {
+			return "", "", err
+		}
+		key := named.String() + " " + platforms.FormatAll(platform)
+		if name, known := b.found.Load(key); known {
+			return name.(string), pb.AttrImageResolveModePreferLocal, nil
+		}
+		image, err := b.Find(ctx, named.String(), &platform)
+		if err != nil {
+			return "", "", err
+		}
+		if image != nil {
+			b.found.Store(key, image.Name)
+			return image.Name, pb.AttrImageResolveModePreferLocal, nil
+		}
+	}
+	if b.Namespace != "" {
+		mode = pb.AttrImageResolveModeForcePull // the registry decides, even if the host has an image of that name
+	}
+	return named.String(), mode, b.RequireRegistry(ctx, "FROM", named.String())
+}
+
+// platform is the daemon's own if none is wanted.
+func (b *job) platform(ctx context.Context, wanted *pb.Platform) (platforms.Platform, error) {
+	if wanted != nil {
+		return wanted.Spec(), nil
+	}
+	worker, err := b.worker(ctx)
+	if err != nil {
+		return platforms.Platform{}, err
+	}
+	return worker.Platforms[0].Spec(), nil
+}
+
+// bridgeCall is a request on the bridge that leads to a source.
+type bridgeCall interface {
+	proto.Message
+	GetSourcePolicies() []*policy.Policy
+}
+
+func (b *job) admitCall(ctx context.Context, in bridgeCall) error {
+	if len(in.GetSourcePolicies()) > 0 {
+		return b.Unchecked(ctx, ownPolicy)
+	}
+	return b.requireKnown(ctx, in)
+}
+
+// maxLookup is how long one user can keep the others from asking a registry about an image.
+const maxLookup = time.Minute
+
+// takeTurn waits until no other user asks about name. BuildKit gives one answer to all who ask at
+// the same moment, and gets it with the credentials of the first.
+func (b *job) takeTurn(ctx context.Context, name string) (during context.Context, leave func(), err error) {
+	turn, err := b.service.lookups.Take(ctx, name, string(b.sessions))
+	if err != nil {
+		return nil, nil, err
+	}
+	during, cancel := context.WithDeadline(ctx, turn.Began.Add(maxLookup))
+	return during, func() { cancel(); turn.Leave() }, nil
+}
+
+// resolveSourceMeta is describeSource for whatever the client's policy makes of the source.
+func (b *job) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+	if in.Source != nil {
+		if err := b.askPolicy(ctx, in.Source, in.Platform); err != nil {
+			return nil, err
+		}
+	}
+	return b.describeSource(ctx, in)
+}
+
+// describeSource reads an image's configuration, or the like. The reply keeps the name that was asked for.
+func (b *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+	err := b.admitCall(ctx, in)
+	asked := in.Source.CloneVT()
+	switch name, isImage := strings.CutPrefix(asked.GetIdentifier(), imageScheme); {
+	case err != nil:
+	case asked == nil:
+		err = build.Invalid("source is required")
+	case isImage:
+		name, in.ResolveMode, err = b.image(ctx, name, in.ResolveMode, in.Platform)
+		in.Source = &pb.SourceOp{Identifier: imageScheme + name}
+	default:
+		err = b.admitSource(ctx, in.Source, in.Platform)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, leave, err := b.takeTurn(ctx, in.Source.Identifier)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	out, err := b.bridge.ResolveSourceMeta(ctx, in)
+	if err == nil {
+		out.Source = asked
+	}
+	return out, err
+}
+
+// resolveImageConfig is resolveSourceMeta for engines before 26.
+func (b *job) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageConfigRequest) (*bridge.ResolveImageConfigResponse, error) {
+	asked := in.Ref
+	err := b.admitCall(ctx, in)
+	if err == nil && in.SessionID != "" {
+		err = b.sessions.claim(&in.SessionID)
+	}
+	// Also for an OCI layout, as the oldest engines take any request for one to a registry.
+	if err == nil {
+		in.Ref, in.ResolveMode, err = b.image(ctx, in.Ref, in.ResolveMode, in.Platform)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, leave, err := b.takeTurn(ctx, imageScheme+in.Ref)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	out, err := b.bridge.ResolveImageConfig(ctx, in)
+	if err == nil {
+		out.Ref = asked
+	}
+	return out, err
+}

@@ -1,0 +1,190 @@
+// Package classic stands between a client and the daemon's classic builder, which would read any
+// local image and fetch any URL that a Dockerfile names. It spools the context, and gives the
+// daemon a Dockerfile of its own writing, in which every image is one of the caller's, by ID.
+package classic
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"dockgate/engine"
+	"dockgate/proxy/build"
+	"dockgate/proxy/progress"
+)
+
+// Build is one POST /build.
+type Build struct {
+	*build.Caller
+	// Request is changed until Send passes it on.
+	*engine.Request
+	Send  engine.Send
+	Cache *Cache
+	// Plain maps the stored names in a message of the daemon's.
+	Plain func(string) string
+
+	out    *progress.Output
+	bases  map[base]*build.Image
+	script *script
+	quiet  bool
+}
+
+// Run carries the build out.
+func (b *Build) Run(ctx context.Context) (*http.Response, error) {
+	return progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
+		b.out, b.bases, b.script = out, map[base]*build.Image{}, &script{}
+		b.quiet = b.Bool("q")
+		if b.Query.Get("remote") == "" { // else admission has demanded unchecked-build
+			upload, err := spoolContext(cmp.Or[io.Reader](b.Upload, http.NoBody), MaxContext)
+			if err != nil {
+				return err
+			}
+			defer upload.Close()
+			if err := b.check(ctx, upload); err != nil {
+				return err
+			}
+		}
+		if err := b.mapParameters(ctx); err != nil {
+			return err
+		}
+		reply, err := b.Send(ctx)
+		if err != nil {
+			return err
+		}
+		defer reply.Body.Close()
+		if reply.StatusCode != http.StatusOK {
+			return engine.ReadError(reply)
+		}
+		return b.follow(ctx, reply)
+	})
+}
+
+// check makes the upload the spooled context with the Dockerfile that passed.
+func (b *Build) check(ctx context.Context, upload *spool) error {
+	source, err := upload.dockerfile(b.Query.Get("dockerfile"))
+	if err != nil {
+		return err
+	}
+	options := options{target: b.Query.Get("target"), platform: b.Query.Get("platform")}
+	if err := build.DecodeParameter(b.Request, "buildargs", &options.args); err != nil {
+		return err
+	}
+	if b.script, err = rewrite(source.text, options, &judge{b, ctx}); err != nil {
+		return err
+	}
+	if b.Upload, b.UploadLength, err = upload.with(source, b.script.text); err != nil {
+		return err
+	}
+	b.SetQuery("dockerfile", checkedName)
+	b.SetQuery("pull") // done already
+	return nil
+}
+
+func (b *Build) mapParameters(ctx context.Context) error {
+	if b.Before("1.30") { // the first to report the image's ID
+		b.Version = "1.30"
+	}
+	b.SetQuery("q") // it would hide the IDs of the stages
+	if err := b.confineCache(ctx); err != nil || b.Namespace == "" {
+		return err
+	}
+	var tags []string
+	for _, ref := range b.Refs {
+		if ref.Kind != engine.Image {
+			continue
+		}
+		named, err := b.Parse(ref.Typed)
+		if err != nil {
+			return err
+		}
+		stored, err := b.Tag(named)
+		if err == nil {
+			_, err = b.Images.Keep(ctx, stored)
+		}
+		if err != nil {
+			return err
+		}
+		tags = append(tags, stored)
+	}
+	b.SetQuery("t", tags...)
+	return nil
+}
+
+// maxHeld is how much of a quiet build's output is kept, to be shown if it fails.
+const maxHeld = 1 << 20
+
+// follow passes the daemon's progress on in the user's own words. The image
+// becomes the namespace's before the client learns that the build is over.
+func (b *Build) follow(ctx context.Context, reply *http.Response) error {
+	var built struct{ ID string }
+	var held []byte
+	unfinished, failed := "", false // the last step of a stage that is under way
+	err := progress.Each(reply, func(m *progress.Message) error {
+		line := m.Raw
+		switch step := b.script.asTyped(m.Stream); {
+		case m.Error != "":
+			m.Error, failed = b.Plain(m.Error)+b.hint(ctx, m.Error), true
+			m.ErrorDetail = &progress.Detail{Code: cmp.Or(m.ErrorDetail, &progress.Detail{}).Code, Message: m.Error}
+			line = append(held, m.Line()...)
+		case m.Aux != nil:
+			_ = json.Unmarshal(m.Aux, &built) // others carry no ID
+			b.remember(built.ID)
+			unfinished = ""
+		case step != m.Stream:
+			line = (&progress.Message{Stream: step}).Line()
+		case strings.HasPrefix(m.Stream, "Successfully tagged "):
+			line = (&progress.Message{Stream: b.Plain(m.Stream)}).Line()
+		case stepResult.MatchString(m.Stream):
+			unfinished = stepResult.FindStringSubmatch(m.Stream)[1]
+		}
+		if b.quiet && !failed {
+			if held = append(held, line...); len(held) > maxHeld {
+				_, held, _ = bytes.Cut(held[len(held)-maxHeld/2:], []byte("\n"))
+			}
+			return nil
+		}
+		_, err := b.out.Write(line)
+		return err
+	})
+	if err != nil || failed || !fullID.MatchString(built.ID) {
+		b.remember(unfinished)
+		return err
+	}
+	if err = b.Adopt(ctx, built.ID); b.quiet && err == nil {
+		b.out.Print(built.ID + "\n")
+	}
+	return err
+}
+
+var (
+	fullID   = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
+	stepLine = regexp.MustCompile(`^Step (\d+)/\d+ : `)
+)
+
+// asTyped undoes the rewriting in the line with which the daemon announces a step.
+func (s *script) asTyped(text string) string {
+	match := stepLine.FindStringSubmatch(text)
+	if match == nil {
+		return text
+	}
+	if n, _ := strconv.Atoi(match[1]); n > 0 && n <= len(s.steps) && text == match[0]+s.steps[n-1].sent {
+		return match[0] + s.steps[n-1].typed
+	}
+	return text
+}
+
+// hint explains the failure of an ADD whose variable turned out to hold a URL.
+func (b *Build) hint(ctx context.Context, failure string) string {
+	if b.script.confined && (strings.Contains(failure, "http:/") || strings.Contains(failure, "https:/")) {
+		if err := b.Require(ctx, addURL); err != nil {
+			return "\n" + engine.AsError(err).Message
+		}
+	}
+	return ""
+}

@@ -1,0 +1,177 @@
+package workload
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"dockgate/engine"
+)
+
+const maxTargets = 8
+
+// Rewrite puts the mounts of a new socket in the place of those that were taken. A container that
+// names or inherits another's socket gets one of its own for the same user. p may be nil.
+func (p *Plan) Rewrite(ctx context.Context) error {
+	if p == nil || p.taken == nil {
+		return nil
+	}
+	body := p.call.Body.(*engine.ContainerCreate)
+	h := &body.HostConfig
+	if len(p.taken) == 0 && len(h.VolumesFrom) == 0 {
+		return nil
+	}
+	var wants []want
+	take := func(m mount.Mount) bool {
+		socket, ok := p.taken[path.Clean(m.Source)]
+		if ok = ok && m.Type == mount.TypeBind; ok {
+			wants = append(wants, want{socket, m.Source, m.Target})
+		}
+		return ok
+	}
+	h.Mounts = slices.DeleteFunc(h.Mounts, take)
+	h.Binds = slices.DeleteFunc(h.Binds, func(bind string) bool { return take(asMount(bind)) })
+
+	donors, err := described[struct{ Mounts []container.MountPoint }](ctx, p, "HostConfig.VolumesFrom")
+	if err != nil {
+		return err
+	}
+	var covered, inherited []string // the paths in the container that other mounts take, and other sockets
+	for _, m := range mountsOf(h) {
+		covered = append(covered, m.Target)
+	}
+	for _, donor := range donors {
+		for _, m := range donor.Mounts {
+			if known := p.workloads.find(m.Source); known == nil {
+				covered = append(covered, m.Destination)
+			} else {
+				wants = append(wants, want{known.state.Load(), m.Source, m.Destination})
+				inherited = append(inherited, m.Destination)
+			}
+		}
+	}
+	if len(wants) == 0 {
+		return nil
+	}
+	if err := p.gather(wants); err != nil {
+		return err
+	}
+	p.id = strings.ToLower(rand.Text()[:idLength])
+	p.call.BodyChanged()
+	return p.place(ctx, body, covered, inherited)
+}
+
+// want is a mount of a socket or of its folder. socket is nil for a new one.
+type want struct {
+	socket         *state
+	source, target string
+}
+
+// gather settles whom the socket acts as, and where it appears.
+func (p *Plan) gather(wants []want) error {
+	callers, err := p.workloads.ownerFor(p.caller)
+	if err != nil {
+		return err
+	}
+	var targets []string
+	for i, w := range wants {
+		owner := callers
+		if w.socket != nil && !w.socket.isOf(p.caller) {
+			owner = w.socket.owner
+		}
+		if i > 0 && !owner.identity().Same(p.record.identity()) {
+			return engine.Errorf(http.StatusBadRequest, "a container can hold the socket of only one user, not of %q and %q", p.record.User, owner.User)
+		}
+		p.record.owner = owner
+		switch target := path.Clean(w.target); {
+		case !path.IsAbs(target) || target == "/":
+			return engine.Errorf(http.StatusBadRequest, "invalid mount path %.200q for the Docker socket: it must be absolute, and not /", w.target)
+		case w.socket == nil || path.Base(w.source) == socketName:
+			targets = append(targets, target)
+		case target == insideFolder:
+			targets = append(targets, w.socket.Targets...)
+		default:
+			targets = append(targets, path.Join(target, socketName))
+		}
+	}
+	p.record.Targets = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(targets))), func(target string) bool { return target == insideSocket })
+	if len(p.record.Targets) > maxTargets {
+		return engine.Errorf(http.StatusBadRequest, "the Docker socket can be mounted at no more than %d paths", maxTargets)
+	}
+	return nil
+}
+
+// place leads each target to the socket: by a symlink, by the folder as /run where no symlink can
+// be written, or else by the file. An inherited mount gives way only to another at the same path.
+func (p *Plan) place(ctx context.Context, body *engine.ContainerCreate, covered, inherited []string) error {
+	h, folder := &body.HostConfig, p.workloads.folder(p.id)
+	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
+	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
+
+	mounted := slices.Concat(covered, []string{"/dev", "/proc", "/sys"}, slices.Collect(maps.Keys(h.Tmpfs)), slices.Collect(maps.Keys(body.Volumes)))
+	if h.ReadonlyRootfs {
+		images, err := described[struct{ Config container.Config }](ctx, p, "Image")
+		if err != nil {
+			return err
+		}
+		for _, image := range images {
+			mounted = slices.AppendSeq(mounted, maps.Keys(image.Config.Volumes))
+		}
+	}
+	for _, target := range p.record.Targets {
+		hidden := slices.Contains(inherited, target) || slices.ContainsFunc(mounted, func(other string) bool { return holds(other, target) })
+		freeRun := canonical(target) == "/run/"+socketName && !slices.ContainsFunc(mounted, func(other string) bool { return holds("/run", other) })
+		switch {
+		case !hidden && (h.ReadonlyRootfs && freeRun || slices.Contains(inherited, path.Dir(target))):
+			h.Binds = append(h.Binds, folder+":"+path.Dir(target)+":ro")
+		case !hidden && !h.ReadonlyRootfs:
+			p.links = append(p.links, target)
+		default:
+			h.Mounts = append(h.Mounts, mount.Mount{Type: mount.TypeBind, Source: path.Join(folder, socketName), Target: target, ReadOnly: true})
+			p.call.Warnings = append(p.call.Warnings, fmt.Sprintf("%.200q is within another mount or a read-only root, so after the gateway restarts it works again "+
+				"only once the container has restarted too; %s has no such limit", target, insideSocket))
+		}
+	}
+	return nil
+}
+
+// canonical spells a path as most images resolve it, with /var/run as a link to /run.
+func canonical(target string) string {
+	target = path.Join("/", target)
+	if rest, ok := strings.CutPrefix(target+"/", "/var/run/"); ok {
+		return path.Join("/run", rest)
+	}
+	return target
+}
+
+// holds reports whether inner is, or may be, outer or a path below it.
+func holds(outer, inner string) bool {
+	return strings.HasPrefix(canonical(inner)+"/", canonical(outer)+"/") || strings.HasPrefix(inner, path.Join("/", outer)+"/")
+}
+
+// described decodes the objects that one field of the request names. The daemon reports missing ones.
+func described[T any](ctx context.Context, p *Plan, where string) (found []T, err error) {
+	for _, ref := range p.call.Refs {
+		if ref.Where != where {
+			continue
+		}
+		object, err := p.call.Daemon.Resolve(ctx, ref)
+		if object != nil {
+			found = append(found, *new(T))
+			err = json.Unmarshal(object.JSON, &found[len(found)-1])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,68 @@
+package workload
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"dockgate/tls"
+)
+
+const recordSuffix = ".json"
+
+// owner is whom a socket acts as. The claims only say who counts as the same user: the socket's
+// rights come from verifying the certificate again, or from looking the name up.
+type owner struct {
+	tls.Claims
+	Certificates []byte `json:"certificates,omitempty"` // DER, leaf first; never a key
+	// First is the chain that made the container, once the socket has moved to a later one.
+	// Revoking it still ends the socket, as whoever stole it could have made the container.
+	First []byte `json:"first,omitempty"`
+	// Revoked outlasts a revocation list, which drops a certificate that has expired.
+	Revoked bool `json:"revoked,omitempty"`
+}
+
+func ownerOf(id *tls.Identity) owner {
+	o := owner{Claims: tls.Claims{User: id.User, Groups: id.Groups, Namespace: id.Namespace}}
+	for _, certificate := range id.Chain {
+		o.Certificates = append(o.Certificates, certificate.Raw...)
+	}
+	return o
+}
+
+func (o owner) identity() *tls.Identity {
+	return &tls.Identity{User: o.User, Groups: o.Groups, Namespace: o.Namespace}
+}
+
+// record is all that a restart needs to know of one socket.
+type record struct {
+	owner
+	// Targets are the paths in the container that lead to the socket.
+	Targets []string `json:"targets"`
+	// Container is the ID of the container, once the daemon has made it.
+	Container string `json:"container,omitempty"`
+}
+
+func (w *Workloads) recordPath(id string) string { return filepath.Join(w.Records, id+recordSuffix) }
+
+func (w *Workloads) readRecord(id string) (r record, err error) {
+	data, err := os.ReadFile(w.recordPath(id))
+	if err != nil {
+		return r, err
+	}
+	if err := json.Unmarshal(data, &r); err != nil {
+		return r, fmt.Errorf("%s: %w", w.recordPath(id), err)
+	}
+	return r, nil
+}
+
+func (w *Workloads) writeRecord(id string, r record) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(w.recordPath(id), append(data, '\n'), 0o600)
+}
