@@ -66,7 +66,7 @@ func (c *Call) Ask(ctx context.Context, a Attributes) Answer {
 
 // Holds asks whether the caller has a right on the object ref, or on all objects if ref is nil.
 // It looks the object up only if an authorizer needs its name. The answer is not recorded.
-func (c *Call) Holds(ctx context.Context, need engine.Need, ref *engine.Ref) (Answer, error) {
+func (c *Call) Holds(ctx context.Context, need engine.Right, ref *engine.Ref) (Answer, error) {
 	var a Attributes
 	if a.Verb, a.Resource, a.Subresource = need.Split(); a.Resource == "" {
 		a.Path = c.Path
@@ -94,7 +94,7 @@ func (c *Call) Holds(ctx context.Context, need engine.Need, ref *engine.Ref) (An
 }
 
 // Require is [Call.Holds] for a right that the request cannot do without.
-func (c *Call) Require(ctx context.Context, need engine.Need, ref *engine.Ref) error {
+func (c *Call) Require(ctx context.Context, need engine.Right, ref *engine.Ref) error {
 	answer, err := c.Holds(ctx, need, ref)
 	if err != nil {
 		return err
@@ -111,12 +111,12 @@ func (c *Call) Authorize(ctx context.Context) error {
 		targets = []*engine.Ref{nil}
 	}
 	for _, ref := range targets {
-		if err := c.Require(ctx, c.Route.Need, ref); err != nil {
+		if err := c.Require(ctx, c.Route.Right, ref); err != nil {
 			return err
 		}
 	}
 	for _, ref := range c.Refs {
-		for _, need := range ref.Needs {
+		for _, need := range ref.Rights {
 			if err := c.Require(ctx, need, ref); err != nil {
 				return err
 			}
@@ -128,7 +128,7 @@ func (c *Call) Authorize(ctx context.Context) error {
 // Missing is the error for the first object that a look-up did not find, or nil.
 func (c *Call) Missing() error {
 	for _, ref := range c.Refs {
-		if engine.IsNotFound(ref.Missing) && c.Route.Need == "create containers" && ref.Kind != engine.Image {
+		if engine.IsNotFound(ref.Missing) && c.Route.Right == "create containers" && ref.Kind != engine.Image {
 			// Clients take a 404 here for a missing image, and pull it.
 			return engine.Errorf(http.StatusBadRequest, "%s", engine.AsError(ref.Missing).Message)
 		}

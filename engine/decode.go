@@ -165,7 +165,7 @@ func fold(key string) string {
 	}, key)
 }
 
-type field struct {
+type jsonField struct {
 	name string
 	slot uint8 // its place in the struct; the largest has under a hundred fields
 	reflect.Type
@@ -174,18 +174,18 @@ type field struct {
 var fieldCache sync.Map
 
 // fieldsOf lists the JSON fields of a struct by name, and again by folded name.
-func fieldsOf(t reflect.Type) map[string]field {
+func fieldsOf(t reflect.Type) map[string]jsonField {
 	if cached, ok := fieldCache.Load(t); ok {
-		return cached.(map[string]field)
+		return cached.(map[string]jsonField)
 	}
-	fields := map[string]field{}
+	fields := map[string]jsonField{}
 	for i, f := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if name == "" {
 			name = f.Name
 		}
 		if f.IsExported() && !f.Anonymous && name != "-" {
-			entry := field{name, uint8(i), f.Type}
+			entry := jsonField{name, uint8(i), f.Type}
 			fields[name], fields[fold(name)] = entry, entry
 		}
 	}

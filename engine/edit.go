@@ -7,10 +7,10 @@ import (
 
 var errMalformed = errors.New("malformed JSON")
 
-// Edit appends doc to out with each spot replaced as visit says. Everything else is copied byte
+// Edit appends doc to out with each field replaced as visit says. Everything else is copied byte
 // for byte. It is for the daemon's replies: it finds where values end without validating them,
 // which is several times faster than a decoder, and matches keys as the daemon spells them.
-func (s *Shape) Edit(out, doc []byte, visit Visit) ([]byte, error) {
+func (s *ReplySchema) Edit(out, doc []byte, visit Visit) ([]byte, error) {
 	e := editor{doc: doc, out: out, visit: visit}
 	e.value(s)
 	if e.next() != 0 || e.at < len(doc) {
@@ -58,26 +58,26 @@ func (e *editor) take(c byte) bool {
 	return found
 }
 
-func (e *editor) value(s *Shape) {
+func (e *editor) value(s *ReplySchema) {
 	switch first := e.next(); {
 	case s == nil || e.omit:
 		e.skip()
-	case s.spot == nil && first == '{':
+	case s.field == nil && first == '{':
 		e.items(s, '}', s.each != nil || s.key != nil)
-	case s.spot == nil && first == '[' && s.elements != nil:
+	case s.field == nil && first == '[' && s.elements != nil:
 		e.items(s, ']', true)
 	default:
-		e.replace(s.spot)
+		e.replace(s.field)
 	}
 }
 
 // replace passes over one value or key, and puts in its place what visit makes of it.
-func (e *editor) replace(spot *Spot) {
+func (e *editor) replace(field *ReplyField) {
 	start := e.at
-	if e.skip(); spot == nil || e.omit || e.err != nil {
+	if e.skip(); field == nil || e.omit || e.err != nil {
 		return
 	}
-	switch value, err := e.visit(spot, e.doc[start:e.at:e.at]); {
+	switch value, err := e.visit(field, e.doc[start:e.at:e.at]); {
 	case errors.Is(err, ErrOmit):
 		e.omit = true
 	case err != nil:
@@ -88,7 +88,7 @@ func (e *editor) replace(spot *Spot) {
 }
 
 // items goes through an object or an array. An item is taken together with the comma before it.
-func (e *editor) items(s *Shape, closer byte, removable bool) {
+func (e *editor) items(s *ReplySchema, closer byte, removable bool) {
 	e.at++
 	for first, kept := true, false; e.err == nil && !e.take(closer); first = false {
 		if removable {
@@ -114,7 +114,7 @@ func (e *editor) items(s *Shape, closer byte, removable bool) {
 	}
 }
 
-func (e *editor) member(s *Shape) {
+func (e *editor) member(s *ReplySchema) {
 	if e.next() != '"' {
 		e.fail(errMalformed)
 	}

@@ -160,7 +160,7 @@ func readLimited(in *http.Request) (data []byte, err error) {
 }
 
 func (r *Request) findRefs() (err error) {
-	r.eachName(func(cell *Cell, name string) string {
+	r.eachName(func(field *RequestField, name string) string {
 		switch {
 		case err != nil:
 		case len(r.Refs) == MaxRefs:
@@ -168,7 +168,7 @@ func (r *Request) findRefs() (err error) {
 		case len(name) > MaxName:
 			err = badRequest("the name %.40q... is longer than %d bytes", name, MaxName)
 		default:
-			r.Refs = append(r.Refs, newRef(cell, name))
+			r.Refs = append(r.Refs, newRef(field, name))
 		}
 		return name
 	})

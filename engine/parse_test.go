@@ -17,7 +17,7 @@ func outcome(r *Request, err error) string {
 	if err != nil {
 		return strconv.Itoa(AsError(err).Status)
 	}
-	return strings.TrimSpace(string(r.Route.Need) + " " + r.NameInPath())
+	return strings.TrimSpace(string(r.Route.Right) + " " + r.NameInPath())
 }
 
 func post(target, contentType, body string, chunked bool) (*Request, error) {

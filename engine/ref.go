@@ -10,7 +10,7 @@ import (
 
 // Ref is one name in a request.
 type Ref struct {
-	*Cell
+	*RequestField
 	// Typed is the name, ID or prefix as the client wrote it.
 	Typed string
 	// Names is what rules call the object. It is nil until that is known. Only an image that
@@ -38,12 +38,12 @@ type Object struct {
 }
 
 // newRef fills in the name wherever the text alone settles it.
-func newRef(cell *Cell, typed string) *Ref {
-	ref := &Ref{Cell: cell, Typed: typed, Address: typed}
+func newRef(field *RequestField, typed string) *Ref {
+	ref := &Ref{RequestField: field, Typed: typed, Address: typed}
 	switch {
-	case cell.Kind == Image && (cell.Role != Existing || !MayBeID(strings.TrimPrefix(typed, "sha256:"))):
-		ref.Names = []string{ImageName(typed, cell.AllTags)}
-	case cell.Kind == Network && PredefinedNetwork(typed), cell.Kind == Volume, cell.Role == New:
+	case field.Kind == Image && (field.Intent != Existing || !MayBeID(strings.TrimPrefix(typed, "sha256:"))):
+		ref.Names = []string{ImageName(typed, field.AllTags)}
+	case field.Kind == Network && PredefinedNetwork(typed), field.Kind == Volume, field.Intent == New:
 		ref.Names = []string{typed}
 	}
 	return ref

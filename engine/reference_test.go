@@ -35,28 +35,28 @@ that the request names. With ¹, the caller must hold the [privileges](security.
 func TestTheRouteReferenceIsCurrent(t *testing.T) {
 	page := referenceHead
 	for _, route := range Routes {
-		call, right := route.Endpoint, "`"+string(route.Need)+"`"
+		call, right := route.Endpoint, "`"+string(route.Right)+"`"
 		if route.When != "" {
 			call += "?" + route.When + "="
 		}
 		var also []string
-		for _, cell := range route.Names {
+		for _, field := range route.Fields {
 			mark := ""
-			if cell.Touches {
+			if field.Touches {
 				mark = "¹"
 			}
-			if cell.Main {
+			if field.Main {
 				right += mark
 				mark = ""
 			}
-			for _, need := range cell.Needs {
+			for _, need := range field.Rights {
 				if text := "`" + string(need) + "`" + mark; !slices.Contains(also, text) {
 					also = append(also, text)
 				}
 			}
 		}
 		if route.Env != nil {
-			also = append(also, "`"+string(route.EnvNeed)+"`, or the values are blank")
+			also = append(also, "`"+string(route.EnvRight)+"`, or the values are blank")
 		}
 		page += fmt.Sprintf("| `%s` | %s | %s |\n", call, right, strings.Join(also, ", "))
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-func under(prefix string, spots []Spot) []Spot {
-	moved := slices.Clone(spots)
+func under(prefix string, replyFields []ReplyField) []ReplyField {
+	moved := slices.Clone(replyFields)
 	for i := range moved {
 		moved[i].Path = prefix + moved[i].Path
 	}
@@ -14,7 +14,7 @@ func under(prefix string, spots []Spot) []Spot {
 }
 
 var (
-	containerSpots = []Spot{
+	containerFields = []ReplyField{
 		{"Id", Container, ID},
 		{"Names", Container, Owner},
 		{"Image", Image, Mention},
@@ -23,8 +23,8 @@ var (
 		{"NetworkSettings.Networks.{}", Network, Mention},
 		{"Mounts.[].Name", Volume, Mention},
 	}
-	volumeSpots  = []Spot{{"", Volume, Owner}}
-	networkSpots = []Spot{
+	volumeFields  = []ReplyField{{"", Volume, Owner}}
+	networkFields = []ReplyField{
 		{"Name", Network, Owner},
 		{"ConfigFrom.Network", Network, Mention},
 		{"Containers.*.Name", Container, Owner},
@@ -33,52 +33,52 @@ var (
 		{"Status", Network, Private}, // counts the addresses in use
 	}
 
-	containerDetail = NewShape(
-		Spot{"Name", Container, Owner},
-		Spot{"State.Error", Container, Prose},
-		Spot{"Config.Image", Image, Mention},
-		Spot{"ImageManifestDescriptor.annotations", Image, Whole},
-		Spot{"HostConfig.NetworkMode", Network, Mention},
-		Spot{"HostConfig.Binds.[]", Volume, Mention},
-		Spot{"HostConfig.Mounts.[].Source", Volume, Mention},
-		Spot{"HostConfig.VolumesFrom.[]", Container, Mention},
-		Spot{"Mounts.[].Name", Volume, Mention},
-		Spot{"NetworkSettings", Network, Whole},
+	containerDetail = NewReplySchema(
+		ReplyField{"Name", Container, Owner},
+		ReplyField{"State.Error", Container, Prose},
+		ReplyField{"Config.Image", Image, Mention},
+		ReplyField{"ImageManifestDescriptor.annotations", Image, Whole},
+		ReplyField{"HostConfig.NetworkMode", Network, Mention},
+		ReplyField{"HostConfig.Binds.[]", Volume, Mention},
+		ReplyField{"HostConfig.Mounts.[].Source", Volume, Mention},
+		ReplyField{"HostConfig.VolumesFrom.[]", Container, Mention},
+		ReplyField{"Mounts.[].Name", Volume, Mention},
+		ReplyField{"NetworkSettings", Network, Whole},
 	)
-	containerStats = NewShape(Spot{"name", Container, Mention})
-	containerList  = NewShape(under("[].", containerSpots)...)
-	volumeDetail   = NewShape(volumeSpots...)
-	volumeList     = NewShape(under("Volumes.[].", volumeSpots)...)
-	networkDetail  = NewShape(networkSpots...)
-	networkList    = NewShape(under("[].", networkSpots)...)
-	diskUsage      = NewShape(slices.Concat(
-		under("Containers.[].", containerSpots), under("ContainerUsage.Items.[].", containerSpots),
-		under("Volumes.[].", volumeSpots), under("VolumeUsage.Items.[].", volumeSpots),
+	containerStats = NewReplySchema(ReplyField{"name", Container, Mention})
+	containerList  = NewReplySchema(under("[].", containerFields)...)
+	volumeDetail   = NewReplySchema(volumeFields...)
+	volumeList     = NewReplySchema(under("Volumes.[].", volumeFields)...)
+	networkDetail  = NewReplySchema(networkFields...)
+	networkList    = NewReplySchema(under("[].", networkFields)...)
+	diskUsage      = NewReplySchema(slices.Concat(
+		under("Containers.[].", containerFields), under("ContainerUsage.Items.[].", containerFields),
+		under("Volumes.[].", volumeFields), under("VolumeUsage.Items.[].", volumeFields),
 	)...)
 )
 
 var (
-	configEnv = NewShape(Spot{Path: "Config.Env.[]", Form: Assignment}, Spot{Path: "ContainerConfig.Env.[]", Form: Assignment},
+	configEnv = NewReplySchema(ReplyField{Path: "Config.Env.[]", Form: Assignment}, ReplyField{Path: "ContainerConfig.Env.[]", Form: Assignment},
 		// The command of an old image's last step can be an ENV line.
-		Spot{Path: "ContainerConfig.Cmd.[]", Form: Whole})
+		ReplyField{Path: "ContainerConfig.Cmd.[]", Form: Whole})
 	// A step's text holds ENV lines and the values of build arguments.
-	historyEnv = NewShape(Spot{Path: "[].CreatedBy", Form: Whole})
-	taskSpots  = []Spot{{Path: "ContainerSpec.Env.[]", Form: Assignment}, {Path: "PluginSpec.env.[]", Form: Assignment}, {Path: "PluginSpec.Env.[]", Form: Assignment}}
+	historyEnv = NewReplySchema(ReplyField{Path: "[].CreatedBy", Form: Whole})
+	taskFields = []ReplyField{{Path: "ContainerSpec.Env.[]", Form: Assignment}, {Path: "PluginSpec.env.[]", Form: Assignment}, {Path: "PluginSpec.Env.[]", Form: Assignment}}
 )
 
-func taskEnv(prefix string) *Shape { return NewShape(under(prefix, taskSpots)...) }
+func taskEnv(prefix string) *ReplySchema { return NewReplySchema(under(prefix, taskFields)...) }
 
-func serviceEnv(prefix string) *Shape {
-	return NewShape(slices.Concat(under(prefix+"Spec.TaskTemplate.", taskSpots), under(prefix+"PreviousSpec.TaskTemplate.", taskSpots))...)
+func serviceEnv(prefix string) *ReplySchema {
+	return NewReplySchema(slices.Concat(under(prefix+"Spec.TaskTemplate.", taskFields), under(prefix+"PreviousSpec.TaskTemplate.", taskFields))...)
 }
 
-func pluginEnv(prefix string) *Shape {
-	return NewShape(Spot{Path: prefix + "Settings.Env.[]", Form: Assignment}, Spot{Path: prefix + "Config.Env.[].Value", Form: Whole})
+func pluginEnv(prefix string) *ReplySchema {
+	return NewReplySchema(ReplyField{Path: prefix + "Settings.Env.[]", Form: Assignment}, ReplyField{Path: prefix + "Config.Env.[].Value", Form: Whole})
 }
 
 // BlankEnv is the [Visit] for Route.Env: it keeps the names of variables and drops their values.
-func BlankEnv(spot *Spot, value []byte) ([]byte, error) {
-	if spot.Form == Whole {
+func BlankEnv(field *ReplyField, value []byte) ([]byte, error) {
+	if field.Form == Whole {
 		return []byte(`""`), nil
 	}
 	if end := bytes.IndexByte(value, '=') + 1; end > 0 {

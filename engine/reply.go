@@ -74,8 +74,8 @@ func Rewrite(reply *http.Response, edit func(out, in []byte) ([]byte, error)) er
 	return nil
 }
 
-// EditReply applies [Shape.Edit] to a finite reply.
-func (s *Shape) EditReply(reply *http.Response, visit Visit) error {
+// EditReply applies [ReplySchema.Edit] to a finite reply.
+func (s *ReplySchema) EditReply(reply *http.Response, visit Visit) error {
 	return Rewrite(reply, func(out, in []byte) ([]byte, error) {
 		out, err := s.Edit(out, in, visit)
 		if _, told := errors.AsType[*Error](err); err != nil && !told && !errors.Is(err, ErrOmit) {

@@ -104,20 +104,20 @@ func (r *Request) Bind() {
 		return
 	}
 	next := 0
-	r.eachName(func(*Cell, string) string {
+	r.eachName(func(*RequestField, string) string {
 		next++
 		return r.Refs[next-1].Address
 	})
 }
 
-func (r *Request) eachName(rename func(*Cell, string) string) {
-	for i := range r.Route.Names {
-		cell := &r.Route.Names[i]
-		cell.each(r, func(name string) string {
+func (r *Request) eachName(rename func(*RequestField, string) string) {
+	for i := range r.Route.Fields {
+		field := &r.Route.Fields[i]
+		field.each(r, func(name string) string {
 			if name == "" {
 				return name
 			}
-			return rename(cell, name)
+			return rename(field, name)
 		})
 	}
 }

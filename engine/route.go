@@ -20,29 +20,29 @@ type Route struct {
 	Endpoint string
 	// When, if set, is a query parameter without which the row does not apply.
 	When string
-	// Need is the right that the call takes. A call on no resource gives only its verb.
-	Need Need
-	Is   Trait
+	// Right is the right that the call takes. A call on no resource gives only its verb.
+	Right Right
+	Is    Trait
 	// Body is the type of the JSON body, or nil if the route takes none.
 	Body reflect.Type
-	// Names are the places where the request names objects.
-	Names []Cell
+	// Fields are the places where the request names objects.
+	Fields []RequestField
 	// Reply holds the places where the reply names objects.
-	Reply *Shape
-	// Env holds the environment values in the reply, which are blank for a caller without EnvNeed.
-	Env     *Shape
-	EnvNeed Need
+	Reply *ReplySchema
+	// Env holds the environment values in the reply, which are blank for a caller without EnvRight.
+	Env      *ReplySchema
+	EnvRight Right
 
-	// The parts of Endpoint and Need.
+	// The parts of Endpoint and Right.
 	Method, Path                string
 	Verb, Resource, Subresource string
 }
 
-// Need is a right, spelled "VERB RESOURCE[/SUBRESOURCE]".
-type Need string
+// Right is a right, spelled "VERB RESOURCE[/SUBRESOURCE]".
+type Right string
 
 // Split returns the parts of the right.
-func (n Need) Split() (verb, resource, subresource string) {
+func (n Right) Split() (verb, resource, subresource string) {
 	verb, resource, _ = strings.Cut(string(n), " ")
 	resource, subresource, _ = strings.Cut(resource, "/")
 	return verb, resource, subresource
@@ -93,7 +93,7 @@ func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) 
 	routers, fixed := map[routerKey]*mux.Router{}, map[routerKey][]*Route{}
 	for _, route := range routes {
 		route.Method, route.Path, _ = strings.Cut(route.Endpoint, " ")
-		route.Verb, route.Resource, route.Subresource = route.Need.Split()
+		route.Verb, route.Resource, route.Subresource = route.Right.Split()
 		if !strings.Contains(route.Path, "{") {
 			key := routerKey{route.Method, route.Path}
 			fixed[key] = append(fixed[key], route)
@@ -145,14 +145,14 @@ var Usable = []string{
 
 // Vocabulary maps each resource, or resource/subresource, to the verbs that some request needs on it.
 func Vocabulary() map[string][]string {
-	needs := map[Need]bool{}
+	needs := map[Right]bool{}
 	for _, resource := range Usable {
-		needs[Need("use "+resource)] = true
+		needs[Right("use "+resource)] = true
 	}
 	for _, route := range Routes {
-		needs[route.Need], needs[route.EnvNeed] = true, true
-		for _, cell := range route.Names {
-			for _, need := range cell.Needs {
+		needs[route.Right], needs[route.EnvRight] = true, true
+		for _, field := range route.Fields {
+			for _, need := range field.Rights {
 				needs[need] = true
 			}
 		}

@@ -20,7 +20,7 @@ var (
 
 // SwarmWide reports whether any manager of a Swarm can serve the request in place of another.
 func (r *Request) SwarmWide() bool {
-	switch r.Route.Need {
+	switch r.Route.Right {
 	case "get networks":
 		return true // away from home it finds only the Swarm's; see sendAway
 	case "delete networks":

@@ -156,7 +156,7 @@ func TestCanIAgreesWithTheGateway(t *testing.T) {
 				verdicts[live]++
 				var online review.Verdict
 				caller.Do(t, "GET", review.CanIPath+"?"+p.Values().Encode(), "").Decode(t, &online)
-				offline := review.CanI(t.Context(), snapshot, review.Caller{User: records[0].AsUser(), Namespace: place}, p.Query).Allowed
+				offline := review.CanI(t.Context(), snapshot, review.Subject{User: records[0].AsUser(), Namespace: place}, p.Query).Allowed
 				if i == seed%len(probes[place]) {
 					args := []string{"can-i", "--as", caller.Name, p.Verb, strings.TrimSuffix(p.Resource+"/"+p.Name, "/") + p.Path}
 					if p.Subresource != "" {

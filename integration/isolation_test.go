@@ -104,10 +104,10 @@ var bodyWith = map[string]string{
 var pathSlot = regexp.MustCompile(`\{\*?\}`)
 
 // attempt builds a call on route with name in cell, and bob's own "mine" wherever else one is needed.
-func attempt(t testing.TB, route *engine.Route, cell *engine.Cell, name string) (path, body string) {
+func attempt(t testing.TB, route *engine.Route, field *engine.RequestField, name string) (path, body string) {
 	inPath, query := "mine", url.Values{}
 	switch {
-	case route.Need == "create containers":
+	case route.Right == "create containers":
 		body = `{"Image":"busybox"}`
 	case route.Resource == "networks" && route.Subresource != "":
 		body = `{"Container":"mine"}`
@@ -117,32 +117,32 @@ func attempt(t testing.TB, route *engine.Route, cell *engine.Cell, name string) 
 		query = url.Values{"since": {"1"}, "until": {"2000000"}}
 	case route.Verb == "list" && route.Resource == "containers":
 		query.Set("all", "1")
-	case route.Need == "get images/search":
+	case route.Right == "get images/search":
 		query.Set("term", "registry.test:"+testbed.Port()+"/mine")
-	case route.Need == "create images/tag":
+	case route.Right == "create images/tag":
 		query.Set("repo", "copy")
-	case route.Need == "deletecollection images":
+	case route.Right == "deletecollection images":
 		query.Set("filters", `{"dangling":["false"]}`)
-	case route.Need == "deletecollection volumes":
+	case route.Right == "deletecollection volumes":
 		query.Set("filters", `{"all":["true"]}`)
 	}
 	if route.When != "" {
 		query.Set(route.When, "mine")
 	}
 	switch {
-	case cell == nil:
-	case cell.Where == "path":
+	case field == nil:
+	case field.Where == "path":
 		inPath = name
-	case cell.Where == "?networkmode[container]":
+	case field.Where == "?networkmode[container]":
 		query.Set("networkmode", "container:"+name)
-	case cell.Where[0] == '?':
-		query.Set(cell.Where[1:], name)
-	case strings.HasPrefix(cell.Where, "filters."):
-		query.Set("filters", fmt.Sprintf(`{%q:[%q]}`, strings.TrimPrefix(cell.Where, "filters."), name))
-	case bodyWith[cell.Where] == "":
-		t.Fatalf("%s: bodyWith has no row for %s", route.Endpoint, cell.Where)
+	case field.Where[0] == '?':
+		query.Set(field.Where[1:], name)
+	case strings.HasPrefix(field.Where, "filters."):
+		query.Set("filters", fmt.Sprintf(`{%q:[%q]}`, strings.TrimPrefix(field.Where, "filters."), name))
+	case bodyWith[field.Where] == "":
+		t.Fatalf("%s: bodyWith has no row for %s", route.Endpoint, field.Where)
 	default:
-		body = fmt.Sprintf(bodyWith[cell.Where], name)
+		body = fmt.Sprintf(bodyWith[field.Where], name)
 	}
 	return pathSlot.ReplaceAllString(route.Path, inPath) + "?" + query.Encode(), body
 }
@@ -167,8 +167,8 @@ func (b intruder) furnish(t testing.TB) {
 var whatChanceDecides = regexp.MustCompile(`[0-9a-f]{64}|\d{4}-\d\d-\d\dT[^"]*`)
 
 // try makes the call, undoes what it made, and returns the result with the name taken out.
-func (b intruder) try(t testing.TB, route *engine.Route, cell *engine.Cell, name string) string {
-	path, body := attempt(t, route, cell, name)
+func (b intruder) try(t testing.TB, route *engine.Route, field *engine.RequestField, name string) string {
+	path, body := attempt(t, route, field, name)
 	reply := b.Do(t, route.Method, path, body)
 	if reply.Status < http.StatusMultipleChoices && !route.Reads() {
 		b.Do(t, "POST", "/containers/prune", "")
@@ -205,7 +205,7 @@ func TestEveryCellTreatsOthersObjectsAsMissing(t *testing.T) {
 	tried := 0
 	for _, route := range engine.Routes {
 		hostWide := slices.Contains(strings.Fields("swarm services tasks nodes secrets configs plugins"), route.Resource) || strings.HasPrefix(route.Path, "/debug")
-		if hostWide || !slices.ContainsFunc(route.Names, func(cell engine.Cell) bool { return cell.Main }) {
+		if hostWide || !slices.ContainsFunc(route.Fields, func(field engine.RequestField) bool { return field.Main }) {
 			path, body := attempt(t, route, nil, "")
 			reply := bob.Do(t, route.Method, path, body)
 			if bob.furnish(t); hostWide && !strings.Contains(reply.Body, "concerns the whole host") && !strings.Contains(reply.Body, "no such object") {
@@ -217,15 +217,15 @@ func TestEveryCellTreatsOthersObjectsAsMissing(t *testing.T) {
 				}
 			}
 		}
-		for _, cell := range route.Names {
-			for _, name := range spellings[cell.Kind] {
+		for _, field := range route.Fields {
+			for _, name := range spellings[field.Kind] {
 				// A pull and a look-up name what a registry has. The tests of images cover them, with one.
 				if hostWide || route.Subresource == "pull" || route.Subresource == "distribution" {
 					break
 				}
 				tried++
-				if got, want := bob.try(t, route, &cell, name), bob.try(t, route, &cell, absentLike(name)); got != want {
-					t.Errorf("%s with %s in %s gave\n%s\nbut a missing one gives\n%s", route.Endpoint, name, cell.Where, got, want)
+				if got, want := bob.try(t, route, &field, name), bob.try(t, route, &field, absentLike(name)); got != want {
+					t.Errorf("%s with %s in %s gave\n%s\nbut a missing one gives\n%s", route.Endpoint, name, field.Where, got, want)
 				}
 			}
 		}

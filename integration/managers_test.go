@@ -20,13 +20,13 @@ func balance(t *testing.T, backends ...string) (address string) {
 		_ = to.Close()
 	}
 	go func() {
-		for turn := 0; ; turn++ {
+		for lock := 0; ; lock++ {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
 			for i := range backends {
-				if backend, err := net.Dial("tcp", backends[(turn+i)%len(backends)]); err == nil {
+				if backend, err := net.Dial("tcp", backends[(lock+i)%len(backends)]); err == nil {
 					go pipe(client, backend)
 					go pipe(backend, client)
 					break

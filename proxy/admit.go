@@ -17,7 +17,7 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if x.grant, err = host.Check(x.ctx, &x.Call, sockets); err != nil {
 		return err
 	}
-	if err := x.policy.Validation.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {
+	if err := x.policy.AdmissionPolicies.Admit(x.ctx, &x.Call); err != nil || x.scope == nil || x.Missing() != nil {
 		return err
 	}
 	return x.scope.Admit(x.ctx)

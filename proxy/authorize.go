@@ -21,7 +21,7 @@ func (g *Gateway) authorize(x *exchange) error {
 	if target != nil && target.Kind == engine.Task {
 		target = nil // the right is on services, and a task's name is not its service's
 	}
-	answer, err := x.Holds(x.ctx, x.Route.EnvNeed, target)
+	answer, err := x.Holds(x.ctx, x.Route.EnvRight, target)
 	x.hideEnv = !answer.Allowed()
 	return err
 }

@@ -37,7 +37,7 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 // awaitLoans keeps a request that names images of the host's apart from the pushes that borrow their tags.
 func (g *Gateway) awaitLoans(x *exchange) error {
 	for _, ref := range x.Refs {
-		if ref.Kind == engine.Image && ref.Role != engine.Remote && (x.scope == nil || ref.Borrowed) {
+		if ref.Kind == engine.Image && ref.Intent != engine.Remote && (x.scope == nil || ref.Borrowed) {
 			if err := g.namespaces.ImageStore().Use(x.ctx, ref.Typed); err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/proxy/build"
 	"dockgate/proxy/build/buildkit"
 	"dockgate/proxy/build/classic"
@@ -35,6 +36,7 @@ type Gateway struct {
 	Observers
 
 	upstream   http.RoundTripper
+	journal    *journal.Journal
 	log        *slog.Logger
 	users      accounts
 	events     *events.Hub
@@ -44,10 +46,11 @@ type Gateway struct {
 }
 
 // New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
-func New(upstream http.RoundTripper, lookupUser string, log *slog.Logger) *Gateway {
-	g := &Gateway{upstream: upstream, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
+// Work of several daemon calls is recorded in work.
+func New(upstream http.RoundTripper, lookupUser string, work *journal.Journal, log *slog.Logger) *Gateway {
+	g := &Gateway{upstream: upstream, journal: work, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
 	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
-	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events)
+	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events, work)
 	return g
 }
 

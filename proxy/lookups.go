@@ -32,7 +32,7 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	if name := request.NameInPath(); name != "" {
 		target = &engine.Ref{Names: []string{name}} // as it is: finding the real name is this call's job
 	}
-	need, reads := request.Route.Need, request.Route.Reads()
+	need, reads := request.Route.Right, request.Route.Reads()
 	if request.Route.Endpoint == "GET /exec/{*}/json" {
 		need, reads = "get containers", true // users take the right to exec for this, but it only finds the container
 	}

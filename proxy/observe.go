@@ -111,7 +111,7 @@ func (x *exchange) describe(failure *engine.Error) *audit.Call {
 		Call: &x.Call, HTTP: x.r, Caller: x.caller, Received: x.seen.received, TraceID: telemetry.TraceID(x.ctx, x.r.Header),
 		HidesEnv: x.hideEnv, Status: x.status, Err: failure, Refused: x.refusedBy(failure),
 	}
-	if x.scope != nil && x.Route.Need == "create containers" {
+	if x.scope != nil && x.Route.Right == "create containers" {
 		call.GivenName = x.scope.Text(x.Query.Get("name"))
 	}
 	return call

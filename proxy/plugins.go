@@ -11,7 +11,7 @@ func (g *Gateway) askPlugins(x *exchange) (err error) {
 	if len(x.policy.Plugins) == 0 {
 		return nil
 	}
-	caller := plugin.Caller{User: x.caller.User, Method: "TLS", Certificates: x.caller.Chain}
+	caller := plugin.Peer{User: x.caller.User, Method: "TLS", Certificates: x.caller.Chain}
 	if len(caller.Certificates) == 0 {
 		caller.Method = "socket"
 	}

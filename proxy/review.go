@@ -22,7 +22,7 @@ func (g *Gateway) selfReview(x *exchange) error {
 		return engine.Errorf(http.StatusBadRequest, "%s takes GET, with no body and a query of at most %d bytes", review.Prefix, maxReviewQuery)
 	}
 	snapshot, query := g.Policy.Latest(), review.ParseQuery(x.r.URL.Query())
-	caller := review.Caller{User: authz.User{Name: x.caller.User, Groups: x.caller.Groups}, Namespace: x.caller.Namespace}
+	caller := review.Subject{User: authz.User{Name: x.caller.User, Groups: x.caller.Groups}, Namespace: x.caller.Namespace}
 	var answer any
 	switch x.r.URL.Path {
 	case review.WhoAmIPath:

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"dockgate/internal/journal"
 	"dockgate/internal/socket"
 	"dockgate/tls"
 )
@@ -20,7 +21,7 @@ func (untilExpiry) Valid(id *tls.Identity) bool { return time.Now().Before(id.Ex
 func TestAConnectionEndsWithinHalfASecondOfItsCaller(t *testing.T) {
 	for _, life := range []time.Duration{time.Millisecond, 501 * time.Millisecond, time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
-			server := NewServer(New(nil, "system:dockgate", slog.New(slog.DiscardHandler)))
+			server := NewServer(New(nil, "system:dockgate", journal.New(t.TempDir()), slog.New(slog.DiscardHandler)))
 			client, accepted := net.Pipe()
 			c, end := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, authenticator: untilExpiry{}}, time.Now().Add(life)
 			server.admitStranger(c)

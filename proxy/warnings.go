@@ -10,7 +10,7 @@ import (
 )
 
 // showWarnings are the routes whose reply has a list "Warnings", which clients print.
-var showWarnings = []engine.Need{"create containers", "update containers", "create services", "update services"}
+var showWarnings = []engine.Right{"create containers", "update containers", "create services", "update services"}
 
 // addWarnings passes on what admission warned of: in a header as Kubernetes does, and in the
 // body if that has a place for it.
@@ -18,7 +18,7 @@ func addWarnings(x *exchange, reply *http.Response) error {
 	for _, warning := range x.Warnings {
 		reply.Header.Add("Warning", "299 - "+strconv.Quote(warning))
 	}
-	if len(x.Warnings) == 0 || reply.StatusCode >= http.StatusMultipleChoices || !slices.Contains(showWarnings, x.Route.Need) {
+	if len(x.Warnings) == 0 || reply.StatusCode >= http.StatusMultipleChoices || !slices.Contains(showWarnings, x.Route.Right) {
 		return nil
 	}
 	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {

@@ -34,7 +34,7 @@ func TestWhatExpressionsSee(t *testing.T) {
 		{"POST /containers/abc/stop", "authorizer.requestResource.check('get').reason() == 'containers/stop web'"},
 	} {
 		for expression, want := range map[string]string{c[1]: "<nil>", "!(" + c[1] + ")": "failed expression"} {
-			err := mustLoad(t, manifest(everything+validates(expression), denies)).Validation.Admit(t.Context(), newCall(t, c[0]))
+			err := mustLoad(t, manifest(everything+validates(expression), denies)).AdmissionPolicies.Admit(t.Context(), newCall(t, c[0]))
 			if !strings.Contains(fmt.Sprint(err), want) {
 				t.Errorf("%s: got %v, want %s", expression, err, want)
 			}
@@ -72,7 +72,7 @@ func TestWhichRequestsMatch(t *testing.T) {
 			}
 			call := newCall(t, line)
 			call.Namespace = c.namespace
-			if err := snapshot.Validation.Admit(t.Context(), call); status(err) != want {
+			if err := snapshot.AdmissionPolicies.Admit(t.Context(), call); status(err) != want {
 				t.Errorf("%s%s\n%s: got %v, want %d", c.rule, c.binding, line, err, want)
 			}
 		}
@@ -82,7 +82,7 @@ func TestWhichRequestsMatch(t *testing.T) {
 func TestObjectsAreLookedUpOnceAndOnlyIfRead(t *testing.T) {
 	for expression, want := range map[string]int{"request.verb == 'update' || oldObject.Name == ''": 0, "oldObject.Id == named.containers[0].Id": 1} {
 		call := newCall(t, "POST /containers/web/stop")
-		err := mustLoad(t, manifest(everything+validates(expression), denies)).Validation.Admit(t.Context(), call)
+		err := mustLoad(t, manifest(everything+validates(expression), denies)).AdmissionPolicies.Admit(t.Context(), call)
 		if got := call.Daemon.Transport.(*fakeDaemon).lookups; err != nil || got != want {
 			t.Errorf("%s: %d look-ups, error %v", expression, got, err)
 		}
@@ -108,7 +108,7 @@ func TestFailuresFollowTheFailurePolicy(t *testing.T) {
 		for failurePolicy, want := range map[string]int{"Fail": c.fail, "Ignore": c.ignore} {
 			call := newCall(t, c.request)
 			call.Daemon.Transport.(*fakeDaemon).down = c.down
-			err := mustLoad(t, manifest(everything+validates(c.expression)+", failurePolicy: "+failurePolicy, denies)).Validation.Admit(t.Context(), call)
+			err := mustLoad(t, manifest(everything+validates(c.expression)+", failurePolicy: "+failurePolicy, denies)).AdmissionPolicies.Admit(t.Context(), call)
 			if status(err) != want || err != nil && !strings.Contains(err.Error(), c.message) {
 				t.Errorf("%s, %s: got %v, want %d %s", c.expression, failurePolicy, err, want, c.message)
 			}
@@ -121,7 +121,7 @@ func TestADenialSaysWhoWhatAndEveryReason(t *testing.T) {
 		{expression: "false", messageExpression: "'no ' + object.Image"},
 		{expression: "false", messageExpression: object.Labels.absent, message: plain},
 		{expression: "1 > 2"}]`, denies))
-	err := snapshot.Validation.Admit(t.Context(), newCall(t, `POST /containers/create?name=db {"Image": "a\n\u001b[2J"}`))
+	err := snapshot.AdmissionPolicies.Admit(t.Context(), newCall(t, `POST /containers/create?name=db {"Image": "a\n\u001b[2J"}`))
 	const by = "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: "
 	want := `containers "db" is forbidden: User "alice" cannot create resource "containers": ` + by + "no a [2J\n" + by + "plain\n" + by + "failed expression: 1 > 2"
 	if status(err) != http.StatusForbidden || engine.AsError(err).Message != want {
@@ -132,7 +132,7 @@ func TestADenialSaysWhoWhatAndEveryReason(t *testing.T) {
 func TestWarnAndAuditLetTheRequestPass(t *testing.T) {
 	snapshot := mustLoad(t, manifest(creates+`validations: [{expression: "true"}, {expression: "false", message: careful}]`, "validationActions: [Warn, Audit]"))
 	call := newCall(t, `POST /containers/create {"Image": "app"}`)
-	err := snapshot.Validation.Admit(t.Context(), call)
+	err := snapshot.AdmissionPolicies.Admit(t.Context(), call)
 	got := fmt.Sprint(err, call.Warnings, call.Annotations)
 	want := `<nil> [Validation failed for ValidatingAdmissionPolicy 'p' with binding 'b': careful] map[` + cel.FailureAnnotation +
 		`:[{"message":"careful","policy":"p","binding":"b","expressionIndex":1,"validationActions":["Warn","Audit"]}]]`
@@ -158,7 +158,7 @@ func TestEverySelectedParameterMustPass(t *testing.T) {
 	} {
 		call := newCall(t, "POST /containers/create")
 		call.Namespace = c.namespace
-		if err := mustLoad(t, manifest(spec, denies+", paramRef: {"+c.ref+"}")+params).Validation.Admit(t.Context(), call); status(err) != c.want {
+		if err := mustLoad(t, manifest(spec, denies+", paramRef: {"+c.ref+"}")+params).AdmissionPolicies.Admit(t.Context(), call); status(err) != c.want {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}

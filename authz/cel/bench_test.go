@@ -65,7 +65,7 @@ func BenchmarkAdmitCreate(b *testing.B) {
 					_, err = host.Check(ctx, call, nil)
 				}
 				if err == nil {
-					err = snapshot.Validation.Admit(ctx, call)
+					err = snapshot.AdmissionPolicies.Admit(ctx, call)
 				}
 				if err != nil {
 					b.Fatal(err)

@@ -135,7 +135,7 @@ func (in *input) object() (any, error) {
 		return in.query(), nil
 	case in.Route.Body.Kind() == reflect.Slice:
 		return &listBody{in.Body}, nil
-	case in.Route.Need == "update services" && in.Query.Get("rollback") == "previous":
+	case in.Route.Right == "update services" && in.Query.Get("rollback") == "previous":
 		// The daemon ignores the body and goes back to the spec before this one.
 		old, err := in.oldObject()
 		if service, ok := old.(*swarm.Service); !ok || service.PreviousSpec == nil {
@@ -146,16 +146,16 @@ func (in *input) object() (any, error) {
 	return in.Body, nil
 }
 
-func exists(cell engine.Cell) bool {
-	return cell.Role == engine.Existing || cell.Role == engine.Implicit
+func exists(field engine.RequestField) bool {
+	return field.Intent == engine.Existing || field.Intent == engine.Implicit
 }
-func isTarget(cell engine.Cell) bool { return cell.Main && exists(cell) }
+func isTarget(field engine.RequestField) bool { return field.Main && exists(field) }
 
 // oldObject is nil for a request that acts on no existing object.
 func (in *input) oldObject() (any, error) {
 	targets := 0
 	for _, r := range in.Refs {
-		if isTarget(*r.Cell) {
+		if isTarget(*r.RequestField) {
 			targets++
 		}
 	}
@@ -185,7 +185,7 @@ func (in *input) inspect(r *engine.Ref) (any, error) {
 			return nil, engine.AsError(err)
 		}
 	}
-	if r.Kind == engine.Image && in.Route.Need == "create containers" {
+	if r.Kind == engine.Image && in.Route.Right == "create containers" {
 		r.Address = object.ID // or the caller could move the tag before the daemon reads it
 	}
 	description := reflect.New(inspected[r.Kind]).Interface()
@@ -202,7 +202,7 @@ func (in *input) inspect(r *engine.Ref) (any, error) {
 func all[T any](in *input) expression.Lazy[[]*T] {
 	return func() (descriptions []*T, _ error) {
 		for _, r := range in.Refs {
-			if inspected[r.Kind] != reflect.TypeFor[T]() || !exists(*r.Cell) {
+			if inspected[r.Kind] != reflect.TypeFor[T]() || !exists(*r.RequestField) {
 				continue
 			}
 			if description, err := in.inspect(r); err != nil {
@@ -217,7 +217,7 @@ func all[T any](in *input) expression.Lazy[[]*T] {
 
 // subject reports whether r is what the request acts on, or the name of what it creates.
 func (in *input) subject(r *engine.Ref) bool {
-	return r.Main || r.Role == engine.New && in.Route.Verb == "create"
+	return r.Main || r.Intent == engine.New && in.Route.Verb == "create"
 }
 
 // names are the real names of the request's subjects, however it addressed them.

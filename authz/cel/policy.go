@@ -114,8 +114,8 @@ func (p *Policy) environment() (*cel.Env, error) {
 			continue
 		}
 		bodies = append(bodies, objectType(route))
-		if i := slices.IndexFunc(route.Names, isTarget); i >= 0 {
-			targets = append(targets, inspected[route.Names[i].Kind])
+		if i := slices.IndexFunc(route.Fields, isTarget); i >= 0 {
+			targets = append(targets, inspected[route.Fields[i].Kind])
 		}
 	}
 	env, err := library()

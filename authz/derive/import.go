@@ -10,7 +10,7 @@ import (
 	"dockgate/engine"
 )
 
-func rightTo(need engine.Need) right {
+func rightTo(need engine.Right) right {
 	verb, resource, subresource := need.Split()
 	return right{verb: verb, resource: resource, subresource: subresource}
 }
@@ -45,18 +45,18 @@ func (s Switches) translate() (granted, withheld, added rights) {
 			continue
 		}
 		// Without POST the intent is to look, so files, logs, shells and keys must be asked for.
-		own := rightTo(route.Need)
+		own := rightTo(route.Right)
 		if !s.on("POST") && !byName && !viewMay(own.of("")) && !strings.HasPrefix(route.Path, "/distribution/") {
 			withheld[own] = true
 			continue
 		}
 		granted[own] = true
-		if route.EnvNeed != "" {
+		if route.EnvRight != "" {
 			// A tool that writes back what it read would erase the values that it saw as blanks.
-			granted[rightTo(route.EnvNeed)], withheld[rightTo(route.EnvNeed)] = s.on("POST"), true
+			granted[rightTo(route.EnvRight)], withheld[rightTo(route.EnvRight)] = s.on("POST"), true
 		}
-		for _, cell := range route.Names {
-			for _, need := range cell.Needs {
+		for _, cell := range route.Fields {
+			for _, need := range cell.Rights {
 				implied[rightTo(need)] = true
 			}
 		}

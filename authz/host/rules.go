@@ -11,7 +11,7 @@ import (
 )
 
 // rules says what each route can ask of the host. The objects that a request touches are judged
-// apart from this, by the route table's cells.
+// apart from this, by the route table's fields.
 var rules = map[string]func(*survey){
 	"POST /containers/create":     onBody((*survey).container),
 	"POST /containers/{*}/update": onBody(func(s *survey, b *container.UpdateConfig) { s.resources(&b.Resources) }),

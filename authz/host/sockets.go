@@ -27,7 +27,7 @@ func (s *survey) socket(source string) bool {
 
 // socketAdvice steers an administrator away from granting the daemon's own socket.
 func (s *survey) socketAdvice(source string) string {
-	if s.sockets != nil || s.holder != "" || s.call.Route.Need != "create containers" || path.Base(source) != "docker.sock" {
+	if s.sockets != nil || s.holder != "" || s.call.Route.Right != "create containers" || path.Base(source) != "docker.sock" {
 		return ""
 	}
 	return ", which is root on the host. With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, and that needs no grant"

@@ -29,7 +29,7 @@ const (
 )
 
 // linked maps each right that follows the graph to the kinds of object that it is asked for.
-var linked = map[engine.Need][]engine.Kind{
+var linked = map[engine.Right][]engine.Kind{
 	"get nodes":        {engine.Node},
 	"update nodes":     {engine.Node},
 	"get tasks":        {engine.Task},
@@ -42,7 +42,7 @@ var linked = map[engine.Need][]engine.Kind{
 }
 
 // listTasks is allowed to every node, as [Authorizer.Admit] holds it to the node's own.
-const listTasks engine.Need = "list tasks"
+const listTasks engine.Right = "list tasks"
 
 // Authorizer allows or abstains, and never denies. Where it is in the chain, every request must
 // also pass [Authorizer.Admit].
@@ -68,7 +68,7 @@ func (n *Authorizer) Authorize(ctx context.Context, a authz.Attributes) (authz.D
 	if !ok || a.Namespace != "" {
 		return authz.NoOpinion, "", nil
 	}
-	need := engine.Need(a.Verb + " " + a.FullResource())
+	need := engine.Right(a.Verb + " " + a.FullResource())
 	kinds := linked[need]
 	switch {
 	case need == listTasks:

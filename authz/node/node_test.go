@@ -53,7 +53,7 @@ func agent(name string) authz.User {
 	return authz.User{Name: UserPrefix + name, Groups: []string{Group}}
 }
 
-func question(user authz.User, need engine.Need, name string) authz.Attributes {
+func question(user authz.User, need engine.Right, name string) authz.Attributes {
 	a := authz.Attributes{User: user, Name: name}
 	a.Verb, a.Resource, a.Subresource = need.Split()
 	return a
@@ -71,7 +71,7 @@ func allows(t *testing.T, n *Authorizer, a authz.Attributes) bool {
 func TestANodeReadsOnlyWhatIsLinked(t *testing.T) {
 	_, n := newCluster()
 	for _, c := range []struct {
-		need          engine.Need
+		need          engine.Right
 		linked, other string
 	}{
 		{"get nodes", "one", "two"},
@@ -90,7 +90,7 @@ func TestANodeReadsOnlyWhatIsLinked(t *testing.T) {
 			}
 		}
 	}
-	for _, need := range []engine.Need{"update services", "delete secrets", "list secrets", "get services/logs", "get containers"} {
+	for _, need := range []engine.Right{"update services", "delete secrets", "list secrets", "get services/logs", "get containers"} {
 		if allows(t, n, question(agent("one"), need, "web")) {
 			t.Errorf("%s is allowed", need)
 		}

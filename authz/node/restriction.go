@@ -22,7 +22,7 @@ func (n *Authorizer) Admit(ctx context.Context, call *authz.Call) error {
 		return nil
 	}
 	changesNode := call.Route.Resource == string(engine.Node) && !call.Route.Reads()
-	if !changesNode && call.Route.Need != listTasks {
+	if !changesNode && call.Route.Right != listTasks {
 		return nil
 	}
 	self, _, doubt, err := findNode(ctx, call.Daemon, name)

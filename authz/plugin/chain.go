@@ -16,8 +16,8 @@ import (
 // Chain is plugins in the order that they are asked. Each has a veto.
 type Chain []*Plugin
 
-// Caller is who sent a request.
-type Caller struct {
+// Peer is who sent a request.
+type Peer struct {
 	User string
 	// Method is how the caller was authenticated; the daemon's only one is "TLS".
 	Method       string
@@ -33,7 +33,7 @@ type Review struct {
 
 // Request asks each plugin about r, which must be as the daemon will get it. The Review is nil
 // if there is no reply to judge: no plugin applies to the caller, or the reply is a stream.
-func (c Chain) Request(ctx context.Context, caller Caller, r *engine.Request) (*Review, error) {
+func (c Chain) Request(ctx context.Context, caller Peer, r *engine.Request) (*Review, error) {
 	if own := func(p *Plugin) bool { return p.Identity != "" && p.Identity == caller.User }; slices.ContainsFunc(c, own) {
 		c = slices.DeleteFunc(slices.Clone(c), own)
 	}

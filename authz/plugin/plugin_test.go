@@ -108,7 +108,7 @@ func send(t testing.TB, chain Chain, endpoint, body string, headers ...string) (
 	}
 	request, err := engine.Parse(r)
 	check(t, err)
-	return chain.Request(t.Context(), Caller{User: "alice", Method: "TLS"}, request)
+	return chain.Request(t.Context(), Peer{User: "alice", Method: "TLS"}, request)
 }
 
 func ping(t testing.TB, chain Chain) error {

@@ -184,10 +184,10 @@ func TestBuiltInRoles(t *testing.T) {
 	expect(t, snapshot.Lookups, lookupUser+" get containers/env", lookupUser+" watch events", "!"+lookupUser+" create containers", "!anyone list containers")
 	for _, route := range engine.Routes {
 		if route.Resource != "" && (route.Is&engine.Sensitive != 0 || route.Verb != "get" && route.Verb != "list" && route.Verb != "watch") {
-			expect(t, snapshot.Chain, "!view "+string(route.Need))
+			expect(t, snapshot.Chain, "!view "+string(route.Right))
 		}
-		if route.EnvNeed != "" {
-			expect(t, snapshot.Chain, "!view "+string(route.EnvNeed))
+		if route.EnvRight != "" {
+			expect(t, snapshot.Chain, "!view "+string(route.EnvRight))
 		}
 	}
 	for _, resource := range engine.Usable {

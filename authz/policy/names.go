@@ -18,20 +18,20 @@ import (
 // Nameless reports whether requests put the question with no name, as lists, prunes and most
 // creates do, so that only a rule without resourceNames allows it.
 func Nameless(a authz.Attributes) bool {
-	return a.Subresource == "" && nameless()[engine.Need(a.Verb+" "+a.Resource)]
+	return a.Subresource == "" && nameless()[engine.Right(a.Verb+" "+a.Resource)]
 }
 
-var nameless = sync.OnceValue(func() map[engine.Need]bool {
-	needs := map[engine.Need]bool{}
+var nameless = sync.OnceValue(func() map[engine.Right]bool {
+	needs := map[engine.Right]bool{}
 	for _, route := range engine.Routes {
-		needs[route.Need] = true
+		needs[route.Right] = true
 	}
 	for _, route := range engine.Routes {
-		for _, cell := range route.Names {
+		for _, cell := range route.Fields {
 			if cell.Main {
-				delete(needs, route.Need)
+				delete(needs, route.Right)
 			}
-			for _, need := range cell.Needs {
+			for _, need := range cell.Rights {
 				delete(needs, need)
 			}
 		}

@@ -39,8 +39,8 @@ type Snapshot struct {
 	Nodes *node.Authorizer
 	// Plugins each have a veto over what Chain allows.
 	Plugins plugin.Chain
-	// Validation holds the CEL policies.
-	Validation cel.Set
+	// AdmissionPolicies holds the CEL policies.
+	AdmissionPolicies cel.Set
 	// Warnings are the parts of the policy that load but have no effect.
 	Warnings Problems
 	// Objects counts the documents in the folder by kind.

@@ -40,7 +40,7 @@ func (l *loader) compileValidation() {
 	}
 	if len(bound) > 0 {
 		for name, namespace := range l.snapshot.byName {
-			l.snapshot.Validation.AddNamespace(name, namespace.Labels)
+			l.snapshot.AdmissionPolicies.AddNamespace(name, namespace.Labels)
 		}
 	}
 }
@@ -59,7 +59,7 @@ func (l *loader) bindPolicies(policies map[string]*cel.Policy, params []*cel.Par
 		if policy, defined := policies[name]; !defined {
 			d.At("spec.policyName").Fail(suggest.Unknown(kindAdmissionPolicy, name, slices.Collect(maps.Keys(policies))))
 		} else if policy != nil {
-			d.At("spec").Fail(l.snapshot.Validation.Bind(d.Name, body.Spec, policy, params))
+			d.At("spec").Fail(l.snapshot.AdmissionPolicies.Bind(d.Name, body.Spec, policy, params))
 		}
 	}
 	return bound

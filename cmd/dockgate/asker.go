@@ -33,13 +33,13 @@ func (a *asker) addFlags(cmd *cobra.Command) {
 }
 
 // caller is the user as their newest certificate describes them.
-func (a *asker) caller(s *settings) (review.Caller, error) {
+func (a *asker) caller(s *settings) (review.Subject, error) {
 	if a.user == asplugin.Anonymous.User { // who alone is not in system:authenticated
-		return review.Caller{User: authz.User{Name: a.user, Groups: slices.Concat(asplugin.Anonymous.Groups, a.groups)}}, nil
+		return review.Subject{User: authz.User{Name: a.user, Groups: slices.Concat(asplugin.Anonymous.Groups, a.groups)}}, nil
 	}
 	records, err := s.standing(a.user)
 	if err != nil {
-		return review.Caller{}, err
+		return review.Subject{}, err
 	}
 	claims := tls.Claims{User: a.user}
 	if len(records) > 0 {
@@ -53,12 +53,12 @@ func (a *asker) caller(s *settings) (review.Caller, error) {
 		warnf("%q has certificates that differ; this answer is for the newest", a.user)
 	}
 	claims.Groups = slices.Concat(claims.Groups, a.groups)
-	return review.Caller{User: claims.AsUser(), Namespace: claims.Namespace}, nil
+	return review.Subject{User: claims.AsUser(), Namespace: claims.Namespace}, nil
 }
 
 // askReview gets an answer from the policy files if --as is set, and else from the gateway.
 func askReview[T any](ctx context.Context, s *settings, a *asker, query review.Query, path string,
-	offline func(context.Context, *policy.Snapshot, review.Caller, review.Query) T,
+	offline func(context.Context, *policy.Snapshot, review.Subject, review.Query) T,
 ) (answer T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

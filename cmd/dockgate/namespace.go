@@ -55,7 +55,7 @@ func (s *settings) openNamespaces() (*namespace.Manager, error) {
 	}
 	upstream, err := s.openDaemon()
 	client := &daemon.Client{Transport: upstream}
-	return namespace.NewManager(client, client, nil), err
+	return namespace.NewManager(client, client, nil, s.journal()), err
 }
 
 func (s *settings) listNamespaces(cmd *cobra.Command) error {

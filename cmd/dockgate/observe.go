@@ -53,7 +53,7 @@ func readiness(serving context.Context, upstream http.RoundTripper) func(context
 		if serving.Err() != nil {
 			return errors.New("the gateway is shutting down")
 		}
-		_, err := (&daemon.Client{Transport: upstream}).APIVersion(daemon.Roam(ctx))
+		_, err := (&daemon.Client{Transport: upstream}).APIVersion(daemon.AnyManager(ctx))
 		if wasDown := down.Swap(err != nil); err == nil {
 			return nil
 		} else if !wasDown {

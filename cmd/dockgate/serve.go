@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/internal/reload"
 	"dockgate/proxy"
 	"dockgate/proxy/telemetry"
@@ -36,9 +38,11 @@ func init() {
 	})
 }
 
+func (s *settings) journal() *journal.Journal { return journal.New(filepath.Join(s.Dir, "journal")) }
+
 // openGateway loads the policy into a gateway to daemon.
 func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gateway, err error) {
-	gateway = proxy.New(upstream, s.LookupUser, telemetry.Throttled(slog.Default()))
+	gateway = proxy.New(upstream, s.LookupUser, s.journal(), telemetry.Throttled(slog.Default()))
 	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err
 }

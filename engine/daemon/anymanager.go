@@ -8,13 +8,15 @@ import (
 	"dockgate/engine"
 )
 
-type roamKey struct{}
+type anyManagerKey struct{}
 
-// Roam lets [Managers] send the calls made with the returned context to any manager. It is for a
+// AnyManager lets [Managers] send the calls made with the returned context to any manager. It is for a
 // request that is [engine.Request.SwarmWide], and for the look-ups that judge one.
-func Roam(ctx context.Context) context.Context { return context.WithValue(ctx, roamKey{}, true) }
+func AnyManager(ctx context.Context) context.Context {
+	return context.WithValue(ctx, anyManagerKey{}, true)
+}
 
-func roams(ctx context.Context) bool { return ctx.Value(roamKey{}) != nil }
+func forAnyManager(ctx context.Context) bool { return ctx.Value(anyManagerKey{}) != nil }
 
 var errNotSwarmNetwork = errors.New("the Swarm has no such network")
 
@@ -24,18 +26,18 @@ func sendAway(to *manager, r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if target.Route.Need != "get networks" || target.Query.Get("scope") == "swarm" {
+	if target.Route.Right != "get networks" || target.Query.Get("scope") == "swarm" {
 		return to.send(r)
 	}
 	if target.Query.Get("scope") != "" || engine.PredefinedNetwork(target.NameInPath()) { // the Swarm has its own by those names
-		return nil, homeIsDown(errNotSwarmNetwork)
+		return nil, primaryIsDown(errNotSwarmNetwork)
 	}
 	target.SetQuery("scope", "swarm")
 	narrowed := r.Clone(r.Context())
 	narrowed.URL = target.URL()
 	reply, err := to.send(narrowed)
 	if err == nil && reply.StatusCode == http.StatusNotFound {
-		return nil, homeIsDown(errors.Join(errNotSwarmNetwork, reply.Body.Close()))
+		return nil, primaryIsDown(errors.Join(errNotSwarmNetwork, reply.Body.Close()))
 	}
 	return reply, err
 }

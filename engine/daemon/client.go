@@ -107,7 +107,7 @@ func (c *Client) Resolve(ctx context.Context, ref *engine.Ref) (*engine.Object, 
 	if !engine.IsNotFound(err) {
 		return ref.Object, err
 	}
-	if ref.Role == engine.Existing {
+	if ref.Intent == engine.Existing {
 		ref.Missing = err
 	}
 	if ref.Names == nil {

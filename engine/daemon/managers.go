@@ -21,7 +21,7 @@ const (
 )
 
 // Managers reaches several managers of one Swarm. Every call goes to the first, the home node,
-// unless its context came from [Roam]; those go to the first manager that is healthy.
+// unless its context came from [AnyManager]; those go to the first manager that is healthy.
 type Managers struct{ list []*manager }
 
 // NewManagers takes addresses as [Connect] does.
@@ -42,10 +42,10 @@ func NewManagers(addresses []string, certDir string) (*Managers, error) {
 
 // RoundTrip implements [http.RoundTripper]. A write goes to another manager only if nothing of it was sent.
 func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) {
-	home := m.list[0]
-	if !roams(r.Context()) {
-		if reply, err = home.transport.RoundTrip(r); errors.Is(err, ErrUnreachable) {
-			err = homeIsDown(err)
+	primary := m.list[0]
+	if !forAnyManager(r.Context()) {
+		if reply, err = primary.transport.RoundTrip(r); errors.Is(err, ErrUnreachable) {
+			err = primaryIsDown(err)
 		}
 		return reply, err
 	}
@@ -55,7 +55,7 @@ func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) 
 			return nil, err // the home node is always tried
 		}
 		untried = slices.DeleteFunc(untried, func(other *manager) bool { return other == next })
-		if next == home {
+		if next == primary {
 			reply, err = next.send(r)
 		} else {
 			reply, err = sendAway(next, r)
@@ -67,7 +67,7 @@ func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) 
 	}
 }
 
-func homeIsDown(cause error) error {
+func primaryIsDown(cause error) error {
 	return &engine.Error{Status: http.StatusBadGateway, Cause: cause,
 		Message: "dockgate cannot reach its home node, the first of DOCKGATE_UPSTREAM; this call concerns that node alone, so no other manager can answer it"}
 }

@@ -40,10 +40,10 @@ func (f *fakeManager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // threeManagers returns home, a manager of another Swarm, and a stand-in, all known to be up.
-func threeManagers(t *testing.T) (m *Managers, home, stranger, standIn *fakeManager) {
+func threeManagers(t *testing.T) (m *Managers, primary, stranger, standIn *fakeManager) {
 	m = &Managers{}
-	home, stranger, standIn = &fakeManager{name: "home", swarm: "a"}, &fakeManager{name: "stranger", swarm: "b"}, &fakeManager{name: "stand-in", swarm: "a"}
-	for _, f := range []*fakeManager{home, stranger, standIn} {
+	primary, stranger, standIn = &fakeManager{name: "home", swarm: "a"}, &fakeManager{name: "stranger", swarm: "b"}, &fakeManager{name: "stand-in", swarm: "a"}
+	for _, f := range []*fakeManager{primary, stranger, standIn} {
 		f.server = httptest.NewServer(f)
 		t.Cleanup(f.server.Close)
 		dial := func(context.Context) (net.Conn, error) { return net.Dial("tcp", f.server.Listener.Addr().String()) }
@@ -51,7 +51,7 @@ func threeManagers(t *testing.T) (m *Managers, home, stranger, standIn *fakeMana
 		next.healthy(t.Context())
 		m.list = append(m.list, next)
 	}
-	return m, home, stranger, standIn
+	return m, primary, stranger, standIn
 }
 
 // callManagers makes a call as the gateway would, and returns the reply's body or the error.
@@ -65,7 +65,7 @@ func callManagers(t *testing.T, m *Managers, endpoint, body string) string {
 	}
 	ctx := t.Context()
 	if request.SwarmWide() {
-		ctx = Roam(ctx)
+		ctx = AnyManager(ctx)
 	}
 	out, err := request.HTTP(ctx)
 	if err != nil {
@@ -81,11 +81,11 @@ func callManagers(t *testing.T, m *Managers, endpoint, body string) string {
 }
 
 func TestOnlySwarmWideCallsLeaveHome(t *testing.T) {
-	m, home, stranger, _ := threeManagers(t)
+	m, primary, stranger, _ := threeManagers(t)
 	if got := callManagers(t, m, "GET /services", ""); got != "home" {
 		t.Errorf("with home up: %s", got)
 	}
-	home.server.Close()
+	primary.server.Close()
 	const stays = "cannot reach its home node"
 	for _, c := range []struct{ endpoint, body, want string }{
 		{"POST /configs/create", `{"Name":"c"}`, `stand-in{"Name":"c"}`},
@@ -121,10 +121,10 @@ func TestOnlySwarmWideCallsLeaveHome(t *testing.T) {
 }
 
 func TestAReadIsRepeatedAndAWriteIsNot(t *testing.T) {
-	m, home, _, standIn := threeManagers(t)
-	home.drops.Store(true)
-	if got := callManagers(t, m, "DELETE /services/web", ""); !strings.Contains(got, "may have taken effect") || home.calls.Load() != 1 || standIn.calls.Load() != 0 {
-		t.Errorf("got %q after %d and %d calls", got, home.calls.Load(), standIn.calls.Load())
+	m, primary, _, standIn := threeManagers(t)
+	primary.drops.Store(true)
+	if got := callManagers(t, m, "DELETE /services/web", ""); !strings.Contains(got, "may have taken effect") || primary.calls.Load() != 1 || standIn.calls.Load() != 0 {
+		t.Errorf("got %q after %d and %d calls", got, primary.calls.Load(), standIn.calls.Load())
 	}
 	m.list[0].record(nil)
 	if got := callManagers(t, m, "GET /services", ""); got != "stand-in" {

@@ -90,11 +90,11 @@ func (c commandCase) measure(b *testing.B, report *table, scope string, docker f
 		}
 	}
 	times := interleave(ways, func(way int) float64 {
-		turn := shortTurn
+		lock := shortTurn
 		if c.target != 0 {
-			turn *= 4 // one run of a container differs from the next by more than a target allows
+			lock *= 4 // one run of a container differs from the next by more than a target allows
 		}
-		return milliseconds(turn, func() { docker(way, c.command) }, func() {
+		return milliseconds(lock, func() { docker(way, c.command) }, func() {
 			if c.after != "" {
 				docker(way, c.after)
 			}
@@ -110,10 +110,10 @@ func (c commandCase) measure(b *testing.B, report *table, scope string, docker f
 const shortTurn = 250 * time.Millisecond
 
 // milliseconds is the mean time of work, which it repeats for the length of a turn.
-func milliseconds(turn time.Duration, work, untimed func()) float64 {
+func milliseconds(lock time.Duration, work, untimed func()) float64 {
 	var spent time.Duration
 	var runs float64
-	for ; spent < turn; runs++ {
+	for ; spent < lock; runs++ {
 		start := time.Now()
 		work()
 		spent += time.Since(start)

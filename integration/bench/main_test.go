@@ -20,12 +20,12 @@ const rounds = 9
 
 // interleave gives each of n contenders a turn to warm up and then one in each round, starting
 // each round with the next of them, so that a noisy moment and the order hit all alike.
-func interleave[T any](n int, turn func(contender int) T) [][]T {
+func interleave[T any](n int, lock func(contender int) T) [][]T {
 	results := make([][]T, n)
 	for round := range rounds + 1 {
 		for i := range n {
 			contender := (round + i) % n
-			if result := turn(contender); round > 0 {
+			if result := lock(contender); round > 0 {
 				results[contender] = append(results[contender], result)
 			}
 		}

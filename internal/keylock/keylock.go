@@ -1,4 +1,4 @@
-// Package keylock is a lock for each key, which the calls of one party hold together.
+// Package keylock is a lock for each key. The calls of one group hold it together.
 package keylock
 
 import (
@@ -7,61 +7,61 @@ import (
 	"time"
 )
 
-// Table holds the turns that are under way, and nothing else. The zero value is ready to use.
+// Table holds the locks that are held, and nothing else. The zero value is ready to use.
 type Table struct {
 	mu    sync.Mutex
-	byKey map[string]*Turn
+	byKey map[string]*Lock
 }
 
-// Alone is the party of a call that shares its turn with nobody.
-const Alone = ""
+// Exclusive is the group of a call that shares the lock with nobody.
+const Exclusive = ""
 
-// Turn is one party's hold on a key. Each call that got it calls Leave once.
-type Turn struct {
-	// Began is when the party's first call got it.
+// Lock is one group's hold on a key. Each call that acquired it calls Release once.
+type Lock struct {
+	// Began is when the group's first call acquired it.
 	Began time.Time
 
 	table      *Table
-	key, party string
+	key, group string
 	calls      int
 	over       chan struct{}
 }
 
-// Take waits until key is free or the party's. A call that waits holds nobody up, so one that has a
-// turn can always take it again.
-func (t *Table) Take(ctx context.Context, key, party string) (*Turn, error) {
+// Acquire waits until key is free or held by group. A call that waits holds nobody up, so a group
+// that holds the lock can always acquire it again.
+func (t *Table) Acquire(ctx context.Context, key, group string) (*Lock, error) {
 	for {
-		turn, joined := t.Try(key, party)
+		lock, joined := t.TryAcquire(key, group)
 		if joined {
-			return turn, nil
+			return lock, nil
 		}
 		select {
-		case <-turn.over:
+		case <-lock.over:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// Try is [Table.Take] without the wait. If it reports false, the turn is another's.
-func (t *Table) Try(key, party string) (turn *Turn, joined bool) {
+// TryAcquire is [Table.Acquire] without the wait. If it reports false, the lock is another group's.
+func (t *Table) TryAcquire(key, group string) (lock *Lock, joined bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byKey == nil {
-		t.byKey = map[string]*Turn{}
+		t.byKey = map[string]*Lock{}
 	}
-	if turn = t.byKey[key]; turn == nil {
-		turn = &Turn{Began: time.Now(), table: t, key: key, party: party, over: make(chan struct{})}
-		t.byKey[key] = turn
-	} else if party == Alone || party != turn.party {
-		return turn, false
+	if lock = t.byKey[key]; lock == nil {
+		lock = &Lock{Began: time.Now(), table: t, key: key, group: group, over: make(chan struct{})}
+		t.byKey[key] = lock
+	} else if group == Exclusive || group != lock.group {
+		return lock, false
 	}
-	turn.calls++
-	return turn, true
+	lock.calls++
+	return lock, true
 }
 
-// Leave ends the turn if no other call shares it.
-func (t *Turn) Leave() {
+// Release frees the key if no other call shares it.
+func (t *Lock) Release() {
 	t.table.mu.Lock()
 	defer t.table.mu.Unlock()
 	if t.calls--; t.calls == 0 {

@@ -15,9 +15,9 @@ func worstCase(route *engine.Route, blind bool) (why string, needs []host.Need) 
 	switch {
 	case route.Resource == "builds" && route.Verb != "deletecollection":
 		return "a plugin cannot see into a build, or whose it is", []host.Need{host.UncheckedBuild.For("")}
-	case route.Need == login:
+	case route.Right == login:
 		return "the daemon withholds which registry a login is for", []host.Need{{Resource: "registries"}, {Resource: "privileges", Name: "local-registry"}}
-	case blind && route.Need == "create images/import": // a form would turn it into a pull from anywhere
+	case blind && route.Right == "create images/import": // a form would turn it into a pull from anywhere
 		return "a plugin cannot tell an archive from a form that overrides the query", []host.Need{{Resource: "privileges"}}
 	}
 	return "", nil
@@ -42,7 +42,7 @@ func require(ctx context.Context, call *authz.Call, why string, needs []host.Nee
 // that would show them if there is one.
 func cannotBlank(ctx context.Context, call *authz.Call) error {
 	const why = "a plugin cannot blank environment values"
-	if answer, err := call.Holds(ctx, call.Route.EnvNeed, nil); err == nil && !answer.Allowed() {
+	if answer, err := call.Holds(ctx, call.Route.EnvRight, nil); err == nil && !answer.Allowed() {
 		return because(why, answer.Refusal())
 	}
 	return needsProxy("%s, and user %q may not see those of this object", why, call.User.Name)

@@ -117,7 +117,7 @@ func (c *Call) subject() *engine.Ref {
 		return target
 	}
 	for _, ref := range c.Refs {
-		if ref.Role == engine.New {
+		if ref.Intent == engine.New {
 			return ref
 		}
 	}
@@ -167,7 +167,7 @@ func (c *Call) questions() (questions []Question) {
 	}
 	if c.Route.Env != nil && c.Err == nil {
 		q := Question{Optional: true, Decision: decision(!c.HidesEnv), Unresolved: c.Target() != nil && c.Target().Names == nil}
-		q.Verb, q.Resource, q.Subresource = c.Route.EnvNeed.Split()
+		q.Verb, q.Resource, q.Subresource = c.Route.EnvRight.Split()
 		if q.Namespace = c.Namespace; q.Resource == c.Route.Resource {
 			q.Name = c.Object().Name
 		}

@@ -41,7 +41,7 @@ func (c *Caller) Require(ctx context.Context, needs ...host.Need) error {
 }
 
 // RequireRight demands a right of the route table, on the named object or else on all.
-func (c *Caller) RequireRight(ctx context.Context, need engine.Need, name string) error {
+func (c *Caller) RequireRight(ctx context.Context, need engine.Right, name string) error {
 	var ref *engine.Ref
 	if name != "" {
 		ref = &engine.Ref{Names: []string{name}}

@@ -30,9 +30,9 @@ func (s *Store) Use(ctx context.Context, name string) error {
 			return ctx.Err()
 		}
 	}
-	turn, err := s.turns.Take(ctx, reference.FamiliarName(named), sharing)
+	lock, err := s.turns.Acquire(ctx, reference.FamiliarName(named), sharing)
 	if err == nil {
-		context.AfterFunc(ctx, turn.Leave)
+		context.AfterFunc(ctx, lock.Release)
 	}
 	return err
 }
@@ -129,7 +129,7 @@ func (s *Store) beginPull(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	defer s.alone(job).Leave()
+	defer s.alone(job).Release()
 	for _, either := range []string{name, job} {
 		if found, err := s.inspect(ctx, either); err != nil || found.ID != "" {
 			return err
@@ -140,11 +140,11 @@ func (s *Store) beginPull(ctx context.Context, name string) error {
 
 // endPull takes the name away again, or leaves that to a pull that still needs it.
 func (s *Store) endPull(ctx context.Context, name string) error {
-	turn, last := s.turns.Try(name, keylock.Alone)
+	lock, last := s.turns.TryAcquire(name, keylock.Exclusive)
 	if !last {
 		return nil
 	}
-	defer turn.Leave()
+	defer lock.Release()
 	job, _ := pulling.Stored(name) // beginPull has reported a name that is too long
 	if noted, err := s.inspect(ctx, job); err != nil || noted.ID == "" {
 		return err

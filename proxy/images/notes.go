@@ -53,7 +53,7 @@ func (s *Store) release(ctx context.Context, note string) error {
 // empty image and removes it from there.
 func (s *Store) vacate(ctx context.Context, name string) error {
 	empty := void.Hidden(rand.Text())
-	defer s.alone(empty).Leave() // keeps the sweep away
+	defer s.alone(empty).Release() // keeps the sweep away
 	err := s.begin(ctx, empty)
 	if err != nil {
 		return err

@@ -104,18 +104,18 @@ func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got 
 // fetch has the daemon pull by digest, and calls claim while that name is sure to be there.
 func (v View) fetch(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer, claim func(context.Context, record) error) (err error) {
 	byDigest := reference.FamiliarString(pinned)
-	repository, err := v.turns.Take(ctx, repositoryOf(byDigest), sharing) // the end of a push would take the name
+	repository, err := v.turns.Acquire(ctx, repositoryOf(byDigest), sharing) // the end of a push would take the name
 	if err != nil {
 		return err
 	}
-	defer repository.Leave()
-	turn, err := v.turns.Take(ctx, byDigest, sharing)
+	defer repository.Release()
+	lock, err := v.turns.Acquire(ctx, byDigest, sharing)
 	if err != nil {
 		return err
 	}
 	steady := context.WithoutCancel(ctx)
 	defer func() {
-		turn.Leave()
+		lock.Release()
 		err = errors.Join(err, v.orRecover(v.endPull(steady, byDigest)))
 	}()
 	if err := v.beginPull(steady, byDigest); err != nil {

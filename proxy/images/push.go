@@ -51,14 +51,14 @@ var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) s
 
 func (v View) push(ctx context.Context, m Match, t Transfer) (err error) {
 	repository, digest := repositoryOf(m.Name), ""
-	turn, free := v.turns.Try(repository, keylock.Alone)
+	lock, free := v.turns.TryAcquire(repository, keylock.Exclusive)
 	if !free {
 		_ = t.report((&progress.Message{Status: "Waiting for others who use the host's names in " + repository}).Line()) // ctx ends if the client has left
-		if turn, err = v.turns.Take(ctx, repository, keylock.Alone); err != nil {
+		if lock, err = v.turns.Acquire(ctx, repository, keylock.Exclusive); err != nil {
 			return err
 		}
 	}
-	defer turn.Leave()
+	defer lock.Release()
 	// A loan is never left half-way because the client has gone.
 	steady := context.WithoutCancel(ctx)
 	defer func() { err = errors.Join(err, v.orRecover(v.endLoan(steady, m.Name))) }()

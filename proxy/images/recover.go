@@ -92,16 +92,16 @@ func (s *Store) settle(ctx context.Context, row image.Summary, tag string) error
 		return s.endPull(ctx, reference.FamiliarString(name))
 	}
 	if name, ok := pushing.Plain(tag); ok {
-		turn, free := s.turns.Try(reference.FamiliarName(name), keylock.Alone)
+		lock, free := s.turns.TryAcquire(reference.FamiliarName(name), keylock.Exclusive)
 		if !free {
 			return errInUse
 		}
-		defer turn.Leave()
+		defer lock.Release()
 		return s.endLoan(ctx, reference.FamiliarString(name))
 	}
 	if !strings.HasPrefix(tag, void.Prefix()) {
 		return nil
 	}
-	defer s.alone(tag).Leave()
+	defer s.alone(tag).Release()
 	return s.untag(ctx, tag)
 }

@@ -107,7 +107,7 @@ func (v View) drop(ctx context.Context, i *Image, names []string, last, gone boo
 // the image is left to the host.
 func (s *Store) dropTag(ctx context.Context, id, stored string) error {
 	untag := func() error {
-		defer s.naming(id).Leave()
+		defer s.naming(id).Release()
 		return s.untag(ctx, stored)
 	}
 	err := untag()

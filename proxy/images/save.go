@@ -118,12 +118,12 @@ var savedFiles = map[string]func(plainNames, []byte) ([]byte, error){
 }
 
 var (
-	manifestTags     = engine.NewShape(engine.Spot{Path: "[].RepoTags.[]"})
-	indexAnnotations = engine.NewShape(engine.Spot{Path: "manifests.[].annotations"})
+	manifestTags     = engine.NewReplySchema(engine.ReplyField{Path: "[].RepoTags.[]"})
+	indexAnnotations = engine.NewReplySchema(engine.ReplyField{Path: "manifests.[].annotations"})
 )
 
 func (names plainNames) manifest(data []byte) ([]byte, error) {
-	return manifestTags.Edit(nil, data, func(_ *engine.Spot, value []byte) ([]byte, error) {
+	return manifestTags.Edit(nil, data, func(_ *engine.ReplyField, value []byte) ([]byte, error) {
 		named := names[strings.Trim(string(value), `"`)] // a name has nothing to escape
 		if named == nil {
 			return nil, engine.ErrOmit
@@ -133,7 +133,7 @@ func (names plainNames) manifest(data []byte) ([]byte, error) {
 }
 
 func (names plainNames) index(data []byte) ([]byte, error) {
-	return indexAnnotations.Edit(nil, data, func(_ *engine.Spot, value []byte) ([]byte, error) {
+	return indexAnnotations.Edit(nil, data, func(_ *engine.ReplyField, value []byte) ([]byte, error) {
 		var annotations map[string]string
 		if err := json.Unmarshal(value, &annotations); err != nil {
 			return nil, err

@@ -16,6 +16,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
 	"dockgate/proxy/progress"
@@ -23,6 +24,8 @@ import (
 
 // Store is the images of one daemon. Set the exported fields before use.
 type Store struct {
+	// Journal records work of several daemon calls.
+	Journal *journal.Journal
 	// Lookups reads. Daemon does what an allowed request implies.
 	Lookups, Daemon *daemon.Client
 	// Events, if set, gets the events that the daemon's own do not tie to a namespace.
@@ -38,9 +41,9 @@ type Store struct {
 }
 
 // alone waits for a turn that the end of some work needs, whether or not its client has left.
-func (s *Store) alone(key string) *keylock.Turn {
-	turn, _ := s.turns.Take(context.Background(), key, keylock.Alone) // fails only if its context ends
-	return turn
+func (s *Store) alone(key string) *keylock.Lock {
+	lock, _ := s.turns.Acquire(context.Background(), key, keylock.Exclusive) // fails only if its context ends
+	return lock
 }
 
 // record is an image as the daemon has it, with everyone's names. The zero value is no image.
@@ -129,10 +132,10 @@ func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
 
 // naming is the turn to add or remove one of an image's names. The classic store's removal is not
 // atomic: it would take along a name that came after its check.
-func (s *Store) naming(id string) *keylock.Turn { return s.alone("names of " + id) }
+func (s *Store) naming(id string) *keylock.Lock { return s.alone("names of " + id) }
 
 func (s *Store) tag(ctx context.Context, id, name string) error {
-	defer s.naming(id).Leave()
+	defer s.naming(id).Release()
 	return s.Daemon.Call(ctx, http.MethodPost, "/images/"+id+"/tag", url.Values{"repo": {name}}, nil, nil)
 }
 

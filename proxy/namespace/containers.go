@@ -35,7 +35,7 @@ func (s *Scope) refsAt(where string) []*engine.Ref {
 }
 
 // inspectContainer sends a full ID on without a look-up, and looks further only if that was
-// not the namespace's container. The reply's Owner spot is the check that counts.
+// not the namespace's container. The reply's Owner field is the check that counts.
 func (s *Scope) inspectContainer(ctx context.Context, send engine.Send) (*http.Response, error) {
 	reply, err := send(ctx)
 	target := s.Target()

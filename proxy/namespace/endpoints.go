@@ -21,12 +21,12 @@ const (
 	dnsNames     = endpointPath + "DNSNames"
 )
 
-var settingsShape = func() *engine.Shape {
-	spots := []engine.Spot{{Path: networkKeys}, {Path: aliasLists}, {Path: dnsNames}}
+var settingsShape = func() *engine.ReplySchema {
+	replyFields := []engine.ReplyField{{Path: networkKeys}, {Path: aliasLists}, {Path: dnsNames}}
 	for _, field := range legacyFields {
-		spots = append(spots, engine.Spot{Path: field})
+		replyFields = append(replyFields, engine.ReplyField{Path: field})
 	}
-	return engine.NewShape(spots...)
+	return engine.NewReplySchema(replyFields...)
 }()
 
 // networkSettings maps a container's NetworkSettings, and makes the namespace's bridge look like the default one.
@@ -36,17 +36,17 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 		return nil, err
 	}
 	ownNetwork, hasLegacy := false, false
-	mapped, err := settingsShape.Edit(make([]byte, 0, len(settings)+128), settings, func(spot *engine.Spot, value []byte) ([]byte, error) {
-		switch spot.Path {
+	mapped, err := settingsShape.Edit(make([]byte, 0, len(settings)+128), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		switch field.Path {
 		case networkKeys:
 			plain := m.mention(value)
 			ownNetwork = len(plain) != len(value)
 			return plain, nil
 		case aliasLists, dnsNames:
-			return m.dnsList(spot, value, ownNetwork)
+			return m.dnsList(field, value, ownNetwork)
 		}
 		hasLegacy = true
-		if own := onBridge[slices.Index(legacyFields[:], spot.Path)]; own != nil {
+		if own := onBridge[slices.Index(legacyFields[:], field.Path)]; own != nil {
 			return own, nil
 		}
 		return value, nil
@@ -64,7 +64,7 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 }
 
 // dnsList undoes withAlias.
-func (m *mapper) dnsList(spot *engine.Spot, value []byte, ownNetwork bool) ([]byte, error) {
+func (m *mapper) dnsList(field *engine.ReplyField, value []byte, ownNetwork bool) ([]byte, error) {
 	if value[0] != '[' {
 		return value, nil
 	}
@@ -77,7 +77,7 @@ func (m *mapper) dnsList(spot *engine.Spot, value []byte, ownNetwork bool) ([]by
 		for i, name := range names {
 			names[i] = strings.TrimPrefix(name, m.prefix)
 		}
-	case spot.Path == aliasLists:
+	case field.Path == aliasLists:
 		names = withoutAlias(names, m.container)
 	case len(names) > 0: // the stored name comes first, and the alias repeats it
 		first, _ := m.plain(names[0])
@@ -89,21 +89,21 @@ func (m *mapper) dnsList(spot *engine.Spot, value []byte, ownNetwork bool) ([]by
 	return encode(names), nil
 }
 
-var endpointShape = func() *engine.Shape {
-	spots := []engine.Spot{{Path: networkKeys}}
+var endpointShape = func() *engine.ReplySchema {
+	replyFields := []engine.ReplyField{{Path: networkKeys}}
 	for _, field := range legacyFields {
-		spots = append(spots, engine.Spot{Path: endpointPath + field})
+		replyFields = append(replyFields, engine.ReplyField{Path: endpointPath + field})
 	}
-	return engine.NewShape(spots...)
+	return engine.NewReplySchema(replyFields...)
 }()
 
 // bridgeFields returns the JSON of each legacy field in the endpoint on the namespace's bridge.
 func (m *mapper) bridgeFields(settings []byte) (values [len(legacyFields)][]byte, err error) {
-	_, err = endpointShape.Edit(make([]byte, 0, len(settings)), settings, func(spot *engine.Spot, value []byte) ([]byte, error) {
-		if spot.Path == networkKeys {
+	_, err = endpointShape.Edit(make([]byte, 0, len(settings)), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		if field.Path == networkKeys {
 			return value, omitUnless(text(value) == m.prefix+bridge)
 		}
-		values[slices.Index(legacyFields[:], spot.Path[len(endpointPath):])] = value
+		values[slices.Index(legacyFields[:], field.Path[len(endpointPath):])] = value
 		return value, nil
 	})
 	return values, err

@@ -14,12 +14,12 @@ import (
 )
 
 // eventNames are the places that the daemon fills in itself. The other attributes are the user's labels.
-var eventNames = engine.NewShape(
-	engine.Spot{Path: "Actor.ID", Kind: engine.Volume},
-	engine.Spot{Path: "Actor.Attributes.name", Kind: engine.Container},
-	engine.Spot{Path: "Actor.Attributes.oldName", Kind: engine.Container},
-	engine.Spot{Path: "Actor.Attributes.image", Kind: engine.Image},
-	engine.Spot{Path: "from", Kind: engine.Image},
+var eventNames = engine.NewReplySchema(
+	engine.ReplyField{Path: "Actor.ID", Kind: engine.Volume},
+	engine.ReplyField{Path: "Actor.Attributes.name", Kind: engine.Container},
+	engine.ReplyField{Path: "Actor.Attributes.oldName", Kind: engine.Container},
+	engine.ReplyField{Path: "Actor.Attributes.image", Kind: engine.Image},
+	engine.ReplyField{Path: "from", Kind: engine.Image},
 )
 
 func (s *Scope) watch(ctx context.Context, send engine.Send) (*http.Response, error) {
@@ -77,11 +77,11 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	if owner, known := s.owners.Get(id); known {
 		return owner == s.name, nil
 	}
-	turn, err := s.turns.Take(ctx, id, keylock.Alone)
+	lock, err := s.locks.Acquire(ctx, id, keylock.Exclusive)
 	if err != nil {
 		return false, err
 	}
-	defer turn.Leave()
+	defer lock.Release()
 	owner, known := s.owners.Get(id)
 	if !known {
 		if owner, err = s.findOwner(ctx, kind, id); err != nil {

@@ -21,7 +21,7 @@ func (s *Scope) imageEvent(_ context.Context, event *events.Event) (*events.Even
 	if event.Audience != "" || event.Action != docker.ActionTag || !own || strings.Contains(named.String(), "@") {
 		return nil, nil
 	}
-	line, err := eventNames.Edit(nil, event.Line, func(_ *engine.Spot, value []byte) ([]byte, error) { return s.mentionImage(value), nil })
+	line, err := eventNames.Edit(nil, event.Line, func(_ *engine.ReplyField, value []byte) ([]byte, error) { return s.mentionImage(value), nil })
 	if err != nil {
 		return nil, err
 	}

@@ -93,9 +93,9 @@ func (s *Scope) describeImage(ctx context.Context, send engine.Send) (*http.Resp
 	return send(ctx)
 }
 
-// visitImage is the [engine.Visit] for spots that hold images.
-func (s *Scope) visitImage(ctx context.Context, spot *engine.Spot, value []byte) ([]byte, error) {
-	switch spot.Form {
+// visitImage is the [engine.Visit] for fields that hold images.
+func (s *Scope) visitImage(ctx context.Context, field *engine.ReplyField, value []byte) ([]byte, error) {
+	switch field.Form {
 	case engine.Mention:
 		return s.mentionImage(value), nil
 	case engine.Whole:
@@ -190,29 +190,29 @@ func (d *description) narrow() (passes bool) {
 	return filters.dangling == nil || !*filters.dangling || len(d.image.Tags) == 0
 }
 
-func (d *description) visit(spot *engine.Spot, value []byte) ([]byte, error) {
-	field := spot.Path[strings.LastIndexByte(spot.Path, '.')+1:]
+func (d *description) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
+	key := field.Path[strings.LastIndexByte(field.Path, '.')+1:]
 	users := d.Scope.image.users[d.image.ID]
 	switch {
-	case spot.Form == engine.Mention:
+	case field.Form == engine.Mention:
 		return d.mentionImage(value), nil
-	case spot.Form == engine.Private && value[0] == '"':
+	case field.Form == engine.Private && value[0] == '"':
 		return []byte(`""`), nil
-	case spot.Form == engine.Private:
+	case field.Form == engine.Private:
 		return []byte("null"), nil
-	case field == "RepoTags":
+	case key == "RepoTags":
 		return encode(d.tags), nil
-	case field == "RepoDigests":
+	case key == "RepoDigests":
 		return encode(d.digests), nil
-	case field == "annotations":
+	case key == "annotations":
 		return anonymousAnnotations(value)
-	case spot.Form == engine.ID && spot.Kind == engine.Container:
+	case field.Form == engine.ID && field.Kind == engine.Container:
 		return value, omitUnless(slices.ContainsFunc(users, func(u images.User) bool { return u.ID == text(value) }))
-	case spot.Form == engine.ID:
+	case field.Form == engine.ID:
 		return d.parent(value)
 	case value[0] == '-': // not counted
 		return value, nil
-	case field == "Containers":
+	case key == "Containers":
 		return encode(len(users)), nil
 	}
 	return []byte("0"), nil // the shared size, which would tell what others have
@@ -224,7 +224,7 @@ func (d *description) parent(value []byte) ([]byte, error) {
 	if id == "" || d.Scope.image.seen[id] != nil {
 		return value, nil
 	}
-	if d.Route.Need == "get images" {
+	if d.Route.Right == "get images" {
 		if _, err := d.Images(d.ctx).Find(d.ctx, id); !engine.IsNotFound(err) {
 			return value, err
 		}
@@ -233,11 +233,11 @@ func (d *description) parent(value []byte) ([]byte, error) {
 }
 
 // step is visit for a step of an image's history.
-func (d *description) step(spot *engine.Spot, value []byte) ([]byte, error) {
+func (d *description) step(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {
-	case spot.Form == engine.ID && d.image == nil:
+	case field.Form == engine.ID && d.image == nil:
 		return encode("<missing>"), nil
-	case spot.Form == engine.ID:
+	case field.Form == engine.ID:
 		return value, nil
 	case d.image == nil:
 		return []byte("null"), nil
@@ -261,7 +261,7 @@ func (s *Scope) ownImages(ctx context.Context, usage *diskUsage) error {
 	if err := s.survey(ctx, rows, true); err != nil {
 		return err
 	}
-	mapped, err := engine.ImageList.Edit(nil, encode(rows), func(spot *engine.Spot, value []byte) ([]byte, error) { return s.visitImage(ctx, spot, value) })
+	mapped, err := engine.ImageList.Edit(nil, encode(rows), func(field *engine.ReplyField, value []byte) ([]byte, error) { return s.visitImage(ctx, field, value) })
 	if usage.Images = nil; err == nil {
 		err = json.Unmarshal(mapped, &usage.Images)
 	}

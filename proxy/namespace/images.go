@@ -34,10 +34,10 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 	ref.Names = []string{engine.ImageName(ref.Typed, ref.AllTags)}
 	named, invalid := images.Parse(ref.Typed)
 	switch {
-	case ref.Role == engine.Remote || s.Route.Subresource == "pull" || s.Route.Subresource == "push":
+	case ref.Intent == engine.Remote || s.Route.Subresource == "pull" || s.Route.Subresource == "push":
 		ref.Missing = invalid // and the registry's name stays as it is
 		return nil
-	case ref.Role == engine.New:
+	case ref.Intent == engine.New:
 		ref.Address, ref.Missing = s.newTag(ref.Typed)
 		return nil
 	}

@@ -32,11 +32,11 @@ func (s Space) Bridge(ctx context.Context) (string, error) {
 	if found, err := s.peek(ctx, engine.Network, stored); err != nil || found.Name != "" {
 		return stored, err
 	}
-	turn, err := s.turns.Take(ctx, stored, keylock.Alone) // old engines let a race make two of a name
+	lock, err := s.locks.Acquire(ctx, stored, keylock.Exclusive) // old engines let a race make two of a name
 	if err != nil {
 		return "", err
 	}
-	defer turn.Leave()
+	defer lock.Release()
 	request := network.CreateRequest{Name: stored, CreateOptions: network.CreateOptions{Driver: "bridge"}, CheckDuplicate: new(true)} // Engines before 25 need it
 	err = s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
 	if err != nil && engine.AsError(err).Status == http.StatusConflict {

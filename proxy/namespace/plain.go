@@ -14,7 +14,7 @@ func (s *Scope) AsInspected(ctx context.Context, ref *engine.Ref, description []
 	if kind == engine.Exec {
 		kind = engine.Container
 	}
-	route := engine.Routes[slices.IndexFunc(engine.Routes, func(r *engine.Route) bool { return r.Need == engine.Need("get "+kind) })]
+	route := engine.Routes[slices.IndexFunc(engine.Routes, func(r *engine.Route) bool { return r.Right == engine.Right("get "+kind) })]
 	inspect := *s.Call
 	inspect.Request = &engine.Request{Route: route}
 	m := &mapper{Scope: s.Enter(s.limits, &inspect), ctx: ctx}

@@ -98,11 +98,11 @@ func (s *Scope) fits(ctx context.Context, wanted, got Usage) error {
 // before, and again after: another gateway may have given the same room away, and whichever of the
 // two counts last sees both and takes its own back.
 func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Response, error) {
-	turn, err := s.turns.Take(ctx, s.name, keylock.Alone)
+	lock, err := s.locks.Acquire(ctx, s.name, keylock.Exclusive)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Leave()
+	defer lock.Release()
 	asked, err := s.ask(ctx)
 	if err != nil {
 		return nil, err

@@ -17,16 +17,16 @@ func (s *Scope) MapReply(ctx context.Context, reply *http.Response) error {
 	if reply.StatusCode >= http.StatusBadRequest {
 		return s.mapFailure(reply)
 	}
-	shape := s.Route.Reply
-	if shape == nil || reply.StatusCode >= http.StatusMultipleChoices {
+	schema := s.Route.Reply
+	if schema == nil || reply.StatusCode >= http.StatusMultipleChoices {
 		return nil
 	}
 	m := &mapper{Scope: s, ctx: ctx}
 	if s.Route.Has(engine.Stream) {
-		engine.RewriteLines(reply, func(line []byte) ([]byte, error) { return shape.Edit(nil, line, m.visit) })
+		engine.RewriteLines(reply, func(line []byte) ([]byte, error) { return schema.Edit(nil, line, m.visit) })
 		return nil
 	}
-	err := shape.EditReply(reply, m.visit)
+	err := schema.EditReply(reply, m.visit)
 	if target := s.Target(); errors.Is(err, engine.ErrOmit) && target != nil {
 		return missing(target.Kind, target.Typed)
 	}
@@ -74,7 +74,7 @@ func text(value []byte) (decoded string) {
 	return decoded
 }
 
-// mapper serves every spot of every reply.
+// mapper serves every field of every reply.
 type mapper struct {
 	*Scope
 	ctx        context.Context
@@ -82,29 +82,29 @@ type mapper struct {
 	ownNetwork bool   // the one being mapped is the namespace's
 }
 
-func (m *mapper) visit(spot *engine.Spot, value []byte) ([]byte, error) {
+func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {
-	case spot.Kind == engine.Image:
-		return m.visitImage(m.ctx, spot, value)
-	case spot.Form == engine.Mention && spot.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
+	case field.Kind == engine.Image:
+		return m.visitImage(m.ctx, field, value)
+	case field.Form == engine.Mention && field.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
 		return value, nil // a host path
-	case spot.Form == engine.Mention:
+	case field.Form == engine.Mention:
 		return m.mention(value), nil
-	case spot.Form == engine.Prose:
+	case field.Form == engine.Prose:
 		return encode(m.Text(text(value))), nil
-	case spot.Form == engine.Private && m.ownNetwork:
+	case field.Form == engine.Private && m.ownNetwork:
 		return value, nil
-	case spot.Form == engine.Private:
+	case field.Form == engine.Private:
 		return []byte("null"), nil
-	case spot.Form == engine.ID:
+	case field.Form == engine.ID:
 		return value, omitUnless(m.narrow.passesID(text(value)))
-	case spot.Form == engine.Whole:
+	case field.Form == engine.Whole:
 		return m.networkSettings(value)
-	case spot.Kind == engine.Volume:
+	case field.Kind == engine.Volume:
 		return m.volume(value)
-	case spot.Kind == engine.Network:
+	case field.Kind == engine.Network:
 		_, m.ownNetwork = m.plain(text(value))
-		return m.mention(value), omitUnless(m.shows(spot.Kind, stub{Name: text(value)}))
+		return m.mention(value), omitUnless(m.shows(field.Kind, stub{Name: text(value)}))
 	}
 	return m.containerName(value)
 }
@@ -166,9 +166,9 @@ func storedName(names []string) string {
 }
 
 var (
-	ownVolume = engine.NewShape(engine.Spot{Path: "Name", Kind: engine.Volume})
+	ownVolume = engine.NewReplySchema(engine.ReplyField{Path: "Name", Kind: engine.Volume})
 	// The options of a network share hold its address and password.
-	borrowedVolume = engine.NewShape(engine.Spot{Path: "Options", Form: engine.Private}, engine.Spot{Path: "Status", Form: engine.Private})
+	borrowedVolume = engine.NewReplySchema(engine.ReplyField{Path: "Options", Form: engine.Private}, engine.ReplyField{Path: "Status", Form: engine.Private})
 )
 
 func (m *mapper) volume(value []byte) ([]byte, error) {

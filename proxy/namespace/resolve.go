@@ -54,12 +54,12 @@ func (s *Scope) resolveContainer(ctx context.Context, ref *engine.Ref) error {
 		return s.findByID(ctx, ref, name)
 	}
 	switch {
-	case ref.Role == engine.New && !validName(name):
+	case ref.Intent == engine.New && !validName(name):
 		ref.Missing = engine.Errorf(http.StatusBadRequest, "Invalid container name (%s), only [a-zA-Z0-9][a-zA-Z0-9_.-] are allowed", ref.Typed)
 	case strings.Contains(name, "/"): // the name of a link, which leads to another container
 		ref.Missing = missing(ref.Kind, ref.Typed)
-	case ref.Role == engine.New || !engine.MayBeID(name):
-	case isFullID(name) && s.Route.Need == "get containers":
+	case ref.Intent == engine.New || !engine.MayBeID(name):
+	case isFullID(name) && s.Route.Right == "get containers":
 		ref.Locate = locate // the reply itself shows whose it is
 		return nil
 	default:
@@ -86,11 +86,11 @@ func (s *Scope) resolveExec(ctx context.Context, ref *engine.Ref) error {
 
 func (s *Scope) resolveVolume(ctx context.Context, ref *engine.Ref) error {
 	name := ref.Typed
-	if ref.Role == engine.Filter && strings.HasPrefix(name, "/") {
+	if ref.Intent == engine.Filter && strings.HasPrefix(name, "/") {
 		return nil // a mount point
 	}
 	s.claim(ref, name)
-	if (ref.Role == engine.New || ref.Role == engine.Implicit) && !validName(name) {
+	if (ref.Intent == engine.New || ref.Intent == engine.Implicit) && !validName(name) {
 		ref.Missing = engine.Errorf(http.StatusBadRequest, `create %s: %q includes invalid characters for a local volume name, only "[a-zA-Z0-9][a-zA-Z0-9_.-]" are allowed, and at least two. If you intended to pass a host directory, use absolute path`, name, name)
 		return nil
 	}
@@ -111,25 +111,25 @@ func (s *Scope) resolveVolume(ctx context.Context, ref *engine.Ref) error {
 func (s *Scope) resolveNetwork(ctx context.Context, ref *engine.Ref) error {
 	name := ref.Typed
 	switch {
-	case ref.Role == engine.New && (engine.PredefinedNetwork(name) || strings.HasPrefix(name, "container:")):
+	case ref.Intent == engine.New && (engine.PredefinedNetwork(name) || strings.HasPrefix(name, "container:")):
 		ref.Missing = engine.Errorf(http.StatusForbidden, "operation is not permitted on predefined %s network", name)
 		return nil
 	case name == "host" || name == "none":
 		return nil
 	case engine.PredefinedNetwork(name):
 		s.claim(ref, bridge)
-		onFirstUse := *ref.Cell
-		onFirstUse.Role = engine.Implicit
-		ref.Cell = &onFirstUse
+		onFirstUse := *ref.RequestField
+		onFirstUse.Intent = engine.Implicit
+		ref.RequestField = &onFirstUse
 		return nil
 	}
 	s.claim(ref, name)
-	if ref.Role != engine.New && engine.MayBeID(name) {
+	if ref.Intent != engine.New && engine.MayBeID(name) {
 		if err := s.findByID(ctx, ref, name); err != nil || ref.Address != s.prefix+name {
 			return err
 		}
 	}
-	if err := s.borrow(ctx, ref); err != nil || !ref.Borrowed || ref.Role != engine.New {
+	if err := s.borrow(ctx, ref); err != nil || !ref.Borrowed || ref.Intent != engine.New {
 		return err
 	}
 	// A network of the same name would silently take the shared one's place.
@@ -177,7 +177,7 @@ func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) erro
 		slices.Reverse(tries)
 	}
 	for _, try := range tries {
-		probe := engine.Ref{Cell: ref.Cell, Typed: ref.Typed, Address: try}
+		probe := engine.Ref{RequestField: ref.RequestField, Typed: ref.Typed, Address: try}
 		object, err := s.lookups.Resolve(ctx, &probe)
 		if err != nil && unlessAbsent(err, try) != nil {
 			return err

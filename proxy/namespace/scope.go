@@ -13,6 +13,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
 	"dockgate/proxy/images"
@@ -28,14 +29,14 @@ type Manager struct {
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
-	// turns has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
-	turns keylock.Table
+	// locks has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
+	locks keylock.Table
 }
 
 // NewManager makes a Manager. hub may be nil if it serves no requests.
-func NewManager(lookups, daemon *daemon.Client, hub *events.Hub) *Manager {
+func NewManager(lookups, daemon *daemon.Client, hub *events.Hub, work *journal.Journal) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
-	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: &images.Store{Lookups: lookups, Daemon: daemon, Events: hub}, owners: owners}
+	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: &images.Store{Lookups: lookups, Daemon: daemon, Events: hub, Journal: work}, owners: owners}
 }
 
 // Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.
@@ -56,7 +57,7 @@ func (m *Manager) Enter(namespace *policy.Namespace, call *authz.Call) *Scope {
 	return &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
 }
 
-// handler is what a route needs beyond the mapping of its cells and spots.
+// handler is what a route needs beyond the mapping of its fields and fields.
 type handler struct {
 	// admit runs once the request is authorized and admitted, and has no side effects.
 	admit func(*Scope, context.Context) error
@@ -68,7 +69,7 @@ type handler struct {
 	undo func(*Scope, context.Context, stub) error
 }
 
-// handlers is keyed by Route.Need, or by the path of a route with no resource. A route with no
+// handlers is keyed by Route.Right, or by the path of a route with no resource. A route with no
 // row is served only if it is a call on one container, volume or network, which its name confines.
 var handlers = map[string]handler{
 	"/_ping":   {},
@@ -121,7 +122,7 @@ var handlers = map[string]handler{
 // Resolve points each name in the request at the namespace's own object, and applies the
 // namespace's defaults, so that admission judges what will run.
 func (s *Scope) Resolve(ctx context.Context) error {
-	key := string(s.Route.Need)
+	key := string(s.Route.Right)
 	if s.Route.Resource == "" {
 		key = s.Route.Path
 	}

@@ -134,7 +134,7 @@ func (d fileDaemon) RoundTrip(r *http.Request) (*http.Response, error) {
 	case route.Verb == "list":
 		return engine.NewReply(http.StatusOK, d.list(engine.Kind(route.Resource)))
 	case name != "":
-		kind := route.Names[0].Kind
+		kind := route.Fields[0].Kind
 		if o, found := d.find(kind, name); found {
 			return engine.NewReply(http.StatusOK, o.fields)
 		}

@@ -73,7 +73,7 @@ type RuleList struct {
 }
 
 // Rules lists what caller may do.
-func Rules(_ context.Context, snapshot *policy.Snapshot, caller Caller, q Query) RuleList {
+func Rules(_ context.Context, snapshot *policy.Snapshot, caller Subject, q Query) RuleList {
 	within, err := q.namespace(snapshot, caller)
 	list := RuleList{User: caller.Name, Namespace: within, Rules: []Held{}}
 	bySource := map[string][]rbac.Rule{}

@@ -21,8 +21,8 @@ const (
 	RulesPath  = Prefix + "rules"
 )
 
-// Caller is a user with the namespace, if any, that the credentials name.
-type Caller struct {
+// Subject is a user with the namespace, if any, that the credentials name.
+type Subject struct {
 	authz.User
 	Namespace string
 }
@@ -80,7 +80,7 @@ func (q Query) Attributes(user authz.User, namespace string) authz.Attributes {
 	return a
 }
 
-func (q Query) namespace(snapshot *policy.Snapshot, caller Caller) (string, error) {
+func (q Query) namespace(snapshot *policy.Snapshot, caller Subject) (string, error) {
 	if q.Namespace != "" || q.HostWide {
 		return q.Namespace, nil
 	}
@@ -102,7 +102,7 @@ type Self struct {
 }
 
 // WhoAmI describes caller. The certificate's details are left to whoever has seen it.
-func WhoAmI(_ context.Context, snapshot *policy.Snapshot, caller Caller, _ Query) Self {
+func WhoAmI(_ context.Context, snapshot *policy.Snapshot, caller Subject, _ Query) Self {
 	namespace, err := Query{}.namespace(snapshot, caller)
 	self := Self{User: caller.Name, Groups: caller.Groups, Namespace: namespace}
 	if err != nil {
@@ -125,7 +125,7 @@ type Verdict struct {
 }
 
 // CanI puts the query to the chain.
-func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Caller, q Query) Verdict {
+func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Query) Verdict {
 	within, err := q.namespace(snapshot, caller)
 	if err != nil {
 		return Verdict{User: caller.Name, Reason: err.Error()}

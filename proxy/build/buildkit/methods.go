@@ -135,7 +135,7 @@ func (t *Tunnel) session(c *call) error {
 }
 
 // wholeCache serves a call on the build cache, of which no part is a namespace's.
-func (t *Tunnel) wholeCache(c *call, need engine.Need, nothing func() error) error {
+func (t *Tunnel) wholeCache(c *call, need engine.Right, nothing func() error) error {
 	if err := t.RequireRight(c.ctx, need, ""); err != nil {
 		return err
 	}

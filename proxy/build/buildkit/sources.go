@@ -145,12 +145,12 @@ const maxLookup = time.Minute
 // takeTurn waits until no other user asks about name. BuildKit gives one answer to all who ask at
 // the same moment, and gets it with the credentials of the first.
 func (b *job) takeTurn(ctx context.Context, name string) (during context.Context, leave func(), err error) {
-	turn, err := b.service.lookups.Take(ctx, name, string(b.sessions))
+	lock, err := b.service.lookups.Acquire(ctx, name, string(b.sessions))
 	if err != nil {
 		return nil, nil, err
 	}
-	during, cancel := context.WithDeadline(ctx, turn.Began.Add(maxLookup))
-	return during, func() { cancel(); turn.Leave() }, nil
+	during, cancel := context.WithDeadline(ctx, lock.Began.Add(maxLookup))
+	return during, func() { cancel(); lock.Release() }, nil
 }
 
 // resolveSourceMeta is describeSource for whatever the client's policy makes of the source.

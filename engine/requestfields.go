@@ -11,18 +11,20 @@ import (
 )
 
 // Sharing a container's mounts or namespaces reaches as far as a process inside it.
-func (c Cell) sharing() Cell  { return c.touching().needing("create containers/exec") }
-func (c Cell) joining() Cell  { return c.touching().needing("get networks") }
-func (c Cell) mounting() Cell { return c.as(Implicit).touching().needing("get volumes") }
+func (c RequestField) sharing() RequestField { return c.touching().needing("create containers/exec") }
+func (c RequestField) joining() RequestField { return c.touching().needing("get networks") }
+func (c RequestField) mounting() RequestField {
+	return c.as(Implicit).touching().needing("get volumes")
+}
 
 var newTag = inQuery("repo", Image).tagged().as(New).main()
 
-var containerFilters = cells(
+var containerFilters = fields(
 	inFilter("before", Container), inFilter("since", Container),
 	inFilter("ancestor", Image), inFilter("volume", Volume), inFilter("network", Network),
 )
 
-var containerCreateCells = cells(
+var containerCreateFields = fields(
 	inQuery("name", Container).as(New),
 	inBody("Image", Image, func(b *ContainerCreate, rename Rename) { b.Image = rename(b.Image) }).needing("get images"),
 	inBody("HostConfig.Mounts[image].Source", Image, func(b *ContainerCreate, rename Rename) {
@@ -59,7 +61,7 @@ var containerCreateCells = cells(
 			endpoint.NetworkID = rename(endpoint.NetworkID)
 		}
 	}).joining(),
-	// The keys go last, as they set the order of the cell above.
+	// The keys go last, as they set the order of the field above.
 	inBody("NetworkingConfig.EndpointsConfig", Network, func(b *ContainerCreate, rename Rename) {
 		renameKeys(b.NetworkingConfig.EndpointsConfig, rename)
 	}).joining(),
@@ -82,24 +84,24 @@ func renameMounts(mounts []mount.Mount, kind mount.Type, rename Rename) {
 	}
 }
 
-var buildCells = cells(
+var buildFields = fields(
 	inQuery("t", Image).as(New),
 	inBuildNetworkMode("?networkmode[container]", Container, containerOfMode).sharing(),
 	inBuildNetworkMode("?networkmode", Network, networkOfMode).joining(),
 )
 
-func inBuildNetworkMode(where string, kind Kind, part func(string, Rename) string) Cell {
+func inBuildNetworkMode(where string, kind Kind, part func(string, Rename) string) RequestField {
 	parameter := inQuery("networkmode", kind)
-	return Cell{Where: where, Kind: kind, each: func(r *Request, rename Rename) {
+	return RequestField{Where: where, Kind: kind, each: func(r *Request, rename Rename) {
 		parameter.each(r, func(mode string) string { return part(mode, rename) })
 	}}
 }
 
-var volumeCreateCells = cells(
+var volumeCreateFields = fields(
 	inBody("Name", Volume, func(b *volume.CreateOptions, rename Rename) { b.Name = rename(b.Name) }).as(New),
 )
 
-var networkCreateCells = cells(
+var networkCreateFields = fields(
 	inBody("Name", Network, func(b *network.CreateRequest, rename Rename) { b.Name = rename(b.Name) }).as(New),
 	inBody("ConfigFrom.Network", Network, func(b *network.CreateRequest, rename Rename) {
 		if b.ConfigFrom != nil {
@@ -108,7 +110,7 @@ var networkCreateCells = cells(
 	}).joining(),
 )
 
-var connectCells = cells(
+var connectFields = fields(
 	inPath(Network).touching(),
 	inBody("Container", Container, func(b *network.ConnectOptions, rename Rename) {
 		b.Container = rename(b.Container)
@@ -120,14 +122,14 @@ var connectCells = cells(
 	}).touching().needing("update networks/connect"),
 )
 
-var disconnectCells = cells(
+var disconnectFields = fields(
 	inPath(Network),
 	inBody("Container", Container, func(b *network.DisconnectOptions, rename Rename) {
 		b.Container = rename(b.Container)
 	}).touching().needing("update containers"),
 )
 
-var serviceCells = cells(
+var serviceFields = fields(
 	inBody("TaskTemplate.Networks.Target", Network, func(b *swarm.ServiceSpec, rename Rename) {
 		//nolint:staticcheck // The daemon reads the top-level list below API 1.44.
 		for _, attachments := range [][]swarm.NetworkAttachmentConfig{b.TaskTemplate.Networks, b.Networks} {
@@ -155,7 +157,7 @@ var serviceCells = cells(
 	}).needing("get configs"),
 )
 
-func inTask(field string, kind Kind, each func(*swarm.ContainerSpec, Rename)) Cell {
+func inTask(field string, kind Kind, each func(*swarm.ContainerSpec, Rename)) RequestField {
 	return inBody("TaskTemplate.ContainerSpec."+field, kind, func(b *swarm.ServiceSpec, rename Rename) {
 		if b.TaskTemplate.ContainerSpec != nil {
 			each(b.TaskTemplate.ContainerSpec, rename)

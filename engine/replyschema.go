@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Spot is one place in a JSON reply.
-type Spot struct {
+// ReplyField is one place in a JSON reply.
+type ReplyField struct {
 	// Path is keys joined by dots. "[]" is every element of an array and "*" every member of an
 	// object; a last "{}" is every key of an object.
 	Path string
@@ -14,7 +14,7 @@ type Spot struct {
 	Form Form
 }
 
-// Form is what a Spot holds.
+// Form is what a ReplyField holds.
 type Form int
 
 // The forms.
@@ -35,37 +35,37 @@ const (
 	Assignment
 )
 
-// Shape is a set of spots, ready to be found in one pass over a document.
-type Shape struct {
-	Spots []Spot
+// ReplySchema is a set of fields, ready to be found in one pass over a document.
+type ReplySchema struct {
+	Fields []ReplyField
 
-	spot     *Spot
-	key      *Spot
+	field    *ReplyField
+	key      *ReplyField
 	name     string // as a member, in quotes
-	members  []*Shape
-	each     *Shape // of an object's members
-	elements *Shape
+	members  []*ReplySchema
+	each     *ReplySchema // of an object's members
+	elements *ReplySchema
 }
 
-// NewShape compiles spots.
-func NewShape(spots ...Spot) *Shape {
-	root := &Shape{Spots: spots}
-	for i := range spots {
+// NewReplySchema compiles fields.
+func NewReplySchema(replyFields ...ReplyField) *ReplySchema {
+	root := &ReplySchema{Fields: replyFields}
+	for i := range replyFields {
 		node := root
-		path, isKey := strings.CutSuffix(spots[i].Path, ".{}")
+		path, isKey := strings.CutSuffix(replyFields[i].Path, ".{}")
 		for step := range strings.SplitSeq(path, ".") {
 			node = node.child(step)
 		}
 		if isKey {
-			node.key = &spots[i]
+			node.key = &replyFields[i]
 		} else {
-			node.spot = &spots[i]
+			node.field = &replyFields[i]
 		}
 	}
 	return root
 }
 
-func (s *Shape) child(step string) *Shape {
+func (s *ReplySchema) child(step string) *ReplySchema {
 	slot := &s.elements
 	switch step {
 	case "":
@@ -76,17 +76,17 @@ func (s *Shape) child(step string) *Shape {
 	default:
 		name := `"` + step + `"`
 		if s.member([]byte(name)) == nil {
-			s.members = append(s.members, &Shape{name: name})
+			s.members = append(s.members, &ReplySchema{name: name})
 		}
 		return s.member([]byte(name))
 	}
 	if *slot == nil {
-		*slot = &Shape{}
+		*slot = &ReplySchema{}
 	}
 	return *slot
 }
 
-func (s *Shape) member(key []byte) *Shape {
+func (s *ReplySchema) member(key []byte) *ReplySchema {
 	for _, member := range s.members {
 		if member.name == string(key) {
 			return member
@@ -95,9 +95,9 @@ func (s *Shape) member(key []byte) *Shape {
 	return s.each
 }
 
-// Visit gets the JSON at a spot and returns the JSON to put there. It must not change value.
-type Visit func(spot *Spot, value []byte) ([]byte, error)
+// Visit gets the JSON at a field and returns the JSON to put there. It must not change value.
+type Visit func(field *ReplyField, value []byte) ([]byte, error)
 
 // ErrOmit is how a [Visit] leaves out the nearest "[]" element or "*" member around the
-// spot. If there is none, [Shape.Edit] returns it.
+// field. If there is none, [ReplySchema.Edit] returns it.
 var ErrOmit = errors.New("left out")

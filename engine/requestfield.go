@@ -26,13 +26,13 @@ const (
 	Plugin    Kind = "plugins"
 )
 
-// Role is what a request does with a name.
-type Role int
+// Intent is what a request does with a name.
+type Intent int
 
 // The roles.
 const (
 	// Existing names an object that must be there.
-	Existing Role = iota
+	Existing Intent = iota
 	// Implicit names a volume that the daemon creates if it is missing.
 	Implicit
 	// New is a name that the request gives to an object.
@@ -43,38 +43,38 @@ const (
 	Remote
 )
 
-// Cell is one place where a request names objects.
-type Cell struct {
-	Where string // "path", "?parameter", "filters.key" or a field of the body
-	Kind  Kind
-	Role  Role
+// RequestField is one place where a request names objects.
+type RequestField struct {
+	Where  string // "path", "?parameter", "filters.key" or a field of the body
+	Kind   Kind
+	Intent Intent
 	// Main says that the route's own right is asked for under this name.
 	Main bool
-	// Needs are further rights that the caller must hold on the object.
-	Needs []Need
+	// Rights are further rights that the caller must hold on the object.
+	Rights []Right
 	// Touches says that the caller must also hold the privileges that the object holds.
 	Touches bool
 	// AllTags says that an image name without a tag stands for every tag, not for "latest".
 	AllTags bool
 
-	// each calls rename on every name in the cell, in a fixed order, and stores the results.
+	// each calls rename on every name in the field, in a fixed order, and stores the results.
 	each func(r *Request, rename Rename)
 }
 
 // Rename maps a name to the one that should take its place.
 type Rename func(name string) string
 
-func cells(list ...Cell) []Cell { return list }
+func fields(list ...RequestField) []RequestField { return list }
 
-func (c Cell) as(role Role) Cell          { c.Role = role; return c }
-func (c Cell) main() Cell                 { c.Main = true; return c }
-func (c Cell) secondary() Cell            { c.Main = false; return c }
-func (c Cell) needing(needs ...Need) Cell { c.Needs = needs; return c }
-func (c Cell) touching() Cell             { c.Touches = true; return c }
-func (c Cell) untaggedMeansAll() Cell     { c.AllTags = true; return c }
+func (c RequestField) as(role Intent) RequestField         { c.Intent = role; return c }
+func (c RequestField) main() RequestField                  { c.Main = true; return c }
+func (c RequestField) secondary() RequestField             { c.Main = false; return c }
+func (c RequestField) needing(needs ...Right) RequestField { c.Rights = needs; return c }
+func (c RequestField) touching() RequestField              { c.Touches = true; return c }
+func (c RequestField) untaggedMeansAll() RequestField      { c.AllTags = true; return c }
 
-// tagged joins the "tag" parameter to the cell's image name, as the daemon does.
-func (c Cell) tagged() Cell {
+// tagged joins the "tag" parameter to the field's image name, as the daemon does.
+func (c RequestField) tagged() RequestField {
 	each := c.each
 	c.each = func(r *Request, rename Rename) {
 		each(r, func(name string) string {
@@ -89,20 +89,20 @@ func (c Cell) tagged() Cell {
 	return c
 }
 
-func inPath(kind Kind) Cell {
-	return Cell{Where: "path", Kind: kind, Main: true, each: func(r *Request, rename Rename) { r.name = rename(r.name) }}
+func inPath(kind Kind) RequestField {
+	return RequestField{Where: "path", Kind: kind, Main: true, each: func(r *Request, rename Rename) { r.name = rename(r.name) }}
 }
 
-func inQuery(key string, kind Kind) Cell {
-	return Cell{Where: "?" + key, Kind: kind, each: func(r *Request, rename Rename) {
+func inQuery(key string, kind Kind) RequestField {
+	return RequestField{Where: "?" + key, Kind: kind, each: func(r *Request, rename Rename) {
 		names := slices.Clone(r.Query[key])
 		renameAll(names, rename)
 		r.SetQuery(key, names...)
 	}}
 }
 
-func inFilter(key string, kind Kind) Cell {
-	return Cell{Where: "filters." + key, Kind: kind, Role: Filter, each: func(r *Request, rename Rename) {
+func inFilter(key string, kind Kind) RequestField {
+	return RequestField{Where: "filters." + key, Kind: kind, Intent: Filter, each: func(r *Request, rename Rename) {
 		if !r.Query.Has("filters") {
 			return
 		}
@@ -129,8 +129,8 @@ func SetFilter(args filters.Args, key string, values ...string) {
 	}
 }
 
-func inBody[T any](field string, kind Kind, each func(body *T, rename Rename)) Cell {
-	return Cell{Where: field, Kind: kind, each: func(r *Request, rename Rename) {
+func inBody[T any](field string, kind Kind, each func(body *T, rename Rename)) RequestField {
+	return RequestField{Where: field, Kind: kind, each: func(r *Request, rename Rename) {
 		each(r.Body.(*T), func(name string) string {
 			renamed := rename(name)
 			if renamed != name {

@@ -8,8 +8,8 @@ import (
 )
 
 func TestShapesEditOnlyTheirSpots(t *testing.T) {
-	shape := NewShape(Spot{Path: "[].Name"}, Spot{Path: "[].Peers.*.Name"}, Spot{Path: "[].Networks.{}"}, Spot{Path: "[].Tags.[]"})
-	visit := func(_ *Spot, value []byte) ([]byte, error) {
+	schema := NewReplySchema(ReplyField{Path: "[].Name"}, ReplyField{Path: "[].Peers.*.Name"}, ReplyField{Path: "[].Networks.{}"}, ReplyField{Path: "[].Tags.[]"})
+	visit := func(_ *ReplyField, value []byte) ([]byte, error) {
 		if string(value) == `"theirs"` {
 			return nil, ErrOmit
 		}
@@ -25,11 +25,11 @@ func TestShapesEditOnlyTheirSpots(t *testing.T) {
 		`[{"Networks":{"a":{},"theirs":{}},"Tags":["theirs","a"]}]`:         `[{"Networks":{"X":{}},"Tags":["X"]}]`,
 		`[{"Peers":null,"Tags":null}]`:                                      `[{"Peers":null,"Tags":null}]`,
 	} {
-		if got, err := shape.Edit(nil, []byte(in), visit); err != nil || string(got) != want {
+		if got, err := schema.Edit(nil, []byte(in), visit); err != nil || string(got) != want {
 			t.Errorf("%s: got %s, %v; want %s", in, got, err, want)
 		}
 	}
-	if _, err := NewShape(Spot{Path: "Name"}).Edit(nil, []byte(`{"Name":"theirs"}`), visit); !errors.Is(err, ErrOmit) {
+	if _, err := NewReplySchema(ReplyField{Path: "Name"}).Edit(nil, []byte(`{"Name":"theirs"}`), visit); !errors.Is(err, ErrOmit) {
 		t.Errorf("leaving out the whole document gave %v", err)
 	}
 }
@@ -41,13 +41,13 @@ func TestBlankEnvKeepsOnlyNames(t *testing.T) {
 	}
 }
 
-// An edit must see the spots that a decoder sees, and leave valid JSON whatever it leaves out.
+// An edit must see the fields that a decoder sees, and leave valid JSON whatever it leaves out.
 func FuzzShape(f *testing.F) {
 	f.Add([]byte(`[{"Name":"/a","Mounts":[{"Name":"b"}, 1],"Config":{"Image":"\u003c"},"x\ny":[]}]`))
 	f.Add([]byte(`[ {"Names":["/a"],"NetworkSettings":{"Networks":{"a":{}, "bb":null}}} , {"Id":"\\"} ]`))
 	f.Fuzz(func(t *testing.T, doc []byte) {
 		var seen, want []string
-		_, err := NewShape(Spot{Path: "[]"}).Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) {
+		_, err := NewReplySchema(ReplyField{Path: "[]"}).Edit(nil, doc, func(_ *ReplyField, value []byte) ([]byte, error) {
 			seen = append(seen, string(value))
 			return value, nil
 		})
@@ -61,8 +61,8 @@ func FuzzShape(f *testing.F) {
 		if err != nil || !slices.Equal(seen, want) {
 			t.Fatalf("%s: saw %q, %v", doc, seen, err)
 		}
-		for _, shape := range []*Shape{containerList, networkList} {
-			out, err := shape.Edit(nil, doc, func(_ *Spot, value []byte) ([]byte, error) {
+		for _, schema := range []*ReplySchema{containerList, networkList} {
+			out, err := schema.Edit(nil, doc, func(_ *ReplyField, value []byte) ([]byte, error) {
 				if len(value)%2 == 0 {
 					return nil, ErrOmit
 				}
@@ -78,7 +78,7 @@ func FuzzShape(f *testing.F) {
 func TestACutReplyIsNeverEditedIntoAWholeOne(t *testing.T) {
 	const whole = `[{"Names":["/a\\"],"Labels":{"x":"]}\""},"Mounts":[{"Name":"b"}],"N":12}]`
 	for end := range len(whole) + 1 {
-		_, err := containerList.Edit(nil, []byte(whole[:end]), func(_ *Spot, value []byte) ([]byte, error) { return value, nil })
+		_, err := containerList.Edit(nil, []byte(whole[:end]), func(_ *ReplyField, value []byte) ([]byte, error) { return value, nil })
 		if (err == nil) != (end == len(whole)) {
 			t.Errorf("%s: %v", whole[:end], err)
 		}
