@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"dockgate/internal/budget"
 )
 
 // Error is a failure as the Engine API reports one.
@@ -33,10 +35,13 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// AsError finds the Error in err. Any other failure is a 500 that tells the client nothing.
+// AsError finds the Error in err. A lack of budget is a 429, and any other failure a 500 that tells the client nothing.
 func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
+	}
+	if refusal, ok := errors.AsType[*budget.Error](err); ok {
+		return &Error{Status: http.StatusTooManyRequests, Message: refusal.Error()}
 	}
 	return &Error{Status: http.StatusInternalServerError, Message: "dockgate failed to handle the request; its log has the cause", Cause: err}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"testing"
+
+	"dockgate/internal/budget"
 )
 
 func TestStreamsWithinTheWindowAreReadWithNoOtherProgram(t *testing.T) {
@@ -28,12 +30,42 @@ func TestStreamsWithinTheWindowAreReadWithNoOtherProgram(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got []byte
-		plain, err := Stream(bytes.NewReader(stream))
+		plain, err := Open(t.Context(), bytes.NewReader(stream))
 		if err == nil {
 			got, err = io.ReadAll(plain)
 		}
 		if !errors.Is(err, c.want) || err == nil && string(got) != "text" {
 			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestAStreamHoldsItsWindowUntilItEnds(t *testing.T) {
+	const mib = 1 << 20
+	for name, c := range map[string]struct {
+		stream string
+		window int64
+	}{
+		"xz -9":          {"fd377a585a000004e6d6b446020021011c00000010cf58cc010003746578740055cde833ff4a0c1700011c046f2c9cc11fb6f37d010000000004595a", 64 * mib},
+		"zstd --long=26": {"28b52ffd008021000074657874", 64 * mib},
+		"zstd":           {"28b52ffd005821000074657874", 8 * mib},
+	} {
+		account := (&budget.Pool{Memory: 3 * c.window}).Account("alice")
+		stream, _ := hex.DecodeString(c.stream)
+		open := func() (io.ReadCloser, error) {
+			ledger := &budget.Ledger{}
+			ledger.Open(account)
+			return Open(budget.NewContext(t.Context(), ledger), bytes.NewReader(stream))
+		}
+		first, err := open()
+		if err != nil || account.Used(budget.Memory) < c.window {
+			t.Fatalf("%s: %v, with %d bytes reserved", name, err, account.Used(budget.Memory))
+		}
+		if _, err := open(); !errors.As(err, new(*budget.Error)) {
+			t.Errorf("%s: a second stream gave %v", name, err)
+		}
+		if text, err := io.ReadAll(first); string(text) != "text" || account.Used(budget.Memory) != 0 {
+			t.Errorf("%s: got %q, %v, and %d bytes stay reserved", name, text, err, account.Used(budget.Memory))
 		}
 	}
 }

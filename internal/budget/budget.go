@@ -1,0 +1,99 @@
+// Package budget gives every cost an owner: the memory and the spool space that a request takes,
+// and its time in the daemon.
+//
+// A [Pool] is the budget of all users, an [Account] is one user's part of it, and a [Ledger] lists
+// what one request or connection holds. Code that works for a request finds the ledger in its context.
+//
+// One rule shares out memory and spool space: a user may hold no more than is left free. So one
+// user gets at most half, the next at most half of the rest, and there is always room for a small request.
+package budget
+
+import (
+	"math"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Resource is something that is reserved in bytes.
+type Resource int
+
+// The resources.
+const (
+	// Memory is that of the gateway and its child processes.
+	Memory Resource = iota
+	// Spool is the space in the temporary folder.
+	Spool
+
+	resources = iota
+)
+
+func (r Resource) String() string { return [...]string{"memory", "spool space"}[r] }
+
+// Pool is the budget of all users. Set its fields before the first use.
+type Pool struct {
+	// Memory is how many bytes all requests and connections may hold together.
+	Memory int64
+	// Wait is how long a reservation waits for room.
+	Wait time.Duration
+
+	used     [resources]atomic.Int64
+	accounts sync.Map
+}
+
+// Account is what one user holds.
+type Account struct {
+	user string
+	pool *Pool
+	used [resources]atomic.Int64
+	// waiting is held by the one reservation that watches for room. The user's others queue behind it.
+	waiting [resources]chan struct{}
+}
+
+// Account returns the account of a user. It is kept for good, so clients must not be able to make a name up.
+func (p *Pool) Account(user string) *Account {
+	found, known := p.accounts.Load(user)
+	if !known {
+		account := &Account{user: user, pool: p}
+		for r := range account.waiting {
+			account.waiting[r] = make(chan struct{}, 1)
+		}
+		found, _ = p.accounts.LoadOrStore(user, account)
+	}
+	return found.(*Account)
+}
+
+// Used is how many bytes the user holds.
+func (a *Account) Used(r Resource) int64 { return a.used[r].Load() }
+
+// size is how much there is for all users. For the spool, that follows the free space of its file system.
+func (p *Pool) size(r Resource) int64 {
+	if r == Memory {
+		return p.Memory
+	}
+	var disk unix.Statfs_t
+	if unix.Statfs(os.TempDir(), &disk) != nil {
+		return math.MaxInt64 // creating the file reports what is wrong with the folder
+	}
+	return int64(disk.Bavail)*int64(disk.Bsize) + p.used[r].Load() //nolint:unconvert // The types differ between platforms.
+}
+
+// take adds n bytes to the account if at least margin times what the user then holds stays free.
+func (a *Account) take(r Resource, n, margin int64) bool {
+	size := a.pool.size(r)
+	held := a.used[r].Add(n)
+	free := size - a.pool.used[r].Add(n)
+	if held*margin > free {
+		a.give(r, n)
+		return false
+	}
+	return true
+}
+
+func (a *Account) give(r Resource, n int64) {
+	a.used[r].Add(-n)
+	a.pool.used[r].Add(-n)
+}
