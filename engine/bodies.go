@@ -60,12 +60,12 @@ type SwarmUnlock struct {
 	UnlockKey Credential `json:",omitzero"`
 }
 
-// harmlessKeys are keys that the types lack but that ask nothing of the host: fields of newer
-// APIs, and options that SDKs leak into the body and the daemon ignores.
-var harmlessKeys = map[reflect.Type][]string{
-	body[ContainerCreate]():            {"name", "platform"},
-	body[container.HostConfig]():       {"Umask"},
-	body[container.ExecOptions]():      {"Container", "containerId"},
-	body[container.ExecStartOptions](): {"hijack", "stdin", "execId"},
-	body[swarm.ResourceRequirements](): {"SwapBytes", "MemorySwappiness"},
+// newerFields are fields of newer APIs, which the types lack and which ask nothing of the host.
+// They are forwarded as they are.
+var newerFields = map[reflect.Type]map[string]bool{
+	body[container.HostConfig]():       keySet("Umask"),
+	body[swarm.ResourceRequirements](): keySet("SwapBytes MemorySwappiness"),
 }
+
+// nullMeansEmpty holds the types for which SDKs send null in a list or map, meaning no settings.
+var nullMeansEmpty = map[reflect.Type]bool{body[*network.EndpointSettings](): true}

@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/docker/docker/api/types/container"
@@ -20,116 +17,212 @@ import (
 // maxExtras bounds the fields of a body that have a value but are not in its type.
 const maxExtras = 64
 
-// extra is such a field. It is kept, so that a changed body loses nothing.
-type extra struct {
-	path  []string
-	value jx.Raw
-}
-
-// decode fills r.Body with the daemon's own decoder, which folds the case of keys and merges
-// repeats. A second pass refuses those repeats, and notes the fields that the decoder dropped.
+// decode fills r.Body with the daemon's own decoder, from the same bytes that the daemon is sent.
 func (r *Request) decode(data []byte) error {
 	if !utf8.Valid(data) {
 		return badRequest("invalid JSON: the body is not UTF-8")
 	}
-	err := json.Unmarshal(data, r.Body)
-	if err == nil {
-		err = r.checkKeys(jx.DecodeBytes(data), r.Route.Body, make([]string, 0, 8))
+	if err := checkBounds(data); err != nil {
+		return err
 	}
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return refusal
-	} else if err != nil {
+	var cleanErr error
+	if jx.Valid(data) {
+		data, cleanErr = r.clean(data)
+	} else {
+		cleanErr = badRequest("invalid JSON") // the decoder below says where
+	}
+	if err := json.Unmarshal(data, r.Body); err != nil {
 		return badRequest("invalid JSON: %v", err)
 	}
 	r.data = data
+	return cleanErr
+}
+
+// clean returns the JSON that the daemon is sent, which is data itself if nothing had to change.
+func (r *Request) clean(data []byte) ([]byte, error) {
+	c := cleaner{request: r}
+	c.out.Grow(len(data))
+	err := c.element(data, r.Route.Body, make([]string, 0, 8))
+	if err == nil {
+		err = c.checkMisplaced()
+	}
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return data, refusal // without the words that jx wraps it in
+	}
+	if err != nil {
+		return data, badRequest("invalid JSON: %v", err)
+	}
+	if !c.changed {
+		return data, nil
+	}
+	return c.out.Bytes(), nil
+}
+
+// cleaner copies a body, led by its type. The daemon's decoder folds the case of keys, merges
+// repeats, and skips unknown keys; the copy leaves it none of these to do, other than for the
+// fields in [Request.Unknown] and newerFields.
+type cleaner struct {
+	request *Request
+	out     jx.Encoder
+	changed bool
+
+	hasHostConfig bool   // the body of a create has a HostConfig
+	misplaced     string // and this field of HostConfig at its top
+}
+
+// element copies the whole body, an element of a list or the value of a map. Where the daemon
+// keeps those as pointers, it follows them without a check, at times with a lock held.
+func (c *cleaner) element(value jx.Raw, t reflect.Type, path []string) error {
+	if value.Type() != jx.Null {
+		return c.value(value, t, path)
+	}
+	switch {
+	case nullMeansEmpty[t] || len(path) == 0 && t.Kind() == reflect.Struct:
+		c.changed = true
+		c.out.ObjEmpty()
+	case t.Kind() == reflect.Pointer:
+		return badRequest("%s must be an object, not null", strings.Join(path, "."))
+	default:
+		c.out.Null()
+	}
 	return nil
 }
 
-func (r *Request) checkKeys(d *jx.Decoder, t reflect.Type, path []string) error {
+func (c *cleaner) value(value jx.Raw, t reflect.Type, path []string) error {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	switch next := d.Next(); {
-	case next == jx.Array && t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.String:
-		i := -1
-		return d.Arr(func(d *jx.Decoder) error {
-			i++
-			return r.checkKeys(d, t.Elem(), append(path, strconv.Itoa(i)))
-		})
-	case next == jx.Object && t.Kind() == reflect.Map:
-		return r.checkMap(d, t, path)
-	case next == jx.Object && t.Kind() == reflect.Struct && t != body[Credential]():
-		return r.checkStruct(d, t, path)
+	switch kind := value.Type(); {
+	case kind == jx.Array && t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.String:
+		return c.list(value, t.Elem(), path)
+	case kind == jx.Object && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct && t != body[Credential]()):
+		return c.object(value, t, path)
 	}
-	return d.Skip()
+	c.out.Raw(value)
+	return nil
 }
 
-// checkMap takes keys, such as labels, exactly as they are.
-func (r *Request) checkMap(d *jx.Decoder, t reflect.Type, path []string) error {
-	seen := map[string]bool{}
-	return d.Obj(func(d *jx.Decoder, key string) error {
-		if seen[key] {
-			return repeated(append(path, key))
+func (c *cleaner) list(list jx.Raw, element reflect.Type, path []string) error {
+	c.out.ArrStart()
+	defer c.out.ArrEnd()
+	index := -1
+	return jx.DecodeBytes(list).Arr(func(d *jx.Decoder) error {
+		value, err := d.Raw()
+		if err != nil {
+			return err
 		}
-		seen[key] = true
-		return r.checkKeys(d, t.Elem(), append(path, key))
+		index++
+		return c.element(value, element, append(path, strconv.Itoa(index)))
 	})
 }
 
-func (r *Request) checkStruct(d *jx.Decoder, t reflect.Type, path []string) error {
-	var seen [math.MaxUint8 + 1]bool
-	fields, seenExtras := fieldsOf(t), map[string]bool{}
-	return d.ObjBytes(func(d *jx.Decoder, key []byte) error {
-		f, known := fields[string(key)]
-		if !known {
-			folded := fold(string(key))
-			if f, known = fields[folded]; !known {
-				if seenExtras[folded] {
-					return repeated(append(path, string(key)))
-				}
-				seenExtras[folded] = true
-				return r.noteExtra(d, t, append(path, string(key)))
+// object copies a struct or a map. A key that is repeated with the same value, as docker-java
+// does in two spellings, is copied once.
+func (c *cleaner) object(object jx.Raw, t reflect.Type, path []string) error {
+	c.out.ObjStart()
+	defer c.out.ObjEnd()
+	var fields map[string]jsonField
+	if t.Kind() == reflect.Struct {
+		fields = fieldsOf(t)
+	}
+	seen := make(map[string]jx.Raw, min(len(fields), len(object)/16))
+	return jx.DecodeBytes(object).Obj(func(d *jx.Decoder, key string) error {
+		value, err := d.Raw()
+		if err != nil {
+			return err
+		}
+		// The name is the same for all keys that the daemon takes for one. A map's are exact.
+		name := key
+		f, known := fields[key]
+		if !known && fields != nil {
+			name = fold(key)
+			f, known = fields[name]
+		}
+		if known {
+			name = f.name
+		} else if fields != nil && c.request.Route.ignoresField(t, key) {
+			c.changed = true
+			return nil
+		}
+		if first, repeated := seen[name]; repeated {
+			if !bytes.Equal(bytes.TrimSpace(first), bytes.TrimSpace(value)) {
+				return badRequest("the body gives %q more than once, with different values", strings.Join(append(path, key), "."))
 			}
+			c.changed = true
+			return nil
 		}
-		if seen[f.slot] {
-			return repeated(append(path, f.name))
+		seen[name] = value
+
+		switch {
+		case fields == nil:
+			c.out.FieldStart(key)
+			return c.element(value, t.Elem(), append(path, key))
+		case known:
+			c.hasHostConfig = c.hasHostConfig || f.Type == body[container.HostConfig]() && value.Type() == jx.Object
+			c.out.FieldStart(key)
+			return c.value(value, f.Type, append(path, name))
 		}
-		seen[f.slot] = true
-		return r.checkKeys(d, f.Type, append(path, f.name))
+		return c.unknownField(value, t, append(path, key))
 	})
 }
 
-func repeated(path []string) error {
-	return badRequest("the body gives %q more than once", strings.Join(path, "."))
-}
-
-func (r *Request) noteExtra(d *jx.Decoder, parent reflect.Type, path []string) error {
-	value, err := d.Raw()
-	if err != nil {
-		return err
+// unknownField keeps or leaves out a member that the type parent lacks.
+func (c *cleaner) unknownField(value jx.Raw, parent reflect.Type, path []string) error {
+	r := c.request
+	key := path[len(path)-1]
+	if parent == body[ContainerCreate]() && hostConfigFields[fold(key)] {
+		c.changed = true
+		return c.noteMisplaced(key, value)
 	}
-	key, empty := path[len(path)-1], isEmpty(jx.DecodeBytes(value))
-	is := func(name string) bool { return strings.EqualFold(name, key) }
-	// Engines up to 26 take HostConfig's fields at the top level; later ones ignore them.
-	if f, known := fieldsOf(body[container.HostConfig]())[fold(key)]; parent == body[ContainerCreate]() && (known || is("Cpuset")) {
-		// A key of a map asks for something even with an empty value, as does an empty list of paths.
-		hasKeys := known && f.Kind() == reflect.Map && bytes.ContainsRune(value, ':')
-		if !empty || hasKeys || value.Type() == jx.Array && (is("MaskedPaths") || is("ReadonlyPaths")) {
-			return badRequest("%q belongs in HostConfig, not at the top of the body", key)
-		}
-	}
-	harmless := slices.ContainsFunc(harmlessKeys[parent], is)
-	if empty && !harmless { // a zero can be a choice, as in Umask
+	newer := newerFields[parent][fold(key)] // whose zero can be a choice, as in Umask
+	if !newer && isEmpty(jx.DecodeBytes(value)) {
+		c.changed = true
 		return nil
 	}
 	if len(r.extras) == maxExtras {
 		return badRequest("the body has more than %d unknown fields", maxExtras)
 	}
 	r.extras = append(r.extras, extra{slices.Clone(path), value})
-	if !harmless {
+	if !newer {
 		r.Unknown = append(r.Unknown, strings.Join(path, "."))
 	}
+	c.out.FieldStart(key)
+	c.out.Raw(value)
 	return nil
+}
+
+// Engines up to 26 take hostConfigFields from the top of a create's body if it has no HostConfig,
+// and mergedFields even if it has. Later engines ignore them all.
+var (
+	hostConfigFields = keySet("Cpuset", body[container.HostConfig]())
+	mergedFields     = keySet("Cpuset CpusetCpus CpuShares Memory MemorySwap VolumeDriver")
+)
+
+// noteMisplaced takes one of hostConfigFields, which is refused where engines differ over it.
+func (c *cleaner) noteMisplaced(key string, value jx.Raw) error {
+	// A key of a map asks for something even with an empty value, as does an empty list of paths.
+	f := fieldsOf(body[container.HostConfig]())[fold(key)]
+	hasKeys := f.Type != nil && f.Kind() == reflect.Map && bytes.ContainsRune(value, ':')
+	hasPaths := value.Type() == jx.Array && (f.name == "MaskedPaths" || f.name == "ReadonlyPaths")
+	if !hasKeys && !hasPaths && isEmpty(jx.DecodeBytes(value)) {
+		return nil
+	}
+	c.misplaced = key
+	if mergedFields[fold(key)] {
+		return misplacedField(key)
+	}
+	return nil
+}
+
+func (c *cleaner) checkMisplaced() error {
+	if c.misplaced != "" && !c.hasHostConfig {
+		return misplacedField(c.misplaced)
+	}
+	return nil
+}
+
+func misplacedField(key string) error {
+	return badRequest("%q belongs in HostConfig, not at the top of the body", key)
 }
 
 // isEmpty reports whether the next value is a zero value, or an object of nothing else.
@@ -149,96 +242,4 @@ func isEmpty(d *jx.Decoder) bool {
 	}
 	value, _ := d.Raw()
 	return slices.Contains([]string{"null", `""`, "0", "false"}, strings.TrimSpace(string(value)))
-}
-
-// fold maps keys that encoding/json takes for the same field to the same text.
-func fold(key string) string {
-	return strings.Map(func(r rune) rune {
-		if r < utf8.RuneSelf {
-			return unicode.ToUpper(r)
-		}
-		least := r
-		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-			least = min(least, other)
-		}
-		return least
-	}, key)
-}
-
-type jsonField struct {
-	name string
-	slot uint8 // its place in the struct; the largest has under a hundred fields
-	reflect.Type
-}
-
-var fieldCache sync.Map
-
-// fieldsOf lists the JSON fields of a struct by name, and again by folded name.
-func fieldsOf(t reflect.Type) map[string]jsonField {
-	if cached, ok := fieldCache.Load(t); ok {
-		return cached.(map[string]jsonField)
-	}
-	fields := map[string]jsonField{}
-	for i, f := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if name == "" {
-			name = f.Name
-		}
-		if f.IsExported() && !f.Anonymous && name != "-" {
-			entry := jsonField{name, uint8(i), f.Type}
-			fields[name], fields[fold(name)] = entry, entry
-		}
-	}
-	fieldCache.Store(t, fields)
-	return fields
-}
-
-// encode returns the JSON for the daemon: the client's own bytes, unless the body was changed.
-func (r *Request) encode() (data []byte, err error) {
-	if !r.bodyChanged {
-		return r.data, nil
-	}
-	if data, err = json.Marshal(r.Body); err != nil {
-		return nil, err
-	}
-	if data, err = graft(data, r.extras, 0); err != nil {
-		return nil, err
-	}
-	r.data, r.bodyChanged = data, false
-	return data, nil
-}
-
-// graft sets the extras in doc, which is depth steps down each one's path. Their parents must exist.
-func graft(doc []byte, extras []extra, depth int) (_ []byte, err error) {
-	if len(extras) == 0 {
-		return doc, nil
-	}
-	if depth == len(extras[0].path) {
-		return extras[0].value, nil
-	}
-	below := map[string][]extra{}
-	for _, e := range extras {
-		below[e.path[depth]] = append(below[e.path[depth]], e)
-	}
-	var members map[string]json.RawMessage
-	if json.Unmarshal(doc, &members) == nil && members != nil {
-		for key, own := range below {
-			if members[key], err = graft(members[key], own, depth+1); err != nil {
-				return nil, err
-			}
-		}
-		return json.Marshal(members)
-	}
-	var elements []json.RawMessage
-	_ = json.Unmarshal(doc, &elements) // anything else has no elements
-	for key, own := range below {
-		i, err := strconv.Atoi(key)
-		if err != nil || i < 0 || i >= len(elements) {
-			return nil, badRequest("the unknown field %q cannot be passed on in this request", strings.Join(own[0].path, "."))
-		}
-		if elements[i], err = graft(elements[i], own, depth+1); err != nil {
-			return nil, err
-		}
-	}
-	return json.Marshal(elements)
 }

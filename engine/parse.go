@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -8,9 +9,9 @@ import (
 	"os"
 	"path"
 	"reflect"
-	"slices"
 	"strings"
 
+	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/api/types/versions"
 )
 
@@ -24,12 +25,16 @@ const (
 	MaxName = 1024
 	// MinVersion is the oldest API served. Below it, a start request can replace the HostConfig.
 	MinVersion = "1.24"
+	// newestVersion is the newest API whose parameters and fields are in the route table.
+	newestVersion = "1.56"
 
 	jsonType = "application/json"
+	formType = "application/x-www-form-urlencoded"
+	tarType  = "application/x-tar"
 )
 
-// Parse reads r as the daemon would, and refuses what could be read in two ways. It consumes
-// the body, unless that is an upload. Errors are of type [*Error].
+// Parse reads r as the daemon would, leaves out what no engine reads, and refuses what could be
+// read in two ways. It consumes the body, unless that is an upload. Errors are of type [*Error].
 func Parse(r *http.Request) (*Request, error) {
 	request, err := ParseTarget(r.Method, r.URL)
 	if err != nil {
@@ -48,8 +53,12 @@ func ParseTarget(method string, target *url.URL) (*Request, error) {
 		return nil, badRequest("the path %q is not clean", target.Path)
 	}
 	r := &Request{rawQuery: target.RawQuery}
-	if err := r.parseQuery(); err != nil {
-		return nil, err
+	if r.rawQuery != "" {
+		query, err := url.ParseQuery(r.rawQuery)
+		if err != nil {
+			return nil, badRequest("invalid query: %v", err)
+		}
+		r.Query = query
 	}
 	r.Version, r.Path = splitVersion(target.Path)
 	r.Route, r.name = Match(method, r.Path, r.Query)
@@ -57,9 +66,11 @@ func ParseTarget(method string, target *url.URL) (*Request, error) {
 		return nil, Errorf(http.StatusNotFound, "page not found")
 	}
 	if r.Before(MinVersion) {
-		return nil, badRequest("client version %s is too old. Minimum supported API version is %s, please upgrade your client to a newer version", r.Version, MinVersion)
+		return nil, badRequest("client version %s is too old. Minimum supported API version is %s, "+
+			"please upgrade your client to a newer version", r.Version, MinVersion)
 	}
 	r.typedName = r.name
+	r.narrowQuery()
 	return r, nil
 }
 
@@ -83,25 +94,6 @@ func (r *Request) Before(version string) bool {
 	return r.Version != "" && versions.LessThan(r.Version, version)
 }
 
-// listParameters are those of which the daemon reads every value.
-var listParameters = []string{"names", "t", "changes", "extrahosts", "securityopt", "type", "platform", "platforms"}
-
-func (r *Request) parseQuery() (err error) {
-	if r.rawQuery == "" {
-		return nil
-	}
-	if r.Query, err = url.ParseQuery(r.rawQuery); err != nil {
-		return badRequest("invalid query: %v", err)
-	}
-	for key, values := range r.Query {
-		differs := func(value string) bool { return value != values[0] }
-		if slices.ContainsFunc(values, differs) && !slices.Contains(listParameters, key) {
-			return badRequest("the query gives the parameter %q more than one value", key)
-		}
-	}
-	return nil
-}
-
 // MediaType is the Content-Type in header, in lower case and without parameters.
 func MediaType(header http.Header) string {
 	media, _, _ := strings.Cut(header.Get("Content-Type"), ";")
@@ -109,39 +101,71 @@ func MediaType(header http.Header) string {
 }
 
 // readBody lets the route, never the Content-Type, decide what the body is.
-func (r *Request) readBody(in *http.Request) (err error) {
-	var data []byte
-	if in.ContentLength != 0 && in.Body != nil {
-		media := MediaType(in.Header)
-		switch {
-		case len(in.Header["Content-Type"]) > 1:
-			return badRequest("the request has more than one Content-Type")
-		case media == "application/x-www-form-urlencoded" || strings.HasPrefix(media, "multipart/"):
-			return badRequest("form bodies are refused, as they would override the query: set the Content-Type that %s takes", r.Route.Endpoint)
-		case r.Route.Has(Upload) && media == jsonType:
-			return badRequest("%s takes an archive, not Content-Type %s", r.Route.Endpoint, jsonType)
-		case r.Route.Has(Upload):
-			r.Upload, r.UploadLength = in.Body, in.ContentLength
-			return nil
-		}
-		if data, err = readLimited(in); err != nil {
-			return err
-		}
-		if r.Route.Body != nil && len(data) > 0 && media != jsonType {
-			return badRequest("unsupported Content-Type header (%s): must be '%s'", in.Header.Get("Content-Type"), jsonType)
-		}
+func (r *Request) readBody(in *http.Request) error {
+	if r.Route.Body != nil {
+		r.Body = reflect.New(r.Route.Body).Interface()
 	}
-	if r.Route.Body == nil {
-		return nil // some SDKs repeat the query in a body, which the daemon ignores and is not sent
-	}
-	r.Body = reflect.New(r.Route.Body).Interface()
-	if len(data) == 0 {
+	if in.ContentLength == 0 || in.Body == nil {
 		return nil
 	}
-	if err := checkBounds(data); err != nil {
+	if types := r.Header["Content-Type"]; len(types) > 1 {
+		r.Header["Content-Type"] = types[:1] // the one that the daemon reads
+	}
+	if r.Route.Has(Upload) {
+		return r.takeUpload(in)
+	}
+	data, err := readLimited(in)
+	if err != nil || len(data) == 0 {
 		return err
 	}
+	switch {
+	case r.Route.Body == nil:
+		return r.dropBody(data)
+	case MediaType(r.Header) != jsonType && !r.Route.Has(AnyContentType):
+		return badRequest("unsupported Content-Type header (%s): must be '%s'", r.Header.Get("Content-Type"), jsonType)
+	}
 	return r.decode(data)
+}
+
+// takeUpload leaves an archive unread.
+func (r *Request) takeUpload(in *http.Request) error {
+	switch media := MediaType(r.Header); {
+	case media == formType || strings.HasPrefix(media, "multipart/"):
+		return badRequest("the daemon would read this body as a form, which overrides the query: "+
+			"put parameters in the query, and send an archive as %s", tarType)
+	case media == jsonType: // as bollard calls its archives. A plugin inside the daemon would be sent them.
+		r.Header.Set("Content-Type", tarType)
+	}
+	r.Upload, r.UploadLength = in.Body, in.ContentLength
+	return nil
+}
+
+// dropBody deals with a body on a route that takes none, where some SDKs repeat the query. It is
+// not forwarded, so what an engine would have obeyed is moved or refused.
+func (r *Request) dropBody(data []byte) error {
+	switch media := MediaType(r.Header); {
+	case r.Route.Has(LoginInBody) && media == jsonType && r.Header.Get(registry.AuthHeader) == "":
+		return r.moveLogin(data)
+	case media == formType && r.Route.Method == http.MethodPost:
+		return r.checkForm(data)
+	case strings.HasPrefix(media, "multipart/") && r.Route.Query != "":
+		return badRequest("parameters belong in the query, not in a form body")
+	}
+	return nil
+}
+
+// moveLogin puts a registry login that came as the body in the header, where every engine reads it.
+func (r *Request) moveLogin(data []byte) error {
+	var login registry.AuthConfig
+	if err := json.Unmarshal(data, &login); err != nil {
+		return badRequest("invalid JSON: %v", err)
+	}
+	header, err := registry.EncodeAuthConfig(login)
+	if err != nil {
+		return err
+	}
+	r.Header.Set(registry.AuthHeader, header)
+	return nil
 }
 
 func readLimited(in *http.Request) (data []byte, err error) {

@@ -50,9 +50,9 @@ func TestBodiesThatReadTwoWaysAreRefused(t *testing.T) {
 		`{"Memory":0,"Binds":null,"HostConfig":{}}`:                             "create containers",
 		padded(MaxBody):                                                         "create containers",
 		padded(MaxBody + 1):                                                     "413",
-		`{"HostConfig":{},"hostconfig":{}}`:                                     "400",
-		`{"HostConfig":{},"hoſtconfig":{}}`:                                     "400",
-		`{"HostConfig":{"NetworkMode":"","Networ\u212aMode":""}}`:               "400",
+		`{"HostConfig":{},"hostconfig":{"Init":true}}`:                          "400",
+		`{"HostConfig":{},"hoſtconfig":{"Init":true}}`:                          "400",
+		`{"HostConfig":{"NetworkMode":"","Networ\u212aMode":"host"}}`:           "400",
 		`{"HostConfig":{"Mounts":[{"Type":"a","type":"b"}]}}`:                   "400",
 		`{"Labels":{"a":"1","a":"2"}}`:                                          "400",
 		`{"Future":1,"future":2}`:                                               "400",
@@ -80,10 +80,12 @@ func TestTheRouteDecidesWhatTheBodyIs(t *testing.T) {
 	for _, c := range []struct{ target, contentType, want string }{
 		{"/containers/create", "Application/JSON; charset=utf-8", "create containers"},
 		{"/containers/create", "text/plain", "400"},
-		{"/auth", "", "400"},
-		{"/images/a/tag?repo=b", "application/x-www-form-urlencoded", "400"},
+		{"/auth", "", "create system/login"},
+		{"/images/a/tag?repo=b", formType, "create images/tag a"},
+		{"/images/a/tag?repo=b", "multipart/form-data; boundary=x", "400"},
+		{"/images/load", formType, "400"},
 		{"/build", "multipart/form-data; boundary=x", "400"},
-		{"/build", jsonType, "400"},
+		{"/build", jsonType, "create builds"},
 		{"/build", "text/plain", "create builds"},
 		{"/images/a/push", jsonType, "create images/push a"},
 	} {
@@ -97,7 +99,7 @@ func TestTheRouteDecidesWhatTheBodyIs(t *testing.T) {
 	}
 }
 
-func TestRealBodiesPassUnchanged(t *testing.T) {
+func TestBodiesOfTheGoClientsPassUnchanged(t *testing.T) {
 	files, _ := filepath.Glob("testdata/bodies/*.json")
 	targets := map[string]string{
 		"container-create": "/containers/create", "container-update": "/containers/a/update", "exec-create": "/containers/a/exec",
@@ -114,7 +116,7 @@ func TestRealBodiesPassUnchanged(t *testing.T) {
 			t.Fatalf("%s: %v, unknown %v", file, err, r.Unknown)
 		}
 		r.Bind()
-		if _, body := sent(t, r); body != string(data) {
+		if _, body := sent(t, r); body != string(data) && !strings.HasPrefix(words[0], "dockerpy") {
 			t.Errorf("%s is sent as %s", file, body)
 		}
 	}
@@ -139,7 +141,7 @@ func TestBindReachesEveryNameAndLosesNothing(t *testing.T) {
 	for _, want := range []string{
 		`"Image":"Xapp"`, `"Env":["A=db"]`, `"Entrypoint":[]`, `"Future":{"On":true}`, `"Binds":["Xdata:/d:ro","/host:/h","/lone"]`, `"VolumesFrom":["Xdb:ro"]`,
 		`"Links":["Xdb:db","Xdb:x"]`, `"PidMode":"container:Xdb"`, `"IpcMode":"private"`, `"NetworkMode":"Xback"`, `"MaskedPaths":[]`, `"ReadonlyPaths":null`,
-		`"Umask":0`, `"Source":"/b"`, `"Next":1,"Source":"Xv"`, `"Xback":null`, `"Xfront":{`, `"NetworkID":"Xid"`,
+		`"Umask":0`, `"Source":"/b"`, `"Next":1,"Source":"Xv"`, `"Xback":{`, `"Xfront":{`, `"NetworkID":"Xid"`,
 	} {
 		if !strings.Contains(body, want) {
 			t.Errorf("no %s in %s", want, body)
@@ -174,7 +176,7 @@ func TestCredentialsReachOnlyTheDaemon(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("/containers/create?name=a", `{"Image":"b","HostConfig":{"Binds":["c:/d"],"Links":["e"]},"x":[1]}`)
 	f.Add("/v1.41/networks/a/connect", `{"Container":"b","EndpointConfig":{"NetworkID":"c"}}`)
-	f.Add("/services/a/update", `{"TaskTemplate":{"Networks":[{"Target":"b"}],"ContainerSpec":{"Secrets":[null,{"SecretID":"c"}]}}}`)
+	f.Add("/services/a/update", `{"TaskTemplate":{"Networks":[{"Target":"b"}],"ContainerSpec":{"Secrets":[{},{"SecretID":"c"}]}}}`)
 	f.Add("/images/a:b/push?tag=c", ``)
 	f.Add("/containers/a/rename?name=b", ``)
 	f.Fuzz(func(t *testing.T, target, body string) {
@@ -198,7 +200,7 @@ func FuzzParse(f *testing.F) {
 		}
 		again, err := parse(r.URL().Path+"?"+r.URL().RawQuery, string(data))
 		if err != nil {
-			return // such as two values of one parameter that were equal before
+			return // such as names that are longer now
 		}
 		if again.Route != r.Route {
 			t.Fatalf("%s became %s", r.Route.Endpoint, again.Route.Endpoint)

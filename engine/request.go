@@ -24,8 +24,12 @@ type Request struct {
 	Header http.Header
 	// Body points to a value of the type Route.Body, or is nil. Call BodyChanged after changing it.
 	Body any
-	// Unknown lists the fields of the body that have a value but are not in its type.
+	// Unknown lists what is forwarded with a value although no known engine reads it, as a newer
+	// one may: fields of the body by their path, and query parameters with a "?" in front.
 	Unknown []string
+	// LeftOut lists the query parameters that a newer engine may read and that are not forwarded.
+	// Only code that lets the client's own request through has to judge them.
+	LeftOut []string
 	// Refs are the objects that the request names.
 	Refs []*Ref
 	// Upload is the unread archive, of UploadLength bytes or -1, on a route that takes one.
@@ -34,7 +38,7 @@ type Request struct {
 
 	name, typedName string // in the path
 	rawQuery        string // as sent, until the query changes
-	data            []byte // the JSON as sent
+	data            []byte // the JSON for the daemon, until the body changes
 	extras          []extra
 	bodyChanged     bool
 }
@@ -53,9 +57,7 @@ func (r *Request) Target() *Ref {
 func (r *Request) NameInPath() string { return r.typedName }
 
 // Bool reads a query parameter by the daemon's rule, under which "off" is true.
-func (r *Request) Bool(key string) bool {
-	return !slices.Contains([]string{"", "0", "no", "false", "none"}, strings.ToLower(strings.TrimSpace(r.Query.Get(key))))
-}
+func (r *Request) Bool(key string) bool { return isSet(r.Query.Get(key)) }
 
 // SetQuery replaces a query parameter, or removes it if there are no values.
 func (r *Request) SetQuery(key string, values ...string) {

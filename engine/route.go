@@ -23,6 +23,9 @@ type Route struct {
 	// Right is the right that the call takes. A call on no resource gives only its verb.
 	Right Right
 	Is    Trait
+	// Query lists the parameters that any known engine reads, from 20.10 on. "[]" follows those of
+	// which it reads every value.
+	Query string
 	// Body is the type of the JSON body, or nil if the route takes none.
 	Body reflect.Type
 	// Fields are the places where the request names objects.
@@ -36,6 +39,8 @@ type Route struct {
 	// The parts of Endpoint and Right.
 	Method, Path                string
 	Verb, Resource, Subresource string
+
+	parameters map[string]bool // of Query, with whether each is a list
 }
 
 // Right is a right, spelled "VERB RESOURCE[/SUBRESOURCE]".
@@ -65,6 +70,10 @@ const (
 	Withheld
 	// Redacted: plugins see the request body without its secret fields.
 	Redacted
+	// AnyContentType: the daemon reads the body as JSON, whatever its Content-Type.
+	AnyContentType
+	// LoginInBody: engines up to 26 read the body in place of a missing X-Registry-Auth header.
+	LoginInBody
 )
 
 // Has reports whether the route has any of the traits.
@@ -94,6 +103,7 @@ func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) 
 	for _, route := range routes {
 		route.Method, route.Path, _ = strings.Cut(route.Endpoint, " ")
 		route.Verb, route.Resource, route.Subresource = route.Right.Split()
+		route.parameters = indexParameters(route.Query)
 		if !strings.Contains(route.Path, "{") {
 			key := routerKey{route.Method, route.Path}
 			fixed[key] = append(fixed[key], route)

@@ -61,7 +61,7 @@ func TestTargetsMapToRights(t *testing.T) {
 		"OPTIONS /anything":                         "options anything",
 		"GET /containers/json?all=1&all=1":          "list containers",
 		"GET /images/get?names=a&names=b":           "get images/save",
-		"GET /containers/json?all=1&all=0":          "400",
+		"GET /containers/json?all=1&all=0":          "list containers",
 		"GET /containers/json?all=%zz":              "400",
 		"GET /containers/json?a=1;all=1":            "400",
 		"GET /v1.23/info":                           "400",

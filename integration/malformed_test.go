@@ -23,7 +23,6 @@ func TestCoreUnreadableRequestsNeverReachTheDaemon(t *testing.T) {
 		{"dots in the path", "GET", "/_ping/../volumes/@", "", "", 400},
 		{"escaped dots", "GET", "/images/%2e%2e/volumes/@", "", "", 400},
 		{"two slashes", "GET", "//volumes/@", "", "", 400},
-		{"two values", "POST", "/containers/create?name=@&name=other", `{"Image":"busybox"}`, "", 400},
 		{"form body", "POST", "/containers/@/kill", "signal=9", "Content-Type: application/x-www-form-urlencoded", 400},
 		{"JSON called text", "POST", "/containers/create?name=@", `{"Image":"busybox"}`, "Content-Type: text/plain", 400},
 		{"broken JSON", "POST", "/containers/create?name=@", `{"Image":`, "", 400},

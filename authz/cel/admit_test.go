@@ -12,12 +12,12 @@ import (
 
 func TestWhatExpressionsSee(t *testing.T) {
 	const create = `POST /v1.44/containers/create?name=new {"image": "app", "cmd": "sh", "Labels": {"a": "b"},
-		"hostconfig": {"memory": 1048576, "cpushares": 2, "BlkioWeight": 7, "PidsLimit": 0, "Ulimits": [null], "PortBindings": {"80/tcp": [{"HostPort": "8"}]}}}`
+		"hostconfig": {"memory": 1048576, "cpushares": 2, "BlkioWeight": 7, "PidsLimit": 0, "Ulimits": [{}], "PortBindings": {"80/tcp": [{"HostPort": "8"}]}}}`
 	for _, c := range [][2]string{
 		{create, "object.Image == 'app' && object.Cmd == ['sh'] && object.Labels == {'a': 'b'}"},
 		{create, "object.HostConfig.Memory == byteSize('1m') && byteSize('2Gi') == byteSize('2g') && object.HostConfig.BlkioWeight == 7"},
 		{create, "object.HostConfig.PortBindings['80/tcp'][0].HostPort == '8' && '80/tcp' in object.HostConfig.PortBindings"},
-		{create, "object.Healthcheck.Retries == 0 && !has(object.Healthcheck) && object.HostConfig.Ulimits[0] == null"},
+		{create, "object.Healthcheck.Retries == 0 && !has(object.Healthcheck) && object.HostConfig.Ulimits[0].Hard == 0"},
 		{create, "has(object.HostConfig.PidsLimit) && has(object.NetworkingConfig) && !has(object.User) && !has(object.TaskTemplate)"},
 		{create, "oldObject == null && request.namespace == '' && request.name == 'new' && request.query.name == 'new'"},
 		{create, "request.operation == 'CREATE' && request.userInfo.username == 'alice' && request.path == '/containers/create'"},

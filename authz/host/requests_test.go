@@ -53,7 +53,7 @@ var settings = []struct{ needs, container, service string }{
 	{"privileges runtime", `"Annotations":{"a":"b"}`, `"TaskTemplate":{"NetworkAttachmentSpec":{"ContainerID":"c"}}`},
 	{"privileges sysctls", `"Sysctls":{"net.ipv4.ip_forward":"1"}`, "="},
 	{"privileges priority", `"OomScoreAdj":-1`, "="},
-	{"privileges priority", `"Ulimits":[null,{"Name":"rtprio","Hard":99}]`, "="},
+	{"privileges priority", `"Ulimits":[{},{"Name":"rtprio","Hard":99}]`, "="},
 	{"privileges priority", `"OomKillDisable":true`, ""},
 	{"privileges priority", `"CpuRealtimeRuntime":1`, ""},
 	{"privileges priority", `"CpuRealtimePeriod":1`, ""},

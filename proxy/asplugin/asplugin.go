@@ -6,12 +6,14 @@ package asplugin
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"dockgate/authz"
+	"dockgate/authz/host"
 	"dockgate/authz/plugin"
 	"dockgate/engine"
 	"dockgate/proxy"
@@ -90,6 +92,12 @@ func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bo
 	}
 	if why, rights := worstCase(verdict.Route, blind); why != "" {
 		if err := require(ctx, verdict.Call, why, rights); err != nil {
+			return err
+		}
+	}
+	if len(verdict.LeftOut) > 0 {
+		why := fmt.Sprintf("a plugin cannot leave out the unknown query parameter %.40q", verdict.LeftOut[0])
+		if err := require(ctx, verdict.Call, why, []host.Need{{Resource: "privileges", Name: "unknown-fields"}}); err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,7 @@ func request(m *plugin.Message) (r *http.Request, blind bool, err error) {
 	_, typed := r.Header["Content-Type"]
 	mayBeForm := typed && (r.Method == http.MethodPost || r.Method == http.MethodPut)
 	switch {
-	case len(m.RequestBody) > 0:
+	case len(m.RequestBody) > 0 && !route.Has(engine.Upload):
 		r.Header.Set("Content-Type", "application/json")
 	case r.Header.Get("Content-Length") == "0":
 	case route.Has(engine.Upload):
