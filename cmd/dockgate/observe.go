@@ -22,9 +22,7 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, u
 	if gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads); err != nil {
 		return fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
 	}
-	if gateway.Tracing, err = telemetry.StartTracing(ctx, version); err != nil {
-		return usageError{err}
-	}
+	gateway.Tracing = telemetry.StartTracing(ctx, version)
 	if s.MetricsListen == "" {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"log"
 	"net/http"
 	"strings"
 	"testing"
@@ -8,31 +9,47 @@ import (
 
 func TestTracingFollowsTheStandardVariables(t *testing.T) {
 	const endpoint = "EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1 " // never dialled: no span is made
-	for variables, want := range map[string]string{
-		"":                                       "off",
-		"SERVICE_NAME=gate":                      "off",
-		endpoint:                                 "on",
-		endpoint + "EXPORTER_OTLP_PROTOCOL=grpc": "on",
-		endpoint + "TRACES_EXPORTER=none":        "off",
-		endpoint + "SDK_DISABLED=TRUE":           "off",
-		"TRACES_EXPORTER=zipkin":                 "must be otlp or none",
-		"EXPORTER_OTLP_ENDPOINT=localhost:4317":  "must be a URL",
-		endpoint + "EXPORTER_OTLP_PROTOCOL=http": "must be http/protobuf or grpc",
+	for _, c := range []struct {
+		variables string
+		on        bool
+		warning   string
+	}{
+		{"", false, ""},
+		{"SERVICE_NAME=gate", false, ""},
+		{endpoint, true, ""},
+		{endpoint + "EXPORTER_OTLP_PROTOCOL=GRPC", true, ""},
+		{endpoint + "TRACES_EXPORTER=none", false, ""},
+		{endpoint + "SDK_DISABLED=TRUE", false, ""},
+		{endpoint + "SDK_DISABLED=yes", true, "OTEL_SDK_DISABLED"},
+		{"TRACES_EXPORTER=console", false, "OTEL_TRACES_EXPORTER"},
+		{"TRACES_EXPORTER=console,otlp", true, "OTEL_TRACES_EXPORTER"},
+		{"LOGS_EXPORTER=otlp", false, "OTEL_LOGS_EXPORTER"},
+		{"EXPORTER_OTLP_ENDPOINT=localhost:4317", false, "OTEL_EXPORTER_OTLP_ENDPOINT"},
+		{endpoint + "EXPORTER_OTLP_PROTOCOL=http/json", true, "OTEL_EXPORTER_OTLP_PROTOCOL"},
+		{endpoint + "PROPAGATORS=b3", true, "OTEL_PROPAGATORS"},
+		{endpoint + "RESOURCE_ATTRIBUTES=team", true, "OTEL_RESOURCE_ATTRIBUTES"},
+		{endpoint + "TRACES_SAMPLER=xray", true, "unsupported sampler"},
+		{endpoint + "BSP_MAX_QUEUE_SIZE=-1", true, "OTEL_BSP_MAX_QUEUE_SIZE"},
+		{endpoint + "BSP_MAX_QUEUE_SIZE=99999999999999", true, "OTEL_BSP_MAX_QUEUE_SIZE"},
+		{endpoint + "BSP_MAX_EXPORT_BATCH_SIZE=-1", true, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"},
 	} {
-		t.Run(variables, func(t *testing.T) {
-			for variable := range strings.FieldsSeq(variables) {
+		t.Run(c.variables, func(t *testing.T) {
+			for variable := range strings.FieldsSeq(c.variables) {
 				name, value, _ := strings.Cut(variable, "=")
 				t.Setenv("OTEL_"+name, value)
 			}
-			got := "off"
-			if tracing, err := StartTracing(t.Context(), "test"); err != nil {
-				got = err.Error()
-			} else if tracing != nil {
-				got = "on"
+			var logged strings.Builder
+			defer log.SetOutput(log.Writer())
+			log.SetOutput(&logged)
+			tracing := StartTracing(t.Context(), "test")
+			if tracing != nil {
 				tracing.Stop()
 			}
-			if !strings.Contains(got, want) {
-				t.Errorf("got %q, want %q", got, want)
+			if on := tracing != nil; on != c.on {
+				t.Errorf("tracing is on: got %v, want %v", on, c.on)
+			}
+			if got := logged.String(); !strings.Contains(got, c.warning) || (got == "") != (c.warning == "") {
+				t.Errorf("logged %q, want %q", got, c.warning)
 			}
 		})
 	}

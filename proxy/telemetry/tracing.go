@@ -5,12 +5,8 @@ package telemetry
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -36,46 +32,48 @@ type Tracing struct {
 	tracer   trace.Tracer
 }
 
-// StartTracing follows the standard OTEL_* variables. It returns nil if they name no exporter.
-func StartTracing(ctx context.Context, version string) (*Tracing, error) {
+// StartTracing follows the standard OTEL_* variables. It returns nil if they name no exporter that
+// it can use. No value stops the gateway: a wrong one gives a warning.
+func StartTracing(ctx context.Context, version string) *Tracing {
+	dropUnsupported()
+	if !tracingWanted() {
+		return nil
+	}
 	exporter, err := newExporter(ctx)
-	if exporter == nil || err != nil {
-		return nil, err
+	if err != nil {
+		slog.Warn("tracing is off, as the OTEL_EXPORTER_OTLP_* variables cannot be used", "error", err)
+		return nil
 	}
 	service, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "dockgate"), attribute.String("service.version", version)),
 		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		slog.Warn("ignoring a part of OTEL_RESOURCE_ATTRIBUTES", "error", err)
 	}
+	// The provider reports a wrong OTEL_TRACES_SAMPLER to the error handler.
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { slog.Warn("ignoring an unsupported value", "error", err) }))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(service))
 	now := &rate.Sometimes{Interval: time.Minute}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
 		now.Do(func() { slog.Warn("cannot export telemetry", "error", err) })
 	}))
 	otel.SetTextMapPropagator(propagation.TraceContext{})
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(service))
-	return &Tracing{provider, provider.Tracer(span.Scope)}, nil
+	return &Tracing{provider, provider.Tracer(span.Scope)}
+}
+
+func tracingWanted() bool {
+	exporter := variable("OTEL_TRACES_EXPORTER")
+	if exporter == "none" || variable("OTEL_SDK_DISABLED") == "true" {
+		return false
+	}
+	return exporter == "otlp" || variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" || variable("OTEL_EXPORTER_OTLP_ENDPOINT") != ""
 }
 
 func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
-	setting := func(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_" + name))) }
-	endpoint := cmp.Or(setting("EXPORTER_OTLP_TRACES_ENDPOINT"), setting("EXPORTER_OTLP_ENDPOINT"))
-	switch exporter := setting("TRACES_EXPORTER"); {
-	case setting("SDK_DISABLED") == "true", exporter == "none", exporter == "" && endpoint == "":
-		return nil, nil
-	case exporter != "" && exporter != "otlp":
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER must be otlp or none, not %q", exporter)
-	case endpoint != "" && !strings.Contains(endpoint, "://"):
-		return nil, errors.New("OTEL_EXPORTER_OTLP_ENDPOINT must be a URL, such as http://localhost:4318")
-	}
-	switch protocol := cmp.Or(setting("EXPORTER_OTLP_TRACES_PROTOCOL"), setting("EXPORTER_OTLP_PROTOCOL")); protocol {
-	case "", "http/protobuf":
-		return otlptracehttp.New(ctx)
-	case "grpc":
+	if cmp.Or(variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), variable("OTEL_EXPORTER_OTLP_PROTOCOL")) == "grpc" {
 		return otlptracegrpc.New(ctx)
-	default:
-		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not %q", protocol)
 	}
+	return otlptracehttp.New(ctx)
 }
 
 // Start begins the span of a request, within the client's trace if it sent one.
