@@ -125,7 +125,9 @@ func (a *Authority) writeNewPair(certFile, keyFile string, certify func(crypto.S
 }
 
 func sign(template *x509.Certificate, key crypto.PublicKey, ca *tls.Certificate) (*x509.Certificate, error) {
-	template.NotBefore = time.Now().Add(-clockSkew)
+	if template.NotBefore.IsZero() {
+		template.NotBefore = time.Now().Add(-clockSkew)
+	}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key, ca.PrivateKey)
 	if err != nil {
 		return nil, err

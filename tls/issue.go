@@ -49,6 +49,20 @@ func (a *Authority) Check(r Request) error {
 	if err := r.check(a.LookupUser); err != nil {
 		return err
 	}
+	if err := checkSpelling(r.Claims); err != nil {
+		return err
+	}
+	if r.TTL < time.Second {
+		return errors.New("a certificate must last at least a second")
+	}
+	if _, err := a.signer(); err != nil {
+		return err
+	}
+	return a.checkVacant(r)
+}
+
+// checkSpelling refuses the names that the built-in CA never issues. A user's is part of file names.
+func checkSpelling(r Claims) error {
 	for _, name := range append([]string{r.User}, r.Groups...) {
 		if name == "" || name != strings.TrimSpace(name) || utf8.RuneCountInString(name) > maxName ||
 			strings.ContainsFunc(name, func(c rune) bool { return !unicode.IsPrint(c) }) {
@@ -61,13 +75,7 @@ func (a *Authority) Check(r Request) error {
 	if len(r.User) > maxUserBytes {
 		return fmt.Errorf("%q: a user name takes at most %d bytes", r.User, maxUserBytes)
 	}
-	if r.TTL < time.Second {
-		return errors.New("a certificate must last at least a second")
-	}
-	if _, err := a.signer(); err != nil {
-		return err
-	}
-	return a.checkVacant(r)
+	return nil
 }
 
 // checkVacant lets a bundle be overwritten only by its renewal, or after its revocation.
@@ -99,7 +107,11 @@ func (a *Authority) Issue(r Request) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: r.User, Organization: r.Groups}}
+	revoked, err := a.cutoffs()
+	if err != nil {
+		return Record{}, err
+	}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: r.User, Organization: r.Groups}, NotBefore: revoked.nextStart(r.User)}
 	if r.Namespace != "" {
 		scheme, rest, _ := strings.Cut(namespaceURN+r.Namespace, ":")
 		template.URIs = []*url.URL{{Scheme: scheme, Opaque: rest}}

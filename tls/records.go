@@ -82,6 +82,11 @@ func (a *Authority) HasIssued() (bool, error) {
 	return len(issued)+len(revoked) > 0, errors.Join(issuedErr, err)
 }
 
+// hasRecord reports whether pki/issued has a record of the certificate.
+func (a *Authority) hasRecord(id *Identity) bool {
+	return !missing(a.path(issuedDir, Record{Claims: Claims{User: id.User}, Serial: id.Serial}.fileName()))
+}
+
 // Current lists the certificates of user that are neither revoked nor renewed, oldest first.
 // They give the user's groups and namespaces, so a damaged one is an error. A user of an outside
 // PKI has none.
@@ -102,11 +107,16 @@ func (a *Authority) Revoke(r Record) error {
 	if err := os.Rename(a.path(issuedDir, r.fileName()), a.path(revokedDir, r.fileName())); err != nil {
 		return err
 	}
+	return a.syncRevoked()
+}
+
+// syncRevoked keeps a power cut from undoing a revocation.
+func (a *Authority) syncRevoked() error {
 	dir, err := os.Open(a.path(revokedDir))
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close()) // or a power cut could undo it
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // namesIn gives the user and serial of each record in dir, from the file names alone. A serial comes

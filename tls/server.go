@@ -152,12 +152,18 @@ func (s *Server) reloadTrust() error {
 			files.revoked[r.Serial], files.revokedUsers[r.User] = true, true
 		}
 	}
+	if fresh, err := s.options.Authority.cutoffs(); good(err) {
+		for user, last := range files.cutoffs {
+			fresh.raise(user, last)
+		}
+		files.cutoffs = fresh
+	}
 	if s.options.CRL != "" {
 		if listed, err := readRevocations(s.options.CRL, files.cas); good(err) {
 			files.listed = overlay(files.listed, listed)
 		}
 	}
-	if next, err := newTrust(files, s.options.LookupUser); good(err) {
+	if next, err := newTrust(files, s.options); good(err) {
 		s.trust.Store(next)
 	}
 	return errors.Join(problems...)

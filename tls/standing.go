@@ -1,7 +1,6 @@
 package tls
 
 import (
-	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -56,10 +55,7 @@ func (s *Server) followRenewals(id *Identity) error {
 }
 
 // IsBuiltIn reports whether the built-in CA issued the certificate of id, which must have one.
-func (s *Server) IsBuiltIn(id *Identity) bool {
-	ca := s.trust.Load().builtIn
-	return ca != nil && bytes.Equal(id.Chain[0].RawIssuer, ca.RawSubject)
-}
+func (s *Server) IsBuiltIn(id *Identity) bool { return s.trust.Load().isBuiltIn(id) }
 
 // CheckName refuses a name that only the system itself, a local account or nobody can have.
 func CheckName(user, lookupUser string) error {
@@ -79,7 +75,7 @@ func (s *Server) Named(user string) (id *Identity, err error) {
 	}
 	// A revocation that was seen outlasts its file.
 	known := s.trust.Load()
-	if len(records) == 0 && !known.revokedUsers[user] {
+	if len(records) == 0 && !known.revokedUsers[user] && known.cutoffs[user].IsZero() {
 		return &Identity{User: user, Groups: []string{authz.Authenticated}}, nil
 	}
 	for _, r := range records {

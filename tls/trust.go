@@ -1,9 +1,11 @@
 package tls
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -22,6 +24,7 @@ const (
 // trust is whom to believe at one moment. A reload replaces it whole, cache included.
 type trust struct {
 	trustFiles
+	authority  *Authority
 	lookupUser string
 	roots      *x509.CertPool
 	verified   *lru.Cache[[sha256.Size]byte, *Identity]
@@ -34,11 +37,12 @@ type trustFiles struct {
 	listed  revocations
 	// The serials that the built-in CA has revoked, and their holders.
 	revoked, revokedUsers map[string]bool
+	cutoffs               cutoffs
 }
 
-func newTrust(files trustFiles, lookupUser string) (*trust, error) {
+func newTrust(files trustFiles, o Options) (*trust, error) {
 	verified, err := lru.New[[sha256.Size]byte, *Identity](remembered)
-	t := &trust{trustFiles: files, lookupUser: lookupUser, roots: x509.NewCertPool(), verified: verified}
+	t := &trust{trustFiles: files, authority: o.Authority, lookupUser: o.LookupUser, roots: x509.NewCertPool(), verified: verified}
 	for _, ca := range files.cas {
 		t.roots.AddCert(ca)
 	}
@@ -62,9 +66,16 @@ func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("certificate %s of %.80q: %w", serialOf(chain[0]), chain[0].Subject.CommonName, err)
 	}
+	if t.isBuiltIn(id) && !t.authority.hasRecord(id) {
+		slog.Warn("a certificate has no record, as after a restore; 'dockgate user revoke' ends it", "user", id.User, "serial", id.Serial)
+	}
 	id.verifiedBy.Store(t)
 	t.verified.Add(key, id)
 	return id, nil
+}
+
+func (t *trust) isBuiltIn(id *Identity) bool {
+	return t.builtIn != nil && bytes.Equal(id.Chain[0].RawIssuer, t.builtIn.RawSubject)
 }
 
 func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, error) {
@@ -85,7 +96,7 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
-	if builtIn && t.revoked[serialOf(leaf)] {
+	if builtIn && (t.revoked[serialOf(leaf)] || t.cutoffs.covers(leaf)) {
 		return nil, ErrRevoked
 	}
 	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dockgate/internal/suggest"
 	"dockgate/tls"
 )
 
@@ -30,13 +31,7 @@ func completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
-	var names []string
-	for _, r := range records {
-		if r.Current() {
-			names = append(names, r.User)
-		}
-	}
-	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+	return holders(slices.DeleteFunc(records, func(r tls.Record) bool { return !r.Current() })), cobra.ShellCompDirectiveNoFileComp
 }
 
 // requireCA stops a command that would otherwise act on a mistyped or unused state folder.
@@ -58,9 +53,8 @@ func (s *settings) records() ([]tls.Record, error) {
 	return records, err
 }
 
-// withCertificates calls change, under the lock, with all of the user's certificates or with the
-// one whose serial starts as given.
-func (s *settings) withCertificates(user, serial string, change func([]tls.Record) error) error {
+// withRecords calls change, under the lock, with the record of every certificate.
+func (s *settings) withRecords(change func([]tls.Record) error) error {
 	if err := s.requireCA(); err != nil {
 		return err
 	}
@@ -69,15 +63,29 @@ func (s *settings) withCertificates(user, serial string, change func([]tls.Recor
 		if err != nil {
 			return err
 		}
-		if records = slices.DeleteFunc(records, func(r tls.Record) bool { return r.User != user }); len(records) == 0 {
-			return fmt.Errorf("the built-in CA has issued no certificate to %q: see 'dockgate user list'; for a local account or a user of another CA, edit the policy", user)
-		}
-		records = slices.DeleteFunc(records, func(r tls.Record) bool { return !strings.HasPrefix(r.Serial, strings.ToUpper(serial)) })
-		if serial != "" && len(records) != 1 {
-			return fmt.Errorf("%d certificates of %q have a serial that starts with %q: see 'dockgate user list'", len(records), user, serial)
-		}
 		return change(records)
 	})
+}
+
+// certificatesOf picks all of the user's certificates, or the one whose serial starts as given.
+func certificatesOf(all []tls.Record, user, serial string) ([]tls.Record, error) {
+	records := slices.DeleteFunc(slices.Clone(all), func(r tls.Record) bool { return r.User != user })
+	if len(records) == 0 {
+		return nil, fmt.Errorf("the built-in CA has no record of a certificate of %q%s", user, suggest.Hint(user, holders(all)))
+	}
+	records = slices.DeleteFunc(records, func(r tls.Record) bool { return !strings.HasPrefix(r.Serial, strings.ToUpper(serial)) })
+	if serial != "" && len(records) != 1 {
+		return nil, fmt.Errorf("%d certificates of %q have a serial that starts with %q: see 'dockgate user list'", len(records), user, serial)
+	}
+	return records, nil
+}
+
+// holders lists the users of records that are sorted by user.
+func holders(records []tls.Record) (users []string) {
+	for _, r := range records {
+		users = append(users, r.User)
+	}
+	return slices.Compact(users)
 }
 
 // request completes claims with what a client needs to reach and trust this gateway.

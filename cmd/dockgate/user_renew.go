@@ -27,7 +27,7 @@ func init() {
 		Args:              oneName,
 		ValidArgsFunction: completeUser,
 		RunE: withSettings(func(_ *cobra.Command, s *settings, args []string) error {
-			return s.withCertificates(args[0], o.serial, func(records []tls.Record) error { return o.renew(s, args[0], records) })
+			return s.withRecords(func(all []tls.Record) error { return o.renew(s, args[0], all) })
 		}),
 	}
 	cmd.Flags().Var(&o.ttl, "ttl", "how long the certificate lasts, such as 12h or 90d (default: as long as the old one)")
@@ -36,7 +36,11 @@ func init() {
 	userCmd.AddCommand(cmd)
 }
 
-func (o *userRenew) renew(s *settings, user string, records []tls.Record) error {
+func (o *userRenew) renew(s *settings, user string, all []tls.Record) error {
+	records, err := certificatesOf(all, user, o.serial)
+	if err != nil {
+		return err
+	}
 	records = slices.DeleteFunc(records, func(r tls.Record) bool { return !r.Current() })
 	if len(records) == 0 {
 		return fmt.Errorf("what is revoked or already renewed cannot be renewed: issue a new certificate with 'dockgate user add %s'", shellescape.Quote(user))

@@ -32,7 +32,7 @@ func OneOf(what, word string, known ...string) error {
 // Hint is the end of a message about word, starting with its punctuation. It may be empty.
 func Hint(word string, known []string) string {
 	known = slices.Compact(slices.Sorted(slices.Values(known)))
-	if nearest := nearest(word, known); nearest != "" {
+	if nearest := Nearest(word, known); nearest != "" {
 		return fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	if len(known) == 0 {
@@ -44,7 +44,8 @@ func Hint(word string, known []string) string {
 	return "; use one of: " + strings.Join(known, ", ")
 }
 
-func nearest(word string, known []string) (best string) {
+// Nearest is the known word of which word may be a misspelling, or empty if there is none.
+func Nearest(word string, known []string) (best string) {
 	if len(word) > maxWord {
 		return ""
 	}
