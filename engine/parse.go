@@ -44,6 +44,12 @@ func Parse(r *http.Request) (*Request, error) {
 	if err := request.readBody(r); err != nil {
 		return request, err
 	}
+	if err := request.checkJSONParameters(); err != nil {
+		return request, err
+	}
+	if err := request.checkMetadata(r.URL.RawQuery); err != nil {
+		return request, err
+	}
 	return request, request.findRefs()
 }
 

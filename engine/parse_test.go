@@ -43,7 +43,7 @@ func sent(t testing.TB, r *Request) (target, body string) {
 }
 
 func TestBodiesThatReadTwoWaysAreRefused(t *testing.T) {
-	padded := func(size int) string { return `{"User":"` + strings.Repeat("a", size-11) + `"}` }
+	padded := func(size int) string { return `{"Env":["` + strings.Repeat("a", size-12) + `"]}` }
 	for body, want := range map[string]string{
 		`{"hostconfig":{"privileged":true}}`:                                    "create containers",
 		`{"Labels":{"a":"1","A":"2"}}`:                                          "create containers",

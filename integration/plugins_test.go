@@ -41,7 +41,7 @@ func TestPluginsGetTheMessagesThatTheDaemonSends(t *testing.T) {
 		for _, c := range [][3]string{
 			{"POST", "/networks/create", `{"Name":"no-request"}`},
 			{"POST", "/volumes/create", `{"Name":"` + name + `", "Labels":{"a":"no-reply"}}`},
-			{"GET", "/volumes/" + name + "", ""},
+			{"GET", "/volumes/" + name, ""},
 			{"DELETE", "/volumes/" + name + "?force=a%20b", ""},
 			{"GET", "/volumes/" + name, ""},
 			{"GET", "/containers/json?filters=%7B%22name%22%3A%5B%22" + name + "%22%5D%7D", ""},
