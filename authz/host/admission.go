@@ -61,6 +61,10 @@ type Need struct {
 	never string
 	// ifLocal is a host name. The need counts only if that resolves to a local address.
 	ifLocal string
+	// orRestoreMasks makes the need optional: without it, [Grant.Apply] completes the masked paths.
+	orRestoreMasks bool
+	// instead is a sentence on how to do without the grant.
+	instead string
 	// advice ends the line that refuses it.
 	advice string
 }

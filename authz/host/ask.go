@@ -32,6 +32,8 @@ func widening(a authz.Attributes) []authz.Attributes {
 			a.Name = a.Name[:slash]
 		case a.Resource == "capabilities" && a.Name != "ALL":
 			a.Name = "ALL"
+		case a.Resource == "privileges" && a.Name == gpus.Name:
+			a.Name = Devices.Name
 		default:
 			return questions
 		}
@@ -40,8 +42,8 @@ func widening(a authz.Attributes) []authz.Attributes {
 }
 
 // Ask answers a as admission does: a folder or a repository covers what is below it, the capability
-// ALL covers each, and "hostpaths" covers "hostpaths/readonly". An answer that allows carries the
-// widest name that was granted. A Deny stands unless a narrower name was allowed.
+// ALL covers each, "devices" covers "gpus", and "hostpaths" covers "hostpaths/readonly". An answer that
+// allows carries the widest name that was granted. A Deny stands unless a narrower name was allowed.
 func Ask(ctx context.Context, authorizer authz.Authorizer, a authz.Attributes) authz.Answer {
 	// The writable grant goes first: it is the one under which the caller can plant symlinks.
 	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {

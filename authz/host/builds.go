@@ -17,7 +17,10 @@ func (s *survey) build() {
 	remote := s.query("remote")
 	s.when(remote != "" && remote != "client-session" && remote != "upload-request", RemoteFetch, "a build context at a URL")
 	s.when(remote != "" && s.query("version") != "2", UncheckedBuild, "a Dockerfile that the classic builder fetches itself")
-	s.securityOptions(s.call.Query["securityopt"])
+	s.confinement(&container.HostConfig{SecurityOpt: s.call.Query["securityopt"]})
+	if s.query("version") != "2" {
+		s.classicSteps()
+	}
 	resources := container.Resources{CgroupParent: s.query("cgroupparent")}
 	if text := s.query("ulimits"); text != "" {
 		if err := json.Unmarshal([]byte(text), &resources.Ulimits); err != nil {

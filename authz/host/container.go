@@ -9,10 +9,12 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 func (s *survey) container(body *engine.ContainerCreate) {
 	s.hostConfig(&body.HostConfig)
+	s.newEnvironment(body)
 	for _, name := range sortedKeys(body.NetworkingConfig.EndpointsConfig) {
 		s.endpoint(body.NetworkingConfig.EndpointsConfig[name])
 	}
@@ -32,17 +34,12 @@ func (s *survey) hostConfig(h *container.HostConfig) {
 	s.when(h.PidMode == "host", hostPID, "--pid host")
 	s.when(h.IpcMode == "host", hostIPC, "--ipc host")
 	s.when(h.UTSMode == "host", hostUTS, "--uts host")
-	s.when(h.UsernsMode == "host", hostUserns, "--userns host")
+	s.when(h.UsernsMode == "host" && !s.defaults().Lacks(daemon.UserNamespaces), hostUserns, "--userns host")
 	s.when(h.CgroupnsMode == "host" && !s.defaults().HostCgroups(), HostCgroups, "--cgroupns host")
-	s.when(leavesOut(h.MaskedPaths, maskedPaths) || leavesOut(h.ReadonlyPaths, readOnlyPaths), unconfined, "--security-opt systempaths=unconfined")
 	s.when(h.OomScoreAdj < 0, priority, "--oom-score-adj")
 	s.when(len(h.Annotations) > 0, runtime, "--annotation")
-	if h.Runtime != "" && h.Runtime != s.defaults().DefaultRuntime {
-		s.privilege(runtime, "--runtime "+show(h.Runtime))
-	}
-	for _, name := range sortedKeys(h.Sysctls) {
-		s.when(!slices.Contains(safeSysctls, name), sysctls, "--sysctl "+show(name))
-	}
+	s.runtime(h.Runtime)
+	s.sysctls(h)
 	for _, port := range sortedKeys(h.PortBindings) {
 		for _, binding := range h.PortBindings[port] {
 			if isLowPort(binding.HostPort) {
@@ -51,7 +48,7 @@ func (s *survey) hostConfig(h *container.HostConfig) {
 		}
 	}
 	s.capabilities(h.CapAdd)
-	s.securityOptions(h.SecurityOpt)
+	s.confinement(h)
 	s.logging(h.LogConfig.Type, h.LogConfig.Config)
 	s.resources(&h.Resources)
 	s.storage(h)
@@ -59,25 +56,24 @@ func (s *survey) hostConfig(h *container.HostConfig) {
 
 func (s *survey) resources(r *container.Resources) {
 	s.when(r.CgroupParent != "", HostCgroups, "--cgroup-parent")
-	s.when(len(r.DeviceCgroupRules) > 0, Devices, "--device-cgroup-rule")
-	for _, device := range r.Devices {
-		s.privilege(Devices, "--device "+show(device.PathOnHost))
-	}
-	for _, request := range r.DeviceRequests {
-		if slices.Contains([]string{"", "nvidia", "amd"}, request.Driver) {
-			s.privilege(gpus, "--gpus")
-		} else { // a CDI device can bring mounts and hooks
-			s.privilege(Devices, "--device "+show(strings.Join(request.DeviceIDs, ",")))
-		}
-	}
-	s.when(r.OomKillDisable != nil && *r.OomKillDisable, priority, "--oom-kill-disable")
+	s.devices(r)
+	// With cgroup v2 the daemon discards it.
+	s.when(r.OomKillDisable != nil && *r.OomKillDisable && s.defaults().CgroupVersion != "2", priority, "--oom-kill-disable")
 	s.when(r.CPURealtimeRuntime != 0, priority, "--cpu-rt-runtime")
 	s.when(r.CPURealtimePeriod != 0, priority, "--cpu-rt-period")
 	for _, limit := range r.Ulimits {
-		if limit != nil && (limit.Soft != 0 || limit.Hard != 0) && slices.Contains([]string{"RTPRIO", "NICE"}, strings.ToUpper(limit.Name)) {
+		if limit != nil && raisesPriority(limit) {
 			s.privilege(priority, "--ulimit "+limit.Name)
 		}
 	}
+}
+
+// priorityLimits holds the highest value of each ulimit that still allows no more than normal priority.
+var priorityLimits = map[string]uint64{"RTPRIO": 0, "NICE": 20}
+
+func raisesPriority(limit *container.Ulimit) bool {
+	normal, ok := priorityLimits[strings.ToUpper(limit.Name)]
+	return ok && max(uint64(limit.Soft), uint64(limit.Hard)) > normal // the kernel reads -1 as no limit
 }
 
 // isLowPort reads "PORT" or "FIRST-LAST". Nothing, or zero, lets the daemon choose a high port.
@@ -101,46 +97,6 @@ func (s *survey) capabilities(added []string) {
 			s.add(Need{Flag: "--cap-add " + show(typed), Resource: "capabilities", Name: show(name)})
 		}
 	}
-}
-
-// Security options are listed by what is safe, as even "seccomp=builtin" and
-// "no-new-privileges=false" can undo a stricter default of the daemon.
-var safeSecurityOptions = []string{
-	"no-new-privileges", "no-new-privileges=true", "no-new-privileges:true",
-	"apparmor=docker-default", "apparmor:docker-default", "writable-cgroups=false",
-}
-
-func (s *survey) securityOptions(options []string) {
-	for _, option := range options {
-		if !slices.Contains(safeSecurityOptions, option) {
-			if strings.HasPrefix(option, "seccomp={") {
-				option = "seccomp=PROFILE" // the CLI sends the file's text
-			}
-			s.privilege(unconfined, "--security-opt "+show(option))
-		}
-	}
-}
-
-// Any list of paths, even an empty one, replaces Docker's own. Every supported engine masks the
-// first list; newer ones add the second.
-var (
-	alwaysMaskedPaths = []string{
-		"/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats",
-		"/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/firmware",
-	}
-	maskedPaths   = slices.Concat(alwaysMaskedPaths, []string{"/proc/interrupts", "/sys/devices/virtual/powercap"})
-	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
-)
-
-func leavesOut(given, required []string) bool {
-	return given != nil && slices.ContainsFunc(required, func(path string) bool { return !slices.Contains(given, path) })
-}
-
-// safeSysctls affect only the container's own namespaces and claim no memory of the host.
-var safeSysctls = []string{
-	"kernel.shm_rmid_forced", "net.ipv4.ip_local_port_range", "net.ipv4.ip_local_reserved_ports",
-	"net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range", "net.ipv4.tcp_fin_timeout",
-	"net.ipv4.tcp_keepalive_intvl", "net.ipv4.tcp_keepalive_probes", "net.ipv4.tcp_keepalive_time", "net.ipv4.tcp_syncookies",
 }
 
 var (

@@ -23,12 +23,16 @@ const (
 	subpathAPI           = "1.45"
 )
 
-// Grant holds the terms on which a request's binds were admitted. A nil Grant has none.
+// Grant holds the terms on which a request was admitted. A nil Grant has none.
 type Grant struct {
 	// folders maps a host path to the granted folder that it must stay in. A path that is its own
 	// folder is there because it was granted read-only.
 	folders map[Need]string
 	api     string // the daemon's newest
+
+	// restoresMasks says that the request's masked paths may not replace the daemon's own.
+	restoresMasks bool
+	cpus          int // the host's, some of whose files are masked
 }
 
 // place notes how to keep an allowed host path within its grant, or says why that cannot be done.
@@ -57,11 +61,29 @@ func (g *Grant) place(ctx context.Context, call *authz.Call, need Need, granted 
 	return "", nil
 }
 
-// Apply rewrites the request's binds so that the daemon itself enforces their grants at every
-// start. Call it after [engine.Request.Bind] and any mapping of names, as it adds volumes that
-// belong to no namespace.
+// Apply rewrites the request so that the daemon itself enforces its terms at every start. Call it
+// after [engine.Request.Bind] and any mapping of names, as it adds volumes that belong to no namespace.
 func (g *Grant) Apply(r *engine.Request) {
-	if g == nil || len(g.folders) == 0 {
+	if g == nil {
+		return
+	}
+	if g.restoresMasks {
+		h := &r.Body.(*engine.ContainerCreate).HostConfig
+		h.MaskedPaths = restoreMasks(h.MaskedPaths, g.cpus)
+		r.BodyChanged()
+	}
+	g.ConfineBinds(r)
+}
+
+// Unmasks reports whether the request, if it is sent without [Grant.Apply], shows a path that
+// newer engines mask.
+func (g *Grant) Unmasks(r *engine.Request) bool {
+	return g.restoresMasks && leavesOut(r.Body.(*engine.ContainerCreate).HostConfig.MaskedPaths, maskedPaths)
+}
+
+// ConfineBinds is the part of [Grant.Apply] that keeps binds within their grants.
+func (g *Grant) ConfineBinds(r *engine.Request) {
+	if len(g.folders) == 0 {
 		return
 	}
 	switch body := r.Body.(type) {
@@ -92,6 +114,10 @@ func (g *Grant) confineAll(r *engine.Request, mounts []mount.Mount) {
 func (g *Grant) confine(r *engine.Request, b *bind) bool {
 	key := b.key()
 	folder, ok := g.folders[key]
+	if !ok && b.relabel { // on a host without SELinux it was judged as if it did not relabel
+		b.relabel = false
+		return g.confine(r, b)
+	}
 	if !ok {
 		return false
 	}

@@ -93,6 +93,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	var c struct {
 		ID              string
 		State           struct{ Running bool }
+		Config          struct{ Env []string }
 		HostConfig      container.HostConfig
 		Mounts          []container.MountPoint
 		NetworkSettings struct {
@@ -105,6 +106,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	s.visited = with(s.visited, c.ID)
 	forgetDefaults(&c.HostConfig)
 	s.hostConfig(&c.HostConfig)
+	s.environment(c.HostConfig.Runtime, c.Config.Env)
 	for _, m := range c.Mounts {
 		switch {
 		case m.Type == mount.TypeVolume && !s.borrows("hostvolumes", m.Name):

@@ -3,6 +3,7 @@ package host
 import (
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 )
 
 // Each folder of a host path is a question to the authorizers.
@@ -128,6 +130,7 @@ func (s *survey) bind(flag string, b bind) {
 		return
 	}
 	s.when(isShared(b.options().Propagation), mountPropagation, flag)
+	b.relabel = b.relabel && !s.defaults().Lacks(daemon.SELinux)
 	need := b.key()
 	need.confine, need.advice = true, s.socketAdvice(b.Source)
 	switch {
@@ -186,9 +189,20 @@ func (s *survey) volumeDriver(flag, driver string) {
 // plainBindFlags change nothing about what a bind reaches, or narrow it.
 var plainBindFlags = []string{"bind", "rbind", "ro", "rw", "nosuid", "nodev", "noexec", "noatime", "private", "rprivate"}
 
+var plainTmpfsFlags = regexp.MustCompile(`^((r[ow]|(no)?exec|nosuid|nodev|noatime|(size|mode|uid|gid|nr_inodes)=\w+%?)(,|$))*$`)
+
+// isPlainTmpfs reports whether the local driver's options make what --tmpfs makes.
+func isPlainTmpfs(options map[string]string) bool {
+	return options["type"] == "tmpfs" && options["device"] == "tmpfs" && plainTmpfsFlags.MatchString(options["o"]) &&
+		!leavesOut([]string{"type", "device", "o"}, sortedKeys(options))
+}
+
 // driverOptions judges what the local driver hands to the host's mount call. Messages leave the
 // flags out, as they can hold a password.
 func (s *survey) driverOptions(flag string, options map[string]string, readOnly bool) {
+	if isPlainTmpfs(options) {
+		return
+	}
 	flags := strings.Split(options["o"], ",")
 	recursive := slices.Contains(flags, "rbind")
 	isBind := recursive || slices.Contains(flags, "bind")

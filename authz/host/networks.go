@@ -9,9 +9,18 @@ import (
 var (
 	// safeNetworkDrivers keep containers behind the host; macvlan and ipvlan put them on its own network.
 	safeNetworkDrivers = []string{"", "bridge", "overlay", "null"}
+	// safeNetworkOptions act within the network, or choose what a port mapping can choose too.
 	safeNetworkOptions = []string{
 		"com.docker.network.driver.mtu", "com.docker.network.enable_ipv4", "com.docker.network.enable_ipv6", "encrypted",
-		"com.docker.network.bridge.enable_icc", "com.docker.network.bridge.enable_ip_masquerade",
+		"com.docker.network.container_iface_prefix", "com.docker.network.bridge.enable_icc",
+		"com.docker.network.bridge.enable_ip_masquerade", "com.docker.network.bridge.host_binding_ipv4",
+		"com.docker.network.bridge.inhibit_ipv4",
+	}
+	// safeNetworkValues are the default of an option, and what is stricter.
+	safeNetworkValues = map[string][]string{
+		"com.docker.network.bridge.default_bridge":    {"false"},
+		"com.docker.network.bridge.gateway_mode_ipv4": {"nat", "isolated"},
+		"com.docker.network.bridge.gateway_mode_ipv6": {"nat", "isolated"},
 	}
 )
 
@@ -21,7 +30,8 @@ func (s *survey) networkCreate(body *network.CreateRequest) {
 	s.when(body.ConfigOnly, networkOptions, "--config-only")
 	s.when(body.ConfigFrom != nil && body.ConfigFrom.Network != "", networkOptions, "--config-from")
 	for _, key := range sortedKeys(body.Options) {
-		s.when(!slices.Contains(safeNetworkOptions, key), networkOptions, "--opt "+show(key))
+		safe := slices.Contains(safeNetworkOptions, key) || slices.Contains(safeNetworkValues[key], body.Options[key])
+		s.when(!safe, networkOptions, "--opt "+show(key))
 	}
 	ipam := body.IPAM
 	if ipam == nil {
@@ -56,7 +66,7 @@ func (s *survey) endpointOptions(options map[string]string) {
 		switch key {
 		case "com.docker.network.endpoint.ifname":
 		case "com.docker.network.endpoint.sysctls":
-			s.privilege(sysctls, "--driver-opt "+key)
+			s.endpointSysctls(options[key])
 		default:
 			s.privilege(networkOptions, "--driver-opt "+show(key))
 		}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -22,6 +23,15 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 		if need.ifLocal != "" && (len(missing.lines) > 0 || !ResolvesToLocal(ctx, call.Daemon, need.ifLocal)) {
 			continue
 		}
+		if need.orRestoreMasks && !Ask(ctx, call.Authorizer, need.question(call.User)).Allowed() {
+			defaults, err := call.Daemon.Defaults(ctx)
+			if err != nil {
+				return nil, err
+			}
+			grant = cmp.Or(grant, &Grant{})
+			grant.restoresMasks, grant.cpus = true, defaults.NCPU
+			continue
+		}
 		key := Need{Resource: need.Resource, Name: need.Name}
 		answer, asked := answers[key]
 		if !asked {
@@ -41,9 +51,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 		if answer.Resource != hostPaths {
 			continue
 		}
-		if grant == nil {
-			grant = &Grant{}
-		}
+		grant = cmp.Or(grant, &Grant{})
 		obstacle, err := grant.place(ctx, call, need, answer)
 		if err != nil {
 			return nil, err
@@ -60,7 +68,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 }
 
 // refusal says what is missing, and which commands would grant it.
-type refusal struct{ lines, commands []string }
+type refusal struct{ lines, instead, commands []string }
 
 func (r *refusal) line(format string, args ...any) {
 	r.lines = appendNew(r.lines, fmt.Sprintf(format, args...))
@@ -81,6 +89,9 @@ func (r *refusal) lacks(need Need, answer authz.Answer) {
 		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)
 	default:
 		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.advice)
+		if need.instead != "" {
+			r.instead = appendNew(r.instead, need.instead)
+		}
 		r.commands = appendNew(r.commands, answer.GrantCommand())
 	}
 }
@@ -89,6 +100,9 @@ const indent = "\n  "
 
 func (r *refusal) text(user authz.User) string {
 	text := fmt.Sprintf("forbidden: User %q cannot use what this request asks of the host:", user.Name) + indent + strings.Join(r.lines, indent)
+	for _, sentence := range r.instead {
+		text += "\n" + sentence
+	}
 	if len(r.commands) > 0 {
 		text += "\nTo allow it, an administrator can run:" + indent + strings.Join(r.commands, indent)
 	}

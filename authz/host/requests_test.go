@@ -51,7 +51,7 @@ var settings = []struct{ needs, container, service string }{
 	{"privileges gpus", `"DeviceRequests":[{"Count":-1}]`, `"TaskTemplate":{"Resources":{"Reservations":{"GenericResources":[{"DiscreteResourceSpec":{"Kind":"gpu","Value":1}}]}}}`},
 	{"privileges runtime", `"Runtime":"other"`, `"TaskTemplate":{"Runtime":"attachment"}`},
 	{"privileges runtime", `"Annotations":{"a":"b"}`, `"TaskTemplate":{"NetworkAttachmentSpec":{"ContainerID":"c"}}`},
-	{"privileges sysctls", `"Sysctls":{"net.ipv4.ip_forward":"1"}`, "="},
+	{"privileges sysctls", `"Sysctls":{"net.netfilter.nf_conntrack_max":"1"}`, "="},
 	{"privileges priority", `"OomScoreAdj":-1`, "="},
 	{"privileges priority", `"Ulimits":[{},{"Name":"rtprio","Hard":99}]`, "="},
 	{"privileges priority", `"OomKillDisable":true`, ""},
@@ -135,6 +135,7 @@ func TestSettingsAreJudgedAlikeOnContainersAndServices(t *testing.T) {
 }
 
 var requests = []struct{ needs, request string }{
+	{"", `POST /containers/create {"Env":["NVIDIA_VISIBLE_DEVICES=all"]}`},
 	{"privileges priority", `POST /containers/c/update {"CpuRealtimeRuntime":5}`},
 	{"privileges privileged", `POST /containers/c/exec {"Privileged":true}`},
 	{"privileges host-network", `POST /containers/create {"NetworkingConfig":{"EndpointsConfig":{"host":null}}}`},

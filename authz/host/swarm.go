@@ -57,6 +57,7 @@ func (s *survey) task(c *swarm.ContainerSpec) {
 		Mounts: c.Mounts, CapAdd: c.CapabilityAdd, Sysctls: c.Sysctls, OomScoreAdj: int(c.OomScoreAdj),
 		Resources: container.Resources{Ulimits: c.Ulimits},
 	})
+	s.taskEnvironment(c.Env)
 	for _, m := range c.Mounts {
 		if isTemplated(m) {
 			s.never("--mount src="+show(m.Source), "a template is filled in on the node, where it could name any volume or path")

@@ -3,7 +3,10 @@ package daemon
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/docker/docker/api/types/versions"
 )
 
 // Defaults are what the daemon gives a container that chooses nothing.
@@ -11,10 +14,47 @@ type Defaults struct {
 	DefaultRuntime, LoggingDriver string
 	CgroupVersion                 string
 	SecurityOptions               []string
+	Runtimes                      map[string]struct{ Path string }
+	ServerVersion                 string
+	NCPU                          int
 	// HTTPSProxy is how the daemon itself reaches registries.
 	HTTPSProxy string
 
 	expires time.Time
+}
+
+// Feature is a means of confinement that the daemon lists among its security options.
+type Feature string
+
+// The features that make a difference to what a request asks of the host.
+const (
+	AppArmor       Feature = "name=apparmor"
+	SELinux        Feature = "name=selinux"
+	UserNamespaces Feature = "name=userns"
+)
+
+// Has reports whether the daemon confines its containers with the feature.
+func (d Defaults) Has(feature Feature) bool {
+	return slices.Contains(d.SecurityOptions, string(feature))
+}
+
+// Lacks reports whether the daemon is known not to. One that lists no option at all is not.
+func (d Defaults) Lacks(feature Feature) bool { return len(d.SecurityOptions) > 0 && !d.Has(feature) }
+
+// SeccompProfile is "builtin", "unconfined" or the path of a file. It is empty if the daemon names none.
+func (d Defaults) SeccompProfile() string {
+	for _, option := range d.SecurityOptions {
+		if profile, ok := strings.CutPrefix(option, "name=seccomp,profile="); ok {
+			return profile
+		}
+	}
+	return ""
+}
+
+// AllowsNewPrivileges reports whether the daemon is known to run without --no-new-privileges.
+// Older engines do not list that flag.
+func (d Defaults) AllowsNewPrivileges() bool {
+	return versions.GreaterThanOrEqualTo(d.ServerVersion, "26") && d.Lacks("name=no-new-privileges")
 }
 
 // HostCgroups reports whether such a container shares the host's cgroup namespace, as is usual on cgroup v1.

@@ -20,9 +20,12 @@ func keepsBinds(verdict proxy.Verdict) error {
 	if verdict.Grant == nil {
 		return nil
 	}
+	if verdict.Grant.Unmasks(verdict.Request) {
+		return needsProxy("a plugin cannot complete the MaskedPaths of an older engine. Leave the field out")
+	}
 	version := verdict.Version
 	before, err := json.Marshal(verdict.Body)
-	verdict.Grant.Apply(verdict.Request)
+	verdict.Grant.ConfineBinds(verdict.Request)
 	after, afterErr := json.Marshal(verdict.Body)
 	if err = errors.Join(err, afterErr); err == nil && (version != verdict.Version || !bytes.Equal(before, after)) {
 		return needsProxy("a plugin cannot keep a bind within its grant. Mount the granted folder itself, a read-only one with " +
