@@ -21,6 +21,9 @@ type Call struct {
 	Daemon *daemon.Client
 	// AsInspected, in a namespace, gives the daemon's description of an object the caller's names.
 	AsInspected func(ctx context.Context, ref *engine.Ref, description []byte) ([]byte, error)
+	// Recreates says that the call is a step in replacing a container by its like: the one that ends
+	// it, or the trial create of its successor.
+	Recreates bool
 	// Answers holds what the request was allowed and refused, in order.
 	Answers []Answer
 	// Warnings are for the client, if the reply has a place for them.

@@ -55,6 +55,9 @@ func TestTheRouteReferenceIsCurrent(t *testing.T) {
 				}
 			}
 		}
+		if route.Has(Ends) {
+			right += ", or [`" + string(Recreate) + "`](roles.md#updaters)"
+		}
 		if route.Env != nil {
 			also = append(also, "`"+string(route.EnvRight)+"`, or the values are blank")
 		}

@@ -46,6 +46,9 @@ type Route struct {
 // Right is a right, spelled "VERB RESOURCE[/SUBRESOURCE]".
 type Right string
 
+// Recreate allows the routes that end a container, but only for one that the caller could create again.
+const Recreate Right = "update containers/recreate"
+
 // Split returns the parts of the right.
 func (n Right) Split() (verb, resource, subresource string) {
 	verb, resource, _ = strings.Cut(string(n), " ")
@@ -74,6 +77,10 @@ const (
 	AnyContentType
 	// LoginInBody: engines up to 26 read the body in place of a missing X-Registry-Auth header.
 	LoginInBody
+	// Ends: the call takes a container out of service, so the right [Recreate] can stand in for its own.
+	Ends
+	// Restarts: the call leaves a running container with what it had, and starts any other.
+	Restarts
 )
 
 // Has reports whether the route has any of the traits.
@@ -155,7 +162,7 @@ var Usable = []string{
 
 // Vocabulary maps each resource, or resource/subresource, to the verbs that some request needs on it.
 func Vocabulary() map[string][]string {
-	needs := map[Right]bool{}
+	needs := map[Right]bool{Recreate: true}
 	for _, resource := range Usable {
 		needs[Right("use "+resource)] = true
 	}

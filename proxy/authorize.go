@@ -11,7 +11,11 @@ import (
 // authorize asks the chain about each object that the request names, and then whether the reply
 // may show environment values.
 func (g *Gateway) authorize(x *exchange) error {
-	if err := x.Authorize(x.ctx); err != nil || x.Route.Env == nil {
+	err := x.Authorize(x.ctx)
+	if err != nil && x.Route.Has(engine.Ends) {
+		return g.authorizeRecreate(x, err)
+	}
+	if err != nil || x.Route.Env == nil {
 		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
 			refusal.Message += host.BuildAdvice(x.ctx, &x.Call)
 		}

@@ -15,7 +15,7 @@ import (
 func (g *Gateway) decide(x *exchange) error {
 	x.policy = g.Policy.Latest()
 	user := authz.User{Name: x.caller.User, Groups: x.caller.Groups}
-	x.Call = authz.Call{Request: x.Request, User: user, Authorizer: x.policy.Chain, Daemon: g.Lookups}
+	x.Call = authz.Call{Request: x.Request, User: user, Authorizer: x.policy.Chain, Daemon: g.Lookups, Recreates: x.Recreates}
 	if err := g.resolve(x); err != nil {
 		return err
 	}

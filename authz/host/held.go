@@ -31,6 +31,7 @@ func (s *survey) touched() {
 	for _, ref := range s.call.Refs {
 		switch {
 		case !ref.Touches:
+		case ref.Main && s.call.Recreates: // the create of its successor was judged instead
 		case ref.Kind == engine.Network && engine.PredefinedNetwork(ref.Typed):
 			s.when(ref.Typed == "host", HostNetwork, "--network host")
 		case !ref.Borrowed: // which was granted by name, with whatever it holds
@@ -45,10 +46,19 @@ func (s *survey) touched() {
 		if !s.ok(err) {
 			return
 		}
-		if object != nil {
+		if object != nil && !s.restartsRunning(object) {
 			s.held(ref, object)
 		}
 	}
+}
+
+// restartsRunning reports whether the call only restarts a container that runs now, which gives
+// nobody anything new. For one that is stopped or paused, a restart is a start.
+func (s *survey) restartsRunning(object *engine.Object) bool {
+	var c struct {
+		State struct{ Running, Paused bool }
+	}
+	return s.call.Route.Has(engine.Restarts) && s.decode(object.JSON, &c) && c.State.Running && !c.State.Paused
 }
 
 func (s *survey) held(ref *engine.Ref, object *engine.Object) {

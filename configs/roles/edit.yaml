@@ -20,7 +20,7 @@ rules:
   - verbs: [update]
     resources: [containers/start, containers/stop, containers/restart, containers/kill, containers/pause, containers/unpause]
   - verbs: [update]
-    resources: [containers/rename, containers/archive, networks/connect, networks/disconnect]
+    resources: [containers/rename, containers/recreate, containers/archive, networks/connect, networks/disconnect]
   - verbs: [get]
     resources: [images/env, images/save, images/search, images/distribution, images/attestations]
   - verbs: [create]

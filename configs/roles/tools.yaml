@@ -33,11 +33,12 @@ rules:
   - {verbs: [update], resources: [containers/restart]}
 ---
 # Watchtower and the like. They copy a container's environment to its successor, so they read it.
+# With containers/recreate in place of stop and delete, they can end only what they could make again.
 kind: ClusterRole
 metadata: {name: updater}
 rules:
-  - {verbs: [get, list, create, update, delete], resources: [containers]}
-  - {verbs: [update], resources: [containers/start, containers/stop, containers/kill, containers/rename]}
+  - {verbs: [get, list, create, update], resources: [containers]}
+  - {verbs: [update], resources: [containers/start, containers/recreate]}
   - {verbs: [get], resources: [containers/env, images/env, networks, volumes]}
   - {verbs: [get, delete], resources: [images]}
   - {verbs: [create], resources: [images/pull]}

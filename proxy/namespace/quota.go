@@ -69,6 +69,9 @@ func (s *Scope) ask(ctx context.Context) (Usage, error) {
 			*more = 0
 		}
 	}
+	if s.Recreates { // a successor takes the room of the old container
+		return asked, s.fits(ctx, asked, asked)
+	}
 	return asked, s.fits(ctx, asked, Usage{})
 }
 

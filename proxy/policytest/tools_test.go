@@ -17,9 +17,10 @@ import (
 var tools = []struct{ name, role, calls string }{
 	{"Traefik", "traefik", "GET /version /containers/json?all=1 ~/json /events /services /networks /tasks /nodes/x"},
 	{"Watchtower", "updater", `GET /info /containers/json ~/json /images/x/json POST /images/create?fromImage=x /containers/create
-		~/start ~/stop ~/rename?name=old ~/update /networks/x/connect DELETE ~ /images/x`},
+		~/start ~/stop ~/kill ~/rename?name=old ~/update /networks/x/connect DELETE ~ /images/x`},
 	{"Dozzle", "log-viewer", "GET /info /containers/json ~/json ~/logs?follow=1 ~/stats /events"},
-	{"Homepage", "monitoring", "GET /containers/json?all=true ~/stats?stream=false /tasks"},
+	{"Homepage", "monitoring", "GET /containers/json?all=true ~/json ~/stats?stream=false /services /services/x /tasks"},
+	{"Glances", "monitoring", "GET /version /containers/json ~/json ~/stats /images/x/json"},
 	{"cAdvisor", "monitoring", "GET /version /info ~/json /images/json"},
 	{"Prometheus", "monitoring", "GET /containers/json /networks"},
 	{"Telegraf", "monitoring", "GET /info /containers/json ~/json ~/stats /services /tasks /nodes /system/df"},
@@ -32,6 +33,7 @@ var tools = []struct{ name, role, calls string }{
 		/networks /networks/x POST /images/create?fromImage=x /build /containers/create ~/start ~/stop ~/exec /exec/x/start /networks/create
 		/networks/x/connect PUT ~/archive DELETE ~ /images/x /networks/x /volumes/x`},
 	{"Ryuk", "ci-runner", "GET /containers/json /images/json /networks /volumes DELETE ~ /images/x /networks/x /volumes/x"},
+	{"docker system prune", "ci-runner", "POST /containers/prune /build/prune /networks/prune /volumes/prune /images/prune"},
 	{"VS Code dev containers", "edit", `GET /version /containers/json ~/json /images/x/json /volumes/x /volumes /events /exec/x/json
 		POST /volumes/create /containers/create ~/start ~/exec /exec/x/start /exec/x/resize /build /grpc /session /networks/create`},
 	{"Portainer", "cluster-admin", `GET /containers/json /images/json /networks /volumes /distribution/x/json /system/df /events /plugins /swarm
@@ -42,7 +44,7 @@ func TestEachToolsRoleAllowsItsCalls(t *testing.T) {
 	bodies := map[string]string{"/containers/create": "{Image: x}", "/networks/x/connect": "{Container: x}", "/networks/x/disconnect": "{Container: x}"}
 	for _, tool := range tools {
 		t.Run(tool.name, func(t *testing.T) {
-			table := "user: tool\nobjects: {containers: {x: {}}, images: {x: {}}, volumes: {x: {}}, networks: {x: {}}, nodes: {x: {}}, exec: {x: {ContainerID: x}}}\ncases:\n"
+			table := "user: tool\nobjects: {containers: {x: {Config: {Image: x}}}, images: {x: {}}, volumes: {x: {}}, networks: {x: {}}, nodes: {x: {}}, services: {x: {}}, exec: {x: {ContainerID: x}}}\ncases:\n"
 			var method string
 			for word := range strings.FieldsSeq("HEAD /_ping GET /_ping " + strings.ReplaceAll(tool.calls, "~", "/containers/x")) {
 				if word[0] != '/' {
