@@ -18,32 +18,22 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	if err := g.awaitLoans(x); err != nil {
-		return nil, err
-	}
 	send := func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
 	if x.builder != nil {
 		send = func(ctx context.Context) (*http.Response, error) { return g.sendBuild(ctx, x) }
 	}
+	replied, err := g.namespaces.ImageStore().UseNamed(x.ctx, x.Request, x.scope == nil)
+	if err != nil {
+		return nil, err
+	}
+	defer replied()
 	switch {
 	case x.scope != nil:
 		return x.sockets.Forward(x.ctx, func(ctx context.Context) (*http.Response, error) { return x.scope.Forward(ctx, send) })
 	case x.Route.Resource == "events":
 		return g.events.Open(x.ctx, x.Request, nil, send)
 	}
-	return x.sockets.Forward(x.ctx, send)
-}
-
-// awaitLoans keeps a request that names images of the host's apart from the pushes that borrow their tags.
-func (g *Gateway) awaitLoans(x *exchange) error {
-	for _, ref := range x.Refs {
-		if ref.Kind == engine.Image && ref.Intent != engine.Remote && (x.scope == nil || ref.Borrowed) {
-			if err := g.namespaces.ImageStore().Use(x.ctx, ref.Typed); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return x.sockets.Forward(x.ctx, g.namespaces.ImageStore().ForHost(x.Request, x.User.Name, send))
 }
 
 // send makes the one call to the daemon that the request now describes.

@@ -13,7 +13,7 @@ import (
 func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	host, err := os.Hostname()
 	if err == nil {
-		g.namespaces.ImageStore().Recover(ctx, host+" "+listening.String())
+		g.namespaces.ImageStore().Upgrade(ctx, host+" "+listening.String())
 	}
 	g.recoverJournal(ctx)
 	go func() {

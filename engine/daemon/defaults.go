@@ -18,9 +18,17 @@ type Defaults struct {
 	ServerVersion                 string
 	NCPU                          int
 	// HTTPSProxy is how the daemon itself reaches registries.
-	HTTPSProxy string
+	HTTPSProxy     string
+	RegistryConfig struct{ Mirrors []string }
+	Architecture   string
+	DriverStatus   [][2]string
 
 	expires time.Time
+}
+
+// ContainerdStore reports whether the daemon keeps its images in containerd, and not in the classic store.
+func (d Defaults) ContainerdStore() bool {
+	return slices.Contains(d.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
 }
 
 // Feature is a means of confinement that the daemon lists among its security options.

@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/docker/docker/api/types/filters"
@@ -32,15 +33,15 @@ func (v View) Adopt(ctx context.Context, id string) error { return v.tag(ctx, id
 // load or build can yield one of them, which the namespace's rmi must then leave in place.
 type Untagged struct {
 	store *Store
-	ids   map[string]bool
+	ids   []string
 }
 
 // Untagged is called before such work begins.
 func (s *Store) Untagged(ctx context.Context) (Untagged, error) {
 	rows, err := s.list(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true"))))
-	u := Untagged{s, map[string]bool{}}
+	u := Untagged{store: s}
 	for _, row := range rows {
-		u.ids[row.ID] = true
+		u.ids = append(u.ids, row.ID)
 	}
 	return u, err
 }
@@ -48,7 +49,7 @@ func (s *Store) Untagged(ctx context.Context) (Untagged, error) {
 // Spare marks the image with that ID as the host's, if it is one of u. gained are the stored
 // tags that the work has already given it.
 func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error {
-	if !u.ids[id] {
+	if !slices.Contains(u.ids, id) {
 		return nil
 	}
 	// The containerd store also lists as dangling some images that have tags.
@@ -57,7 +58,21 @@ func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error 
 	if err != nil || found.ID == "" || slices.ContainsFunc(found.tags(), older) {
 		return err
 	}
-	return u.store.tag(ctx, id, spared.Hidden(id))
+	return u.store.tag(ctx, id, hostOwned.Hidden(id))
+}
+
+// unmark takes the marker off each of u that no namespace got after all.
+func (u Untagged) unmark(ctx context.Context) error {
+	if len(u.ids) == 0 {
+		return nil
+	}
+	marked, err := u.store.listRepository(ctx, repositoryOf(hostOwned.Hidden("")))
+	for _, image := range marked {
+		if slices.Contains(u.ids, image.ID) {
+			err = errors.Join(err, u.store.giveBack(ctx, image.ID))
+		}
+	}
+	return err
 }
 
 // name gives the image a stored name, and returns the ID of the image that had it.

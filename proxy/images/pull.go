@@ -1,188 +1,347 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/events"
-	"github.com/docker/docker/api/types/registry"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/proxy/progress"
 )
 
 // Pull gives the namespace an image from a registry, and returns its ID. A name without a tag
 // means "latest". It is for the caller to check that the registry is granted.
 //
-// The registry is asked first, with the caller's credentials, so what the daemon already holds
-// opens no door. The daemon then pulls by digest, so no tag of the host's moves.
+// The daemon pulls the plain name with the caller's credentials, so mirrors, certificates and rate
+// limits are those of its own pulls. Then the image gets its stored names, and the host its own back.
 func (v View) Pull(ctx context.Context, name string, t Transfer) (id string, err error) {
 	named, err := Parse(name)
 	if err != nil {
 		return "", err
 	}
-	named = reference.TagNameOnly(named)
-	got, changed, err := v.pull(ctx, named, t)
-	if err != nil {
-		return "", err
-	}
-	return got.ID, v.pulled(named, changed, got.Config.Labels, t)
+	p := &pull{View: v, named: reference.TagNameOnly(named), transfer: t}
+	err = p.run(ctx)
+	return p.got.ID, err
 }
 
 // PullAll is [View.Pull] for every tag of a repository.
 func (v View) PullAll(ctx context.Context, repository reference.Named, t Transfer) error {
-	tags, err := v.remoteTags(ctx, repository, t.Header)
-	if err != nil {
-		return err
-	}
-	anyChanged := false
-	for _, tag := range tags {
-		named, err := reference.WithTag(repository, tag)
-		if err != nil {
-			return engine.Errorf(http.StatusBadGateway, "the registry lists a tag that is not valid: %q", tag)
-		}
-		_, changed, err := v.pull(ctx, named, t)
-		if err != nil {
-			return err
-		}
-		anyChanged = anyChanged || changed
-	}
-	return v.pulled(repository, anyChanged, nil, t)
+	p := &pull{View: v, named: repository, transfer: t}
+	return p.run(ctx)
 }
 
-// pulled ends the progress by what the namespace had, as the daemon's line would tell what others have.
-func (v View) pulled(named reference.Named, changed bool, labels map[string]string, t Transfer) error {
-	status := "Status: Image is up to date for "
-	if changed {
-		status = "Status: Downloaded newer image for "
-	}
-	v.Tell(events.ActionPull, reference.FamiliarString(named), reference.FamiliarName(named), labels)
-	return t.report((&progress.Message{Status: status + reference.FamiliarString(named)}).Line())
+// pull is one pull in a namespace.
+type pull struct {
+	View
+	named    reference.Named // as the user asked for it
+	transfer Transfer
+	facts    daemon.Defaults
+	out      *backlog
+
+	// proved says that the registry has accepted the caller's credentials. Until then the progress,
+	// which tells what the daemon already has, is withheld.
+	proved   bool
+	withheld [][]byte
+
+	got     record
+	changed bool
 }
 
-func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (got record, changed bool, err error) {
-	stored, err := v.store(named)
-	if err != nil {
-		return got, false, err
-	}
-	pinned, err := v.locate(ctx, named, t)
-	if err != nil {
-		return got, false, err
-	}
-	untagged, err := v.Untagged(ctx)
-	if err != nil {
-		return got, false, err
-	}
-	storedDigest, _ := v.store(pinned) // fits, as the repository does
-	claim := func(ctx context.Context, found record) error {
-		got = found
-		err := untagged.Spare(ctx, got.ID)
-		for _, name := range slices.Compact([]string{storedDigest, stored}) {
-			if previous := ""; err == nil {
-				previous, err = v.name(ctx, got.ID, name)
-				changed = previous != got.ID
-			}
-		}
+// errVanished is an image that lost its plain name, or was removed, before the pull could name it.
+var errVanished = errors.New("the image has vanished")
+
+func (p *pull) run(ctx context.Context) (err error) {
+	if _, err := p.store(p.named); err != nil {
 		return err
 	}
-	err = v.fetch(ctx, named, pinned, t, claim)
-	if err != nil && strings.Contains(engine.AsError(err).Message, "cannot overwrite digest") {
-		// The classic store lets an index's digest name one platform only. The layers are in by now.
-		if pinned, err = v.platformOf(ctx, pinned, t); err == nil {
-			t.Progress = nil
-			err = v.fetch(ctx, named, pinned, t, claim)
+	if p.facts, err = p.Lookups.Defaults(ctx); err != nil {
+		return err
+	}
+	p.out = newBacklog(p.transfer.Progress)
+	defer p.out.flush()
+	// The daemon asks the registry for every tag. Only the classic store takes a digest from what it holds.
+	_, byDigest := p.named.(reference.Canonical)
+	p.proved = !byDigest || p.facts.ContainerdStore()
+
+	const tries = 5
+	name := reference.FamiliarString(p.named)
+	for range tries {
+		if err = p.try(ctx); !errors.Is(err, errVanished) {
+			break
 		}
 	}
-	return got, changed, err
+	if errors.Is(err, errVanished) {
+		return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", name)
+	}
+	if err != nil {
+		return err
+	}
+	p.Tell(events.ActionPull, name, reference.FamiliarName(p.named), p.got.Config.Labels)
+	// The daemon's own last line would tell what others have.
+	if p.changed {
+		p.out.announce("Status: Downloaded newer image for " + name)
+	} else {
+		p.out.announce("Status: Image is up to date for " + name)
+	}
+	return nil
 }
 
-// fetch has the daemon pull by digest, and calls claim while that name is sure to be there.
-func (v View) fetch(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer, claim func(context.Context, record) error) (err error) {
-	byDigest := reference.FamiliarString(pinned)
-	repository, err := v.turns.Acquire(ctx, repositoryOf(byDigest), sharing) // the end of a push would take the name
+// try pulls the name as the user gave it. If the host's tag must not move, it pulls the tag's digest.
+func (p *pull) try(ctx context.Context) error {
+	h, err := p.holdName(ctx)
+	if err == nil && h == nil {
+		h, err = p.holdDigest(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	defer repository.Release()
-	lock, err := v.turns.Acquire(ctx, byDigest, sharing)
-	if err != nil {
-		return err
-	}
-	steady := context.WithoutCancel(ctx)
-	defer func() {
-		lock.Release()
-		err = errors.Join(err, v.orRecover(v.endPull(steady, byDigest)))
-	}()
-	if err := v.beginPull(steady, byDigest); err != nil {
-		return err
-	}
-	// The daemon may find the image there just as its last holder removes it.
-	for range 3 {
-		if err := v.download(ctx, named, pinned, t); err != nil {
-			return err
-		}
-		got, err := v.inspect(steady, byDigest)
-		if err == nil && got.ID == "" {
-			continue
-		} else if err == nil {
-			err = claim(steady, got)
-		}
-		if !engine.IsNotFound(err) {
-			return err
-		}
-	}
-	return engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; pull it again", byDigest)
+	return p.fetch(ctx, h)
 }
 
-// locate asks the registry for the digest that named stands for.
-func (v View) locate(ctx context.Context, named reference.Named, t Transfer) (reference.Canonical, error) {
-	reply, err := accepted(v.Daemon.Transport.RoundTrip(request(ctx, http.MethodGet, "/distribution/"+named.String()+"/json", nil, t.header()))) //nolint:bodyclose // decode closes it.
-	if err != nil {
-		return nil, asPullError(named, engine.AsError(err))
+// holdName returns nil for a tag that the daemon must not pull now.
+func (p *pull) holdName(ctx context.Context) (*hold, error) {
+	h := p.newHold(p.named)
+	_, byTag := p.named.(reference.Tagged)
+	if !byTag {
+		if err := p.holds.acquire(ctx, h, p.out.announce); err != nil {
+			return nil, err
+		}
+	} else if p.holds.tryAcquire(h) != nil {
+		return nil, nil // so it waits for no push
 	}
-	var found registry.DistributionInspect
-	if err := decode(reply, &found); err != nil {
+	err := p.readHostNames(ctx, h)
+	if err == nil && p.unpublished(ctx, h.before, p.facts.ContainerdStore(), p.transfer) == "" {
+		return h, nil
+	}
+	p.holds.release(h)
+	if err != nil || byTag {
 		return nil, err
 	}
-	if digested, ok := named.(reference.Canonical); ok {
-		return digested, nil
+	// The registry's refusal, if any, comes first: only those who may pull learn anything about the host.
+	if _, err := p.locate(ctx, reference.TagNameOnly(p.named), p.transfer); err != nil && !engine.IsNotFound(err) {
+		return nil, err
 	}
-	return reference.WithDigest(reference.TrimNamed(named), found.Descriptor.Digest)
+	return nil, engine.Errorf(http.StatusConflict, "conflict: pulling every tag of %s could replace an image that the host has made under that name; "+
+		"pull each tag by its name", reference.FamiliarName(p.named))
 }
 
-// asPullError uses the words and the status that clients know from a pull.
-func asPullError(named reference.Named, err *engine.Error) error {
-	switch {
-	case err.Cause != nil:
-	case strings.Contains(err.Message, "manifest unknown"):
-		return engine.Errorf(http.StatusNotFound, "manifest for %s not found: %s", reference.FamiliarString(named), err.Message)
-	case err.Status == http.StatusForbidden || strings.Contains(err.Message, "denied:"):
-		return engine.Errorf(http.StatusNotFound, "pull access denied for %s, repository does not exist or may require 'docker login': %s", reference.FamiliarName(named), err.Message)
+func (p *pull) holdDigest(ctx context.Context) (*hold, error) {
+	pinned, err := p.locate(ctx, p.named, p.transfer)
+	if err != nil {
+		return nil, err
+	}
+	h := p.newHold(pinned)
+	if err := p.holds.acquire(ctx, h, p.out.announce); err != nil {
+		return nil, err
+	}
+	if err := p.readHostNames(ctx, h); err != nil {
+		p.holds.release(h)
+		return nil, err
+	}
+	return h, nil
+}
+
+func (p *pull) newHold(name reference.Named) *hold {
+	h := &hold{name: name, purpose: forPull}
+	if reference.IsNameOnly(name) {
+		h.purpose = forPullAll
+	}
+	if !p.facts.ContainerdStore() { // which has one ID for all platforms
+		platform, _ := platforms.Parse(cmp.Or(p.transfer.Platform, "linux/"+p.facts.Architecture)) // the daemon refuses a bad one
+		h.platform = platforms.Format(platforms.Normalize(platform))
+	}
+	return h
+}
+
+// fetch has the daemon pull the held name, claims what arrives, and releases the hold.
+func (p *pull) fetch(ctx context.Context, h *hold) error {
+	entry, err := p.beginEntry(h.before)
+	if err != nil {
+		p.holds.release(h)
+		return err
+	}
+	steady := context.WithoutCancel(ctx) // the host's names never stay half-way because the client has gone
+	arrived, err := p.download(ctx, h.name)
+	clean := err == nil || engine.AsError(err).Relayed && len(arrived) == 0
+	if err != nil && clean {
+		p.holds.edit(func() { h.before.Pulls-- })
+	}
+	if err == nil && !p.proved {
+		err = p.prove(ctx, h.name)
+		clean = err == nil
+	}
+	for _, a := range arrived {
+		if !p.proved {
+			break
+		}
+		if failure := p.claim(steady, h.before, a); failure != nil {
+			err, clean = cmp.Or(err, failure), clean && errors.Is(failure, errVanished)
+		}
+	}
+	if clean {
+		entry.Done()
+		p.holds.release(h)
+		return err
+	}
+	// A daemon whose call was cut off may still be about to set the name, so it is undone twice.
+	const aftermath = time.Second
+	_ = p.undo(steady, h.before)
+	time.AfterFunc(aftermath, func() {
+		defer p.holds.release(h)
+		defer entry.Abandon()
+		if p.undo(steady, h.before) == nil {
+			entry.Done()
+		}
+	})
+	return err
+}
+
+func (p *pull) beginEntry(before *hostNames) (*journal.Entry, error) {
+	var saved hostNames
+	p.holds.edit(func() {
+		before.Pulls++
+		saved = *before
+		saved.Tags = maps.Clone(before.Tags)
+	})
+	return p.transfers.Begin(&saved)
+}
+
+// arrival is a plain name that the daemon has pulled, and the digest that the registry gave for it.
+type arrival struct{ name, digest string }
+
+// download returns what has arrived, even if a later tag fails.
+func (p *pull) download(ctx context.Context, source reference.Named) (arrived []arrival, err error) {
+	repository, name := reference.FamiliarName(source), reference.FamiliarString(source)
+	query := p.transfer.query(url.Values{"fromImage": {source.String()}})
+	send := p.post(engine.Versioned(p.transfer.Version, "/images/create"), query, p.transfer.header())
+	err = p.follow(ctx, &p.downloads, p.owner(p.transfer), repository, send, p.out, func(m *progress.Message) error {
+		digest, isDigest := strings.CutPrefix(m.Status, "Digest: ")
+		switch {
+		case strings.HasPrefix(m.Status, "Status: "):
+			return nil
+		case isDigest:
+			arrived = slices.DeleteFunc(arrived, func(a arrival) bool { return a.name == name }) // before the pull yielded
+			arrived = append(arrived, arrival{name, digest})
+		case strings.HasPrefix(m.Status, "Pulling from "):
+			if tagged, ok := p.named.(reference.Tagged); ok && m.ID != tagged.Tag() {
+				m.ID = tagged.Tag()
+				m.Raw = m.Line()
+			} else if reference.IsNameOnly(source) {
+				name = repository + ":" + m.ID
+			}
+		case m.ID != "":
+			p.setProved() // the daemon speaks of layers only if it lacks the image, and then it must fetch the configuration
+		}
+		if !p.proved && m.ErrorDetail == nil {
+			p.withheld = append(p.withheld, m.Raw)
+			return nil
+		}
+		return p.out.relay(m)
+	})
+	if err == nil && len(arrived) == 0 && !reference.IsNameOnly(source) {
+		err = engine.Errorf(http.StatusBadGateway, "the Docker daemon ended the pull of %s without a digest", name)
+	}
+	return arrived, err
+}
+
+// prove is for a digest that the daemon has answered from what it holds, perhaps for someone else.
+func (p *pull) prove(ctx context.Context, pinned reference.Named) error {
+	stored, _ := p.store(pinned) // fits, as the repository does
+	own, err := p.inspect(ctx, stored)
+	if err == nil && own.ID == "" {
+		_, err = p.locate(ctx, pinned, p.transfer)
+	}
+	if err == nil {
+		p.setProved()
 	}
 	return err
 }
 
-func (v View) download(ctx context.Context, named reference.Named, pinned reference.Canonical, t Transfer) error {
-	query := t.query(url.Values{"fromImage": {pinned.Name()}, "tag": {pinned.Digest().String()}})
-	tagged, byTag := named.(reference.Tagged)
-	return v.post(ctx, engine.Versioned(t.Version, "/images/create"), query, t.header(), nil, func(m *progress.Message) error {
-		switch {
-		case strings.HasPrefix(m.Status, "Status: "):
-			return nil
-		case strings.HasPrefix(m.Status, "Pulling from ") && byTag:
-			m.ID = tagged.Tag()
-			return t.report(m.Line())
-		}
-		return t.report(m.Raw)
-	})
+func (p *pull) setProved() {
+	for _, line := range p.withheld {
+		_ = p.out.add(line) // the next line meets any failure again
+	}
+	p.proved, p.withheld = true, nil
 }
 
-// PullForHost is a pull as the daemon does it, for a host-wide user.
-func (s *Store) PullForHost(ctx context.Context, name string, t Transfer) error {
-	return s.post(ctx, "/images/create", t.query(url.Values{"fromImage": {name}}), t.header(), nil, func(m *progress.Message) error { return t.report(m.Raw) })
+// claim gives a pulled image its stored names, and the host its plain ones back.
+func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) error {
+	repository := before.repository()
+	unlock, err := p.lockRepository(ctx, repository)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	image, err := p.findArrival(ctx, before, a)
+	if err != nil {
+		return err
+	}
+	before.pulled[a.digest] = image.ID
+	p.got = image
+	plainTags := slices.DeleteFunc(image.tags(), func(tag string) bool { return !before.covers(tag) })
+	if err := before.untagged(p.Store).Spare(ctx, image.ID, plainTags...); err != nil {
+		return err
+	}
+	wanted := reference.FamiliarString(p.named)
+	if reference.IsNameOnly(p.named) {
+		wanted = a.name
+	}
+	for _, name := range slices.Compact([]string{wanted, repository + "@" + a.digest}) {
+		stored, err := p.Stored(name)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(image.RepoTags, stored) {
+			continue
+		}
+		p.changed = p.changed || name == wanted
+		_, err = p.name(ctx, image.ID, stored)
+		if engine.IsNotFound(err) {
+			return errVanished
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return p.restore(ctx, before, image)
+}
+
+// findArrival trusts no plain tag by itself, as the host may have put it on an image of its own since.
+func (p *pull) findArrival(ctx context.Context, before *hostNames, a arrival) (record, error) {
+	if p.facts.ContainerdStore() {
+		return p.mustInspect(ctx, a.digest)
+	}
+	pinned := before.repository() + "@" + a.digest
+	image, err := p.inspect(ctx, a.name)
+	if err != nil || slices.Contains(image.RepoDigests, pinned) && before.pulled[a.digest] == "" {
+		return image, err
+	}
+	if id := before.pulled[a.digest]; id != "" { // a pull of the same name has restored the host's already
+		return p.mustInspect(ctx, id)
+	}
+	// A digest names one platform only, so if the host has it for another, this image did not get it.
+	if image.ID != "" && slices.Contains(before.Digests, pinned) && p.isMoved(ctx, before, a.name, image.ID) {
+		return image, nil
+	}
+	return record{}, errVanished
+}
+
+func (p *pull) mustInspect(ctx context.Context, id string) (record, error) {
+	image, err := p.inspect(ctx, id)
+	if err == nil && image.ID == "" {
+		err = errVanished
+	}
+	return image, err
 }

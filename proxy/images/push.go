@@ -11,7 +11,6 @@ import (
 	"github.com/docker/docker/api/types/events"
 
 	"dockgate/engine"
-	"dockgate/internal/keylock"
 	"dockgate/proxy/progress"
 )
 
@@ -38,8 +37,10 @@ func (v View) Push(ctx context.Context, name string, t Transfer) error {
 	} else if err != nil {
 		return err
 	}
+	out := newBacklog(t.Progress)
+	defer out.flush()
 	for _, m := range matches {
-		if err := v.push(ctx, m, t); err != nil {
+		if err := v.push(ctx, m, t, out); err != nil {
 			return err
 		}
 	}
@@ -47,40 +48,116 @@ func (v View) Push(ctx context.Context, name string, t Transfer) error {
 	return nil
 }
 
-var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) size`)
-
-func (v View) push(ctx context.Context, m Match, t Transfer) (err error) {
-	repository, digest := repositoryOf(m.Name), ""
-	lock, free := v.turns.TryAcquire(repository, keylock.Exclusive)
-	if !free {
-		_ = t.report((&progress.Message{Status: "Waiting for others who use the host's names in " + repository}).Line()) // ctx ends if the client has left
-		if lock, err = v.turns.Acquire(ctx, repository, keylock.Exclusive); err != nil {
-			return err
-		}
-	}
-	defer lock.Release()
-	// A loan is never left half-way because the client has gone.
-	steady := context.WithoutCancel(ctx)
-	defer func() { err = errors.Join(err, v.orRecover(v.endLoan(steady, m.Name))) }()
-	if err := v.lend(steady, m.Name, m.ID); err != nil {
+func (v View) push(ctx context.Context, m Match, t Transfer, out *backlog) error {
+	named, err := Parse(m.Name)
+	if err != nil {
 		return err
 	}
+	h := &hold{name: named, purpose: forPush}
+	if err := v.holds.acquire(ctx, h, out.announce); err != nil {
+		return err
+	}
+	defer v.holds.release(h)
+	if err := v.readHostNames(ctx, h); err != nil {
+		return err
+	}
+	h.before.Pushed = m.ID
+	entry, err := v.transfers.Begin(h.before)
+	if err != nil {
+		return err
+	}
+	defer entry.Abandon()
 
-	query := t.query(url.Values{"tag": {m.Name[len(repository)+1:]}})
+	steady := context.WithoutCancel(ctx) // the host's names never stay half-way because the client has gone
+	err = v.beginPush(steady, h.before)
+	if err == nil {
+		err = v.upload(ctx, m, t, out)
+	}
+	if failure := v.undo(steady, h.before); failure != nil {
+		return errors.Join(err, failure)
+	}
+	entry.Done()
+	return err
+}
+
+var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) size`)
+
+// upload has the daemon push the plain tag, and gives the namespace the digest that results.
+func (v View) upload(ctx context.Context, m Match, t Transfer, out *backlog) error {
+	repository, digest := repositoryOf(m.Name), ""
 	header := t.header()
 	if header.Get("X-Registry-Auth") == "" {
 		header.Set("X-Registry-Auth", "e30=") // "{}": without the header, older engines want a body
 	}
-	err = v.post(ctx, engine.Versioned(t.Version, "/images/"+repository+"/push"), query, header, nil, func(line *progress.Message) error {
+	query := t.query(url.Values{"tag": {m.Name[len(repository)+1:]}})
+	send := v.post(engine.Versioned(t.Version, "/images/"+repository+"/push"), query, header)
+	err := v.follow(ctx, &v.uploads, v.owner(t), repository, send, out, func(line *progress.Message) error {
 		if found := pushedDigest.FindStringSubmatch(line.Status); found != nil {
 			digest = found[1]
 		}
-		return t.report(line.Raw)
+		return out.relay(line)
 	})
 	if err != nil || digest == "" {
 		return err
 	}
 	stored, _ := v.Stored(repository + "@" + digest) // fits, as the repository does
-	_, err = v.name(steady, m.ID, stored)
+	_, err = v.name(context.WithoutCancel(ctx), m.ID, stored)
 	return err
+}
+
+// pushMarkers are the marker tags for the push of a plain tag. They are empty if it is too long to have any.
+func pushMarkers(tag string) (onPushed, onDisplaced string) {
+	onPushed, _ = pushed.Stored(tag)
+	onDisplaced, _ = displaced.Stored(tag)
+	return onPushed, onDisplaced
+}
+
+// beginPush gives the image its temporary push tag.
+func (s *Store) beginPush(ctx context.Context, before *hostNames) error {
+	hosts := before.Tags[before.Name]
+	if hosts == before.Pushed {
+		return nil
+	}
+	onPushed, onDisplaced := pushMarkers(before.Name)
+	if onPushed == "" {
+		return engine.Errorf(http.StatusBadRequest, "invalid reference format: this repository name is too long to push from a namespace")
+	}
+	if hosts != "" {
+		if err := s.tag(ctx, hosts, onDisplaced); err != nil {
+			return err
+		}
+	}
+	if err := s.tag(ctx, before.Pushed, onPushed); err != nil {
+		return err
+	}
+	return s.tag(ctx, before.Pushed, before.Name)
+}
+
+// endPush undoes as much of beginPush and of the push as was done. The caller has locked the repository.
+func (s *Store) endPush(ctx context.Context, before *hostNames) error {
+	image, err := s.inspect(ctx, before.Pushed)
+	if err != nil {
+		return err
+	}
+	holder, err := s.inspect(ctx, before.Name)
+	if err != nil {
+		return err
+	}
+	if holder.ID == "" { // a prune on the host has taken the tag
+		if _, err := s.returnTag(ctx, before, before.Name); err != nil {
+			return err
+		}
+	}
+	if err := s.restore(ctx, before, image); err != nil {
+		return err
+	}
+	onPushed, onDisplaced := pushMarkers(before.Name)
+	if onPushed == "" {
+		return nil
+	}
+	// If the namespace has removed the image in the meantime, it goes now.
+	if err := s.dropTag(ctx, before.Pushed, onPushed); err != nil {
+		return err
+	}
+	return errors.Join(s.removeMarker(ctx, onDisplaced), s.giveBack(ctx, before.Pushed))
 }

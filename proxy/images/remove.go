@@ -103,18 +103,22 @@ func (v View) drop(ctx context.Context, i *Image, names []string, last, gone boo
 	return report, v.giveBack(ctx, i.ID)
 }
 
-// dropTag removes a stored tag. If that is the last name of an image that some container uses,
+// dropTag removes one name. If that is the last name of an image that some container uses,
 // the image is left to the host.
 func (s *Store) dropTag(ctx context.Context, id, stored string) error {
 	untag := func() error {
-		defer s.naming(id).Release()
+		unlock, err := s.lockNames(ctx, id)
+		if err != nil {
+			return err
+		}
+		defer unlock()
 		return s.untag(ctx, stored)
 	}
 	err := untag()
-	if err == nil || engine.AsError(err).Status != http.StatusConflict {
+	if err == nil || !engine.AsError(err).Relayed || engine.AsError(err).Status != http.StatusConflict {
 		return err
 	}
-	if err = s.tag(ctx, id, spared.Hidden(id)); err == nil {
+	if err = s.tag(ctx, id, hostOwned.Hidden(id)); err == nil {
 		err = untag()
 	}
 	if err != nil { // the daemon's words may name another's container
@@ -123,12 +127,12 @@ func (s *Store) dropTag(ctx context.Context, id, stored string) error {
 	return nil
 }
 
-// giveBack takes the note off an image of the host's once no namespace holds it.
+// giveBack takes the marker off an image of the host's once no namespace holds it.
 func (s *Store) giveBack(ctx context.Context, id string) error {
 	found, err := s.inspect(ctx, id)
 	held := slices.ContainsFunc(found.RepoTags, func(tag string) bool { return Owner(tag) != "" })
-	if err != nil || held || !slices.Contains(found.RepoTags, spared.Hidden(id)) {
+	if err != nil || held || !slices.Contains(found.RepoTags, hostOwned.Hidden(id)) {
 		return err
 	}
-	return s.release(ctx, spared.Hidden(id))
+	return s.removeMarker(ctx, hostOwned.Hidden(id))
 }

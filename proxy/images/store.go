@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,31 +18,42 @@ import (
 	"dockgate/internal/journal"
 	"dockgate/internal/keylock"
 	"dockgate/proxy/events"
-	"dockgate/proxy/progress"
 )
 
-// Store is the images of one daemon. Set the exported fields before use.
+// Store is the images of one daemon. Make one with [NewStore].
 type Store struct {
-	// Journal records work of several daemon calls.
-	Journal *journal.Journal
 	// Lookups reads. Daemon does what an allowed request implies.
 	Lookups, Daemon *daemon.Client
 	// Events, if set, gets the events that the daemon's own do not tie to a namespace.
 	Events *events.Hub
 
-	// turns has a key for each plain repository, name with a digest and note that is in use.
-	turns keylock.Table
+	locks              keylock.Table
+	holds              holds
+	downloads, uploads slots
 
-	// [Store.Recover] sets these.
-	signature string        // of this gateway's notes
-	swept     chan struct{} // closed after the first sweep
-	failed    chan struct{} // asks for another
+	transfers journal.Operation[*hostNames]
+	scratches journal.Operation[string]
 }
 
-// alone waits for a turn that the end of some work needs, whether or not its client has left.
-func (s *Store) alone(key string) *keylock.Lock {
-	lock, _ := s.turns.Acquire(context.Background(), key, keylock.Exclusive) // fails only if its context ends
-	return lock
+// NewStore makes a Store that records its work of several daemon calls in work. hub may be nil.
+func NewStore(lookups, client *daemon.Client, hub *events.Hub, work *journal.Journal) *Store {
+	s := &Store{Lookups: lookups, Daemon: client, Events: hub}
+	s.downloads.name, s.uploads.name = "download", "upload"
+	s.transfers = journal.Register(work, "image-transfer", s.repairHostNames)
+	s.scratches = journal.Register(work, "scratch-image", s.removeScratch)
+	return s
+}
+
+// lock is for a few calls to the daemon, and never lasts while a client or a registry is waited
+// for. what is its key, and completes "another request is changing ...".
+func (s *Store) lock(ctx context.Context, what string) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, maxWait, waitedTooLong("another request is changing "+what))
+	defer cancel()
+	lock, err := s.locks.Acquire(ctx, what, keylock.Exclusive)
+	if err != nil {
+		return nil, context.Cause(ctx)
+	}
+	return lock.Release, nil
 }
 
 // record is an image as the daemon has it, with everyone's names. The zero value is no image.
@@ -57,6 +67,15 @@ type record struct {
 // tags leaves out the digests that the containerd store lists among them.
 func (r record) tags() []string {
 	return slices.DeleteFunc(slices.Clone(r.RepoTags), isDigest)
+}
+
+// digestsIn lists the image's plain names with a digest in one repository.
+func (r record) digestsIn(repository string) []string {
+	names := slices.DeleteFunc(slices.Concat(r.RepoTags, r.RepoDigests), func(name string) bool {
+		return isTag(name) || repositoryOf(name) != repository
+	})
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // startWith reports whether any of names does.
@@ -130,12 +149,18 @@ func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
 	return counts, err
 }
 
-// naming is the turn to add or remove one of an image's names. The classic store's removal is not
+// lockNames is for adding or removing one of an image's names. The classic store's removal is not
 // atomic: it would take along a name that came after its check.
-func (s *Store) naming(id string) *keylock.Lock { return s.alone("names of " + id) }
+func (s *Store) lockNames(ctx context.Context, id string) (unlock func(), err error) {
+	return s.lock(ctx, "the names of the image "+id)
+}
 
 func (s *Store) tag(ctx context.Context, id, name string) error {
-	defer s.naming(id).Release()
+	unlock, err := s.lockNames(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	return s.Daemon.Call(ctx, http.MethodPost, "/images/"+id+"/tag", url.Values{"repo": {name}}, nil, nil)
 }
 
@@ -147,19 +172,6 @@ func (s *Store) untag(ctx context.Context, name string) error {
 		return nil
 	}
 	return err
-}
-
-// post makes a call whose reply is progress, and follows that to its end.
-func (s *Store) post(ctx context.Context, path string, query url.Values, header http.Header, body []byte, each func(*progress.Message) error) error {
-	r := request(ctx, http.MethodPost, path, query, header)
-	if body != nil {
-		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	}
-	reply, err := accepted(s.Daemon.Transport.RoundTrip(r)) //nolint:bodyclose // Follow closes it.
-	if err != nil {
-		return err
-	}
-	return progress.Follow(reply, each)
 }
 
 func request(ctx context.Context, method, path string, query url.Values, header http.Header) *http.Request {

@@ -23,6 +23,9 @@ type View struct {
 	// MayBorrow reports whether the caller may use the host's tag, such as "busybox:latest".
 	// If it is nil, the view holds only the namespace's own images.
 	MayBorrow func(tag string) bool
+	// ReadAfter is a moment before the daemon's names were read. A tag of the host's that a pull or
+	// push has moved since then is not seen on the wrong image.
+	ReadAfter time.Time
 
 	rows func() ([]image.Summary, error)
 }
@@ -81,7 +84,7 @@ func (v View) See(id string, repoTags, repoDigests []string) *Image {
 			i.hidden = append(i.hidden, stored)
 		} else if named, own := v.Plain(stored); own {
 			i.own[reference.FamiliarString(named)] = stored
-		} else if v.borrows(stored, repoTags) {
+		} else if v.mayBorrow(stored) && !v.isTemporary(stored, id, repoTags) {
 			i.Borrowed, i.Addresses[stored] = append(i.Borrowed, stored), stored
 		}
 	}
@@ -110,13 +113,15 @@ func (v View) See(id string, repoTags, repoDigests []string) *Image {
 	return i
 }
 
-// borrows is false for a plain tag that is only on loan to some namespace's push.
-func (v View) borrows(tag string, all []string) bool {
-	if v.MayBorrow == nil || strings.HasPrefix(tag, Registry+"/") || strings.ContainsAny(tag, "@<") || !v.MayBorrow(tag) {
-		return false
-	}
-	note, _ := lent.Stored(tag)
-	return !slices.Contains(all, note)
+func (v View) mayBorrow(tag string) bool {
+	return v.MayBorrow != nil && !strings.HasPrefix(tag, Registry+"/") && !strings.ContainsAny(tag, "@<") && v.MayBorrow(tag)
+}
+
+// isTemporary reports whether the image with that ID and those tags has a plain tag only for some
+// namespace's pull or push. The marker tells of another gateway's push.
+func (v View) isTemporary(tag, id string, all []string) bool {
+	marker, _ := pushed.Stored(tag)
+	return slices.Contains(all, marker) || v.holds.isTemporary(tag, id, v.ReadAfter)
 }
 
 // repositoryOf takes the tag or the digest off a name that has one of them.
@@ -198,7 +203,7 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 	if stored, err := v.store(named); err == nil {
 		addresses = append(addresses, stored)
 	}
-	if !digested && v.borrows(name, nil) {
+	if !digested && v.mayBorrow(name) {
 		addresses = append(addresses, name)
 	}
 	if match, err := v.first(ctx, name, addresses...); !engine.IsNotFound(err) {
@@ -224,6 +229,7 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 
 // first returns the first of addresses that leads to an image that the caller sees under name.
 func (v View) first(ctx context.Context, name string, addresses ...string) (Match, error) {
+	v.ReadAfter = time.Now()
 	missing := name
 	for _, address := range addresses {
 		found, err := v.inspect(ctx, address)

@@ -14,15 +14,14 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
-	"dockgate/proxy/progress"
 )
 
 // progress answers with the lines that work reports, under plain names.
 func (s *Scope) progress(ctx context.Context, work func(context.Context, images.Transfer) error) (*http.Response, error) {
-	reply, err := progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
-		err := work(ctx, images.Transfer{Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform"), Progress: func(line []byte) error {
-			return out.WriteSoon([]byte(s.imageText(string(line))))
-		}})
+	return images.Stream(ctx, func(ctx context.Context, write func([]byte) error) error {
+		t := images.Transfer{User: s.User.Name, Header: s.Header, Version: s.Version, Platform: s.Query.Get("platform")}
+		t.Progress = func(line []byte) error { return write([]byte(s.imageText(string(line)))) }
+		err := work(ctx, t)
 		if err == nil {
 			return nil
 		}
@@ -30,12 +29,6 @@ func (s *Scope) progress(ctx context.Context, work func(context.Context, images.
 		failure.Message = s.imageText(failure.Message)
 		return &failure
 	})
-	if err != nil {
-		if failure := engine.AsError(err); failure.Cause == nil { // the daemon's or a registry's answer, and no fault of the gateway's
-			return engine.NewReply(failure.Status, map[string]string{"message": failure.Message})
-		}
-	}
-	return reply, err
 }
 
 func (s *Scope) pullImage(ctx context.Context, _ engine.Send) (*http.Response, error) {

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
@@ -68,6 +69,7 @@ func (s *Scope) survey(ctx context.Context, rows []image.Summary, withUsers bool
 }
 
 func (s *Scope) listImages(ctx context.Context, send engine.Send) (*http.Response, error) {
+	s.image.began = time.Now()
 	reply, err := images.Relist(ctx, send)
 	if err != nil || reply.StatusCode != http.StatusOK {
 		return reply, err

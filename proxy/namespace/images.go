@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
 
@@ -19,7 +20,11 @@ func (s Space) ownImageView() images.View {
 
 // Images is the caller's images: the namespace's own, and the host's that the caller may use.
 func (s *Scope) Images(ctx context.Context) images.View {
+	if s.image.began.IsZero() {
+		s.image.began = time.Now()
+	}
 	view := s.ownImageView()
+	view.ReadAfter = s.image.began
 	view.MayBorrow = func(tag string) bool { return s.mayBorrow(ctx, engine.Image, tag).Allowed() }
 	return view
 }
@@ -128,6 +133,7 @@ func (s *Scope) noteImage(ctx context.Context, match images.Match) {
 
 // imageRequest is what a request's image stages hand on.
 type imageRequest struct {
+	began    time.Time
 	resolver images.View
 	matches  []images.Match
 

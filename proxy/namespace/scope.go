@@ -36,7 +36,7 @@ type Manager struct {
 // NewManager makes a Manager. hub may be nil if it serves no requests.
 func NewManager(lookups, daemon *daemon.Client, hub *events.Hub, work *journal.Journal) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
-	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: &images.Store{Lookups: lookups, Daemon: daemon, Events: hub, Journal: work}, owners: owners}
+	return &Manager{lookups: lookups, daemon: daemon, events: hub, images: images.NewStore(lookups, daemon, hub, work), owners: owners}
 }
 
 // Scope is one request in a namespace. Its methods are the namespace's part of each stage, in order.

@@ -124,8 +124,15 @@ func Each(reply *http.Response, handle func(*Message) error) error {
 	defer reply.Body.Close()
 	lines := bufio.NewScanner(reply.Body)
 	lines.Buffer(nil, engine.MaxBody)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		length, _, err := bufio.ScanLines(data, atEOF)
+		if length == 0 {
+			return 0, nil, err
+		}
+		return length, data[:length], err // with its line ending, as the daemon wrote it
+	})
 	for lines.Scan() {
-		m := &Message{Raw: []byte(lines.Text() + "\r\n")}
+		m := &Message{Raw: []byte(lines.Text())}
 		if json.Unmarshal(m.Raw, m) != nil {
 			continue // a blank line, or the last part of a stream that broke off
 		}

@@ -1,0 +1,257 @@
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+
+	"dockgate/engine"
+)
+
+// The daemon pulls and pushes only under plain names, which are the host's. So a namespace's pull or
+// push has such a name for a while. This file records the host's names first, and puts them back.
+
+// hostNames is the journal's entry for a pull or push: the host's names in one repository before it began.
+type hostNames struct {
+	// Name is what is pulled or pushed, in the short form. Without a tag or digest it is every tag.
+	Name string
+	// Tags has the image ID of each of the host's tags that Name covers.
+	Tags map[string]string
+	// Digests is the host's names with a digest, in all of the repository.
+	Digests []string
+	// Untagged is the images that the host held without a tag, of which a pull can yield one.
+	Untagged []string
+	// Pushed is the image that a push gives the tag. It is empty for a pull.
+	Pushed string
+	Began  time.Time
+	// Pulls counts the pulls that share these names and have not failed.
+	Pulls int
+
+	// published has the IDs of the images that the classic store knows to be in the repository's registry.
+	published map[string]bool
+	// pulled maps each digest that one of the pulls got to the ID of its image.
+	pulled map[string]string
+}
+
+func (n *hostNames) repository() string {
+	named, _ := Parse(n.Name) // it was written from a parsed name
+	return reference.FamiliarName(named)
+}
+
+func (n *hostNames) covers(tag string) bool { return tag == n.Name || repositoryOf(tag) == n.Name }
+
+func (n *hostNames) untagged(s *Store) Untagged { return Untagged{s, n.Untagged} }
+
+// lockRepository keeps the reading and the restoring of one repository's plain names apart.
+// Tags and Pulls change only within [holds.edit].
+func (s *Store) lockRepository(ctx context.Context, repository string) (unlock func(), err error) {
+	return s.lock(ctx, "the host's names in "+repository)
+}
+
+// readHostNames sets h.before, unless it fails.
+func (s *Store) readHostNames(ctx context.Context, h *hold) error {
+	repository := reference.FamiliarName(h.name)
+	unlock, err := s.lockRepository(ctx, repository)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	before := &hostNames{
+		Name: reference.FamiliarString(h.name), Tags: map[string]string{}, Began: time.Now(),
+		published: map[string]bool{}, pulled: map[string]string{},
+	}
+	others := s.holds.underWay(repository)
+	if i := slices.IndexFunc(others, func(other *hostNames) bool { return other.Name == before.Name }); i >= 0 {
+		s.holds.edit(func() { h.before = others[i] }) // the daemon may show that pull's names by now
+		return nil
+	}
+	rows, err := s.listRepository(ctx, repository)
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		for _, tag := range row.tags() {
+			if before.covers(tag) {
+				before.Tags[tag] = row.ID
+			}
+		}
+		for _, name := range row.digestsIn(repository) {
+			before.published[row.ID] = true
+			isNew := func(other *hostNames) bool { return !slices.Contains(other.Digests, name) }
+			if !slices.ContainsFunc(others, isNew) {
+				before.Digests = append(before.Digests, name)
+			}
+		}
+	}
+	if h.purpose != forPush {
+		untagged, err := s.Untagged(ctx)
+		if err != nil {
+			return err
+		}
+		before.Untagged = untagged.ids
+	}
+	s.holds.edit(func() { h.before = before })
+	return nil
+}
+
+// listRepository returns the images that have a plain name in the repository, with only those names.
+func (s *Store) listRepository(ctx context.Context, repository string) (rows []record, err error) {
+	pattern := strings.NewReplacer("[", `\[`, "]", `\]`).Replace(repository) // around an IPv6 address
+	err = s.Read(ctx, "/images/json", engine.FilterQuery(filters.NewArgs(filters.Arg("reference", pattern))), &rows)
+	return rows, err
+}
+
+// restore takes off an image the plain names that it did not have before, and gives the host its
+// tags back. An image with no other name is deleted. The caller has locked the repository.
+func (s *Store) restore(ctx context.Context, before *hostNames, image record) error {
+	repository := before.repository()
+	tags := slices.DeleteFunc(image.tags(), func(tag string) bool { return repositoryOf(tag) != repository })
+	digests := image.digestsIn(repository)
+	added := slices.DeleteFunc(slices.Clone(digests), func(name string) bool { return slices.Contains(before.Digests, name) })
+	left := len(tags)
+	for _, tag := range tags {
+		if !s.isMoved(ctx, before, tag, image.ID) {
+			continue
+		}
+		left--
+		returned, err := s.returnTag(ctx, before, tag)
+		switch {
+		case err != nil || returned:
+		case left == 0 && len(added) < len(digests):
+			err = s.untagOnly(ctx, tag) // the daemon would take the host's digests along with the last tag
+		default:
+			err = s.dropTag(ctx, image.ID, tag)
+			if left == 0 {
+				added = nil // they went with the last tag
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if left > 0 {
+		return nil // the containerd store would take a tag along with a digest
+	}
+	for _, name := range added {
+		if err := s.dropTag(ctx, image.ID, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// returnTag puts a tag on the image of the host's that had it. It reports false if there is none.
+func (s *Store) returnTag(ctx context.Context, before *hostNames, tag string) (bool, error) {
+	if before.Tags[tag] == "" {
+		return false, nil
+	}
+	err := s.tag(ctx, before.Tags[tag], tag)
+	if engine.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// isMoved reports whether the image with that ID has a plain tag because of the pull or push.
+func (s *Store) isMoved(ctx context.Context, before *hostNames, tag, id string) bool {
+	if !before.covers(tag) || before.Tags[tag] == id {
+		return false
+	}
+	if before.Pushed != "" {
+		return id == before.Pushed
+	}
+	// Nothing stops the host from setting the tag itself during a pull. The daemon's recent events tell.
+	pulls, hosts := 0, before.Tags[tag]
+	for _, event := range s.eventsSince(ctx, before.Began) {
+		switch {
+		case event.Action == events.ActionTag && event.Actor.Attributes["name"] == tag:
+			hosts = event.Actor.ID
+		case event.Action == events.ActionPull && event.Actor.ID == tag:
+			pulls++
+		}
+	}
+	s.holds.edit(func() {
+		if pulls > before.Pulls {
+			hosts = id
+		}
+		before.Tags[tag] = hosts
+	})
+	return hosts != id
+}
+
+// eventsSince returns the tag and pull events that the daemon still remembers. A failure only loses some.
+func (s *Store) eventsSince(ctx context.Context, since time.Time) (found []events.Message) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // a daemon whose clock is behind waits for "until"
+	defer cancel()
+	query := engine.FilterQuery(filters.NewArgs(filters.Arg("type", "image"), filters.Arg("event", "tag"), filters.Arg("event", "pull")))
+	for key, moment := range map[string]time.Time{"since": since, "until": time.Now()} {
+		query.Set(key, fmt.Sprintf("%d.%09d", moment.Unix(), moment.Nanosecond()))
+	}
+	reply, err := s.Daemon.Do(ctx, http.MethodGet, "/events", query, nil)
+	if err != nil {
+		return nil
+	}
+	defer reply.Body.Close()
+	for stream := json.NewDecoder(reply.Body); ; {
+		var event events.Message
+		if stream.Decode(&event) != nil {
+			return found
+		}
+		found = append(found, event)
+	}
+}
+
+// undo restores the host's names wherever a pull or push stopped.
+func (s *Store) undo(ctx context.Context, before *hostNames) error {
+	unlock, err := s.lockRepository(ctx, before.repository())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if before.Pushed != "" {
+		return s.endPush(ctx, before)
+	}
+	rows, err := s.listRepository(ctx, before.repository())
+	for _, row := range rows {
+		err = errors.Join(err, s.undoPull(ctx, before, row))
+	}
+	return errors.Join(err, before.untagged(s).unmark(ctx))
+}
+
+// undoPull restores one image's names. It deletes the image if it came with the pull and no namespace has it.
+func (s *Store) undoPull(ctx context.Context, before *hostNames, image record) error {
+	moved := func(tag string) bool { return before.covers(tag) && before.Tags[tag] != image.ID }
+	added := func(name string) bool { return !slices.Contains(before.Digests, name) }
+	// A tag that another pull covers, or that the host has added, keeps its digests.
+	if !slices.ContainsFunc(image.tags(), moved) && !slices.ContainsFunc(image.digestsIn(before.repository()), added) {
+		return nil
+	}
+	if err := before.untagged(s).Spare(ctx, image.ID, image.tags()...); err != nil {
+		return err
+	}
+	return s.restore(ctx, before, image)
+}
+
+// repairHostNames is the journal's repair for a pull or push.
+func (s *Store) repairHostNames(ctx context.Context, before *hostNames) error {
+	named, err := Parse(before.Name)
+	if err != nil {
+		return err
+	}
+	h := &hold{name: named, purpose: forPush}
+	if s.holds.tryAcquire(h) != nil {
+		return fmt.Errorf("%s is in use", before.Name)
+	}
+	defer s.holds.release(h)
+	s.holds.edit(func() { h.before = before })
+	return s.undo(ctx, before)
+}

@@ -1,0 +1,98 @@
+package images
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/registry"
+
+	"dockgate/engine"
+	"dockgate/proxy/progress"
+)
+
+// locate has the daemon ask the registry for the digest that named stands for, without a pull. That
+// costs a GET of the manifest and ignores hosts.toml, so it is only for what a pull cannot tell.
+func (v View) locate(ctx context.Context, named reference.Named, t Transfer) (reference.Canonical, error) {
+	facts, err := v.Lookups.Defaults(ctx)
+	if err != nil {
+		return nil, err
+	}
+	type source struct {
+		name   string
+		header http.Header
+	}
+	sources := []source{{named.String(), t.header()}}
+	if mirrors := facts.RegistryConfig.Mirrors; len(mirrors) > 0 && reference.Domain(named) == "docker.io" {
+		// Under Docker Hub's name, the daemon would first ping the Hub and every mirror, and give them all the password.
+		path := strings.TrimPrefix(named.String(), "docker.io")
+		sources = nil
+		for _, mirror := range mirrors {
+			if address, err := url.Parse(mirror); err == nil {
+				sources = append(sources, source{address.Host + path, http.Header{}})
+			}
+		}
+		sources = append(sources,
+			source{"registry-1.docker.io" + path, t.header()},
+			source{named.String(), http.Header{}}) // for a mirror that the daemon reaches only as a mirror
+	}
+	var refusal error
+	for _, source := range sources {
+		var found registry.DistributionInspect
+		r := request(ctx, http.MethodGet, "/distribution/"+source.name+"/json", nil, source.header)
+		reply, err := accepted(v.Daemon.Transport.RoundTrip(r)) //nolint:bodyclose // decode closes it.
+		if err != nil {
+			refusal = asPullError(named, engine.AsError(err))
+			continue
+		}
+		if err := decode(reply, &found); err != nil {
+			return nil, err
+		}
+		return reference.WithDigest(reference.TrimNamed(named), found.Descriptor.Digest)
+	}
+	return nil, refusal
+}
+
+// asPullError uses the words and the status that clients know from a pull.
+func asPullError(named reference.Named, err *engine.Error) error {
+	switch {
+	case err.Cause != nil:
+	case strings.Contains(err.Message, "manifest unknown"):
+		return engine.Errorf(http.StatusNotFound, "manifest for %s not found: %s", reference.FamiliarString(named), err.Message)
+	case err.Status == http.StatusForbidden || strings.Contains(err.Message, "denied:"):
+		return engine.Errorf(http.StatusNotFound, "pull access denied for %s, repository does not exist or may require 'docker login': %s",
+			reference.FamiliarName(named), err.Message)
+	}
+	return err
+}
+
+// unpublished returns a tag of the host's whose image is not from its repository's registry, or "".
+// A pull must not move such a tag even for a moment: whoever can push to the registry would choose
+// what the host runs under the name of its own build.
+func (v View) unpublished(ctx context.Context, before *hostNames, containerdStore bool, t Transfer) string {
+	var tags map[string]string
+	v.holds.edit(func() { tags = maps.Clone(before.Tags) })
+	for tag, id := range tags {
+		if id == "" {
+			continue
+		}
+		if !before.published[id] || containerdStore && !v.registryHas(ctx, before.repository(), id, t) {
+			return tag
+		}
+	}
+	return ""
+}
+
+// registryHas is for the containerd store, which does not say where an image came from. It pulls the
+// image's digest for a platform that nobody has. That asks as any pull does, and downloads nothing.
+func (v View) registryHas(ctx context.Context, repository, id string, t Transfer) bool {
+	query := url.Values{"fromImage": {repository}, "tag": {id}, "platform": {"linux/none"}}
+	reply, err := accepted(v.post("/images/create", query, t.header())(ctx)) //nolint:bodyclose // Follow closes it.
+	if err == nil {
+		err = progress.Follow(reply, func(*progress.Message) error { return nil })
+	}
+	return err == nil || strings.HasPrefix(engine.AsError(err).Message, "no matching manifest for ")
+}
