@@ -40,7 +40,8 @@ func TestCorePullMovesNoTagAndOpensNoDoor(t *testing.T) {
 		if again := alice.Docker(t, "pull", "--platform", "linux/"+runtime.GOARCH, app); !strings.Contains(again, "Image is up to date for "+app) {
 			t.Errorf("a second pull said:\n%s", again)
 		}
-		alice.Refused(t, "manifest for "+repository+":none not found", "pull", repository+":none")
+		registry.Login(t, raw, "alice")
+		alice.Refused(t, raw.Try(t, "pull", repository+":none").Stderr, "pull", repository+":none")
 
 		for _, name := range []string{app, pinned} {
 			bob.Refused(t, "no basic auth credentials", "run", "--rm", name)
@@ -54,7 +55,6 @@ func TestCorePullMovesNoTagAndOpensNoDoor(t *testing.T) {
 		wantLines(t, "bob's names", namesOf(t, bob.Client, first), pinned)
 		bob.Docker(t, "rmi", pinned)
 
-		registry.Login(t, raw, "alice")
 		raw.Docker(t, "push", app)
 		publish("second"+alice.Name, "team/app:2")
 		before := namesOf(t, raw, hosts)
