@@ -44,7 +44,7 @@ func Parse(r *http.Request) (*Request, error) {
 	if err := request.readBody(r); err != nil {
 		return request, err
 	}
-	if err := request.checkJSONParameters(); err != nil {
+	if err := request.checkHazards(); err != nil {
 		return request, err
 	}
 	if err := request.checkMetadata(r.URL.RawQuery); err != nil {

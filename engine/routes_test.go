@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -16,11 +15,7 @@ import (
 )
 
 func TestEveryRouteOfTheEnginesSpecHasARow(t *testing.T) {
-	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/docker/docker").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	text, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "api", "swagger.yaml"))
+	text, err := os.ReadFile(filepath.Join(daemonSource(t), "api", "swagger.yaml"))
 	if err != nil {
 		t.Fatal(err)
 	}

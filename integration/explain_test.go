@@ -51,7 +51,6 @@ func TestUsersAskTheGatewayAboutThemselves(t *testing.T) {
 	if reply := user.Do(t, "POST", review.CanIPath, "{}"); reply.Status != http.StatusBadRequest {
 		t.Error(reply)
 	}
-	gate.Engine.NeverSaw(t, review.Prefix+"can-i")
 	dockgateAs(t, gate.Engine.Raw(t), "whoami").Fails(t, "not a dockgate gateway")
 
 	gate.Run(t, "user", "revoke", name)

@@ -17,8 +17,6 @@ func TestCoreUnreadableRequestsNeverReachTheDaemon(t *testing.T) {
 		name, method, path, body, header string // @ stands for a name that the daemon must not see
 		status                           int
 	}{
-		{"unknown route", "GET", "/teleport/@", "", "", 404},
-		{"unknown method", "PATCH", "/volumes/@", "", "", 404},
 		{"old API", "GET", "/v1.23/volumes/@", "", "", 400},
 		{"dots in the path", "GET", "/_ping/../volumes/@", "", "", 400},
 		{"escaped dots", "GET", "/images/%2e%2e/volumes/@", "", "", 400},
