@@ -78,7 +78,6 @@ func TestPathsBelowAGrantedFolderWorkLikeBinds(t *testing.T) {
 	testbed.Check(t, os.Symlink("site", f.dir+"/current"))
 	f.reads(t, "-v "+f.dir+"/site/note:/note:ro,z", "/note")
 	f.reads(t, "-v "+f.dir+"/current:/x", "/x/note")
-	f.Refused(t, "new/folder does not exist in the granted host folder", runWith("-v "+f.dir+"/new/folder:/x", "true")...)
 	f.Python(`client.containers.run(sys.argv[1], ["cp", "/x/note", "/x/copy"], volumes={sys.argv[2]: {"bind": "/x", "mode": "rw"}}, network_mode="none", remove=True)`,
 		testbed.Image, f.dir+"/site").OK(t)
 

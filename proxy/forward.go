@@ -18,6 +18,9 @@ func (g *Gateway) forward(x *exchange) (*http.Response, error) {
 			return nil, err
 		}
 	}
+	if err := g.hostPaths.Prepare(x.ctx, x.grant.Subpaths()); err != nil {
+		return nil, err
+	}
 	send := func(ctx context.Context) (*http.Response, error) { return g.send(ctx, x) }
 	if x.builder != nil {
 		send = func(ctx context.Context) (*http.Response, error) { return g.sendBuild(ctx, x) }

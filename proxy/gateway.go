@@ -19,6 +19,7 @@ import (
 	"dockgate/proxy/build/buildkit"
 	"dockgate/proxy/build/classic"
 	"dockgate/proxy/events"
+	"dockgate/proxy/hostpath"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/workload"
 	"dockgate/tls"
@@ -41,6 +42,7 @@ type Gateway struct {
 	users      accounts
 	events     *events.Hub
 	namespaces *namespace.Manager
+	hostPaths  *hostpath.Preparer
 	builds     buildkit.Service
 	stages     classic.Cache
 }
@@ -51,6 +53,7 @@ func New(upstream http.RoundTripper, lookupUser string, work *journal.Journal, l
 	g := &Gateway{upstream: upstream, journal: work, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
 	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
 	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events, work)
+	g.hostPaths = hostpath.NewPreparer(&daemon.Client{Transport: upstream}, work)
 	return g
 }
 

@@ -27,12 +27,35 @@ const (
 type Grant struct {
 	// folders maps a host path to the granted folder that it must stay in. A path that is its own
 	// folder is there because it was granted read-only.
-	folders map[Need]string
-	api     string // the daemon's newest
+	folders  map[Need]grantedFolder
+	subpaths []Subpath
+	api      string // the daemon's newest
 
 	// restoresMasks says that the request's masked paths may not replace the daemon's own.
 	restoresMasks bool
 	cpus          int // the host's, some of whose files are masked
+}
+
+type grantedFolder struct {
+	path     string
+	writable bool
+}
+
+// Subpath is a bind that [Grant.Apply] turned into the subpath of a volume on its granted folder.
+type Subpath struct {
+	Folder string
+	// Options are those in the request's body. Any value of Subpath in them stays within Folder.
+	Options *mount.VolumeOptions
+	// Create says that Docker would create the path if it is missing, and that the grant allows it.
+	Create bool
+}
+
+// Subpaths lists those that [Grant.Apply] made.
+func (g *Grant) Subpaths() []Subpath {
+	if g == nil {
+		return nil
+	}
+	return g.subpaths
 }
 
 // place notes how to keep an allowed host path within its grant, or says why that cannot be done.
@@ -49,7 +72,7 @@ func (g *Grant) place(ctx context.Context, call *authz.Call, need Need, granted 
 		return "", nil
 	}
 	if g.folders == nil {
-		g.folders = map[Need]string{}
+		g.folders = map[Need]grantedFolder{}
 		if g.api, err = call.Daemon.APIVersion(ctx); err != nil {
 			return "", err
 		}
@@ -57,7 +80,7 @@ func (g *Grant) place(ctx context.Context, call *authz.Call, need Need, granted 
 	if below && versions.LessThan(g.api, subpathAPI) {
 		return "engines before 26 cannot keep a symlink from leaving it: mount the folder itself", nil
 	}
-	g.folders[Need{Resource: need.Resource, Name: need.Name}] = folder
+	g.folders[Need{Resource: need.Resource, Name: need.Name}] = grantedFolder{folder, granted.FullResource() == hostPaths}
 	return "", nil
 }
 
@@ -123,8 +146,10 @@ func (g *Grant) confine(r *engine.Request, b *bind) bool {
 	}
 	var api string
 	switch {
-	case folder != key.Name:
-		api, b.Mount = subpathAPI, throughCarrier(b.Mount, folder, key.Name)
+	case folder.path != key.Name:
+		create := folder.writable && (b.short || b.options().CreateMountpoint)
+		api, b.Mount = subpathAPI, throughCarrier(b.Mount, folder.path, key.Name)
+		g.subpaths = append(g.subpaths, Subpath{Folder: folder.path, Options: b.VolumeOptions, Create: create})
 	// Left alone, a read-only bind may bring the mounts below it along writable.
 	case b.options().NonRecursive || versions.LessThan(g.api, recursiveReadOnlyAPI):
 		api, b.BindOptions = nonRecursiveAPI, &mount.BindOptions{NonRecursive: true}
@@ -156,6 +181,9 @@ func throughCarrier(m mount.Mount, folder, source string) mount.Mount {
 	}
 }
 
+// LeadsOut says why a path below a granted folder cannot be mounted.
+const LeadsOut = "a symlink leads out of the granted host folder"
+
 var (
 	missingBelow = regexp.MustCompile(`cannot access path \S*/` + carrierPrefix + `\w+/_data/(.*?): .*no such file or directory`)
 	escapesBelow = regexp.MustCompile(`path concatenation escapes the base directory, base: \S*/` + carrierPrefix + `\w+/_data`)
@@ -164,6 +192,6 @@ var (
 // Explain puts the daemon's errors about a mount that [Grant.Apply] made into the user's terms.
 // It takes the JSON of a failed start, and leaves any other error as it is.
 func Explain(reply []byte) []byte {
-	reply = missingBelow.ReplaceAll(reply, []byte("$1 does not exist in the granted host folder, and is not created for you: mount the folder itself and create it first"))
-	return escapesBelow.ReplaceAll(reply, []byte("a symlink leads out of the granted host folder"))
+	reply = missingBelow.ReplaceAll(reply, []byte("$1 no longer exists in the granted host folder: create it, or create the container again"))
+	return escapesBelow.ReplaceAll(reply, []byte(LeadsOut))
 }

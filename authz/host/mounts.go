@@ -67,6 +67,7 @@ func (s *survey) never(flag, why string) {
 // bind is a mount of a host path, in either of its spellings.
 type bind struct {
 	mount.Mount
+	short   bool // spelled as with -v, for which Docker creates a missing source
 	relabel bool // z or Z
 	invalid bool // the daemon will refuse it, in its own words
 }
@@ -78,6 +79,7 @@ func parseBind(text string) (b bind, ok bool) {
 		return b, false
 	}
 	target, mode, _ := strings.Cut(rest, ":")
+	b.short = true
 	b.Mount = mount.Mount{Type: mount.TypeBind, Source: source, Target: target}
 	options := strings.Split(mode, ",")
 	for _, option := range options {

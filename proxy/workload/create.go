@@ -2,13 +2,10 @@ package workload
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -84,51 +81,25 @@ func (p *Plan) complete(ctx context.Context, socket *workload, reply *http.Respo
 // link copies a symlink to the socket into the container, at each target. The daemon makes any
 // missing folders, and refuses to replace a folder.
 func link(ctx context.Context, daemon *daemon.Client, id string, targets []string) error {
-	if len(targets) == 0 {
-		return nil
-	}
-	endpoint := "/containers/" + id + "/archive"
-	var archive bytes.Buffer
-	writer := tar.NewWriter(&archive)
+	var links []*tar.Header
 	for _, target := range targets {
-		folder, err := follow(ctx, daemon, endpoint, path.Dir(target))
+		folder, err := follow(ctx, daemon, id, path.Dir(target))
 		if err != nil {
 			return err
 		}
-		name := "." + path.Join("/", folder, path.Base(target)) // the daemon tells compression by the first bytes
-		if err := writer.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: insideSocket, Mode: 0o777, ModTime: time.Now()}); err != nil {
-			return err
-		}
+		name := "." + path.Join("/", folder, path.Base(target))
+		links = append(links, &tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: insideSocket, Mode: 0o777, ModTime: time.Now()})
 	}
-	if err := writer.Close(); err != nil {
-		return err
-	}
-	upload := &http.Request{
-		Method: http.MethodPut, Host: "docker", URL: &url.URL{Path: endpoint, RawQuery: "path=/&noOverwriteDirNonDir=1"},
-		Header: http.Header{"User-Agent": {"dockgate"}, "Content-Type": {"application/x-tar"}},
-		Body:   io.NopCloser(&archive), ContentLength: int64(archive.Len()),
-	}
-	reply, err := daemon.Transport.RoundTrip(upload.WithContext(ctx))
-	if err != nil {
-		return err
-	}
-	if reply.StatusCode != http.StatusOK {
-		return engine.ReadError(reply)
-	}
-	return reply.Body.Close()
+	return daemon.PutEntries(ctx, id, "/", links)
 }
 
 // follow says where a folder of the container leads, even if that place does not exist yet.
-func follow(ctx context.Context, daemon *daemon.Client, endpoint, folder string) (string, error) {
-	reply, err := daemon.Do(ctx, http.MethodHead, endpoint, url.Values{"path": {folder}}, nil)
-	if engine.IsNotFound(err) {
-		return folder, nil
-	} else if err != nil { // The reply to a HEAD has no words.
-		return "", &engine.Error{Status: engine.AsError(err).Status, Cause: err, Message: "the daemon cannot look into " + folder +
-			". Some engines cannot when another mount's path has a symlink in it: write /run for /var/run there, or mount the socket at " + insideSocket}
+func follow(ctx context.Context, daemon *daemon.Client, id, folder string) (string, error) {
+	stat, err := daemon.StatPath(ctx, id, folder)
+	if err != nil && !engine.IsNotFound(err) {
+		message := "the daemon cannot look into " + folder + ". Some engines cannot when another mount's path has a symlink in it: " +
+			"write /run for /var/run there, or mount the socket at " + insideSocket
+		return "", &engine.Error{Status: engine.AsError(err).Status, Message: message, Cause: err}
 	}
-	var stat container.PathStat
-	data, err := base64.StdEncoding.DecodeString(reply.Header.Get("X-Docker-Container-Path-Stat"))
-	err = errors.Join(err, json.Unmarshal(data, &stat), reply.Body.Close())
-	return cmp.Or(stat.LinkTarget, folder), err
+	return cmp.Or(stat.LinkTarget, folder), nil
 }

@@ -1,0 +1,103 @@
+// Package hostpath makes a path below a granted folder behave like the source of a plain bind. Such a
+// path is mounted as the subpath of a volume, for which the daemon neither creates a missing folder
+// nor follows an absolute symlink.
+//
+// The gateway may not see the daemon's files, so it works through a probe: a container without an
+// image, never started, that mounts only the granted folder. The daemon serves the archive
+// endpoints inside that container's root, so no symlink or race can lead the work anywhere else.
+// Nothing found here is trusted later: at every start the daemon opens the subpath within the folder.
+package hostpath
+
+import (
+	"context"
+	"net/http"
+	"path"
+	"strings"
+
+	"dockgate/authz/host"
+	"dockgate/engine"
+	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
+)
+
+// Preparer readies the subpaths of containers that are about to be created.
+type Preparer struct {
+	daemon *daemon.Client
+	// probes records each probe's name, so that a crash leaves none behind.
+	probes journal.Operation[string]
+}
+
+// NewPreparer returns a Preparer that calls the daemon with client.
+func NewPreparer(client *daemon.Client, work *journal.Journal) *Preparer {
+	p := &Preparer{daemon: client}
+	p.probes = journal.Register(work, "hostpath-probe", p.removeProbe)
+	return p
+}
+
+// Prepare creates the missing subpaths that may be created, and replaces each that passes through
+// an absolute symlink by its target. It refuses one that is missing or leads out of its folder.
+func (p *Preparer) Prepare(ctx context.Context, subpaths []host.Subpath) error {
+	byFolder := map[string][]host.Subpath{}
+	for _, subpath := range subpaths {
+		byFolder[subpath.Folder] = append(byFolder[subpath.Folder], subpath)
+	}
+	for folder, below := range byFolder {
+		if err := p.prepareFolder(ctx, folder, below); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Preparer) prepareFolder(ctx context.Context, folder string, subpaths []host.Subpath) error {
+	// The probe sees the folder twice: at its own path, where absolute symlinks point, and beside it.
+	// A path that starts at the second and ends at the first has passed a link that the daemon would refuse.
+	beside := path.Join(path.Dir(folder), probePrefix+path.Base(folder))
+	creates := false
+	var sources []string
+	for _, subpath := range subpaths {
+		creates = creates || subpath.Create
+		sources = append(sources, path.Join(beside, subpath.Options.Subpath))
+	}
+	probe, err := p.openProbe(ctx, folder, creates, folder, beside)
+	if err != nil {
+		return err
+	}
+	defer probe.close(ctx)
+	targets, err := probe.resolve(ctx, sources)
+	if err != nil {
+		return err
+	}
+
+	var missing []string
+	for i, subpath := range subpaths {
+		typed := path.Join(folder, subpath.Options.Subpath)
+		relative, stays := below(beside, targets[i])
+		if !stays {
+			relative, stays = below(folder, targets[i])
+			subpath.Options.Subpath = relative
+		}
+		if !stays {
+			return engine.Errorf(http.StatusForbidden, "%q: %s %q", typed, host.LeadsOut, folder)
+		}
+		exists, err := probe.exists(ctx, path.Join(folder, relative))
+		switch {
+		case err != nil:
+			return err
+		case exists:
+		case subpath.Create:
+			missing = append(missing, relative)
+		default:
+			return engine.Errorf(http.StatusBadRequest, `invalid mount config for type "bind": bind source path does not exist: %s`, typed)
+		}
+	}
+	return probe.makeFolders(ctx, folder, missing)
+}
+
+// below returns target relative to folder, where "." is the folder itself.
+func below(folder, target string) (relative string, ok bool) {
+	if target == folder {
+		return ".", true
+	}
+	return strings.CutPrefix(target, folder+"/")
+}
