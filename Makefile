@@ -1,6 +1,7 @@
 CACHE := $(or $(DOCKGATE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dockgate-test)
 # Integration tests mostly wait for the engine, so more of them run at once than there are cores.
-GOTEST := go test -count=1 -parallel=6 -timeout=20m
+# Vetting is left to `make lint`: here it would check every dependency again, with the race detector and without.
+GOTEST := go test -vet=off -count=1 -parallel=6 -timeout=20m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
 
@@ -14,15 +15,16 @@ run: build
 
 # The race detector sees every test once. Without it, the Huge tests move their full 2 GiB.
 test:
-	integration/fetch.sh 28 26 20.10 tools testcontainers
+	integration/fetch.sh tests
 	$(GOTEST) -race ./...
 	$(GOTEST) -run Huge ./integration
+	DOCKGATE_TEST_ENGINE=29 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
 
-# Not part of CI: it compiles dockerd.
+# Not part of CI, which has time for only the core cases on Engine 29.
 test-29:
-	integration/fetch.sh 29 26 20.10 tools testcontainers
+	integration/fetch.sh tests
 	DOCKGATE_TEST_ENGINE=29 $(GOTEST) ./integration
 
 lint:

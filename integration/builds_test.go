@@ -63,11 +63,11 @@ func eachBuilder(t *testing.T, test func(*testing.T, *testbed.Gateway, dockerBui
 
 func eachBuildStore(t *testing.T, test func(*testing.T, *testbed.Gateway)) {
 	t.Helper()
-	t.Run("overlay2", func(t *testing.T) {
+	t.Run("default", func(t *testing.T) {
 		t.Parallel()
 		test(t, testbed.SharedGateway(t))
 	})
-	if testbed.EngineVersion() >= "28" {
+	if testbed.EngineVersion() == "28" { // Engine 29 has this store by default
 		t.Run("containerd", func(t *testing.T) {
 			t.Parallel()
 			test(t, containerdBuildGateway(t))

@@ -2,14 +2,17 @@
 # Fills the cache with the real engines, clients and tools that the tests use.
 #
 #   integration/fetch.sh            all that CI needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers lint systemd
+#   integration/fetch.sh tests      all that `make test` needs
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools lint systemd
 #
-# Needs root on Debian; "tools" and "lint" need micromamba. A part that is already there
+# Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
 set -euo pipefail
 
 cache=${DOCKGATE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dockgate-test}
 suite_source=$(dirname "$0")/testdata/testcontainers
+node_source=$(dirname "$0")/testdata/node
+test_parts=(29 28 26 20.10 tools testcontainers node ci-tools)
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {
@@ -58,6 +61,14 @@ suite() {
 	CGO_ENABLED=0 go build -C "$suite_source" -buildvcs=false -ldflags=-s -o "$1/ryuk" ./ryuk
 }
 
+# node DIR CHECKSUM installs Node.js, which Debian has only in too old a version, and the clients that the lock file pins.
+node() {
+	conda "$1" 'nodejs=24'
+	cp "$node_source"/package{,-lock}.json "$1"
+	cd "$1"
+	PATH=$1/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
+}
+
 # moby DIR VERSION makes Engine 29, which no distribution has yet: 28's files, with dockerd built
 # from its Go module and with the newest clients.
 moby() {
@@ -84,7 +95,9 @@ once() (
 	exec 9>"$dir.lock"
 	flock 9
 	[ "$(cat "$dir/.done" 2>/dev/null)" = "$*" ] && return
-	[ "$2" != conda ] || command -v micromamba >/dev/null || cannot "fetching $1 takes micromamba"
+	case $2 in
+	conda | node | moby) command -v micromamba >/dev/null || cannot "fetching $1 takes micromamba" ;;
+	esac
 	echo "fetching $1 into $dir"
 	rm -rf --one-file-system "$dir"
 	trap 'tail -n 20 "$dir.log" >&3; echo "fetch.sh: $dir is incomplete; see $dir.log" >&3' EXIT
@@ -98,18 +111,26 @@ part() {
 	case $1 in
 	host) ;;
 	28) once engine-28 debian sid ,docker-cli,docker-buildx,docker-compose,python3-docker,docker-registry ;;
-	29) part 28 && once engine-29 moby v2.0.0-beta.24 ;;
+	29)
+		part 28 # not joined by &&, under which a failure inside it would go unnoticed
+		once engine-29 moby v2.0.0-beta.24
+		;;
 	26) once engine-26 debian trixie ,docker-cli,docker-buildx,docker-compose ;;
 	20.10) once engine-20.10 debian bookworm "" ;;
 	tools) once tools conda 'docker-cli=29' opa traefik prometheus ;;
 	testcontainers) once testcontainers suite "$(cat "$suite_source"/{go.mod,*.go,ryuk/*.go} | cksum)" ;;
+	node) once node node "$(cksum <"$node_source/package-lock.json")" ;;
+	ci-tools) once ci-tools conda act trivy ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers lint systemd" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools lint systemd" ;;
 	esac
 }
 
-[ $# -gt 0 ] || set -- 28 26 20.10 tools testcontainers lint
+case $* in
+"") set -- "${test_parts[@]}" lint ;;
+tests) set -- "${test_parts[@]}" ;;
+esac
 mkdir -p "$cache"
 if [ "$*" != lint ]; then
 	[ "$(id -u)" = 0 ] && [ -e /etc/debian_version ] || cannot "fetching an engine takes root on Debian"

@@ -21,14 +21,15 @@ import (
 
 var containerdGateway testbed.Shared[testbed.Gateway]
 
-// onBothStores runs test on the shared gateway and, with the newest engine, on the containerd image store.
+// onBothStores runs test on the shared gateway. Engine 28 runs it on the containerd image store too, which 29 has by default.
 func onBothStores(t *testing.T, test func(t *testing.T, gate *testbed.Gateway, containerd bool)) {
 	t.Parallel()
-	t.Run("classic", func(t *testing.T) {
+	t.Run("default", func(t *testing.T) {
 		t.Parallel()
-		test(t, testbed.SharedGateway(t), false)
+		gate := testbed.SharedGateway(t)
+		test(t, gate, gate.Engine.ContainerdStore())
 	})
-	if testbed.EngineVersion() < "28" {
+	if testbed.EngineVersion() != "28" {
 		return
 	}
 	t.Run("containerd", func(t *testing.T) {

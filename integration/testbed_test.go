@@ -23,3 +23,13 @@ func TestCoreEngineRecordsRequests(t *testing.T) {
 		}
 	}
 }
+
+func TestCoreEngineHasTheImageStoreOfANewInstall(t *testing.T) {
+	t.Parallel()
+	engine := testbed.SharedEngine(t)
+	status := engine.Raw(t).Docker(t, "info", "--format", "{{.DriverStatus}}")
+	containerd := strings.Contains(status, "io.containerd.snapshotter")
+	if containerd != (engine.Version == "29") || containerd != engine.ContainerdStore() {
+		t.Errorf("Engine %s has the storage %s", engine.Version, status)
+	}
+}

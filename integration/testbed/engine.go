@@ -24,7 +24,7 @@ const HostIP = "198.18.0.1"
 // EngineOptions describe a private engine. The zero value is one like the shared engine.
 type EngineOptions struct {
 	Version         string   // "29", "28", "26" or "20.10"; by default EngineVersion()
-	ContainerdStore bool     // use the containerd image store
+	ContainerdStore bool     // use the containerd image store, which Engine 29 always does, as on a new install
 	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
 	Quiet           bool     // no debug log, for benchmarks; Requests and Saw then do not work
 	PKI             *PKI     // also listen at Engine.TLSAddr, for clients of this authority
@@ -59,6 +59,9 @@ func SharedEngine(t testing.TB) *Engine {
 	return sharedEngine.Get(t, func(t testing.TB) *Engine { return startEngine(t, &Engine{IP: HostIP}) })
 }
 
+// ContainerdStore reports whether the engine uses the containerd image store.
+func (e *Engine) ContainerdStore() bool { return e.options.ContainerdStore || e.Version >= "29" }
+
 var privateEngines atomic.Int64
 
 // NewEngine starts an engine for this test alone, in a network namespace of its own.
@@ -86,7 +89,7 @@ func startEngine(t testing.TB, e *Engine) *Engine {
 	if e.options.PKI != nil {
 		e.TLSAddr = net.JoinHostPort(e.IP, "2376")
 	}
-	writeFile(t, filepath.Join(e.dir, "daemon.json"), fmt.Sprintf(`{"features": {"containerd-snapshotter": %t}}`, e.options.ContainerdStore))
+	writeFile(t, filepath.Join(e.dir, "daemon.json"), fmt.Sprintf(`{"features": {"containerd-snapshotter": %t}}`, e.ContainerdStore()))
 	t.Cleanup(func() {
 		if e.process != nil && e.process.Running() {
 			e.Stop(t)
