@@ -238,6 +238,9 @@ func forgiveListedDifferences(key string, object map[string]any) {
 		delete(object, "Aliases")
 		delete(object, "NetworkID")
 	}
+	if annotations, _ := object["annotations"].(map[string]any); len(annotations) == 0 { // others' names for the image were taken out
+		delete(object, "annotations")
+	}
 	if key == "NetworkSettings" {
 		delete(object, "Bridge")
 	}

@@ -1,0 +1,5 @@
+ARG IMAGE
+FROM $IMAGE
+ARG WORD
+COPY greeting /
+RUN echo $WORD >>/greeting
