@@ -19,6 +19,7 @@ import (
 	"dockgate/proxy/build/buildkit"
 	"dockgate/proxy/build/classic"
 	"dockgate/proxy/events"
+	"dockgate/proxy/helper"
 	"dockgate/proxy/hostpath"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/workload"
@@ -41,6 +42,7 @@ type Gateway struct {
 	log        *slog.Logger
 	users      accounts
 	events     *events.Hub
+	helpers    *helper.Runner
 	namespaces *namespace.Manager
 	hostPaths  *hostpath.Preparer
 	builds     buildkit.Service
@@ -52,6 +54,7 @@ type Gateway struct {
 func New(upstream http.RoundTripper, lookupUser string, work *journal.Journal, log *slog.Logger) *Gateway {
 	g := &Gateway{upstream: upstream, journal: work, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
 	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
+	g.helpers = helper.NewRunner(upstream, work, log)
 	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events, work)
 	g.hostPaths = hostpath.NewPreparer(&daemon.Client{Transport: upstream}, work)
 	return g

@@ -21,6 +21,10 @@ import (
 // A local network's ID has 64 hexadecimal digits, and a Swarm network's 25 letters and digits.
 var startOfID = regexp.MustCompile(`^([0-9a-f]{1,63}|[0-9a-z]{1,24})$`)
 
+// HelperPrefix starts the name of each container in which the gateway works on the host. Users' data
+// passes through those, so they count as privileged, however little they hold.
+const HelperPrefix = "dockgate-helper-"
+
 func touchesAny(call *authz.Call) bool {
 	return slices.ContainsFunc(call.Refs, func(ref *engine.Ref) bool { return ref.Touches })
 }
@@ -101,7 +105,7 @@ func (s *survey) inspect(kind engine.Kind, name string) json.RawMessage {
 
 func (s *survey) heldByContainer(description json.RawMessage) {
 	var c struct {
-		ID              string
+		ID, Name        string
 		State           struct{ Running bool }
 		Config          struct{ Env []string }
 		HostConfig      container.HostConfig
@@ -114,6 +118,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 		return
 	}
 	s.visited = with(s.visited, c.ID)
+	s.when(strings.HasPrefix(c.Name, "/"+HelperPrefix), Privileged, "one of dockgate's helpers")
 	forgetDefaults(&c.HostConfig)
 	s.hostConfig(&c.HostConfig)
 	s.environment(c.HostConfig.Runtime, c.Config.Env)

@@ -30,7 +30,9 @@ mount -t tmpfs -o mode=0755 testbed /run # hides the socket of any daemon on thi
 mkdir "$work"/{etc,etc.work,home}
 mkdir -m 1777 "$work/tmp"
 mount -t overlay -o "lowerdir=/etc,upperdir=$work/etc,workdir=$work/etc.work" testbed /etc
-rm -rf /etc/docker /etc/resolv.conf /etc/hosts
+rm -rf /etc/docker /etc/resolv.conf /etc/hosts /etc/nsswitch.conf
+# The static C library in the tests' dockgate crashes if it loads a module, such as systemd's.
+printf 'passwd: files\ngroup: files\nhosts: files dns\n' >/etc/nsswitch.conf
 echo "nameserver 127.0.0.1" >/etc/resolv.conf
 printf '127.0.0.1 localhost loopback.test %s\n198.18.0.1 registry.test gateway.test\n' "$(uname -n)" >/etc/hosts
 

@@ -65,7 +65,10 @@ func announce(message string) {
 
 func runIsolated() error {
 	// The build may need the network, so it comes first.
-	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", raceEnabled()), "-o", binary(), "./cmd/dockgate")
+	// The gateway runs its own binary as a container, so that must be static. The race detector
+	// needs cgo, which leaves that to the C linker.
+	const static = "-ldflags=-s -linkmode=external -extldflags=-static"
+	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", raceEnabled()), static, "-o", binary(), "./cmd/dockgate")
 	build.Dir = moduleRoot()
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building dockgate: %s\n%s", err.Error(), out)

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"dockgate/proxy/helper"
+)
+
+// helperJobs lists the work that the gateway does on the daemon's host.
+var helperJobs = []*helper.Job{
+	helper.Connections,
+}
+
+func init() {
+	parent := group(helper.Command, "Do one job on the daemon's host; the gateway runs this as a container")
+	parent.Hidden = true
+	for _, job := range helperJobs {
+		parent.AddCommand(&cobra.Command{
+			Use:  job.Name,
+			Args: cobra.NoArgs,
+			RunE: func(*cobra.Command, []string) error { return helper.Serve(job) },
+		})
+	}
+}
