@@ -174,7 +174,10 @@ func TestPolicySeesANamespacesOwnNamesDefaultsAndParameters(t *testing.T) {
 	refuseCreate(t, gate, alice, "too much for "+team, "--memory", "200m", testbed.Image)
 	id := alice.Docker(t, "create", "--name", "db", "--network", "none", "--label", "keep", testbed.Image)
 	alice.Refused(t, "keeping db", "rm", id[:12])
-	gate.Admin(t).Docker(t, "rm", id)
+	// The selector exempts no host-wide call, and this one has no parameters.
+	gate.Admin(t).Refused(t, "no ConfigMap holds the parameters", "rm", id)
+	gate.Engine.NeverSaw(t, "DELETE", id)
+	gate.Engine.Raw(t).Docker(t, "rm", id)
 }
 
 func TestPolicyJudgesServicesAndTheirRollbacks(t *testing.T) {

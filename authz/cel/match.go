@@ -142,7 +142,8 @@ func (m *matcher) covers(route *engine.Route) bool {
 
 // matches leaves for last what may need a look-up.
 func (m *matcher) matches(in *input) (bool, error) {
-	if m.namespaces != nil && !m.namespaces.Matches(in.namespaceLabels) {
+	// As in Kubernetes, the selector never exempts a host-wide call, which can reach every namespace.
+	if m.namespaces != nil && in.Namespace != "" && !m.namespaces.Matches(in.namespaceLabels) {
 		return false, nil
 	}
 	// An object with several names is included by any of them, and excluded only by all.
@@ -152,7 +153,7 @@ func (m *matcher) matches(in *input) (bool, error) {
 	if excluded, err := anyRule(m.exclude[in.Route], in, true); excluded || err != nil {
 		return false, err
 	}
-	if m.labels == nil {
+	if m.labels == nil || in.reachesAnyObject() {
 		return true, nil
 	}
 	for _, read := range []func() (any, error){in.object, in.oldObject} {
@@ -164,12 +165,16 @@ func (m *matcher) matches(in *input) (bool, error) {
 	return false, nil
 }
 
+// reachesAnyObject reports whether the call is a prune. That names no object, and may remove those
+// that a policy selects by name or label, so the policy applies to it.
+func (in *input) reachesAnyObject() bool { return in.Route.Verb == "deletecollection" }
+
 func anyRule(rules []Rule, in *input, everyName bool) (bool, error) {
 	for _, rule := range rules {
 		if rule.Scope == "Cluster" && in.Namespace != "" || rule.Scope == "Namespaced" && in.Namespace == "" {
 			continue
 		}
-		if len(rule.ResourceNames) == 0 {
+		if len(rule.ResourceNames) == 0 || in.reachesAnyObject() && !everyName {
 			return true, nil
 		}
 		names, err := in.names()
