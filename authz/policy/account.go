@@ -11,8 +11,11 @@ import (
 
 // AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
 // the user to that namespace's defaultFor, and out of any other's.
-func AddAccount(dir, user, role, namespace string) error {
+func AddAccount(dir, user, role, namespace string, check func(*Snapshot) error) error {
 	return edit(dir, false, func(e *editor) error {
+		if err := check(e.snapshot); err != nil {
+			return err
+		}
 		subject, listed := rbac.Ref{Kind: rbac.KindUser, Name: user}, false
 		for _, old := range e.snapshot.defaultFor[subject] {
 			if old.Name == namespace {

@@ -47,6 +47,7 @@ type Snapshot struct {
 	Objects map[string]int
 
 	namespaces
+	bindings []rbac.Binding
 }
 
 // Vocabulary is the verbs and resources that a rule can name.

@@ -50,6 +50,7 @@ func (l *loader) compileRBAC() {
 		}
 	}
 	l.rbac = rbac.New(roles, bindings)
+	l.snapshot.bindings = bindings
 
 	// These only warn. Otherwise deleting a role or a namespace would keep the old policy, and
 	// the rights with it, in force.

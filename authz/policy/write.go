@@ -46,8 +46,12 @@ func EnsureDir(dir string) (err error) {
 
 // AddUser gives user a role in a namespace, which it defines if no file does, or host-wide if
 // namespace is empty. The role replaces the one that an earlier call gave in the same place.
-func AddUser(dir, user, role, namespace string) error {
+// check sees the policy before the change, under the same lock, and can refuse it.
+func AddUser(dir, user, role, namespace string, check func(*Snapshot) error) error {
 	return edit(dir, false, func(e *editor) error {
+		if err := check(e.snapshot); err != nil {
+			return err
+		}
 		if namespace != "" && e.snapshot.byName[namespace] == nil {
 			root, err := e.createNamespace(namespace)
 			if err != nil {
@@ -70,7 +74,7 @@ func (e *editor) bindRole(user, role, namespace string) error {
 			return e.missingRole(ref, namespace)
 		}
 	}
-	_, err := e.ensure(user, bindingManifest("user:"+user, namespace, ref, user))
+	_, err := e.ensure(user, bindingManifest(userBinding(user), namespace, ref, user))
 	return err
 }
 

@@ -38,10 +38,10 @@ func TestFirstFolderGrantsRegistriesAndIsLeftAloneAfterwards(t *testing.T) {
 
 func TestTeammatesShareOneNamespaceFile(t *testing.T) {
 	dir := folder(t)
-	check(t, AddUser(dir, "alice", "edit", "team"))
-	check(t, AddUser(dir, "bob", "view", "team"))
-	check(t, AddUser(dir, "ci", "view", ""))
-	check(t, AddUser(dir, "nobody", NoRole, "empty"))
+	check(t, addUser(dir, "alice", "edit", "team"))
+	check(t, addUser(dir, "bob", "view", "team"))
+	check(t, addUser(dir, "ci", "view", ""))
+	check(t, addUser(dir, "nobody", NoRole, "empty"))
 	check(t, os.Remove(filepath.Join(dir, "users", "alice.yaml")))
 	snapshot := mustLoad(t, dir)
 	expect(t, snapshot.Chain, "bob@team list containers", "!bob list containers", "!alice@team list containers", "ci list containers", "!nobody@empty list containers")
@@ -52,13 +52,13 @@ func TestTeammatesShareOneNamespaceFile(t *testing.T) {
 
 func TestAddingAUserAgainChangesOnlyTheRole(t *testing.T) {
 	dir := folder(t)
-	check(t, AddUser(dir, "alice", "edit", "alice"))
+	check(t, addUser(dir, "alice", "edit", "alice"))
 	before := read(t, dir, "users", "alice.yaml")
-	check(t, AddUser(dir, "alice", "edit", "alice"))
+	check(t, addUser(dir, "alice", "edit", "alice"))
 	if after := read(t, dir, "users", "alice.yaml"); after != before {
 		t.Errorf("changed to:\n%s", after)
 	}
-	check(t, AddUser(dir, "alice", "view", "alice"))
+	check(t, addUser(dir, "alice", "view", "alice"))
 	expect(t, mustLoad(t, dir).Chain, "alice@alice list containers", "!alice@alice create containers")
 }
 
@@ -67,7 +67,7 @@ func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	_, badResource := tryGrant(dir, question("alice get contaners"))
 	_, badVerb := tryGrant(dir, question("alice get containers/exec"))
 	_, badNamespace := tryGrant(dir, question("alice@nowhere get containers"))
-	contains(t, fmt.Sprint(AddUser(dir, "alice", "veiw", "alice"), AddUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
+	contains(t, fmt.Sprint(addUser(dir, "alice", "veiw", "alice"), addUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
 		`did you mean "view"`, "is not a namespace name", `did you mean "containers"`, "its verbs are: create", `Namespace "nowhere"`)
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left %v", left)
@@ -75,12 +75,12 @@ func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	_, noRBAC := tryGrant(folder(t, "chain.yaml", chainHead+"- {type: Node}\n"), question("alice get containers"))
 	contains(t, fmt.Sprint(noRBAC), "does not list {type: RBAC}")
 	write(t, filepath.Join(dir, "bad.yaml"), "kind: Rol\n")
-	contains(t, fmt.Sprint(AddUser(dir, "alice", "view", "")), "nothing was changed", "bad.yaml:1")
+	contains(t, fmt.Sprint(addUser(dir, "alice", "view", "")), "nothing was changed", "bad.yaml:1")
 }
 
 func TestGrantScopes(t *testing.T) {
 	dir := folder(t)
-	check(t, AddUser(dir, "alice", NoRole, "team"))
+	check(t, addUser(dir, "alice", NoRole, "team"))
 	for _, text := range []string{"alice@team create containers/exec web", "alice@team use hostpaths /srv", "alice@team get /debug/vars"} {
 		if first, again := grant(t, dir, text), grant(t, dir, text); first.Result == Unchanged || again.Result != Unchanged {
 			t.Errorf("%s: %s, then %s", text, first.Result, again.Result)
@@ -146,7 +146,7 @@ func FuzzGrant(f *testing.F) {
 func TestAnyUserNameStaysText(t *testing.T) {
 	dir := folder(t)
 	for _, name := range []string{"../../x", ".hidden", "-n", "a: b # c", "null", "123", "x\n---\nkind: y", "a_b", "a/b", "Zoë", strings.Repeat("n", 300)} {
-		check(t, AddUser(dir, name, "view", ""))
+		check(t, addUser(dir, name, "view", ""))
 		a := authz.Attributes{User: authz.User{Name: name}, Verb: "get", Resource: "containers", Subresource: "logs", Name: name}
 		_, err := tryGrant(dir, a)
 		check(t, err)
@@ -227,4 +227,8 @@ func TestReconcileCopiesABuiltInRoleAndSparesAProtectedOne(t *testing.T) {
 		t.Errorf("%+v", changes)
 	}
 	expect(t, mustLoad(t, dir).Chain, "bob get /debug/vars", "bob get /_ping")
+}
+
+func addUser(dir, user, role, namespace string) error {
+	return AddUser(dir, user, role, namespace, func(*Snapshot) error { return nil })
 }

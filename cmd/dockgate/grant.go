@@ -37,6 +37,14 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if err != nil {
 		return usageError{err}
 	}
+	if err := s.checkUser(a.User.Name); err != nil {
+		return err
+	}
+	if a.Resource == "sockets" && a.Name != "" { // whose names are users
+		if err := s.checkUser(a.Name); err != nil {
+			return err
+		}
+	}
 	if err := policy.CheckName(a); err != nil {
 		warnf("%v", err)
 	}
@@ -90,7 +98,6 @@ func (p *place) of(s *settings, snapshot *policy.Snapshot, user string) (string,
 		return "", err
 	}
 	if len(records) == 0 {
-		warnf("%q has no current certificate from the built-in CA; check the spelling", user)
 		records = []tls.Record{{Claims: tls.Claims{User: user}}}
 	}
 	names := make([]string, len(records))

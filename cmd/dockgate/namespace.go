@@ -20,6 +20,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/suggest"
 	"dockgate/proxy/namespace"
 )
 
@@ -112,6 +113,11 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 	if err != nil {
 		return err
 	}
+	if len(items) == 0 {
+		if err := s.checkSpeltNamespace(name); err != nil {
+			return err
+		}
+	}
 	if olderThan > 0 {
 		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
 	}
@@ -133,6 +139,24 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// checkSpeltNamespace refuses a name that no file defines and that is close to one that a file does.
+// Any other may be that of a namespace which was removed, and is cleaned a second time.
+func (s *settings) checkSpeltNamespace(name string) error {
+	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	if err != nil || snapshot.Defines(name) {
+		return nil //nolint:nilerr // Cleaning needs no policy.
+	}
+	var defined []string
+	for _, namespace := range snapshot.Namespaces() {
+		defined = append(defined, namespace.Name)
+	}
+	if nearest := suggest.Nearest(name, defined); nearest != "" {
+		return fmt.Errorf("there is no namespace %q; did you mean %q?", name, nearest)
+	}
+	warnf("no file defines the namespace %q", name)
+	return nil
 }
 
 func (s *settings) confirmRemoval(name string, items []namespace.Item) bool {

@@ -8,12 +8,21 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
 func isAccount(user string) bool { return strings.HasPrefix(user, tls.LocalPrefix) }
+
+func localAccount(user string) (*tls.Identity, error) {
+	account, err := authn.Account(user)
+	if err != nil {
+		return nil, fmt.Errorf("names that start with %q are those of local accounts: %w", tls.LocalPrefix, err)
+	}
+	return account, nil
+}
 
 // addAccount is "user add" for a local account, which needs no certificate.
 func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims) error {
@@ -22,14 +31,26 @@ func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims)
 			return usagef("--%s is for certificates, and local accounts get none", flag)
 		}
 	}
-	if _, err := authn.Account(claims.User); err != nil {
-		return fmt.Errorf("names that start with %q are those of local accounts: %w", tls.LocalPrefix, err)
-	}
-	if err := policy.AddAccount(s.policyDir(), claims.User, o.role, claims.Namespace); err != nil {
+	account, err := localAccount(claims.User)
+	if err != nil {
 		return err
 	}
-	fmt.Printf("Added %s with %s.\nThe account connects through DOCKGATE_SOCKET:\n\n  export DOCKER_HOST=%s\n",
-		claims.User, o.access(claims.Namespace), shellescape.Quote("unix://"+cmp.Or(s.Socket, "/run/dockgate/docker.sock")))
+	var notes []string
+	err = policy.AddAccount(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
+		// The account's own defaultFor entries are replaced, but its groups' stay.
+		if err := checkDefaultNamespace(before, claims, authz.User{Groups: account.Groups}); err != nil {
+			return err
+		}
+		notes, err = o.checkNamespace(before, claims, nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Added %s with %s.\n", claims.User, o.access(claims.Namespace))
+	printLines(notes)
+	fmt.Printf("The account connects through DOCKGATE_SOCKET:\n\n  export DOCKER_HOST=%s\n",
+		shellescape.Quote("unix://"+cmp.Or(s.Socket, "/run/dockgate/docker.sock")))
 	return nil
 }
 

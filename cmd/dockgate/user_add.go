@@ -14,6 +14,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/rbac"
 	"dockgate/tls"
 )
 
@@ -39,7 +40,7 @@ func init() {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.role, "role", "edit", "the role to bind, or none to issue only the certificate")
-	flags.StringVarP(&o.namespace, "namespace", "n", "", "the namespace to work in (default: one named after the user)")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "the namespace to work in (default: a new one, named after the user)")
 	flags.BoolVar(&o.hostWide, "host-wide", false, "see the daemon as it is, outside any namespace; needs --role")
 	flags.StringArrayVar(&o.groups, "group", nil, "a group of the user (repeatable)")
 	flags.Var(&o.ttl, "ttl", "how long the certificate lasts, such as 12h or 90d")
@@ -78,18 +79,76 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 		if err != nil {
 			return err
 		}
-		if o.role != policy.NoRole || claims.Namespace != "" {
-			if err := policy.AddUser(s.policyDir(), claims.User, o.role, claims.Namespace); err != nil {
-				return err
-			}
+		notes, err := o.addToPolicy(s, claims, earlier)
+		if err != nil {
+			return err
 		}
 		record, err := ca.Issue(request)
 		if err != nil {
 			return err
 		}
-		o.report(record, ca.BundleDir(record.User, record.Bundle), earlier)
+		o.report(record, ca.BundleDir(record.User, record.Bundle), earlier, notes)
 		return nil
 	})
+}
+
+// addToPolicy binds the role, and returns what the administrator should know of the result.
+func (o *userAdd) addToPolicy(s *settings, claims tls.Claims, earlier []tls.Record) (notes []string, err error) {
+	if o.role == policy.NoRole && claims.Namespace == "" {
+		return nil, nil
+	}
+	err = policy.AddUser(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
+		if o.hostWide { // a namespace in the certificate would override any defaultFor
+			if err := checkDefaultNamespace(before, claims, claims.AsUser()); err != nil {
+				return err
+			}
+		}
+		notes, err = o.checkNamespace(before, claims, earlier)
+		if len(earlier) == 0 && slices.Contains(before.Subjects(rbac.KindUser), claims.User) {
+			notes = append(notes, "The policy named this user already, and those rights count too: see 'dockgate can-i --list --as NAME'.")
+		}
+		return err
+	})
+	return notes, err
+}
+
+// checkNamespace refuses to join a namespace that nobody named: one that only has the user's name.
+// Its notes say that a namespace is new, as a misspelt one would be.
+func (o *userAdd) checkNamespace(before *policy.Snapshot, claims tls.Claims, earlier []tls.Record) (notes []string, err error) {
+	name := claims.Namespace
+	if name == "" {
+		return nil, nil
+	}
+	hasCertificate := slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Current() && r.Namespace == name })
+	if o.namespace == "" && before.Taken(name) && !hasCertificate && !before.HasJoined(claims.User, name) {
+		return nil, fmt.Errorf("the namespace %q is in the policy already, and %q would share all that it holds: "+
+			"choose another with --namespace NAME, or join it with --namespace %[1]s", name, claims.User)
+	}
+	if before.Defines(name) {
+		return nil, nil
+	}
+	if o.namespace != "" {
+		notes = append(notes, fmt.Sprintf("The namespace %s is new.", name))
+	}
+	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Namespace == name }) {
+		notes = append(notes, fmt.Sprintf("What an earlier namespace %s left is this user's, unless you run: dockgate namespace clean %[1]s", name))
+	}
+	return notes, nil
+}
+
+// checkDefaultNamespace refuses a user whom a defaultFor would put elsewhere than was asked for.
+func checkDefaultNamespace(snapshot *policy.Snapshot, claims tls.Claims, user authz.User) error {
+	actual, err := snapshot.NamespaceFor(user, "")
+	if err != nil || actual == nil || actual.Name == claims.Namespace {
+		return err
+	}
+	return fmt.Errorf("the defaultFor of the namespace %q puts %q there: add --namespace %[1]s, or remove that entry", actual.Name, claims.User)
+}
+
+func printLines(lines []string) {
+	for _, line := range lines {
+		fmt.Println(line)
+	}
 }
 
 func (o *userAdd) access(namespace string) string {
@@ -105,8 +164,9 @@ func (o *userAdd) access(namespace string) string {
 	return access
 }
 
-func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record) {
+func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record, notes []string) {
 	fmt.Printf("Added %s with %s, until %s.\n", record.User, o.access(record.Namespace), formatTime(record.Expires))
+	printLines(notes)
 	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Revoked && r.Bundle == record.Bundle }) {
 		fmt.Println("This bundle takes the place of a revoked one, whose certificate stays revoked.")
 	}
