@@ -163,7 +163,7 @@ func TestCoreEditorUsesOwnContainersButNotOnesWithHostAccess(t *testing.T) {
 	mounted := raw.Sleeper(t, "--network", "none", "-v", dir+":/host")
 	heir := raw.Sleeper(t, "--network", "none", "--volumes-from", mounted)
 	for _, args := range []string{
-		"exec " + mounted + " true", "exec " + heir + " true", "cp " + mounted + ":/host/note -", "restart " + mounted,
+		"exec " + mounted + " true", "exec " + heir + " true", "cp " + mounted + ":/host/note -", "start " + mounted,
 		"create --volumes-from " + mounted + " " + testbed.Image, "create --pid container:" + mounted + " " + testbed.Image,
 	} {
 		user.Refused(t, `needs hostpaths "`+dir+`"`, strings.Fields(args)...)
