@@ -15,6 +15,6 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: [no-new-privileges:true]
-    stop_grace_period: 30s # longer than dockgate drains
+    stop_grace_period: 80s # longer than dockgate drains
 volumes:
   state:

@@ -4,31 +4,91 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"strconv"
 	"sync"
+
+	"dockgate/internal/budget"
 )
 
-// MaxReply is the size of the largest reply that is read whole, to be judged or rewritten.
-const MaxReply = 128 << 20
+const (
+	// MaxReply is the size of the largest reply that is read whole, to be judged or rewritten.
+	MaxReply = 64 << 20
+	// SmallReply is the size up to which a reply's memory is not counted. A user has few in work at once.
+	SmallReply = 64 << 10
+)
 
-// heldBody is a reply body in memory. Closing it recycles that memory.
-type heldBody struct{ *bytes.Buffer }
+// heldBody is a reply body in memory. Closing it recycles that memory, or returns it to the budget.
+type heldBody struct {
+	*bytes.Buffer
+	memory budget.Reservation
+}
 
 var held = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-func newHeldBody() *heldBody { return &heldBody{held.Get().(*bytes.Buffer)} }
+func newHeldBody() *heldBody { return &heldBody{Buffer: held.Get().(*bytes.Buffer)} }
 
 func (h *heldBody) Close() error {
-	if h.Buffer != nil && h.Cap() <= 1<<20 {
+	if h.Buffer != nil && h.Cap() <= SmallReply {
 		h.Reset()
 		held.Put(h.Buffer)
 	}
 	h.Buffer = nil
+	h.memory.Release()
 	return nil
+}
+
+// makeRoom gives the body a capacity of size bytes, at the cost of the user whose request ctx is.
+func (h *heldBody) makeRoom(ctx context.Context, size int) error {
+	if size <= h.Cap() {
+		return nil
+	}
+	var memory budget.Reservation
+	if size > SmallReply {
+		var err error
+		if memory, err = budget.Reserve(ctx, budget.Memory, int64(size), "a reply of the daemon's"); err != nil {
+			return err
+		}
+	}
+	larger := bytes.NewBuffer(append(make([]byte, 0, size), h.Bytes()...))
+	_ = h.Close() // it cannot fail
+	h.Buffer, h.memory = larger, memory
+	return nil
+}
+
+func (h *heldBody) fill(ctx context.Context, source io.Reader) error {
+	const firstSize = 8 << 10
+	for {
+		if h.Available() == 0 {
+			if h.Len() >= MaxReply {
+				return Errorf(http.StatusBadGateway, "the Docker daemon's reply is larger than the limit of %d bytes", MaxReply)
+			}
+			if err := h.makeRoom(ctx, min(max(2*h.Len(), firstSize), MaxReply)); err != nil {
+				return err
+			}
+		}
+		free := h.AvailableBuffer()[:h.Available()]
+		n, err := source.Read(free)
+		h.Write(free[:n])
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply broke off", Cause: err}
+		}
+	}
+}
+
+// contextOf is the context of the request that reply answers. A reply of the gateway's own has none.
+func contextOf(reply *http.Response) context.Context {
+	if reply.Request == nil {
+		return context.Background()
+	}
+	return reply.Request.Context()
 }
 
 func (h *heldBody) becomeBodyOf(reply *http.Response) {
@@ -47,11 +107,9 @@ func Hold(reply *http.Response) ([]byte, error) {
 		return nil, nil
 	}
 	body := newHeldBody()
-	switch _, err := body.ReadFrom(io.LimitReader(reply.Body, MaxReply+1)); {
-	case err != nil:
-		return nil, &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply broke off", Cause: err}
-	case body.Len() > MaxReply:
-		return nil, Errorf(http.StatusBadGateway, "the Docker daemon's reply is larger than the limit of %d bytes", MaxReply)
+	if err := body.fill(contextOf(reply), reply.Body); err != nil {
+		_ = body.Close() // it cannot fail
+		return nil, err
 	}
 	body.becomeBodyOf(reply)
 	return body.Bytes(), nil
@@ -64,9 +122,15 @@ func Rewrite(reply *http.Response, edit func(out, in []byte) ([]byte, error)) er
 		return err
 	}
 	body := newHeldBody()
-	body.Grow(len(in))
+	if err := body.makeRoom(contextOf(reply), len(in)); err != nil {
+		return err
+	}
 	out, err := edit(body.AvailableBuffer(), in)
+	if err == nil {
+		err = body.makeRoom(contextOf(reply), len(out))
+	}
 	if err != nil {
+		_ = body.Close() // it cannot fail
 		return err
 	}
 	body.Write(out)
@@ -88,17 +152,32 @@ func (s *ReplySchema) EditReply(reply *http.Response, visit Visit) error {
 // RewriteLines passes each line of a streamed reply through edit as it arrives. A line includes
 // its end, and is valid only during the call. An empty result leaves it out.
 func RewriteLines(reply *http.Response, edit func(line []byte) ([]byte, error)) {
-	lines := bufio.NewScanner(reply.Body)
+	lines := ScanLines(contextOf(reply), reply.Body)
+	reply.Body, reply.ContentLength = &lineBody{Closer: reply.Body, lines: lines, edit: edit}, -1
+	delete(reply.Header, "Content-Length")
+}
+
+// ScanLines splits a stream of the daemon's into lines that include their ends. The memory for long
+// ones is reserved until the request of ctx ends.
+func ScanLines(ctx context.Context, stream io.Reader) *bufio.Scanner {
+	// A line is in the scanner's buffer, which doubles as it grows, and in what is made of it.
+	const shortLine, copies = 4 << 10, 4
+	memory := budget.FromContext(ctx).Reservation(budget.Memory, "a line of the daemon's")
+	lines := bufio.NewScanner(stream)
 	lines.Buffer(nil, MaxReply)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if needed := int64(copies * len(data)); len(data) > shortLine && needed > memory.Size() {
+			if err := memory.Resize(ctx, needed); err != nil {
+				return 0, nil, err
+			}
+		}
 		length, _, err := bufio.ScanLines(data, atEOF)
 		if length == 0 {
 			return 0, nil, err
 		}
 		return length, data[:length], err
 	})
-	reply.Body, reply.ContentLength = &lineBody{Closer: reply.Body, lines: lines, edit: edit}, -1
-	delete(reply.Header, "Content-Length")
+	return lines
 }
 
 type lineBody struct {

@@ -26,6 +26,8 @@ type Route struct {
 	// Query lists the parameters that any known engine reads, from 20.10 on. "[]" follows those of
 	// which it reads every value.
 	Query string
+	// Endless, if set, reports whether a request asks for a stream that only its client would end.
+	Endless func(*Request) bool
 	// Body is the type of the JSON body, or nil if the route takes none.
 	Body reflect.Type
 	// Fields are the places where the request names objects.
@@ -67,6 +69,8 @@ const (
 	Upload
 	// Hijack: the daemon may take the connection over.
 	Hijack
+	// Waits: the daemon answers only after something outside it, such as a registry or a container's exit.
+	Waits
 	// Sensitive: a read that shows logs, files or secrets.
 	Sensitive
 	// Withheld: the bodies hold credentials, so no plugin sees either.
@@ -85,6 +89,9 @@ const (
 
 // Has reports whether the route has any of the traits.
 func (r *Route) Has(t Trait) bool { return r.Is&t != 0 }
+
+// Lasts reports whether a call may stay open for long with little work for the daemon.
+func (r *Route) Lasts() bool { return r.Has(Stream | Upload | Hijack | Waits) }
 
 // Reads reports whether the route changes nothing.
 func (r *Route) Reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }

@@ -44,11 +44,11 @@ var containerRoutes = []*Route{
 		Query: "size", Fields: watched, Reply: containerDetail, Env: configEnv, EnvRight: "get containers/env",
 	},
 	{
-		Endpoint: "GET /containers/{*}/logs", Right: "get containers/logs", Is: Stream | Sensitive,
+		Endpoint: "GET /containers/{*}/logs", Right: "get containers/logs", Is: Stream | Sensitive, Endless: follows,
 		Query: "details follow format since stderr stdout tail timestamps until", Fields: watched,
 	},
 	{
-		Endpoint: "GET /containers/{*}/stats", Right: "get containers/stats", Is: Stream,
+		Endpoint: "GET /containers/{*}/stats", Right: "get containers/stats", Is: Stream, Endless: streamsStats,
 		Query: "one-shot stream", Fields: watched, Reply: containerStats,
 	},
 	{
@@ -72,8 +72,8 @@ var containerRoutes = []*Route{
 		Query: "name platform", Fields: containerCreateFields, Body: body[ContainerCreate](),
 	},
 	{Endpoint: "POST /containers/{*}/start", Right: "update containers/start", Query: "checkpoint checkpoint-dir", Fields: touched},
-	{Endpoint: "POST /containers/{*}/stop", Right: "update containers/stop", Is: Ends, Query: "signal t", Fields: watched},
-	{Endpoint: "POST /containers/{*}/restart", Right: "update containers/restart", Is: Restarts, Query: "signal t", Fields: touched},
+	{Endpoint: "POST /containers/{*}/stop", Right: "update containers/stop", Is: Ends | Waits, Query: "signal t", Fields: watched},
+	{Endpoint: "POST /containers/{*}/restart", Right: "update containers/restart", Is: Restarts | Waits, Query: "signal t", Fields: touched},
 	{Endpoint: "POST /containers/{*}/kill", Right: "update containers/kill", Is: Ends, Query: "signal", Fields: touched},
 	{Endpoint: "POST /containers/{*}/pause", Right: "update containers/pause", Fields: touched},
 	{Endpoint: "POST /containers/{*}/unpause", Right: "update containers/unpause", Fields: touched},
@@ -101,7 +101,7 @@ var imageRoutes = []*Route{
 		Query: "all filter filters identity manifests shared-size", Fields: fields(inFilter("before", Image), inFilter("since", Image)),
 		Reply: ImageList,
 	},
-	{Endpoint: "GET /images/search", Right: "get images/search", Query: "filters limit term"},
+	{Endpoint: "GET /images/search", Right: "get images/search", Is: Waits, Query: "filters limit term"},
 	{
 		Endpoint: "GET /images/get", Right: "get images/save", Is: Stream | Sensitive,
 		Query: "names[] platform[]", Fields: fields(inQuery("names", Image).main().untaggedMeansAll()),
@@ -147,7 +147,7 @@ var imageRoutes = []*Route{
 	},
 	{Endpoint: "POST /images/prune", Right: "deletecollection images", Query: "filters"},
 	{Endpoint: "DELETE /images/{*}", Right: "delete images", Query: "force noprune platforms[]", Fields: fields(inPath(Image))},
-	{Endpoint: "GET /distribution/{*}/json", Right: "get images/distribution", Fields: fields(inPath(Image).as(Remote))},
+	{Endpoint: "GET /distribution/{*}/json", Right: "get images/distribution", Is: Waits, Fields: fields(inPath(Image).as(Remote))},
 
 	{Endpoint: "POST /build", Right: "create builds", Is: Upload | Stream, Query: buildQuery, Fields: buildFields},
 	{Endpoint: "POST /grpc", Right: "create builds", Is: Hijack},
@@ -168,9 +168,9 @@ var systemRoutes = []*Route{
 	{Endpoint: "GET /debug/vars", Right: "get", Is: Sensitive},
 	{Endpoint: "GET /debug/pprof/", Right: "get", Is: Sensitive},
 	{Endpoint: "GET /debug/pprof/{}", Right: "get", Is: Stream | Sensitive, Query: "debug gc seconds"},
-	{Endpoint: "GET /events", Right: "watch events", Is: Stream, Query: "filters since until"},
+	{Endpoint: "GET /events", Right: "watch events", Is: Stream, Endless: hasNoUntil, Query: "filters since until"},
 	{Endpoint: "GET /system/df", Right: "get system/df", Query: "type[] verbose", Reply: diskUsage},
-	{Endpoint: "POST /auth", Right: "create system/login", Is: Withheld | AnyContentType, Body: body[Login]()},
+	{Endpoint: "POST /auth", Right: "create system/login", Is: Withheld | AnyContentType | Waits, Body: body[Login]()},
 }
 
 var volumeRoutes = []*Route{
@@ -223,7 +223,7 @@ var swarmRoutes = []*Route{
 		Query: "insertDefaults", Fields: fields(inPath(Service)), Env: serviceEnv(""), EnvRight: "get services/env",
 	},
 	{
-		Endpoint: "GET /services/{}/logs", Right: "get services/logs", Is: Stream | Sensitive,
+		Endpoint: "GET /services/{}/logs", Right: "get services/logs", Is: Stream | Sensitive, Endless: follows,
 		Query: swarmLogsQuery, Fields: fields(inPath(Service)),
 	},
 	{Endpoint: "POST /services/create", Right: "create services", Fields: serviceFields, Body: body[swarm.ServiceSpec]()},
@@ -238,7 +238,7 @@ var swarmRoutes = []*Route{
 
 	{Endpoint: "GET /tasks", Right: "list tasks", Query: "filters", Env: taskEnv("[].Spec."), EnvRight: "get services/env"},
 	{Endpoint: "GET /tasks/{}", Right: "get tasks", Fields: fields(inPath(Task)), Env: taskEnv("Spec."), EnvRight: "get services/env"},
-	{Endpoint: "GET /tasks/{}/logs", Right: "get tasks/logs", Is: Stream | Sensitive, Query: swarmLogsQuery, Fields: fields(inPath(Task))},
+	{Endpoint: "GET /tasks/{}/logs", Right: "get tasks/logs", Is: Stream | Sensitive, Endless: follows, Query: swarmLogsQuery, Fields: fields(inPath(Task))},
 
 	{Endpoint: "GET /nodes", Right: "list nodes", Query: "filters"},
 	{Endpoint: "GET /nodes/{}", Right: "get nodes", Fields: fields(inPath(Node))},
@@ -273,7 +273,7 @@ var pluginRoutes = []*Route{
 		Endpoint: "GET /plugins/{*}/json", Right: "get plugins",
 		Fields: fields(inPath(Plugin)), Env: pluginEnv(""), EnvRight: "get plugins/env",
 	},
-	{Endpoint: "GET /plugins/privileges", Right: "get plugins/privileges", Query: "remote"},
+	{Endpoint: "GET /plugins/privileges", Right: "get plugins/privileges", Is: Waits, Query: "remote"},
 	{Endpoint: "POST /plugins/create", Right: "create plugins", Is: Upload, Query: "name"},
 	{Endpoint: "POST /plugins/pull", Right: "create plugins/pull", Is: Stream, Query: "name remote", Body: body[types.PluginPrivileges]()},
 	{Endpoint: "POST /plugins/{*}/push", Right: "create plugins/push", Is: Stream, Fields: fields(inPath(Plugin))},

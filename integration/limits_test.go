@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -43,10 +42,10 @@ func TestOversizedAndNestedInputStaysUnderAMemoryCap(t *testing.T) {
 	}{
 		{"too large", strings.Repeat(" ", 5<<20), "413 .*larger than the limit", 4},
 		{"a million mounts", mounts(1 << 20), "400 .*more than 200000 values", 8},
-		{"many mounts", mounts(20_000), "403", 4},
+		{"many mounts", mounts(20_000), "400 .*more than the limit of 512 KiB", 4},
 		{"nested lists", `{"x":` + strings.Repeat("[", 9000) + strings.Repeat("]", 9000) + "}", "400 .*deeper than 64", 16},
 		{"nested objects", strings.Repeat(`{"x":`, 500_000), "400 .*deeper than 64", 4},
-		{"a secret that the refusal quotes", `{"Env":["A=` + strings.Repeat("a", 200_000) + `b"],"` + strings.Repeat("a", 400_000) + `":1,"` + strings.Repeat("A", 400_000) + `":1}`, "400", 1},
+		{"a secret that the refusal quotes", `{"Env":["A=` + strings.Repeat("a", 200_000) + `b"],"` + strings.Repeat("a", 400_000) + `":1,"Env":[]}`, "400", 1},
 	} {
 		for range c.times {
 			sending.Go(func() {
@@ -122,11 +121,15 @@ func TestFloodsFillNeitherTheGatewayNorItsLogs(t *testing.T) {
 	if lines := strings.Count(gate.Log(), "TLS handshake failed"); lines == 0 || lines > 150 {
 		t.Errorf("400 failed handshakes took %d lines of the log", lines)
 	}
-	for range proxy.DefaultLimits.Strangers {
+	oldest := dial()
+	for range proxy.DefaultLimits.Unauthenticated {
 		dial()
 	}
-	if _, err := dial().Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Error("one more stranger was let in")
+	if _, err := oldest.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the oldest silent connection did not make room")
+	}
+	if _, _, reply := sendByHand(t, quiet, "GET /_ping", "", ""); reply.StatusCode != http.StatusOK {
+		t.Errorf("a user's new connection: %s", reply.Status)
 	}
 	if reply := quiet.Do(t, "GET", "/_ping", ""); reply.Status != http.StatusOK {
 		t.Errorf("a user who was connected already: %v", reply)
@@ -140,13 +143,13 @@ func TestSIGTERMLetsAnExecFinish(t *testing.T) {
 	var exec struct{ ID string }
 	admin.Do(t, "POST", "/containers/"+box+"/exec", `{"Cmd":["head","-n1"],"AttachStdin":true,"AttachStdout":true}`).Decode(t, &exec)
 	conn, output, _ := sendByHand(t, admin, "POST /exec/"+exec.ID+"/start", upgradeToTCP, "{}")
-	idle, _, _ := sendByHand(t, admin, "HEAD /_ping", "", "")
+	_, _, events := sendByHand(t, admin, "GET /events", "", "")
 
 	gate.Process.Signal(t, syscall.SIGTERM)
-	if _, err := bufio.NewReader(idle).ReadByte(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Errorf("the idle connection was not closed: %v", err)
+	if _, err := io.ReadAll(events.Body); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the event stream did not break off: %v", err)
 	}
-	testbed.Eventually(t, "the listener to close", func() bool { return !testbed.Listening(gate.Addr) })
+	admin.Docker(t, "ps")
 	_, err := io.WriteString(conn, "last words\n")
 	testbed.Check(t, err)
 	if got, err := io.ReadAll(output); err != nil || !strings.Contains(string(got), "last words") {

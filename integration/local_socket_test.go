@@ -41,7 +41,7 @@ func TestLocalSocketKnowsItsCaller(t *testing.T) {
 	asAccount(t, "54399", host, "ps").Fails(t, "Unauthorized")
 	// One account's silent connections do not keep another out.
 	root := testbed.NewClient(t, host, "")
-	for range proxy.DefaultLimits.Strangers {
+	for range proxy.DefaultLimits.Unauthenticated {
 		root.Dial(t)
 	}
 	dana("version").OK(t)

@@ -105,7 +105,7 @@ func TestReadinessFollowsTheDaemon(t *testing.T) {
 	}
 	stale.Process.WaitFor(t, "goes stale when the daemon restarts")
 
-	stream, err := g.Admin(t).HTTP.Get("https://" + g.Addr + "/events")
+	stream, err := g.Admin(t).HTTP.Get("https://" + g.Addr + "/events?until=99999999999") // one with no end would be cut at once
 	testbed.Check(t, err)
 	g.Process.Signal(t, os.Interrupt)
 	expect("/readyz", http.StatusServiceUnavailable) // while the stream drains

@@ -19,11 +19,12 @@ for arch in amd64 arm64; do
 	name=dockgate_${version}_linux_$arch
 	archive=$stage/$name deb=$stage/deb-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$archive/dockgate" ./cmd/dockgate
-	cp -r docs configs/dockgate.service "$archive"
+	cp -r docs configs/dockgate.service configs/dockgate.socket "$archive"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -czf "dist/$name.tar.gz" "$name"
 
 	install -D "$archive/dockgate" "$deb/usr/bin/dockgate"
-	install -Dm644 configs/dockgate.service "$deb/lib/systemd/system/dockgate.service"
+	install -Dm644 -t "$deb/lib/systemd/system" configs/dockgate.service configs/dockgate.socket
+	install -D packaging/generator "$deb/lib/systemd/system-generators/dockgate"
 	install -Dm644 packaging/default "$deb/etc/default/dockgate"
 	mkdir -p "$deb/usr/share/doc"
 	cp -r docs "$deb/usr/share/doc/dockgate"

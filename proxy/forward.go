@@ -7,16 +7,13 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"dockgate/engine"
 	"dockgate/internal/span"
 )
 
 // forward sends the request, and returns as soon as the reply's header is in.
 func (g *Gateway) forward(x *exchange) (*http.Response, error) {
-	if x.Route.Has(engine.Stream | engine.Upload | engine.Hijack) {
-		if err := g.countAsStream(x); err != nil {
-			return nil, err
-		}
+	if err := g.countForwarded(x); err != nil {
+		return nil, err
 	}
 	if err := g.hostPaths.Prepare(x.ctx, x.grant.Subpaths()); err != nil {
 		return nil, err

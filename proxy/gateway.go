@@ -40,7 +40,6 @@ type Gateway struct {
 	upstream   http.RoundTripper
 	journal    *journal.Journal
 	log        *slog.Logger
-	users      accounts
 	events     *events.Hub
 	helpers    *helper.Runner
 	namespaces *namespace.Manager
@@ -76,10 +75,10 @@ type exchange struct {
 	// builder is set for a build that the gateway mediates.
 	builder *build.Caller
 
-	seen             observation
-	holds, holdsBody slot // what the request takes of its user's limits
-	hideEnv          bool
-	status           int // once the reply has begun
+	seen    observation
+	usage   usage
+	hideEnv bool
+	status  int // once the reply has begun
 }
 
 func (g *Gateway) handle(c *conn, w http.ResponseWriter, r *http.Request) {

@@ -51,7 +51,7 @@ func (x *exchange) join(reply *http.Response, upstream daemon.Duplex) error {
 	clientGone := make(chan struct{})
 	go func() {
 		defer close(clientGone)
-		err := pump(client, func(data []byte, _ bool) error {
+		err := pump(&x.usage.ledger, client, func(data []byte, _ bool) error {
 			_, _ = upstream.Write(data) // a command that stops reading its input may still have output
 			return nil
 		})
@@ -62,11 +62,8 @@ func (x *exchange) join(reply *http.Response, upstream daemon.Duplex) error {
 		}
 		_ = upstream.Close()
 	}()
-	_ = pump(upstream, func(data []byte, _ bool) error { // the stream has no way to report an error
-		return x.conn.Batched(func() error {
-			_, err := client.Write(data)
-			return err
-		})
+	_ = pump(&x.usage.ledger, upstream, func(data []byte, _ bool) error { // the stream has no way to report an error
+		return x.conn.send(client, data)
 	})
 	_ = errors.Join(upstream.Close(), client.CloseWrite(), x.conn.CloseWrite(), client.SetReadDeadline(time.Now().Add(linger)))
 	<-clientGone

@@ -3,7 +3,6 @@ package proxy
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -67,7 +66,7 @@ func (r *rig) playDaemon(w http.ResponseWriter, in *http.Request) {
 	case "logs":
 		w.(http.Flusher).Flush()
 		fallthrough
-	case "stop":
+	case "stop", "pause":
 		select {
 		case <-r.release:
 		case <-in.Context().Done():
@@ -173,7 +172,7 @@ func TestAFloodQueuesBehindItself(t *testing.T) {
 	alice := r.authenticator("alice")
 	var flood []*peer
 	for range 10 {
-		flood = append(flood, alice().send("POST /containers/a/stop"))
+		flood = append(flood, alice().send("POST /containers/a/pause"))
 	}
 	eventually(t, "two calls in flight", func() bool { return r.seen.Load() == 2 })
 	expect(t, "another user", r.authenticator("bob")().send(ping).answer(), "200")
@@ -207,40 +206,4 @@ func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
 	end, _ := stream.in.ReadString('\n')
 	expect(t, "the stream's last chunk", end, "0\r\n")
 	expect(t, "a slow stop", slowStop.answer(), "200")
-}
-
-func TestStrangersCannotFillTheGateway(t *testing.T) {
-	r := newRig(t, func(l *Limits) { l.Strangers = 2 })
-	alice := r.authenticator("alice")
-	known := alice()
-	expect(t, "a user", known.send(ping).answer(), "200")
-	silent := alice()
-	alice()
-	expect(t, "a third stranger", alice().send(ping).answer(), "closed")
-	expect(t, "the user again", known.send(ping).answer(), "200")
-	expect(t, "a stranger who speaks", silent.send(ping).answer(), "200")
-	expect(t, "in its place", alice().send(ping).answer(), "200")
-}
-
-func TestStoppingDrainsUpToTheDeadline(t *testing.T) {
-	r := newRig(t, func(l *Limits) { l.Drain = 2 * time.Second })
-	alice := r.authenticator("alice")
-	idle, slow, hijacked := alice(), alice(), alice()
-	expect(t, "idle", idle.send(ping).answer(), "200")
-	expect(t, "hijack", hijacked.send("POST /containers/a/attach", "Upgrade: tcp").answer(), "101")
-	slow.send("POST /containers/a/stop")
-	eventually(t, "the slow call", func() bool { return r.seen.Load() == 3 })
-
-	r.stop()
-	expect(t, "an idle connection", idle.answer(), "closed")
-	_, _ = io.WriteString(hijacked, "draining\n")
-	echoed, _ := hijacked.in.ReadString('\n')
-	expect(t, "a hijacked stream", echoed, "draining")
-	close(r.release)
-	expect(t, "a call in flight", slow.answer(), "200")
-
-	<-r.stopped
-	if _, err := hijacked.in.ReadByte(); !errors.Is(err, io.EOF) {
-		t.Errorf("after the deadline the stream gave %v", err)
-	}
 }

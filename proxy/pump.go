@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"dockgate/internal/budget"
 	"dockgate/internal/socket"
 )
 
@@ -30,7 +31,8 @@ func (finite) Flowing() bool { return true }
 // pump hands everything in source to emit as it arrives, and returns the error that ended it,
 // which is io.EOF after the last data. It waits with a small buffer, and takes a large one only
 // to gather what is there already: so idle streams are cheap, and busy ones make few system calls.
-func pump(source io.Reader, emit func(data []byte, last bool) error) error {
+// The larger buffers are spare memory of ledger.
+func pump(ledger *budget.Ledger, source io.Reader, emit func(data []byte, last bool) error) error {
 	if whole, ok := source.(interface{ Bytes() []byte }); ok {
 		return emit(whole.Bytes(), true)
 	}
@@ -41,7 +43,10 @@ func pump(source io.Reader, emit func(data []byte, last bool) error) error {
 		n, err := source.Read(buffer)
 		data := buffer[:n]
 		var busy *[socket.BusySize]byte
-		if err == nil && n == len(buffer) && canTell && ready.Flowing() {
+		switch {
+		case err != nil || n < len(buffer):
+		case canTell && ready.Flowing() && ledger.CanSpare(socket.BusySize):
+			ledger.AddSpare(socket.BusySize)
 			busy = busyBuffers.Get().(*[socket.BusySize]byte)
 			for copy(busy[:], data); err == nil && n < len(busy) && ready.Flowing(); {
 				var more int
@@ -49,7 +54,8 @@ func pump(source io.Reader, emit func(data []byte, last bool) error) error {
 				n += more
 			}
 			data = busy[:n]
-		} else if err == nil && n == idleSize && len(buffer) == idleSize {
+		case n == idleSize && ledger.CanSpare(steadySize):
+			ledger.AddSpare(steadySize)
 			buffer = make([]byte, steadySize)
 		}
 		if last := errors.Is(err, io.EOF); n > 0 || last {
@@ -59,6 +65,7 @@ func pump(source io.Reader, emit func(data []byte, last bool) error) error {
 		}
 		if busy != nil {
 			busyBuffers.Put(busy)
+			ledger.AddSpare(-socket.BusySize)
 		}
 		if err != nil {
 			return err

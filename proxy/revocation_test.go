@@ -23,8 +23,10 @@ func TestAConnectionEndsWithinHalfASecondOfItsCaller(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			server := NewServer(New(nil, "system:dockgate", journal.New(t.TempDir()), slog.New(slog.DiscardHandler)))
 			client, accepted := net.Pipe()
-			c, end := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, authenticator: untilExpiry{}}, time.Now().Add(life)
-			server.admitStranger(c)
+			end := time.Now().Add(life)
+			c := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, authenticator: untilExpiry{}, closed: make(chan struct{})}
+			c.account = server.accountOf("alice")
+			server.conns[c] = struct{}{}
 			c.caller.Store(&tls.Identity{Expires: end})
 			go server.Run(t.Context())
 			_, err := client.Read(make([]byte, 1))

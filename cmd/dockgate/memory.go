@@ -5,7 +5,10 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"strings"
 	"time"
+
+	"github.com/docker/go-units"
 )
 
 const (
@@ -18,9 +21,23 @@ const (
 	restBytes  = 1 << 20
 )
 
+// leastMemory leaves one user enough for the largest JSON body.
+const leastMemory = 256 << 20
+
+// parseMemory reads a size such as 2g, 2Gi or 2GiB. It gives 0 for anything else.
+func parseMemory(text string) int64 {
+	size, err := units.RAMInBytes(strings.TrimSuffix(text, "i"))
+	if err != nil {
+		return 0
+	}
+	return size
+}
+
 // tendMemory keeps collections rare while the gateway works, and returns the garbage that this
-// leaves to the system once it rests.
-func tendMemory(ctx context.Context) {
+// leaves to the system once it rests. They come more often as the heap nears three quarters of
+// size; the rest is for the program's code, its child processes and the kernel.
+func tendMemory(ctx context.Context, size int64) {
+	debug.SetMemoryLimit(min(size/4*3, debug.SetMemoryLimit(-1))) // GOMEMLIMIT may be lower
 	defer runtime.KeepAlive(make([]byte, ballast))
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	var last, freed uint64

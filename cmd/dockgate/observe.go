@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -31,17 +30,7 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, u
 		Expiries:      func() map[string]time.Time { return s.expiries(pki) },
 		AuditFailures: gateway.Audit.Failures,
 	})
-	if err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp", s.MetricsListen)
-	if err != nil {
-		return fmt.Errorf("%w; DOCKGATE_METRICS_LISTEN chooses another address", err)
-	}
-	go func() { // for as long as the process lives, so that it is healthy while it drains
-		slog.Error("the metrics listener failed", "error", gateway.Metrics.Server().Serve(listener))
-	}()
-	return nil
+	return err
 }
 
 // readiness gives the cause only to the log, and once, as anyone may ask.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -18,6 +17,7 @@ import (
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/internal/reload"
+	"dockgate/internal/socket"
 	"dockgate/proxy"
 	"dockgate/proxy/telemetry"
 )
@@ -43,6 +43,7 @@ func (s *settings) journal() *journal.Journal { return journal.New(filepath.Join
 // openGateway loads the policy into a gateway to daemon.
 func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gateway, err error) {
 	gateway = proxy.New(upstream, s.LookupUser, s.journal(), telemetry.Throttled(slog.Default()))
+	gateway.Limits = proxy.LimitsFor(s.memory)
 	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err
 }
@@ -50,13 +51,14 @@ func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gatew
 func (s *settings) serve(ctx context.Context) error {
 	// Neither an early reload nor the loss of the audit log's reader may end the gateway.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
-	go tendMemory(ctx)
+	go tendMemory(context.WithoutCancel(ctx), s.memory)
 
 	upstream, err := s.openDaemon()
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", s.Listen) // before setUp puts the address into a bundle
+	s.inheritListeners()
+	listener, err := socket.ListenTCP(s.Listen) // before setUp puts the address into a bundle
 	if err != nil {
 		return fmt.Errorf("%w; DOCKGATE_LISTEN chooses another address", err)
 	}
@@ -89,6 +91,13 @@ func (s *settings) serve(ctx context.Context) error {
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {
 		return err
+	}
+	if gateway.Metrics != nil {
+		metrics, err := socket.ListenTCP(s.MetricsListen)
+		if err != nil {
+			return fmt.Errorf("%w; DOCKGATE_METRICS_LISTEN chooses another address", err)
+		}
+		listeners.Go(func() error { return server.ServeAnonymous(metrics, gateway.Metrics.Handler()) })
 	}
 	s.rememberStart()
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })

@@ -12,7 +12,7 @@ import (
 	"dockgate/tls"
 )
 
-// check reports every problem at once, and fills in the pins.
+// check reports every problem at once, and fills in the pins and the memory.
 func (s *settings) check() error {
 	var problems []error
 	require := func(holds bool, format string, args ...any) {
@@ -36,6 +36,8 @@ func (s *settings) check() error {
 		require(filepath.IsAbs(s.WorkloadDir) && !strings.Contains(s.WorkloadDir, ":"), "DOCKGATE_WORKLOAD_DIR must be an absolute path with no colon, not %q", s.WorkloadDir)
 		require(len(s.upstreams()) == 1 && !overTCP, "DOCKGATE_WORKLOAD_DIR needs the daemon on this host: DOCKGATE_UPSTREAM must be one unix:// socket")
 	}
+	s.memory = parseMemory(s.Memory)
+	require(s.memory >= leastMemory, "DOCKGATE_MEMORY must be a size of at least 256MiB, such as 2GiB, not %q", s.Memory)
 	for _, text := range s.Pinned {
 		pin, err := authn.ParsePin(text, s.LookupUser)
 		require(err == nil, "DOCKGATE_PINNED: %w", err)

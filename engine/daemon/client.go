@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 )
 
 // Client makes dockgate's own calls to the daemon. They name no API version, so they work
@@ -51,6 +52,9 @@ func (c *Client) Call(ctx context.Context, method, path string, query url.Values
 	}
 	data, err := engine.Hold(reply)
 	defer reply.Body.Close()
+	if err == nil && out != nil && len(data) > engine.SmallReply {
+		err = budget.Keep(ctx, int64(len(data)), "a reply of the daemon's")
+	}
 	if raw, ok := out.(*json.RawMessage); ok {
 		*raw = slices.Clone(data)
 	} else if err == nil && out != nil {

@@ -59,6 +59,7 @@ func (p *pool) put(l *link) {
 		p.idle[0].close()
 		p.idle = slices.Delete(p.idle, 0, 1)
 	}
+	l.socket.Ledger = nil // or the link would keep its last request in memory
 	l.stale, p.idle = false, append(p.idle, l)
 	if p.sweep == nil {
 		p.sweep = time.AfterFunc(idleTimeout, p.closeStale)

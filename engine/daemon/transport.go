@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 	"dockgate/internal/socket"
 )
 
@@ -33,13 +34,6 @@ type Transport struct {
 	pool pool
 }
 
-type userKey struct{}
-
-// ForUser marks the calls made under ctx as one user's, for [Transport].
-func ForUser(ctx context.Context, user string) context.Context {
-	return context.WithValue(ctx, userKey{}, user)
-}
-
 // link is one connection to the daemon.
 type link struct {
 	net.Conn
@@ -53,34 +47,45 @@ type link struct {
 
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
 
-// RoundTrip implements [http.RoundTripper]. A body without GetBody is an upload, and is sent
+// RoundTrip implements [http.RoundTripper]. A call waits for its turn among those of the user whose
+// ledger is in its context. A body without GetBody is an upload, and is sent
 // while the reply is read. If the daemon takes the connection over, [Hijacked] returns it.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if _, set := r.Header["User-Agent"]; !set {
 		r.Header["User-Agent"] = nil // or Go's would be sent
 	}
-	user, _ := r.Context().Value(userKey{}).(string)
-	l := t.pool.take(user)
+	ledger := budget.FromContext(r.Context())
+	turn, err := takeTurn(ledger, r)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.End()
+	l := t.pool.take(ledger.User())
 	for {
 		reused := l != nil
 		if !reused {
-			var err error
 			if l, err = t.open(r.Context()); err != nil {
 				return nil, &engine.Error{Status: http.StatusBadGateway, Message: "dockgate cannot reach the Docker daemon; is it running?", Cause: errors.Join(ErrUnreachable, err)}
 			}
 		}
-		l.user = user
+		l.user, l.socket.Ledger = ledger.User(), ledger
 		reply, err := t.exchange(l, r)
 		switch {
 		case err == nil:
 			return reply, nil
 		case r.Context().Err() != nil:
-			return nil, &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: r.Context().Err()}
+			return nil, cancelled(r)
+		case errors.As(err, new(*budget.Error)):
+			return nil, engine.AsError(err)
 		case !reused || r.Method != http.MethodGet && r.Method != http.MethodHead:
 			return nil, &engine.Error{Status: http.StatusBadGateway, Message: "the Docker daemon gave no valid reply; the request may have taken effect", Cause: err}
 		}
 		l = nil // a read that lost the race with a closing connection is safe to send again
 	}
+}
+
+func cancelled(r *http.Request) error {
+	return &engine.Error{Status: http.StatusServiceUnavailable, Message: "the request was cancelled", Cause: r.Context().Err()}
 }
 
 func (t *Transport) open(ctx context.Context) (*link, error) {
@@ -119,7 +124,11 @@ func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
 		// If the write fails, the daemon may still have said why.
 		body.reusable = l.send(r) == nil
 	} else {
-		go l.upload(r) // and the connection is not reused, as the daemon may not read it all
+		memory, err := budget.Reserve(r.Context(), budget.Memory, uploadMemory, "an upload")
+		if err != nil {
+			return nil, errors.Join(err, body.Close())
+		}
+		go l.upload(r, memory) // and the connection is not reused, as the daemon may not read it all
 	}
 	l.source.N = maxReplyHeader
 	reply, err := http.ReadResponse(l.in, r)
@@ -159,7 +168,8 @@ func (l *link) send(r *http.Request) error {
 	return out.Flush()
 }
 
-func (l *link) upload(r *http.Request) {
+func (l *link) upload(r *http.Request, memory budget.Reservation) {
+	defer memory.Release()
 	if local, ok := l.socket.NetConn().(*net.UnixConn); ok { // it does not grow its buffer as TCP does
 		_ = local.SetWriteBuffer(4 * UploadChunk) // with less, the two ends take turns; it still works
 	}
@@ -184,6 +194,9 @@ func (u *uploadBody) Read(p []byte) (int, error) {
 
 // UploadChunk is the most of an upload that goes to the daemon in one write.
 const UploadChunk = 256 << 10
+
+// uploadMemory is that chunk and the buffer of the connection.
+const uploadMemory = UploadChunk + 64<<10
 
 // WriteTo only chooses the buffer: net/http's would wake the daemon for every 32 KiB.
 func (u *uploadBody) WriteTo(w io.Writer) (int64, error) {

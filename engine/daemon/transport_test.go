@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 )
 
 // scripted is a daemon that writes whatever bytes answer gives for the nth request that it reads.
@@ -96,7 +97,9 @@ func TestAConnectionIsReusedOnlyWhenNothingIsLeftOnIt(t *testing.T) {
 func TestUsersNeverShareAConnection(t *testing.T) {
 	daemon := script(t, func(_ int32, conn net.Conn) { say(conn, "{ }") })
 	for _, user := range []string{"alice", "bob", "alice", "bob"} {
-		if err := daemon.Get(ForUser(t.Context(), user), "/", nil, nil); err != nil {
+		ledger := &budget.Ledger{}
+		ledger.Open(new(budget.Pool).Account(user))
+		if err := daemon.Get(budget.NewContext(t.Context(), ledger), "/", nil, nil); err != nil {
 			t.Fatal(err)
 		}
 	}

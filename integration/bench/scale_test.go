@@ -112,7 +112,8 @@ func BenchmarkIdle(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			var upstream atomic.Int32
-			gate := newGateway(b, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(b, quietDaemon(&upstream))})
+			daemon := "unix://" + testbed.ServeUnix(b, quietDaemon(&upstream))
+			gate := newGateway(b, testbed.GatewayOptions{Upstream: daemon, Env: []string{"DOCKGATE_MEMORY=2GiB"}})
 			idle := resident(b, gate)
 			if len(report) == 1 {
 				report.add("no streams\t0\t0\t%.1f MiB\tat most 40 MiB", idle/1024)

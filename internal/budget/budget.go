@@ -39,9 +39,14 @@ type Pool struct {
 	Memory int64
 	// Wait is how long a reservation waits for room.
 	Wait time.Duration
+	// Queue is how long work waits for a turn.
+	Queue time.Duration
 
 	used     [resources]atomic.Int64
 	accounts sync.Map
+
+	lastUser    atomic.Pointer[Account]
+	sharedUntil atomic.Int64 // by clock
 }
 
 // Account is what one user holds.
@@ -51,6 +56,8 @@ type Account struct {
 	used [resources]atomic.Int64
 	// waiting is held by the one reservation that watches for room. The user's others queue behind it.
 	waiting [resources]chan struct{}
+	spare   atomic.Int64 // the part of the memory that only makes things faster
+	queues  [lanes]queue
 }
 
 // Account returns the account of a user. It is kept for good, so clients must not be able to make a name up.
@@ -60,6 +67,9 @@ func (p *Pool) Account(user string) *Account {
 		account := &Account{user: user, pool: p}
 		for r := range account.waiting {
 			account.waiting[r] = make(chan struct{}, 1)
+		}
+		for lane := range account.queues {
+			account.queues[lane] = queue{laneLimits: &limitsOf[lane], account: account}
 		}
 		found, _ = p.accounts.LoadOrStore(user, account)
 	}
@@ -81,19 +91,19 @@ func (p *Pool) size(r Resource) int64 {
 	return int64(disk.Bavail)*int64(disk.Bsize) + p.used[r].Load() //nolint:unconvert // The types differ between platforms.
 }
 
-// take adds n bytes to the account if at least margin times what the user then holds stays free.
-func (a *Account) take(r Resource, n, margin int64) bool {
+// take adds n bytes to the account if at least as much as the user then holds stays free.
+func (a *Account) take(r Resource, n int64) bool {
 	size := a.pool.size(r)
 	held := a.used[r].Add(n)
 	free := size - a.pool.used[r].Add(n)
-	if held*margin > free {
-		a.give(r, n)
+	if held > free {
+		a.add(r, -n)
 		return false
 	}
 	return true
 }
 
-func (a *Account) give(r Resource, n int64) {
-	a.used[r].Add(-n)
-	a.pool.used[r].Add(-n)
+func (a *Account) add(r Resource, n int64) {
+	a.used[r].Add(n)
+	a.pool.used[r].Add(n)
 }

@@ -90,8 +90,13 @@ func TestNothingIsReturnedTwiceOrKept(t *testing.T) {
 
 func TestSpareMemoryRunsOutFirst(t *testing.T) {
 	ctx, ledger := request(t, &Pool{Memory: 90 * mib}, "alice")
-	if !ledger.TakeSpare(10*mib) || ledger.TakeSpare(1) {
-		t.Error("spare memory does not end at a ninth of the pool")
+	mustReserve(ctx, t, 10*mib)
+	if !ledger.CanSpare(5 * mib) {
+		t.Error("other memory counts as spare")
+	}
+	ledger.AddSpare(5 * mib)
+	if ledger.CanSpare(mib) {
+		t.Error("spare memory does not end at a sixteenth of the pool")
 	}
 	mustReserve(ctx, t, 30*mib)
 }

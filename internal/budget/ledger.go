@@ -3,6 +3,8 @@ package budget
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // Ledger lists what one request or connection holds, so that all of it is returned at its end.
@@ -10,14 +12,20 @@ import (
 // counts nothing: that is the gateway's own work.
 type Ledger struct {
 	account *Account
+	opened  time.Duration // by clock
+	kept    atomic.Int64
 
 	mu     sync.Mutex
 	held   [resources]int64
+	spare  int64
 	closed bool
 }
 
 // Open makes the ledger count against account. It is called once, before the ledger is shared.
-func (l *Ledger) Open(account *Account) { l.account = account }
+func (l *Ledger) Open(account *Account) {
+	l.account = account
+	l.opened = clock()
+}
 
 // Close returns everything that the ledger still holds.
 func (l *Ledger) Close() {
@@ -29,8 +37,11 @@ func (l *Ledger) Close() {
 	l.closed = true
 	for r, n := range l.held {
 		if n != 0 {
-			l.account.give(Resource(r), n)
+			l.account.add(Resource(r), -n)
 		}
+	}
+	if l.spare != 0 {
+		l.account.spare.Add(-l.spare)
 	}
 }
 
@@ -55,17 +66,53 @@ func FromContext(ctx context.Context) *Ledger {
 	return l
 }
 
-// spareMargin keeps memory that only makes things faster to a fraction of the user's share.
-const spareMargin = 8
+// spareShare is the fraction of the pool that one user may hold as spare memory.
+const spareShare = 16
 
-// TakeSpare takes n bytes of memory for something that can do without, such as a larger buffer.
-// It never waits, and fails long before the user's other work would.
-func (l *Ledger) TakeSpare(n int64) bool { return l.take(Memory, n, spareMargin) }
+// CanSpare reports whether there are n bytes of memory for something that can do without, such as
+// a larger buffer. Whoever then keeps them for longer than a moment calls [Ledger.AddSpare].
+func (l *Ledger) CanSpare(n int64) bool {
+	if l == nil || l.account == nil {
+		return true
+	}
+	a := l.account
+	return a.spare.Load()+n <= a.pool.Memory/spareShare && a.Used(Memory)+n <= a.pool.Memory-a.pool.used[Memory].Load()-n
+}
 
-// ReturnSpare undoes [Ledger.TakeSpare].
-func (l *Ledger) ReturnSpare(n int64) { l.give(Memory, n) }
+// AddSpare counts n bytes of spare memory, or returns them if n is negative.
+func (l *Ledger) AddSpare(n int64) {
+	if l == nil || l.account == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.spare += n
+		l.held[Memory] += n
+		l.account.spare.Add(n)
+		l.account.add(Memory, n)
+	}
+}
 
-func (l *Ledger) take(r Resource, n, margin int64) bool {
+// Keep reserves memory until the request ends, for values whose end the caller cannot see, such as
+// a decoded list. Only the largest n of a request counts, so a long one may call it again and again.
+func Keep(ctx context.Context, n int64, purpose string) error {
+	l := FromContext(ctx)
+	if l == nil {
+		return nil
+	}
+	more := n - l.kept.Load()
+	if more <= 0 {
+		return nil
+	}
+	if _, err := Reserve(ctx, Memory, more, purpose); err != nil {
+		return err
+	}
+	l.kept.Add(more)
+	return nil
+}
+
+func (l *Ledger) take(r Resource, n int64) bool {
 	if l == nil || l.account == nil {
 		return true
 	}
@@ -74,7 +121,7 @@ func (l *Ledger) take(r Resource, n, margin int64) bool {
 	if l.closed {
 		return true
 	}
-	if !l.account.take(r, n, margin) {
+	if !l.account.take(r, n) {
 		return false
 	}
 	l.held[r] += n
@@ -89,7 +136,7 @@ func (l *Ledger) give(r Resource, n int64) {
 	defer l.mu.Unlock()
 	if !l.closed {
 		l.held[r] -= n
-		l.account.give(r, n)
+		l.account.add(r, -n)
 	}
 }
 

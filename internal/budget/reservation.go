@@ -48,11 +48,21 @@ func (r *Reservation) Resize(ctx context.Context, n int64) error {
 		r.Shrink(n)
 		return nil
 	}
-	if !r.ledger.take(r.resource, n-r.size, 1) {
+	if !r.ledger.take(r.resource, n-r.size) {
 		if err := r.await(ctx, n-r.size); err != nil {
 			return err
 		}
 	}
+	r.size = n
+	return nil
+}
+
+// TryResize is [Reservation.Resize] without the wait.
+func (r *Reservation) TryResize(n int64) error {
+	if n > r.size && !r.ledger.take(r.resource, n-r.size) {
+		return r.noRoom(n - r.size)
+	}
+	r.Shrink(n)
 	r.size = n
 	return nil
 }
@@ -86,7 +96,7 @@ func (r *Reservation) await(ctx context.Context, more int64) error {
 		defer func() { <-account.waiting[r.resource] }()
 	case <-limited.Done():
 	}
-	for !r.ledger.take(r.resource, more, 1) {
+	for !r.ledger.take(r.resource, more) {
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()

@@ -9,6 +9,7 @@ package http1
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -24,6 +25,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"dockgate/internal/budget"
 )
 
 const (
@@ -44,15 +47,29 @@ type Options struct {
 	Idle        time.Duration
 	HeaderBytes int
 	Log         *slog.Logger
+	// Closing makes each reply the last of its connection.
+	Closing atomic.Bool
+}
+
+// secureConn is a [tls.Conn], or something built on one.
+type secureConn interface {
+	Handshake() error
+	ConnectionState() tls.ConnectionState
+	NetConn() net.Conn
 }
 
 // Conn is the server's side of one connection.
 type Conn struct {
 	*Options
+	// Owner, if set, is called once after any handshake. It returns the ledger that pays for large
+	// headers, or nil if only small ones are to be read.
+	Owner func() *budget.Ledger
+
 	conn    net.Conn
 	source  headerLimit
 	in      *bufio.Reader
-	busy    atomic.Bool
+	busy    atomic.Int64 // since when, in Unix nanoseconds, or 0
+	used    atomic.Bool
 	reply   response
 	leave   context.CancelFunc // of the current request
 	watch   *time.Timer
@@ -69,8 +86,14 @@ func NewConn(conn net.Conn, options *Options) *Conn {
 	return c
 }
 
-// Busy reports whether a request is being served, a hijacked one included.
-func (c *Conn) Busy() bool { return c.busy.Load() }
+// Busy reports whether a request is being served, a hijacked one included, and since when.
+func (c *Conn) Busy() (since time.Time, busy bool) {
+	start := c.busy.Load()
+	return time.Unix(0, start), start != 0
+}
+
+// Used reports whether any request has begun to arrive.
+func (c *Conn) Used() bool { return c.used.Load() }
 
 // Serve passes requests to handler until the connection ends, and closes it. One that was
 // hijacked is the handler's to close, and stays busy. The request's context ends when the
@@ -81,7 +104,7 @@ func (c *Conn) Serve(handler http.Handler) {
 		if failure != nil && failure != http.ErrAbortHandler { //nolint:errorlint // It is a panic's value.
 			c.Log.Error("request failed", "panic", failure, "stack", string(debug.Stack()))
 		}
-		if secure, ok := c.conn.(*tls.Conn); ok && failure != nil {
+		if secure, ok := c.conn.(secureConn); ok && failure != nil {
 			_ = secure.NetConn().Close() // with no close_notify, which would vouch for a whole reply
 		}
 		if failure != nil || !c.reply.hijacked {
@@ -89,6 +112,10 @@ func (c *Conn) Serve(handler http.Handler) {
 		}
 	}()
 	state, err := c.handshake()
+	if err != nil {
+		return
+	}
+	c.findOwner()
 	remote := c.conn.RemoteAddr().String()
 	for wait := c.Header; err == nil; wait = c.Idle {
 		var r *http.Request
@@ -96,12 +123,34 @@ func (c *Conn) Serve(handler http.Handler) {
 			r.RemoteAddr, r.TLS = remote, state
 			err = c.serve(handler, r)
 		}
-		c.busy.Store(c.reply.hijacked)
+		if !c.reply.hijacked {
+			c.rest()
+		}
 	}
 }
 
+func (c *Conn) findOwner() {
+	c.source.room = c.HeaderBytes
+	if c.Owner == nil {
+		return
+	}
+	ledger := c.Owner()
+	if ledger == nil {
+		c.source.room = min(c.HeaderBytes, anonymousHeader)
+	}
+	c.source.memory = ledger.Reservation(budget.Memory, "a large header")
+}
+
+// rest lets go of the last request, which an idle connection must not keep in memory.
+func (c *Conn) rest() {
+	c.reply.request, c.reply.body = nil, nil
+	clear(c.reply.header)
+	c.source.memory.Release()
+	c.busy.Store(0)
+}
+
 func (c *Conn) handshake() (*tls.ConnectionState, error) {
-	secure, ok := c.conn.(*tls.Conn)
+	secure, ok := c.conn.(secureConn)
 	if !ok {
 		return nil, nil
 	}
@@ -118,27 +167,31 @@ func (c *Conn) handshake() (*tls.ConnectionState, error) {
 }
 
 func (c *Conn) read(wait time.Duration) (*http.Request, error) {
-	c.source.on, c.source.room = true, c.HeaderBytes
+	c.source.on, c.source.size = true, 0
 	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
 	if _, err := c.in.Peek(1); err != nil {
 		return nil, err
 	}
-	c.busy.Store(true)
+	c.busy.Store(time.Now().UnixNano())
+	c.used.Store(true)
 	if arrived, _ := c.in.Peek(c.in.Buffered()); !bytes.Contains(arrived, []byte("\r\n\r\n")) { // else there is nothing to wait for
 		_ = c.conn.SetReadDeadline(time.Now().Add(c.Header))
 	}
 	r, err := http.ReadRequest(c.in)
 	_ = c.conn.SetReadDeadline(time.Time{})
 	if err == nil {
-		err = check(r)
+		err = cmp.Or(c.source.pay(), check(r))
 	}
 	switch {
 	case err == nil:
 		c.source.on = false
-	case c.source.room <= 0:
-		refuse(c.conn, http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("The request's header is larger than the limit of %d bytes.", c.HeaderBytes))
+	case c.source.refusal != nil:
+		c.refuse(http.StatusTooManyRequests, c.source.refusal.Error())
+	case c.source.size >= c.source.room:
+		text := fmt.Sprintf("The request's header is larger than the limit of %d bytes.", c.source.room)
+		c.refuse(http.StatusRequestHeaderFieldsTooLarge, text)
 	case !errors.Is(err, os.ErrDeadlineExceeded):
-		refuse(c.conn, http.StatusBadRequest, "The request is not valid HTTP/1.1.")
+		c.refuse(http.StatusBadRequest, "The request is not valid HTTP/1.1.")
 	}
 	return r, err
 }
@@ -154,6 +207,12 @@ func check(r *http.Request) error {
 		return errors.New("unsupported protocol")
 	}
 	return nil
+}
+
+// refuse answers a header that is not passed on, and so takes no memory any more.
+func (c *Conn) refuse(status int, text string) {
+	c.source.memory.Release()
+	refuse(c.conn, status, text)
 }
 
 func refuse(conn net.Conn, status int, text string) {

@@ -35,7 +35,7 @@ type response struct {
 
 func (c *Conn) newResponse(r *http.Request) *response {
 	header := c.reply.header
-	if clear(header); header == nil {
+	if header == nil {
 		header = http.Header{}
 	}
 	c.reply = response{Conn: c, request: r, header: header, status: http.StatusOK}
@@ -72,7 +72,7 @@ func (w *response) appendHead(out []byte) []byte {
 	}
 	modern := w.request.ProtoAtLeast(1, 1)
 	w.chunked = w.remaining < 0 && w.hasBody() && modern
-	w.last = !modern || w.request.Close || w.body.unread() || w.header["Connection"] != nil
+	w.last = !modern || w.request.Close || w.body.unread() || w.header["Connection"] != nil || w.Closing.Load()
 	delete(w.header, "Connection")
 
 	out = append(strconv.AppendInt(append(out, "HTTP/1.1 "...), int64(w.status), 10), ' ')

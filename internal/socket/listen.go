@@ -14,10 +14,14 @@ import (
 const MaxPath = 103
 
 // Listen makes a unix socket with the given permissions. It replaces a socket that a crash left
-// behind, and nothing else: not one that is in use, nor another kind of file.
+// behind, and nothing else: not one that is in use, nor another kind of file. If the process
+// has inherited that socket, it is used as it is.
 func Listen(path string, mode fs.FileMode) (*net.UnixListener, error) {
 	if len(path) > MaxPath {
 		return nil, fmt.Errorf("%s: the path of a socket may have at most %d bytes", path, MaxPath)
+	}
+	if listener, ok := takeInherited("unix", path).(*net.UnixListener); ok {
+		return listener, os.Chmod(path, mode)
 	}
 	if err := removeStale(path); err != nil {
 		return nil, err

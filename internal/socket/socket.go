@@ -10,10 +10,15 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"dockgate/internal/budget"
 )
 
 // BusySize is the size of the buffers that a connection borrows while data flows.
 const BusySize = 256 << 10
+
+// batchSize is what a batch grows to for [BusySize] of data.
+const batchSize = BusySize * 5 / 4
 
 var (
 	readBuffers = sync.Pool{New: func() any { return new([BusySize]byte) }}
@@ -24,6 +29,9 @@ var (
 type Conn struct {
 	net.Conn
 	raw syscall.RawConn
+	// Ledger pays for the large buffers. Without one, or without spare memory, the connection makes
+	// more system calls. It may change only while nothing is read, or waits to be.
+	Ledger *budget.Ledger
 
 	// The callbacks are made once, and pass their operands in fields, to save allocations.
 	fill, drain func(fd uintptr) bool
@@ -31,6 +39,8 @@ type Conn struct {
 
 	buffer  *[BusySize]byte // only while ahead is not empty
 	ahead   []byte
+	target  []byte // of the Read in progress
+	filled  int
 	readErr error
 
 	writing  sync.Mutex
@@ -59,36 +69,74 @@ func (c *Conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error
 
 // Read takes all that has arrived in one system call, and holds no buffer while it waits.
 func (c *Conn) Read(p []byte) (int, error) {
-	if len(c.ahead) == 0 {
-		if err := c.raw.Read(c.fill); err != nil {
-			return 0, err
-		}
-		if len(c.ahead) == 0 {
-			return 0, c.readErr
-		}
+	if len(c.ahead) > 0 || len(p) == 0 {
+		return c.readAhead(p), nil
 	}
-	n := copy(p, c.ahead)
-	if c.ahead = c.ahead[n:]; len(c.ahead) == 0 {
-		readBuffers.Put(c.buffer)
-		c.buffer, c.ahead = nil, nil
+	c.target, c.filled = p, 0
+	err := c.raw.Read(c.fill)
+	c.target = nil
+	if err == nil && c.filled == 0 {
+		err = c.readErr
 	}
-	return n, nil
+	return c.filled, err
 }
 
+func (c *Conn) readAhead(p []byte) int {
+	n := copy(p, c.ahead)
+	c.ahead = c.ahead[n:]
+	if n > 0 && len(c.ahead) == 0 {
+		readBuffers.Put(c.buffer)
+		c.buffer, c.ahead = nil, nil
+		c.Ledger.AddSpare(-BusySize)
+	}
+	return n
+}
+
+func (c *Conn) canSpare(n int64) bool { return c.Ledger != nil && c.Ledger.CanSpare(n) }
+
 func (c *Conn) tryRead(fd uintptr) (done bool) {
-	buffer := readBuffers.Get().(*[BusySize]byte)
-	n, errno := read(fd, buffer[:])
+	var errno syscall.Errno
+	if c.canSpare(BusySize) {
+		c.filled, errno = c.readAll(fd)
+	} else {
+		c.filled, errno = read(fd, c.target)
+	}
 	switch {
-	case errno == 0 && n > 0:
-		c.buffer, c.ahead = buffer, buffer[:n]
+	case errno == 0 && c.filled > 0:
 		return true
 	case errno == 0:
 		c.readErr = io.EOF
 	case errno != syscall.EAGAIN:
 		c.readErr = os.NewSyscallError("read", errno)
 	}
-	readBuffers.Put(buffer)
+	c.filled = 0
 	return errno != syscall.EAGAIN
+}
+
+// readAll fills the target, and keeps what else has arrived.
+func (c *Conn) readAll(fd uintptr) (int, syscall.Errno) {
+	buffer := readBuffers.Get().(*[BusySize]byte)
+	n, errno := read(fd, buffer[:])
+	if errno != 0 {
+		n = 0
+	}
+	filled := copy(c.target, buffer[:n])
+	if filled == n {
+		readBuffers.Put(buffer)
+		return filled, errno
+	}
+	c.buffer, c.ahead = buffer, buffer[filled:n]
+	c.Ledger.AddSpare(BusySize)
+	return filled, 0
+}
+
+// LimitUnsent keeps the kernel from queueing megabytes for a TCP peer who does not read. That memory
+// counts against the gateway's cgroup. What is on its way to the peer is not limited.
+func (c *Conn) LimitUnsent() {
+	const unsent = 16 << 10
+	_ = c.raw.Control(func(fd uintptr) { // a unix socket refuses, and has a small queue anyway
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsent)
+	})
 }
 
 // Ahead is how many bytes can be read without waiting.
@@ -117,6 +165,11 @@ func (c *Conn) AwaitHangUp() {
 
 // Batched sends all that write produces in one system call. TLS would make one for each 16 KiB record.
 func (c *Conn) Batched(write func() error) error {
+	if !c.canSpare(batchSize) {
+		return write()
+	}
+	c.Ledger.AddSpare(batchSize)
+	defer c.Ledger.AddSpare(-batchSize)
 	batch := batches.Get().(*[]byte)
 	defer batches.Put(batch)
 	*batch = (*batch)[:0]

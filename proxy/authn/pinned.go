@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"dockgate/engine"
+	"dockgate/internal/socket"
 	"dockgate/tls"
 )
 
@@ -47,7 +48,7 @@ func (p Pin) Listen() (net.Listener, error) {
 	if !address.IP.IsLoopback() && !address.IP.IsPrivate() {
 		return nil, fmt.Errorf("whoever reaches %s would be %q: choose one loopback or private address", address, p.User)
 	}
-	return net.ListenTCP("tcp", address)
+	return socket.ListenTCP(address.String())
 }
 
 // Authenticator identifies the callers of the listener, which must be among u.Pins.

@@ -2,12 +2,12 @@
 package events
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -20,6 +20,9 @@ import (
 // backlog is how many events a reader may fall behind. Then its stream ends, so that it neither
 // delays others nor misses events without knowing.
 const backlog = 4096
+
+// usualVersion matches the few API versions that are spelled as clients spell them. Others can be made up without end.
+var usualVersion = regexp.MustCompile(`^(1\.[1-9][0-9])?$`)
 
 var errTooSlow = errors.New("the client fell too far behind the event stream")
 
@@ -98,7 +101,8 @@ func (h *Hub) Open(ctx context.Context, r *engine.Request, view View, send engin
 }
 
 func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byte, error)) (*http.Response, error) {
-	r := &reader{ctx: ctx, hub: h, show: show, wake: make(chan struct{}, 1)}
+	r := h.newReader(ctx, show)
+	r.shares = usualVersion.MatchString(version)
 	h.mu.Lock()
 	if r.feed = h.feeds[version]; r.feed == nil {
 		running, stop := context.WithCancel(context.Background())
@@ -142,7 +146,7 @@ func (h *Hub) run(ctx context.Context, f *feed) {
 }
 
 func (h *Hub) deliver(f *feed, stream io.Reader) error {
-	return scan(stream, func(event *Event) {
+	return scan(context.Background(), stream, func(event *Event) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		for r := range f.readers {
@@ -152,11 +156,10 @@ func (h *Hub) deliver(f *feed, stream io.Reader) error {
 }
 
 // scan returns the error that ended the stream, which may be io.EOF.
-func scan(stream io.Reader, each func(*Event)) error {
-	lines := bufio.NewScanner(stream)
-	lines.Buffer(nil, engine.MaxReply)
+func scan(ctx context.Context, stream io.Reader, each func(*Event)) error {
+	lines := engine.ScanLines(ctx, stream)
 	for lines.Scan() {
-		event, err := Decode(append(slices.Clone(lines.Bytes()), '\n'))
+		event, err := Decode(slices.Clone(lines.Bytes()))
 		if err != nil {
 			return err
 		}

@@ -61,7 +61,7 @@ func TestReadersShareOneStreamAndASlowOneDelaysNobody(t *testing.T) {
 			t.Fatalf("got %q, %v", got, err)
 		}
 	}
-	if got, err := io.ReadAll(readers[1]); strings.Count(string(got), "\n") != backlog || !errors.Is(err, errTooSlow) {
+	if got, err := io.ReadAll(readers[1]); len(got) > 0 || !errors.Is(err, errTooSlow) {
 		t.Errorf("the slow reader got %d lines, then %v", strings.Count(string(got), "\n"), err)
 	}
 	for _, reader := range readers {

@@ -54,12 +54,12 @@ const catchUp = 100 * time.Millisecond
 func (h *Hub) replay(ctx context.Context, r *engine.Request, reply *http.Response, show func(*Event) ([]byte, error)) *http.Response {
 	since, until := nanoseconds(r.Query.Get("since"), 0), nanoseconds(r.Query.Get("until"), math.MaxInt64)
 	outside := func(event *Event) bool { return event.TimeNano < since || event.TimeNano > until }
-	p := &replay{source: reply, reader: &reader{ctx: ctx, hub: h, wake: make(chan struct{}, 1), show: func(event *Event) ([]byte, error) {
+	p := &replay{source: reply, reader: h.newReader(ctx, func(event *Event) ([]byte, error) {
 		if event.Audience != "" && outside(event) {
 			return nil, nil
 		}
 		return show(event)
-	}}}
+	})}
 	h.mu.Lock()
 	if p.early = slices.Clone(h.published); h.replaying == nil {
 		h.replaying = map[*reader]struct{}{}
@@ -68,7 +68,7 @@ func (h *Hub) replay(ctx context.Context, r *engine.Request, reply *http.Respons
 	h.mu.Unlock()
 	go func() {
 		quiet := time.AfterFunc(catchUp, func() { p.passEarly(math.MaxInt64) })
-		err := scan(reply.Body, func(event *Event) {
+		err := scan(ctx, reply.Body, func(event *Event) {
 			p.passEarly(event.TimeNano)
 			p.push(event, nil)
 		})

@@ -3,6 +3,8 @@ package events
 import (
 	"context"
 	"sync"
+
+	"dockgate/internal/budget"
 )
 
 // reader is the body of one caller's reply.
@@ -14,9 +16,34 @@ type reader struct {
 	wake chan struct{}
 	rest []byte // of the line being read
 
-	mu    sync.Mutex
-	queue []*Event
-	end   error
+	// shares is set if the reader has a feed in common with all others of its API version.
+	shares bool
+
+	mu     sync.Mutex
+	queue  []*Event
+	queued int64 // the memory that the queue keeps in use
+	memory budget.Reservation
+	end    error
+}
+
+// sharedBytes is the part of a queue that a reader who shares a feed does not pay for. The queues
+// of one feed hold the same events, so this is spent only once for all of them.
+const sharedBytes = 1 << 20
+
+// memory is about what the event takes, as sent and decoded.
+func (e *Event) memory() int64 { return 3 * int64(len(e.Line)) }
+
+func (h *Hub) newReader(ctx context.Context, show func(*Event) ([]byte, error)) *reader {
+	memory := budget.FromContext(ctx).Reservation(budget.Memory, "unread events")
+	return &reader{ctx: ctx, hub: h, show: show, wake: make(chan struct{}, 1), memory: memory}
+}
+
+// pay reports whether the reader's user has memory for the queue.
+func (r *reader) pay() bool {
+	if r.shares {
+		return r.memory.TryResize(max(r.queued-sharedBytes, 0)) == nil
+	}
+	return r.memory.TryResize(r.queued) == nil
 }
 
 // push never waits for the reader.
@@ -26,10 +53,13 @@ func (r *reader) push(event *Event, end error) {
 	case r.end != nil:
 	case end != nil:
 		r.end = end
-	case len(r.queue) == backlog:
-		r.end = errTooSlow
 	default:
 		r.queue = append(r.queue, event)
+		r.queued += event.memory()
+		if len(r.queue) > backlog || !r.pay() {
+			r.queue, r.end = nil, errTooSlow
+			r.memory.Release()
+		}
 	}
 	r.mu.Unlock()
 	select {
@@ -46,7 +76,10 @@ func (r *reader) pop() (*Event, error) {
 		return nil, r.end
 	}
 	event := r.queue[0]
+	r.queue[0] = nil
 	r.queue = r.queue[1:]
+	r.queued -= event.memory()
+	r.pay()
 	return event, nil
 }
 

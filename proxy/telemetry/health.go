@@ -13,10 +13,13 @@ import (
 // readyTime is how long the daemon has to answer a readiness check.
 const readyTime = 2 * time.Second
 
-// Server serves /metrics, /healthz and /readyz. It asks for no credentials, so it tells nothing
+// Handler serves /metrics, /healthz and /readyz. It asks for no credentials, so it tells nothing
 // about users or objects.
-func (m *Metrics) Server() *http.Server {
-	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") } // Nobody is left to tell.
+func (m *Metrics) Handler() http.Handler {
+	ok := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = io.WriteString(w, "ok\n") // Nobody is left to tell.
+	}
 	// Checks that overlap share one call, so that strangers cannot load the daemon.
 	var checks singleflight.Group
 	mux := http.NewServeMux()
@@ -33,5 +36,5 @@ func (m *Metrics) Server() *http.Server {
 		}
 		ok(w, r)
 	})
-	return &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10}
+	return mux
 }
