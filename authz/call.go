@@ -38,6 +38,8 @@ type Answer struct {
 	Decision Decision
 	Reason   string
 	Err      error
+	// Unbound is set for a refusal of a user whom the policy does not know; see [Unbound].
+	Unbound bool
 }
 
 // Allowed reports whether the answer is yes.
@@ -54,7 +56,7 @@ func (a Answer) Refusal() error {
 	case a.Decision == Deny: // no grant overrides it
 		return engine.Errorf(http.StatusForbidden, "%s", a.Forbidden(a.Reason))
 	}
-	return engine.Errorf(http.StatusForbidden, "%s\nTo allow it, an administrator can run: %s", a.Forbidden(a.Reason), a.GrantCommand())
+	return engine.Errorf(http.StatusForbidden, "%s\n%s", a.Forbidden(a.Reason), a.Advice())
 }
 
 // Ask puts one question to the chain on behalf of the caller. The answer is not recorded.
@@ -64,7 +66,7 @@ func (c *Call) Ask(ctx context.Context, a Attributes) Answer {
 		a.Namespace = c.Namespace
 	}
 	decision, reason, err := c.Authorizer.Authorize(ctx, a)
-	return Answer{a, decision, reason, err}
+	return Answer{Attributes: a, Decision: decision, Reason: reason, Err: err}
 }
 
 // Holds asks whether the caller has a right on the object ref, or on all objects if ref is nil.
@@ -102,6 +104,7 @@ func (c *Call) Require(ctx context.Context, need engine.Right, ref *engine.Ref) 
 	if err != nil {
 		return err
 	}
+	answer.Unbound = answer.Decision == NoOpinion && Unbound(c.Authorizer, answer.Attributes)
 	c.Answers = append(c.Answers, answer)
 	return answer.Refusal()
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
-
 	"dockgate/engine"
 )
 
@@ -32,7 +30,6 @@ func (a Attributes) Forbidden(reason string) string {
 // GrantCommand is the shell command that would allow a. It leaves out a name that may be an
 // ID, as rules match names only.
 func (a Attributes) GrantCommand() string {
-	words := []string{"dockgate", "grant"}
 	operands := []string{a.User.Name, a.Verb, a.FullResource() + a.Path}
 	plainContainer := a.Resource == "containers" && !engine.MayBeID(a.Name) && !strings.Contains(a.Name, "/")
 	if a.Name != "" && (!a.Unresolved || plainContainer) {
@@ -44,11 +41,5 @@ func (a Attributes) GrantCommand() string {
 	} else if a.Namespaced() {
 		flags = []string{"--host-wide"} // the user may also act in a namespace
 	}
-	if strings.HasPrefix(a.User.Name, "-") || strings.HasPrefix(a.Name, "-") {
-		// A caller's text must not become a flag of the command that an administrator pastes.
-		words = append(append(append(words, flags...), "--"), operands...)
-	} else {
-		words = append(append(words, operands...), flags...)
-	}
-	return shellescape.StripUnsafe(shellescape.QuoteCommand(words))
+	return command([]string{"grant"}, flags, operands...)
 }

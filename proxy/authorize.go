@@ -17,7 +17,7 @@ func (g *Gateway) authorize(x *exchange) error {
 	}
 	if err != nil || x.Route.Env == nil {
 		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
-			refusal.Message += host.BuildAdvice(x.ctx, &x.Call)
+			host.AddBuildAdvice(x.ctx, &x.Call, refusal)
 		}
 		return err
 	}

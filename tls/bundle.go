@@ -42,6 +42,8 @@ export DOCKER_CERT_PATH
 export DOCKER_HOST=%s
 export DOCKER_TLS_VERIFY=1
 unset DOCKER_CONTEXT
+# Testcontainers for Java and .NET would start a privileged reaper, which needs no privilege.
+export TESTCONTAINERS_RYUK_CONTAINER_PRIVILEGED="${TESTCONTAINERS_RYUK_CONTAINER_PRIVILEGED:-false}"
 `
 
 type bundle struct {

@@ -19,7 +19,7 @@ import (
 )
 
 // LocalPrefix starts the names and groups of Unix accounts. No certificate may claim one.
-const LocalPrefix = "unix:"
+const LocalPrefix = authz.LocalPrefix
 
 const namespaceURN = "urn:dockgate:namespace:"
 

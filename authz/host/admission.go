@@ -63,6 +63,8 @@ type Need struct {
 	ifLocal string
 	// orRestoreMasks makes the need optional: without it, [Grant.Apply] completes the masked paths.
 	orRestoreMasks bool
+	// held says that an existing object has it, so no other spelling of the request would help.
+	held bool
 	// instead is a sentence on how to do without the grant.
 	instead string
 	// advice ends the line that refuses it.
@@ -89,6 +91,7 @@ type survey struct {
 func (s *survey) add(need Need) {
 	if s.holder != "" {
 		need.Flag = s.holder + " (" + need.Flag + ")"
+		need.held = true
 	}
 	if !s.known[need] {
 		s.known = with(s.known, need)

@@ -1,14 +1,11 @@
 package host
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
-	"strings"
 
 	"github.com/docker/docker/api/types/container"
 
-	"dockgate/authz"
 	"dockgate/engine"
 )
 
@@ -35,20 +32,4 @@ func UlimitNeeds(name string, soft, hard int64) []Need {
 	var s survey
 	s.resources(&container.Resources{Ulimits: []*container.Ulimit{{Name: name, Soft: soft, Hard: hard}}})
 	return s.needs
-}
-
-// BuildAdvice ends the refusal of a BuildKit container or its image. buildx asks for one when its
-// builder has the docker-container driver, or when it cannot open the tunnel.
-func BuildAdvice(ctx context.Context, call *authz.Call) string {
-	image := call.Query.Get("fromImage")
-	if body, ok := call.Body.(*engine.ContainerCreate); ok {
-		image = body.Image
-	}
-	if !strings.Contains(image, "moby/buildkit") {
-		return ""
-	}
-	if answer := call.Ask(ctx, authz.Attributes{Verb: "create", Resource: "builds"}); !answer.Allowed() {
-		return "\nThe daemon's own builder needs no BuildKit container. For builds, this is enough:" + indent + answer.GrantCommand()
-	}
-	return "\nTo build without a BuildKit container, use the daemon's own builder: docker buildx use default"
 }

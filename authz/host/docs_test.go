@@ -16,7 +16,7 @@ func TestThePrivilegeReferenceIsCurrent(t *testing.T) {
 	const page, header = "../../docs/security.md", "| Privilege | Root | Needed for |\n"
 	table := header + "|---|---|---|\n"
 	for _, p := range host.Privileges {
-		table += fmt.Sprintf("| `%s` | %s | %s |\n", p.Name, map[bool]string{true: "yes"}[p.Root], p.AskedBy)
+		table += fmt.Sprintf("| `%s` | %s | %s |\n", p.Name, map[bool]string{true: "yes"}[p.Root()], p.AskedBy)
 	}
 	text, old := read(t, page), regexp.MustCompile(regexp.QuoteMeta(header)+`(\|.*\n)*`)
 	if *update {

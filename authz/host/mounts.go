@@ -134,7 +134,7 @@ func (s *survey) bind(flag string, b bind) {
 	s.when(isShared(b.options().Propagation), mountPropagation, flag)
 	b.relabel = b.relabel && !s.defaults().Lacks(daemon.SELinux)
 	need := b.key()
-	need.confine, need.advice = true, s.socketAdvice(b.Source)
+	need.confine, need.instead = true, s.socketAdvice(b.Source)
 	switch {
 	case b.invalid:
 		need.exact = "its mode is not valid"

@@ -45,7 +45,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 			if answer.Err != nil {
 				return nil, answer.Refusal()
 			}
-			missing.lacks(need, answer)
+			missing.lacks(ctx, call, need, answer)
 			continue
 		}
 		if answer.Resource != hostPaths {
@@ -64,10 +64,11 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 	if len(missing.lines) == 0 {
 		return grant, nil
 	}
-	return nil, engine.Errorf(http.StatusForbidden, "%s%s", missing.text(call.User), BuildAdvice(ctx, call))
+	missing.advise(buildAdvice(ctx, call))
+	return nil, engine.Errorf(http.StatusForbidden, "%s", missing.text(call.User))
 }
 
-// refusal says what is missing, and which commands would grant it.
+// refusal says what is missing, how to do without it, and which commands would grant it.
 type refusal struct{ lines, instead, commands []string }
 
 func (r *refusal) line(format string, args ...any) {
@@ -81,17 +82,35 @@ func appendNew(list []string, text string) []string {
 	return append(list, text)
 }
 
-func (r *refusal) lacks(need Need, answer authz.Answer) {
-	switch {
-	case need.never != "":
+func (r *refusal) advise(sentence string) {
+	if sentence != "" {
+		r.instead = appendNew(r.instead, sentence)
+	}
+}
+
+func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer authz.Answer) {
+	if need.never != "" {
 		r.line("%s is refused: %s", need.Flag, need.never)
-	case answer.Decision == authz.Deny: // no grant overrides it
+		return
+	}
+	offer := answer.Decision != authz.Deny // no grant overrides it
+	switch {
+	case !offer:
 		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)
+	case answer.Root():
+		r.line("%s needs %s %q, which is root on the host%s", need.Flag, need.Resource, need.Name, need.advice)
 	default:
 		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.advice)
-		if need.instead != "" {
-			r.instead = appendNew(r.instead, need.instead)
-		}
+	}
+	switch {
+	case need.held:
+	case answer.Resource == hostPaths:
+		r.advise(need.instead)
+		offer = r.adviseOnPath(ctx, call, need) && offer
+	case answer.Resource == "privileges":
+		r.advise(cmp.Or(need.instead, adviceFor(call, need.Name)))
+	}
+	if offer {
 		r.commands = appendNew(r.commands, answer.GrantCommand())
 	}
 }

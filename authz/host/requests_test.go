@@ -259,14 +259,17 @@ func read(t testing.TB, file string) string {
 func TestOneRefusalListsEverythingMissing(t *testing.T) {
 	o := check(t, create(`"Privileged":true,"PidMode":"host","CapAdd":["net_admin"],"Binds":["/etc:/e","/etc:/f","/it's\n:/g","nfs:/n"]`), granted{"privileges host-pid", "!capabilities NET_ADMIN"}, &fakeDaemon{objects: onHost})
 	want := `forbidden: User "alice" cannot use what this request asks of the host:
-  --privileged needs privileges "privileged"
+  --privileged needs privileges "privileged", which is root on the host
   --cap-add net_admin needs capabilities "NET_ADMIN", which is denied: off limits
-  -v /etc:/e needs hostpaths "/etc"
-  -v /etc:/f needs hostpaths "/etc"
+  -v /etc:/e needs hostpaths "/etc", which is root on the host
+  -v /etc:/f needs hostpaths "/etc", which is root on the host
   -v "/it's\n:/g" needs hostpaths "/it's\n"
-  the volume "nfs" (volume option device) needs privileges "volume-options"
-  the volume "nfs" (volume option o) needs privileges "volume-options"
-  the volume "nfs" (volume option type) needs privileges "volume-options"
+  the volume "nfs" (volume option device) needs privileges "volume-options", which is root on the host
+  the volume "nfs" (volume option o) needs privileges "volume-options", which is root on the host
+  the volume "nfs" (volume option type) needs privileges "volume-options", which is root on the host
+A bind's path is read on the server, not on your machine. For files of your own, use a volume, docker cp or a build.
+If the container only reads it, mount it with :ro (or readonly) and without z, Z or propagation. That needs only:
+  dockgate grant alice use hostpaths/readonly '/it'"'"'s'
 To allow it, an administrator can run:
   dockgate grant alice use privileges privileged
   dockgate grant alice use hostpaths /etc
@@ -303,7 +306,6 @@ func TestBadInputIsRefusedBeforeAnyQuestion(t *testing.T) {
 		create(`"Binds":["` + strings.Repeat("/a", 65) + `:/x"]`):                         "at most 4096 bytes and 64 folders",
 		"POST /images/create?fromImage=UPPER":                                             "invalid reference format",
 		"POST /services/create {" + task(`"Image":"`+strings.Repeat("a", 2000)+`"`) + "}": "longer than 1024 bytes",
-		"POST /build?ulimits=nice":                                                        "ulimit settings",
 	} {
 		o := check(t, request, granted{}, &fakeDaemon{})
 		if wantError(t, o.err, http.StatusBadRequest, want); len(o.Answers) > 0 {

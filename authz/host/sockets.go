@@ -3,6 +3,8 @@ package host
 import (
 	"path"
 	"strconv"
+
+	"dockgate/engine"
 )
 
 // Sockets knows the gateway's sockets for containers. A bind of one takes no host path, as it
@@ -13,6 +15,8 @@ type Sockets interface {
 	Owner(source string, held bool) (other string, ok bool)
 }
 
+const actsAs = ", which gives all the rights of that user"
+
 // socket reports whether source is a socket of the gateway's, and asks for it if it is another's.
 func (s *survey) socket(source string) bool {
 	if s.sockets == nil {
@@ -20,15 +24,20 @@ func (s *survey) socket(source string) bool {
 	}
 	other, ok := s.sockets.Owner(path.Clean(source), s.holder != "")
 	if other != "" {
-		s.add(Need{Flag: "a socket that acts as " + strconv.Quote(other), Resource: "sockets", Name: other})
+		s.add(Need{Flag: "a socket that acts as " + strconv.Quote(other), Resource: "sockets", Name: other, advice: actsAs})
 	}
 	return ok
 }
 
-// socketAdvice steers an administrator away from granting the daemon's own socket.
+// socketAdvice stands in for the grant of the daemon's own socket, which no refusal offers.
 func (s *survey) socketAdvice(source string) string {
-	if s.sockets != nil || s.holder != "" || s.call.Route.Right != "create containers" || path.Base(source) != "docker.sock" {
+	switch {
+	case path.Base(source) != "docker.sock":
 		return ""
+	case s.call.Route.Resource == string(engine.Service):
+		return "Give the service a certificate of its own (dockgate user add) and DOCKER_HOST, in the place of the Docker socket."
+	case s.sockets != nil:
+		return "Mount /var/run/docker.sock, or /.dockgate/docker.sock: the gateway puts a socket with your own rights in its place."
 	}
-	return ", which is root on the host. With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, and that needs no grant"
+	return "With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, and that needs no grant."
 }

@@ -71,6 +71,9 @@ func printVerdict(verdict review.Verdict) {
 		answer = "yes"
 	}
 	fmt.Println(printable(strings.TrimSuffix(answer+" - "+verdict.Reason, " - ")))
+	for _, note := range verdict.Notes {
+		fmt.Println(printable(note))
+	}
 	if verdict.Fix != "" {
 		fmt.Println("To allow it, an administrator can run:", printable(verdict.Fix))
 	}

@@ -149,7 +149,8 @@ func (s *Scope) hostWideOnly(target *engine.Ref) error {
 		return engine.Errorf(http.StatusNotFound, "no such object: %s", target.Typed)
 	}
 	return engine.Errorf(http.StatusForbidden, "User %q cannot call %s %s in the namespace %q: it concerns the whole host.\n"+
-		"An administrator can issue a host-wide certificate: dockgate user add NAME --host-wide --role ROLE",
+		"To read it, an administrator can issue another certificate: dockgate user add NAME --host-wide --role view\n"+
+		"A host-wide role that can write can lead to root on the host.",
 		s.User.Name, s.Route.Method, s.Path, s.name)
 }
 

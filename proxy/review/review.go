@@ -118,6 +118,8 @@ type Verdict struct {
 	Namespace string `json:"namespace,omitempty"`
 	// Reason names the deciding binding, or what is missing.
 	Reason string `json:"reason"`
+	// Notes are to be read before Fix: safer ways, and whether it gives root.
+	Notes []string `json:"notes,omitempty"`
 	// Fix is the command that would allow it, if one would.
 	Fix string `json:"fix,omitempty"`
 	// Failure is the error of an authorizer. It is for administrators, not for the caller.
@@ -143,7 +145,8 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Quer
 	if answer.Err != nil {
 		verdict.Reason += "; an authorizer failed"
 	} else if answer.Decision == authz.NoOpinion && policy.Vocabulary().Check(a) == nil {
-		verdict.Fix = a.GrantCommand()
+		advice := authz.Answer{Attributes: a, Unbound: authz.Unbound(snapshot.Chain, a)}.Advice()
+		verdict.Notes, verdict.Fix = advice.Notes, advice.Command
 	}
 	return verdict
 }

@@ -114,7 +114,7 @@ func (t *Tunnel) knownPong(ctx context.Context, in *bridge.PingRequest) (*bridge
 }
 
 func unknownMethod(c *call) error {
-	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\"", build.Quote(c.method))
+	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\", which is root", build.Quote(c.method))
 }
 
 // session opens a session inside the tunnel, as bake does for a context that targets share.

@@ -122,7 +122,7 @@ const ownPolicy = "a source policy"
 
 func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 	if in.EnableSessionExporter { // no grant helps in a namespace: tags would arrive unseen
-		return status.Error(codes.PermissionDenied, `exporters that a session supplies need a host-wide certificate with privileges "unchecked-build"`)
+		return status.Error(codes.PermissionDenied, `exporters that a session supplies need a host-wide certificate with privileges "unchecked-build", which is root`)
 	}
 	if in.Cache.GetExportRefDeprecated() != "" || len(in.Cache.GetImportRefsDeprecated()) > 0 {
 		return build.Invalid("the client uses the cache options of BuildKit 0.3; upgrade it")
