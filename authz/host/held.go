@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"encoding/json"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -50,8 +51,12 @@ func (s *survey) touched() {
 		if !s.ok(err) {
 			return
 		}
-		if object != nil && !s.restartsRunning(object) {
-			s.held(ref, object)
+		if object == nil {
+			continue
+		}
+		s.held(ref, object)
+		if s.restartsRunning(object) {
+			s.needs = slices.DeleteFunc(s.needs, func(need Need) bool { return !s.couldRedirect(need) })
 		}
 	}
 }
@@ -63,6 +68,17 @@ func (s *survey) restartsRunning(object *engine.Object) bool {
 		State struct{ Running, Paused bool }
 	}
 	return s.call.Route.Has(engine.Restarts) && s.decode(object.JSON, &c) && c.State.Running && !c.State.Paused
+}
+
+// couldRedirect reports whether need is a host path below a folder that the caller can write to. They
+// could have replaced it with a symlink, which the daemon follows anew at a restart.
+func (s *survey) couldRedirect(need Need) bool {
+	if need.Resource != hostPaths && need.Resource != hostPathsReadOnly {
+		return false
+	}
+	parent := Need{Resource: hostPaths, Name: path.Dir(need.Name)}
+	answer := Ask(s.ctx, s.call.Authorizer, parent.question(s.call.User))
+	return answer.Allowed() || answer.Err != nil
 }
 
 func (s *survey) held(ref *engine.Ref, object *engine.Object) {

@@ -90,6 +90,18 @@ func TestABindThatWasNotConfinedIsNotCoveredByAFolderAboveIt(t *testing.T) {
 		`the container "web" (-v /srv/a:/a) is below the granted folder "/srv", and a symlink could lead it elsewhere`)
 }
 
+func TestARestartOfWhatRunsNeedsNothingUnlessTheCallerCouldRedirectABind(t *testing.T) {
+	d := &fakeDaemon{objects: map[string]string{
+		"/containers/c/json": `{"Id":"c","State":{"Running":true},"HostConfig":{"Privileged":true,"Binds":["/srv/a:/a"]}}`,
+	}}
+	for _, grants := range []granted{{}, {"hostpaths /srv/a"}, {"hostpaths/readonly /srv"}} {
+		if err := check(t, "POST /containers/c/restart", grants, d).err; err != nil {
+			t.Errorf("with %q: %v", grants, err)
+		}
+	}
+	wantError(t, check(t, "POST /containers/c/restart", granted{"hostpaths /srv"}, d).err, http.StatusForbidden, "a symlink could lead it")
+}
+
 func TestANamespaceUsesWhatItBorrowsWithoutThePrivileges(t *testing.T) {
 	d := &fakeDaemon{objects: hostWith(map[string]string{
 		"/containers/c/json": `{"Id":"c","Mounts":[{"Type":"volume","Name":"nfs"}],"NetworkSettings":{"Networks":{"lan":{}}}}`,
