@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -46,11 +45,12 @@ func (c *Client) PutEntries(ctx context.Context, id, folder string, entries []*t
 	if err := writer.Close(); err != nil {
 		return err
 	}
-	query := url.Values{"path": {folder}, "noOverwriteDirNonDir": {"1"}}
-	target := &url.URL{Path: "/containers/" + id + "/archive", RawQuery: query.Encode()}
-	upload := engine.NewHTTP(ctx, http.MethodPut, target, http.Header{"User-Agent": {"dockgate"}, "Content-Type": {"application/x-tar"}}, nil)
-	upload.Body, upload.ContentLength = io.NopCloser(&archive), int64(archive.Len())
-	reply, err := c.Transport.RoundTrip(upload)
+	reply, err := c.Send(ctx, Request{
+		Method:  http.MethodPut,
+		Path:    "/containers/" + id + "/archive",
+		Query:   url.Values{"path": {folder}, "noOverwriteDirNonDir": {"1"}},
+		Archive: archive.Bytes(),
+	})
 	if err != nil {
 		return err
 	}

@@ -3,9 +3,12 @@
 package daemon
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -27,17 +30,40 @@ type Client struct {
 	defaults atomic.Pointer[Defaults]
 }
 
-// Do sends in, if not nil, as JSON. A reply that reports a failure becomes an [*Error] in the
-// daemon's words; otherwise the caller closes the body.
-func (c *Client) Do(ctx context.Context, method, path string, query url.Values, in any) (reply *http.Response, err error) {
-	var data []byte
+// Request is one of dockgate's own calls. It has JSON or an Archive as its body, or neither.
+type Request struct {
+	Method, Path string
+	Query        url.Values
+	Header       http.Header
+	JSON         []byte
+	Archive      []byte
+}
+
+// Send makes a call and returns the reply, whatever its status. The caller closes the body.
+func (c *Client) Send(ctx context.Context, r Request) (*http.Response, error) {
+	header := http.Header{"User-Agent": {"dockgate"}}
+	maps.Copy(header, r.Header)
+	out := engine.NewHTTP(ctx, r.Method, &url.URL{Path: r.Path, RawQuery: r.Query.Encode()}, header, r.JSON)
+	if r.Archive != nil {
+		header.Set("Content-Type", "application/x-tar")
+		out.Body = io.NopCloser(bytes.NewReader(r.Archive))
+		out.ContentLength = int64(len(r.Archive))
+	}
+	return c.Transport.RoundTrip(out)
+}
+
+// Do sends in, if not nil, as JSON. A reply that reports a failure becomes an [*engine.Error] in
+// the daemon's words; otherwise the caller closes the body.
+func (c *Client) Do(ctx context.Context, method, path string, query url.Values, in any) (*http.Response, error) {
+	request := Request{Method: method, Path: path, Query: query}
 	if in != nil {
-		if data, err = json.Marshal(in); err != nil {
+		data, err := json.Marshal(in)
+		if err != nil {
 			return nil, err
 		}
+		request.JSON = data
 	}
-	header := http.Header{"User-Agent": {"dockgate"}}
-	reply, err = c.Transport.RoundTrip(engine.NewHTTP(ctx, method, &url.URL{Path: path, RawQuery: query.Encode()}, header, data))
+	reply, err := c.Send(ctx, request)
 	if err == nil && reply.StatusCode >= http.StatusMultipleChoices && reply.StatusCode != http.StatusNotModified {
 		return nil, engine.ReadError(reply)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/registry"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy/progress"
 )
 
@@ -42,8 +43,8 @@ func (v View) locate(ctx context.Context, named reference.Named, t Transfer) (re
 	var refusal error
 	for _, source := range sources {
 		var found registry.DistributionInspect
-		r := request(ctx, http.MethodGet, "/distribution/"+source.name+"/json", nil, source.header)
-		reply, err := accepted(v.Daemon.Transport.RoundTrip(r)) //nolint:bodyclose // decode closes it.
+		request := daemon.Request{Method: http.MethodGet, Path: "/distribution/" + source.name + "/json", Header: source.header}
+		reply, err := accepted(v.Daemon.Send(ctx, request)) //nolint:bodyclose // decode closes it.
 		if err != nil {
 			refusal = asPullError(named, engine.AsError(err))
 			continue

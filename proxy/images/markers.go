@@ -4,11 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
-	"strings"
 
+	"dockgate/engine/daemon"
 	"dockgate/proxy/progress"
 )
 
@@ -59,10 +58,9 @@ func (s *Store) untagOnly(ctx context.Context, tag string) error {
 
 func (s *Store) createScratch(ctx context.Context, name string) error {
 	query := url.Values{"fromSrc": {"-"}, "repo": {name}, "message": {name}} // the message keeps it from being equal to another
-	r := request(ctx, http.MethodPost, "/images/create", query, http.Header{})
-	emptyArchive := strings.Repeat("\x00", 2*blockSize)
-	r.Body, r.ContentLength = io.NopCloser(strings.NewReader(emptyArchive)), int64(len(emptyArchive))
-	reply, err := accepted(s.Daemon.Transport.RoundTrip(r)) //nolint:bodyclose // Follow closes it.
+	emptyArchive := make([]byte, 2*blockSize)
+	request := daemon.Request{Method: http.MethodPost, Path: "/images/create", Query: query, Archive: emptyArchive}
+	reply, err := accepted(s.Daemon.Send(ctx, request)) //nolint:bodyclose // Follow closes it.
 	if err != nil {
 		return err
 	}

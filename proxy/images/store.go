@@ -120,7 +120,7 @@ func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
 // Read is a look-up with the retry of [Relist], for any list that holds images or the sizes of layers.
 func (s *Store) Read(ctx context.Context, path string, query url.Values, out any) error {
 	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) { //nolint:bodyclose // decode closes it
-		return s.Lookups.Transport.RoundTrip(request(ctx, http.MethodGet, path, query, http.Header{"User-Agent": {"dockgate"}}))
+		return s.Lookups.Send(ctx, daemon.Request{Method: http.MethodGet, Path: path, Query: query})
 	}))
 	if err != nil {
 		return err
@@ -172,10 +172,6 @@ func (s *Store) untag(ctx context.Context, name string) error {
 		return nil
 	}
 	return err
-}
-
-func request(ctx context.Context, method, path string, query url.Values, header http.Header) *http.Request {
-	return (&http.Request{Method: method, URL: &url.URL{Path: path, RawQuery: query.Encode()}, Host: "docker", Header: header}).WithContext(ctx)
 }
 
 // accepted turns a reply that reports a failure into an error.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy/progress"
 )
 
@@ -48,7 +49,7 @@ func (v View) owner(t Transfer) string { return cmp.Or(t.User, string(v.Namespac
 // post returns a call without a body that can be sent more than once.
 func (s *Store) post(path string, query url.Values, header http.Header) engine.Send {
 	return func(ctx context.Context) (*http.Response, error) {
-		return s.Daemon.Transport.RoundTrip(request(ctx, http.MethodPost, path, query, header))
+		return s.Daemon.Send(ctx, daemon.Request{Method: http.MethodPost, Path: path, Query: query, Header: header})
 	}
 }
 

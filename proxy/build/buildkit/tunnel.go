@@ -16,7 +16,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
 	"sync"
@@ -151,8 +150,8 @@ func (t *Tunnel) worker(ctx context.Context) (*apitypes.WorkerRecord, error) {
 
 // Dial is [Service.Open] on a new connection, which ends with ctx.
 func (s *Service) Dial(ctx context.Context, caller *build.Caller, log *slog.Logger) (*Tunnel, error) {
-	upgrade := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/grpc"}, Host: "docker", Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}}
-	reply, err := caller.Daemon.Transport.RoundTrip(upgrade.WithContext(ctx)) //nolint:bodyclose // It is the tunnel, or ReadError closes it.
+	upgrade := daemon.Request{Method: http.MethodPost, Path: "/grpc", Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}}
+	reply, err := caller.Daemon.Send(ctx, upgrade) //nolint:bodyclose // It is the tunnel, or ReadError closes it.
 	if err != nil {
 		return nil, err
 	}
