@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -27,7 +28,7 @@ func (r *Request) checkHazards() error {
 	}
 	switch body := r.Body.(type) {
 	case *ContainerCreate:
-		return checkLogOptions(body.HostConfig.LogConfig.Config)
+		return cmp.Or(checkGroups(body.HostConfig.GroupAdd), checkLogOptions(body.HostConfig.LogConfig.Config))
 	case *swarm.ServiceSpec:
 		return checkService(body)
 	}
@@ -45,6 +46,14 @@ func checkUlimits(text string) error {
 	}
 	if i := slices.Index(ulimits, nil); i >= 0 {
 		return badRequest("ulimits.%d must be an object, not null", i)
+	}
+	return nil
+}
+
+// checkGroups takes a container's additional groups. An empty name makes its start panic.
+func checkGroups(groups []string) error {
+	if slices.Contains(groups, "") {
+		return badRequest("the name of an additional group is empty")
 	}
 	return nil
 }
@@ -73,14 +82,14 @@ func checkService(spec *swarm.ServiceSpec) error {
 			return err
 		}
 	}
-	return checkTemplates(templatesOf(spec.TaskTemplate.ContainerSpec)...)
+	if task := spec.TaskTemplate.ContainerSpec; task != nil {
+		return cmp.Or(checkGroups(task.Groups), checkTemplates(templatesOf(task)...))
+	}
+	return nil
 }
 
 // templatesOf lists the texts that Swarm runs as templates.
 func templatesOf(spec *swarm.ContainerSpec) []string {
-	if spec == nil {
-		return nil
-	}
 	texts := append([]string{spec.Hostname}, spec.Env...)
 	for _, m := range spec.Mounts {
 		texts = append(texts, m.Source, m.Target)

@@ -77,6 +77,10 @@ func TestValuesThatTheDaemonDoesNotSurviveAreRefused(t *testing.T) {
 		ulimits(`[{"Name":"nofile","Hard":9}]`): true,
 		ulimits(`[{},null]`):                    false,
 
+		{"/containers/create", `{"HostConfig":{"GroupAdd":["audio","999"]}}`}: true,
+		{"/containers/create", `{"HostConfig":{"GroupAdd":[null]}}`}:          false,
+		service(`{"TaskTemplate":{"ContainerSpec":{"Groups":[""]}}}`):         false,
+
 		logging("max-file", "100"):        true,
 		logging("max-file", "2000000000"): false,
 

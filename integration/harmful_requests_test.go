@@ -22,6 +22,7 @@ func TestCoreRequestsThatWouldHarmTheDaemonNeverReachIt(t *testing.T) {
 	for _, c := range []struct{ harmful, message, everyday string }{
 		{`"HostConfig":{"Ulimits":[null]}`, "HostConfig.Ulimits.0 must be an object", `"HostConfig":{"Ulimits":null}`},
 		{`"HostConfig":{"BlkioDeviceReadBps":[null]}`, "not null", `"NetworkingConfig":{"EndpointsConfig":{"bridge":null}}`},
+		{`"HostConfig":{"GroupAdd":[""]}`, "group is empty", `"HostConfig":{"GroupAdd":["999"]}`},
 		{logTag("{{range 9000000000000}}{{end}}"), "range", logTag("{{.ImageName}}/{{.Name}}")},
 		{label(1 << 20), "limit of 512 KiB", label(300 << 10)},
 	} {

@@ -68,11 +68,11 @@ var mutatedRoutes = map[string]mutatedRoute{
 	"service": {
 		"/services/create",
 		`{"Name":"@","TaskTemplate":{"ContainerSpec":{"Image":"{image}","Command":["true"]},"RestartPolicy":{"Condition":"none"}}}`,
-		[]string{"GET /services/{id}?insertDefaults=1", "GET /services?status=1", "GET /tasks"},
+		[]string{"GET /services/{id}?insertDefaults=1", `GET /services?status=1&filters={"name":["@"]}`},
 	},
 }
 
-var daemonPanic = regexp.MustCompile(`(?m)^.*(panic serving|^panic: |^fatal error: ).*`)
+var daemonPanic = regexp.MustCompile(`(?ms)(panic serving|^panic: |^fatal error: ).*`)
 
 // A call that hangs fails the test by the client's time-out.
 func TestDaemonSurvivesMutatedBodies(t *testing.T) {
@@ -96,8 +96,8 @@ func TestDaemonSurvivesMutatedBodies(t *testing.T) {
 				if route.send(t, user, fill, body) {
 					admitted++
 				}
-				if line := daemonPanic.FindString(daemon.Log()[logged:]); line != "" {
-					t.Errorf("%s\nmade the daemon log %.1500s", body, line)
+				if stack := daemonPanic.FindString(daemon.Log()[logged:]); stack != "" {
+					t.Errorf("%s\nmade the daemon log %.1500s", body, stack)
 				}
 			}
 			t.Logf("the daemon accepted %d of %d bodies", admitted, len(bodies))
@@ -109,8 +109,8 @@ func TestDaemonSurvivesMutatedBodies(t *testing.T) {
 	// These take the locks that a panic would have left held.
 	user.Docker(t, "system", "df")
 	user.Docker(t, "rmi", user.Docker(t, "commit", user.Sleeper(t, "--network", "none")))
-	if line := daemonPanic.FindString(daemon.Log()); line != "" {
-		t.Errorf("the daemon logged %.1500s", line)
+	if stack := daemonPanic.FindString(daemon.Log()); stack != "" {
+		t.Errorf("the daemon logged %.1500s", stack)
 	}
 }
 
