@@ -68,7 +68,7 @@ func ParseTarget(method string, target *url.URL) (*Request, error) {
 	}
 	r.Version, r.Path = splitVersion(target.Path)
 	r.Route, r.name = Match(method, r.Path, r.Query)
-	if r.Route == nil || r.name == "" && strings.Contains(r.Route.Path, "{") && r.Route.Resource != "" {
+	if r.Route == nil || r.name == "" && r.Route.namesObjectInPath() {
 		return nil, Errorf(http.StatusNotFound, "page not found")
 	}
 	if r.Before(MinVersion) {
@@ -142,7 +142,8 @@ func (r *Request) takeUpload(in *http.Request) error {
 	case media == jsonType: // as bollard calls its archives. A plugin inside the daemon would be sent them.
 		r.Header.Set("Content-Type", tarType)
 	}
-	r.Upload, r.UploadLength = in.Body, in.ContentLength
+	r.Upload = in.Body
+	r.UploadLength = in.ContentLength
 	return nil
 }
 

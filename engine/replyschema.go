@@ -1,14 +1,10 @@
 package engine
 
-import (
-	"errors"
-	"strings"
-)
+import "dockgate/internal/jsonedit"
 
 // ReplyField is one place in a JSON reply.
 type ReplyField struct {
-	// Path is keys joined by dots. "[]" is every element of an array and "*" every member of an
-	// object; a last "{}" is every key of an object.
+	// Path is in the form that [jsonedit.Paths.Add] takes.
 	Path string
 	Kind Kind
 	Form Form
@@ -35,69 +31,23 @@ const (
 	Assignment
 )
 
-// ReplySchema is a set of fields, ready to be found in one pass over a document.
+// ReplySchema is a set of fields, ready to be found in one pass over a reply by its Edit method.
 type ReplySchema struct {
 	Fields []ReplyField
-
-	field    *ReplyField
-	key      *ReplyField
-	name     string // as a member, in quotes
-	members  []*ReplySchema
-	each     *ReplySchema // of an object's members
-	elements *ReplySchema
+	*jsonedit.Paths[ReplyField]
 }
 
 // NewReplySchema compiles fields.
-func NewReplySchema(replyFields ...ReplyField) *ReplySchema {
-	root := &ReplySchema{Fields: replyFields}
-	for i := range replyFields {
-		node := root
-		path, isKey := strings.CutSuffix(replyFields[i].Path, ".{}")
-		for step := range strings.SplitSeq(path, ".") {
-			node = node.child(step)
-		}
-		if isKey {
-			node.key = &replyFields[i]
-		} else {
-			node.field = &replyFields[i]
-		}
+func NewReplySchema(fields ...ReplyField) *ReplySchema {
+	schema := &ReplySchema{Fields: fields, Paths: &jsonedit.Paths[ReplyField]{}}
+	for i := range fields {
+		schema.Add(fields[i].Path, &fields[i])
 	}
-	return root
+	return schema
 }
 
-func (s *ReplySchema) child(step string) *ReplySchema {
-	slot := &s.elements
-	switch step {
-	case "":
-		return s
-	case "[]":
-	case "*":
-		slot = &s.each
-	default:
-		name := `"` + step + `"`
-		if s.member([]byte(name)) == nil {
-			s.members = append(s.members, &ReplySchema{name: name})
-		}
-		return s.member([]byte(name))
-	}
-	if *slot == nil {
-		*slot = &ReplySchema{}
-	}
-	return *slot
-}
+// Visit gets the JSON at a field and returns the JSON to put there, or [ErrOmit].
+type Visit = jsonedit.Visit[ReplyField]
 
-func (s *ReplySchema) member(key []byte) *ReplySchema {
-	for _, member := range s.members {
-		if member.name == string(key) {
-			return member
-		}
-	}
-	return s.each
-}
-
-// Visit gets the JSON at a field and returns the JSON to put there. It must not change value.
-type Visit func(field *ReplyField, value []byte) ([]byte, error)
-
-// ErrOmit is how a [Visit] leaves out the nearest "[]" element or "*" member around the
-// field. If there is none, [ReplySchema.Edit] returns it.
-var ErrOmit = errors.New("left out")
+// ErrOmit is how a [Visit] leaves out the element or member around its field.
+var ErrOmit = jsonedit.ErrOmit

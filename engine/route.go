@@ -37,6 +37,10 @@ type Route struct {
 	// Env holds the environment values in the reply, which are blank for a caller without EnvRight.
 	Env      *ReplySchema
 	EnvRight Right
+	// AnyManager, if set, reports whether any manager of a Swarm can serve a request in place of the primary.
+	AnyManager func(*Request) bool
+	// LookupRight, if set, is what the gateway's own look-ups need in place of Right, which is for more than a read.
+	LookupRight Right
 
 	// The parts of Endpoint and Right.
 	Method, Path                string
@@ -59,7 +63,7 @@ func (n Right) Split() (verb, resource, subresource string) {
 }
 
 // Trait is a set of facts about how a route behaves.
-type Trait uint16
+type Trait uint32
 
 // The traits.
 const (
@@ -85,6 +89,8 @@ const (
 	Ends
 	// Restarts: the call leaves a running container with what it had, and starts any other.
 	Restarts
+	// SwarmScope: the parameter scope=swarm keeps a node's own objects out of the answer.
+	SwarmScope
 )
 
 // Has reports whether the route has any of the traits.
@@ -96,8 +102,19 @@ func (r *Route) Lasts() bool { return r.Has(Stream | Upload | Hijack | Waits) }
 // Reads reports whether the route changes nothing.
 func (r *Route) Reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
 
+// OnResource reports whether the route's right is on a resource. Otherwise it is on a URL, such as /info.
+func (r *Route) OnResource() bool { return r.Resource != "" }
+
+// Inspects reports whether the route returns the description of one object.
+func (r *Route) Inspects() bool { return r.Verb == "get" && r.OnResource() && r.Subresource == "" }
+
+// Lists reports whether the route returns a list.
+func (r *Route) Lists() bool { return r.Verb == "list" }
+
 // Routes lists every endpoint. Among rows of one method, the first match wins, in the daemon's order.
-var Routes = slices.Concat(containerRoutes, imageRoutes, systemRoutes, volumeRoutes, networkRoutes, swarmRoutes, pluginRoutes)
+var Routes = slices.Concat(
+	containerRoutes, imageRoutes, systemRoutes, volumeRoutes, networkRoutes, swarmRoutes, swarmObjectRoutes, pluginRoutes,
+)
 
 type routerKey struct{ method, segment string }
 
@@ -113,7 +130,8 @@ type routeHandler struct {
 var patterns = strings.NewReplacer("{*}", "{name:.*}", "{}/checkpoints/{}", "{name}/checkpoints/{rest}", "{}", "{name}")
 
 func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) {
-	routers, fixed := map[routerKey]*mux.Router{}, map[routerKey][]*Route{}
+	routers := map[routerKey]*mux.Router{}
+	fixed := map[routerKey][]*Route{}
 	for _, route := range routes {
 		route.Method, route.Path, _ = strings.Cut(route.Endpoint, " ")
 		route.Verb, route.Resource, route.Subresource = route.Right.Split()
@@ -129,7 +147,7 @@ func index(routes []*Route) (map[routerKey]*mux.Router, map[routerKey][]*Route) 
 		}
 		suffix := route.Path[strings.LastIndexByte(route.Path, '}')+1:]
 		routers[key].MatcherFunc(func(r *http.Request, _ *mux.RouteMatch) bool {
-			return strings.HasSuffix(r.URL.Path, suffix) && route.applies(r.Form) // spares most rows their pattern
+			return strings.HasSuffix(r.URL.Path, suffix) && route.applies(r.Form) // so that most patterns are never tried
 		}).Path(patterns.Replace(route.Path)).Handler(routeHandler{route: route})
 	}
 	return routers, fixed
@@ -142,6 +160,8 @@ func keyOf(method, path string) routerKey {
 	segment, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
 	return routerKey{method, segment}
 }
+
+func (r *Route) namesObjectInPath() bool { return r.OnResource() && strings.Contains(r.Path, "{") }
 
 func (r *Route) applies(query url.Values) bool { return r.When == "" || query.Get(r.When) != "" }
 
@@ -174,7 +194,8 @@ func Vocabulary() map[string][]string {
 		needs[Right("use "+resource)] = true
 	}
 	for _, route := range Routes {
-		needs[route.Right], needs[route.EnvRight] = true, true
+		needs[route.Right] = true
+		needs[route.EnvRight] = true
 		for _, field := range route.Fields {
 			for _, need := range field.Rights {
 				needs[need] = true

@@ -92,7 +92,7 @@ var containerRoutes = []*Route{
 		Fields: fields(inPath(Exec).touching()), Body: body[container.ExecStartOptions](),
 	},
 	{Endpoint: "POST /exec/{*}/resize", Right: "create containers/exec", Query: "h w", Fields: fields(inPath(Exec).touching())},
-	{Endpoint: "GET /exec/{*}/json", Right: "create containers/exec", Fields: fields(inPath(Exec))},
+	{Endpoint: "GET /exec/{*}/json", Right: "create containers/exec", Fields: fields(inPath(Exec)), LookupRight: "get containers"},
 }
 
 var imageRoutes = []*Route{
@@ -147,7 +147,10 @@ var imageRoutes = []*Route{
 	},
 	{Endpoint: "POST /images/prune", Right: "deletecollection images", Query: "filters"},
 	{Endpoint: "DELETE /images/{*}", Right: "delete images", Query: "force noprune platforms[]", Fields: fields(inPath(Image))},
-	{Endpoint: "GET /distribution/{*}/json", Right: "get images/distribution", Is: Waits, Fields: fields(inPath(Image).as(Remote))},
+	{
+		Endpoint: "GET /distribution/{*}/json", Right: "get images/distribution", Is: Waits, Fields: fields(inPath(Image).as(Remote)),
+		AnyManager: always,
+	},
 
 	{Endpoint: "POST /build", Right: "create builds", Is: Upload | Stream, Query: buildQuery, Fields: buildFields},
 	{Endpoint: "POST /grpc", Right: "create builds", Is: Hijack},
@@ -159,11 +162,12 @@ var imageRoutes = []*Route{
 	},
 }
 
+// Clients call /_ping, /version and /info before any Swarm command, so any manager serves those.
 var systemRoutes = []*Route{
-	{Endpoint: "GET /_ping", Right: "get"},
-	{Endpoint: "HEAD /_ping", Right: "get"},
-	{Endpoint: "GET /version", Right: "get"},
-	{Endpoint: "GET /info", Right: "get"},
+	{Endpoint: "GET /_ping", Right: "get", AnyManager: always},
+	{Endpoint: "HEAD /_ping", Right: "get", AnyManager: always},
+	{Endpoint: "GET /version", Right: "get", AnyManager: always},
+	{Endpoint: "GET /info", Right: "get", AnyManager: always},
 	{Endpoint: "OPTIONS /{*}", Right: "options"},
 	{Endpoint: "GET /debug/vars", Right: "get", Is: Sensitive},
 	{Endpoint: "GET /debug/pprof/", Right: "get", Is: Sensitive},
@@ -189,10 +193,16 @@ var volumeRoutes = []*Route{
 }
 
 var networkRoutes = []*Route{
-	{Endpoint: "GET /networks", Right: "list networks", Query: "filters", Reply: networkList},
-	{Endpoint: "GET /networks/", Right: "list networks", Query: "filters", Reply: networkList},
-	{Endpoint: "GET /networks/{*}", Right: "get networks", Query: "scope verbose", Fields: fields(inPath(Network)), Reply: networkDetail},
-	{Endpoint: "POST /networks/create", Right: "create networks", Fields: networkCreateFields, Body: body[network.CreateRequest]()},
+	{Endpoint: "GET /networks", Right: "list networks", Query: "filters", Reply: networkList, AnyManager: listsSwarmNetworks},
+	{Endpoint: "GET /networks/", Right: "list networks", Query: "filters", Reply: networkList, AnyManager: listsSwarmNetworks},
+	{
+		Endpoint: "GET /networks/{*}", Right: "get networks", Query: "scope verbose", Fields: fields(inPath(Network)), Reply: networkDetail,
+		Is: SwarmScope, AnyManager: always,
+	},
+	{
+		Endpoint: "POST /networks/create", Right: "create networks", Fields: networkCreateFields, Body: body[network.CreateRequest](),
+		AnyManager: createsSwarmNetwork,
+	},
 	{
 		Endpoint: "POST /networks/{*}/connect", Right: "update networks/connect",
 		Fields: connectFields, Body: body[network.ConnectOptions](),
@@ -202,21 +212,24 @@ var networkRoutes = []*Route{
 		Fields: disconnectFields, Body: body[network.DisconnectOptions](),
 	},
 	{Endpoint: "POST /networks/prune", Right: "deletecollection networks", Query: "filters"},
-	{Endpoint: "DELETE /networks/{*}", Right: "delete networks", Fields: fields(inPath(Network))},
+	{Endpoint: "DELETE /networks/{*}", Right: "delete networks", Fields: fields(inPath(Network)), AnyManager: namesSwarmID},
 }
 
 var swarmRoutes = []*Route{
-	{Endpoint: "GET /swarm", Right: "get swarm", Is: Sensitive | Withheld},
-	{Endpoint: "GET /swarm/unlockkey", Right: "get swarm/unlockkey", Is: Sensitive | Withheld},
+	{Endpoint: "GET /swarm", Right: "get swarm", Is: Sensitive | Withheld, AnyManager: always},
+	{Endpoint: "GET /swarm/unlockkey", Right: "get swarm/unlockkey", Is: Sensitive | Withheld, AnyManager: always},
 	{Endpoint: "POST /swarm/init", Right: "create swarm", Is: Withheld, Body: body[SwarmInit]()},
 	{
 		Endpoint: "POST /swarm/update", Right: "update swarm", Is: Withheld,
 		Query: "rotateManagerToken rotateManagerUnlockKey rotateWorkerToken version", Body: body[SwarmSpec](),
+		AnyManager: always,
 	},
 	{Endpoint: "POST /swarm/join", Right: "update swarm/join", Is: Withheld, Body: body[SwarmJoin]()},
 	{Endpoint: "POST /swarm/unlock", Right: "update swarm/unlock", Is: Withheld, Body: body[SwarmUnlock]()},
 	{Endpoint: "POST /swarm/leave", Right: "update swarm/leave", Query: "force"},
+}
 
+var swarmObjectRoutes = onAnyManager([]*Route{
 	{Endpoint: "GET /services", Right: "list services", Query: "filters status", Env: serviceEnv("[]."), EnvRight: "get services/env"},
 	{
 		Endpoint: "GET /services/{}", Right: "get services",
@@ -265,7 +278,7 @@ var swarmRoutes = []*Route{
 		Query: "version", Fields: fields(inPath(Config)), Body: body[swarm.ConfigSpec](),
 	},
 	{Endpoint: "DELETE /configs/{}", Right: "delete configs", Fields: fields(inPath(Config))},
-}
+})
 
 var pluginRoutes = []*Route{
 	{Endpoint: "GET /plugins", Right: "list plugins", Query: "filters", Env: pluginEnv("[]."), EnvRight: "get plugins/env"},

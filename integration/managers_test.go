@@ -96,9 +96,9 @@ func TestTwoGatewaysOnThreeManagers(t *testing.T) {
 	last := nodes[2].Raw(t)
 	last.Docker(t, "node", "update", "--label-add", "runs=web", last.Docker(t, "info", "--format", "{{.Swarm.NodeID}}"))
 	exercise("one")
-	ci.Docker(t, "volume", "create", "at-home")
+	ci.Docker(t, "volume", "create", "at-primary")
 
-	nodes[0].Kill() // the home node, and the leader
+	nodes[0].Kill() // the primary node, and the leader
 	first.Process.Kill()
 	testbed.Eventually(t, "a new leader", func() bool {
 		return strings.Contains(viewer.Try(t, "node", "ls", "--format", "{{.ManagerStatus}}").Stdout, "Unreachable")
@@ -107,24 +107,24 @@ func TestTwoGatewaysOnThreeManagers(t *testing.T) {
 	if created := len(nodes[1].Saw("POST", "/configs/create")) + len(nodes[2].Saw("POST", "/configs/create")); created != 1 {
 		t.Errorf("the second config was created %d times", created)
 	}
-	ci.Refused(t, "cannot reach its home node", "volume", "create", "astray")
-	ci.Refused(t, "cannot reach its home node", "create", "--name", "astray", testbed.Image)
-	ci.Refused(t, "cannot reach its home node", "network", "inspect", "bridge")
+	ci.Refused(t, "cannot reach its primary node", "volume", "create", "astray")
+	ci.Refused(t, "cannot reach its primary node", "create", "--name", "astray", testbed.Image)
+	ci.Refused(t, "cannot reach its primary node", "network", "inspect", "bridge")
 	ready, err := http.Get("http://" + metrics + "/readyz")
 	testbed.Check(t, err)
 	testbed.Check(t, ready.Body.Close())
 	if ready.StatusCode != http.StatusOK {
-		t.Errorf("without its home node the gateway is not ready: %s", ready.Status)
+		t.Errorf("without its primary node the gateway is not ready: %s", ready.Status)
 	}
 	second.Command("doctor").Fails(t, "FAIL  daemon        tcp://"+nodes[0].TLSAddr)
 	ci.Docker(t, "stack", "rm", "shop")
 	for _, node := range nodes[1:] {
 		node.NeverSaw(t, "astray")
-		node.NeverSaw(t, "at-home")
+		node.NeverSaw(t, "at-primary")
 	}
 
 	nodes[0].Start(t)
-	if reply := ci.Do(t, "GET", "/volumes/at-home", ""); reply.Status != http.StatusOK {
-		t.Errorf("once the home node is back: %v", reply)
+	if reply := ci.Do(t, "GET", "/volumes/at-primary", ""); reply.Status != http.StatusOK {
+		t.Errorf("once the primary node is back: %v", reply)
 	}
 }

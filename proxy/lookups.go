@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -32,10 +33,8 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	if name := request.NameInPath(); name != "" {
 		target = &engine.Ref{Names: []string{name}} // as it is: finding the real name is this call's job
 	}
-	need, reads := request.Route.Right, request.Route.Reads()
-	if request.Route.Endpoint == "GET /exec/{*}/json" {
-		need, reads = "get containers", true // users take the right to exec for this, but it only finds the container
-	}
+	need := cmp.Or(request.Route.LookupRight, request.Route.Right)
+	reads := request.Route.Reads() || request.Route.LookupRight != ""
 	if err := call.Require(ctx, need, target); err != nil || !reads {
 		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(need) + "; its log has the cause", Cause: err}
 	}

@@ -16,7 +16,7 @@ func (g *Gateway) resolve(x *exchange) error {
 	}
 	if namespace == nil {
 		// With several managers, any may serve a Swarm-wide request and the look-ups that judge it.
-		// All else stays on the home node, which is also where every namespace lives.
+		// All else stays on the primary node, which is also where every namespace lives.
 		if _, several := g.upstream.(*daemon.Managers); several && x.SwarmWide() {
 			x.ctx = daemon.AnyManager(x.ctx)
 		}

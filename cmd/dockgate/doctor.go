@@ -22,10 +22,10 @@ func init() {
 		Args:  cobra.NoArgs,
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, _ []string) error {
 			d := &doctor{settings: s, out: cmd.OutOrStdout()}
-			home := d.checkDaemons(cmd.Context())
+			primary := d.checkDaemons(cmd.Context())
 			if d.checkFolder() {
 				d.checkCertificates()
-				d.checkPolicy(cmd.Context(), home)
+				d.checkPolicy(cmd.Context(), primary)
 			}
 			if d.failed {
 				return exitStatus(exitFailure)

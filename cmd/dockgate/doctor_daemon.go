@@ -27,14 +27,14 @@ const (
 	poolsFix      = `set "default-address-pools": [{"base": "10.200.0.0/14", "size": 24}], or another free range, in daemon.json and restart the daemon`
 )
 
-// checkDaemons returns the home node's client, if it answers.
-func (d *doctor) checkDaemons(ctx context.Context) (home *daemon.Client) {
+// checkDaemons returns the primary node's client, if it answers.
+func (d *doctor) checkDaemons(ctx context.Context) (primary *daemon.Client) {
 	addresses, swarmID := d.upstreams(), ""
 	for i, address := range addresses {
 		ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 		upstream, info := d.checkDaemon(ctx, address)
 		if upstream != nil && i == 0 {
-			home = upstream
+			primary = upstream
 			d.checkPools(ctx, upstream, info)
 		}
 		cancel()
@@ -49,7 +49,7 @@ func (d *doctor) checkDaemons(ctx context.Context) (home *daemon.Client) {
 			d.ok("swarm", "%s manages Swarm %s", address, swarmID)
 		}
 	}
-	return home
+	return primary
 }
 
 func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Client, *system.Info) {

@@ -7,7 +7,7 @@ import (
 	"dockgate/engine/daemon"
 )
 
-// upstreams lists the daemons, the home node first.
+// upstreams lists the daemons, the primary node first.
 func (s *settings) upstreams() []string {
 	addresses := strings.Split(s.Upstream, ",")
 	for i := range addresses {

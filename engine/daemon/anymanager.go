@@ -20,13 +20,13 @@ func forAnyManager(ctx context.Context) bool { return ctx.Value(anyManagerKey{})
 
 var errNotSwarmNetwork = errors.New("the Swarm has no such network")
 
-// sendAway sends r to a manager that is not home, and keeps that node's own networks out of the answer.
-func sendAway(to *manager, r *http.Request) (*http.Response, error) {
+// sendToStandIn sends r to a manager other than the primary, and keeps that node's own networks out of the answer.
+func sendToStandIn(to *manager, r *http.Request) (*http.Response, error) {
 	target, err := engine.ParseTarget(r.Method, r.URL)
 	if err != nil {
 		return nil, err
 	}
-	if target.Route.Right != "get networks" || target.Query.Get("scope") == "swarm" {
+	if !target.Route.Has(engine.SwarmScope) || target.Query.Get("scope") == "swarm" {
 		return to.send(r)
 	}
 	if target.Query.Get("scope") != "" || engine.PredefinedNetwork(target.NameInPath()) { // the Swarm has its own by those names

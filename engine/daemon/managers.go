@@ -20,7 +20,7 @@ const (
 	checkTimeout = 4 * time.Second
 )
 
-// Managers reaches several managers of one Swarm. Every call goes to the first, the home node,
+// Managers reaches several managers of one Swarm. Every call goes to the first, the primary node,
 // unless its context came from [AnyManager]; those go to the first manager that is healthy.
 type Managers struct{ list []*manager }
 
@@ -44,7 +44,8 @@ func NewManagers(addresses []string, certDir string) (*Managers, error) {
 func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	primary := m.list[0]
 	if !forAnyManager(r.Context()) {
-		if reply, err = primary.transport.RoundTrip(r); errors.Is(err, ErrUnreachable) {
+		reply, err = primary.transport.RoundTrip(r)
+		if errors.Is(err, ErrUnreachable) {
 			err = primaryIsDown(err)
 		}
 		return reply, err
@@ -52,13 +53,13 @@ func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) 
 	for untried := slices.Clone(m.list); ; {
 		next := m.choose(r.Context(), untried)
 		if next == nil {
-			return nil, err // the home node is always tried
+			return nil, err // the primary node is always tried
 		}
 		untried = slices.DeleteFunc(untried, func(other *manager) bool { return other == next })
 		if next == primary {
 			reply, err = next.send(r)
 		} else {
-			reply, err = sendAway(next, r)
+			reply, err = sendToStandIn(next, r)
 		}
 		repeatable := errors.Is(err, ErrUnreachable) || r.Method == http.MethodGet || r.Method == http.MethodHead
 		if err == nil || !repeatable || r.Context().Err() != nil || errors.Is(err, errNotSwarmNetwork) {
@@ -69,7 +70,8 @@ func (m *Managers) RoundTrip(r *http.Request) (reply *http.Response, err error) 
 
 func primaryIsDown(cause error) error {
 	return &engine.Error{Status: http.StatusBadGateway, Cause: cause,
-		Message: "dockgate cannot reach its home node, the first of DOCKGATE_UPSTREAM; this call concerns that node alone, so no other manager can answer it"}
+		Message: "dockgate cannot reach its primary node, the first of DOCKGATE_UPSTREAM; " +
+			"this call concerns that node alone, so no other manager can answer it"}
 }
 
 // choose returns the first healthy candidate. With none, as during an election, it returns any
@@ -89,7 +91,7 @@ func (m *Managers) choose(ctx context.Context, candidates []*manager) *manager {
 	return nil
 }
 
-// member reports whether candidate is home, or in the Swarm of the first manager that has named one.
+// member reports whether candidate is the primary, or in the Swarm of the first manager that has named one.
 func (m *Managers) member(candidate *manager) bool {
 	for _, other := range m.list {
 		if swarm := other.health().swarm; swarm != "" {
@@ -154,7 +156,8 @@ func (m *manager) record(err error) {
 	} else if err == nil && m.last.down {
 		slog.Info("a Swarm manager is back", "upstream", m.address)
 	}
-	m.last.down, m.last.checked = err != nil, time.Now()
+	m.last.down = err != nil
+	m.last.checked = time.Now()
 }
 
 // healthy waits for a check only of a manager that was up, so one that is down costs no time.

@@ -39,10 +39,10 @@ func (f *fakeManager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, f.name+string(body))
 }
 
-// threeManagers returns home, a manager of another Swarm, and a stand-in, all known to be up.
+// threeManagers returns the primary, a manager of another Swarm, and a stand-in, all known to be up.
 func threeManagers(t *testing.T) (m *Managers, primary, stranger, standIn *fakeManager) {
 	m = &Managers{}
-	primary, stranger, standIn = &fakeManager{name: "home", swarm: "a"}, &fakeManager{name: "stranger", swarm: "b"}, &fakeManager{name: "stand-in", swarm: "a"}
+	primary, stranger, standIn = &fakeManager{name: "primary", swarm: "a"}, &fakeManager{name: "stranger", swarm: "b"}, &fakeManager{name: "stand-in", swarm: "a"}
 	for _, f := range []*fakeManager{primary, stranger, standIn} {
 		f.server = httptest.NewServer(f)
 		t.Cleanup(f.server.Close)
@@ -82,11 +82,11 @@ func callManagers(t *testing.T, m *Managers, endpoint, body string) string {
 
 func TestOnlySwarmWideCallsLeaveHome(t *testing.T) {
 	m, primary, stranger, _ := threeManagers(t)
-	if got := callManagers(t, m, "GET /services", ""); got != "home" {
-		t.Errorf("with home up: %s", got)
+	if got := callManagers(t, m, "GET /services", ""); got != "primary" {
+		t.Errorf("with the primary up: %s", got)
 	}
 	primary.server.Close()
-	const stays = "cannot reach its home node"
+	const stays = "cannot reach its primary node"
 	for _, c := range []struct{ endpoint, body, want string }{
 		{"POST /configs/create", `{"Name":"c"}`, `stand-in{"Name":"c"}`},
 		{"GET /services", "", "stand-in"},

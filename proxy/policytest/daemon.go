@@ -125,13 +125,13 @@ func (d fileDaemon) RoundTrip(r *http.Request) (*http.Response, error) {
 	route, name := engine.Match(r.Method, r.URL.Path, nil)
 	switch {
 	case route == nil:
-	case route.Resource == "":
+	case !route.OnResource():
 		reply, err := engine.NewReply(http.StatusOK, daemon.Defaults{DefaultRuntime: "runc", LoggingDriver: "json-file"})
 		if err == nil {
 			reply.Header.Set("Api-Version", api.DefaultVersion)
 		}
 		return reply, err
-	case route.Verb == "list":
+	case route.Lists():
 		return engine.NewReply(http.StatusOK, d.list(engine.Kind(route.Resource)))
 	case name != "":
 		kind := route.Fields[0].Kind

@@ -1,4 +1,4 @@
-package engine
+package jsonedit
 
 import (
 	"bytes"
@@ -8,10 +8,10 @@ import (
 var errMalformed = errors.New("malformed JSON")
 
 // Edit appends doc to out with each field replaced as visit says. Everything else is copied byte
-// for byte. It is for the daemon's replies: it finds where values end without validating them,
-// which is several times faster than a decoder, and matches keys as the daemon spells them.
-func (s *ReplySchema) Edit(out, doc []byte, visit Visit) ([]byte, error) {
-	e := editor{doc: doc, out: out, visit: visit}
+// for byte. It is for JSON that a trusted program wrote: it finds where values end without
+// validating them, which is several times faster than a decoder, and matches keys as they are spelled.
+func (s *Paths[F]) Edit(out, doc []byte, visit Visit[F]) ([]byte, error) {
+	e := editor[F]{doc: doc, out: out, visit: visit}
 	e.value(s)
 	if e.next() != 0 || e.at < len(doc) {
 		e.fail(errMalformed)
@@ -25,23 +25,24 @@ func (s *ReplySchema) Edit(out, doc []byte, visit Visit) ([]byte, error) {
 	return append(e.out, doc[e.copied:]...), nil
 }
 
-type editor struct {
+type editor[F any] struct {
 	doc, out   []byte
 	at, copied int // doc is read up to at, and accounted for in out up to copied
-	visit      Visit
+	visit      Visit[F]
 	omit       bool // the current element is to be left out
 	err        error
 }
 
 // fail keeps the first error, and ends every loop.
-func (e *editor) fail(err error) {
-	if e.at = len(e.doc); e.err == nil {
+func (e *editor[F]) fail(err error) {
+	e.at = len(e.doc)
+	if e.err == nil {
 		e.err = err
 	}
 }
 
 // next moves to the next byte that is not space, and returns it, or 0 at the end.
-func (e *editor) next() byte {
+func (e *editor[F]) next() byte {
 	for ; e.at < len(e.doc); e.at++ {
 		if c := e.doc[e.at]; c > ' ' {
 			return c
@@ -50,7 +51,7 @@ func (e *editor) next() byte {
 	return 0
 }
 
-func (e *editor) take(c byte) bool {
+func (e *editor[F]) take(c byte) bool {
 	found := e.next() == c
 	if found {
 		e.at++
@@ -58,7 +59,7 @@ func (e *editor) take(c byte) bool {
 	return found
 }
 
-func (e *editor) value(s *ReplySchema) {
+func (e *editor[F]) value(s *Paths[F]) {
 	switch first := e.next(); {
 	case s == nil || e.omit:
 		e.skip()
@@ -72,9 +73,10 @@ func (e *editor) value(s *ReplySchema) {
 }
 
 // replace passes over one value or key, and puts in its place what visit makes of it.
-func (e *editor) replace(field *ReplyField) {
+func (e *editor[F]) replace(field *F) {
 	start := e.at
-	if e.skip(); field == nil || e.omit || e.err != nil {
+	e.skip()
+	if field == nil || e.omit || e.err != nil {
 		return
 	}
 	switch value, err := e.visit(field, e.doc[start:e.at:e.at]); {
@@ -83,16 +85,20 @@ func (e *editor) replace(field *ReplyField) {
 	case err != nil:
 		e.fail(err)
 	default:
-		e.out, e.copied = append(append(e.out, e.doc[e.copied:start]...), value...), e.at
+		e.out = append(e.out, e.doc[e.copied:start]...)
+		e.out = append(e.out, value...)
+		e.copied = e.at
 	}
 }
 
 // items goes through an object or an array. An item is taken together with the comma before it.
-func (e *editor) items(s *ReplySchema, closer byte, removable bool) {
+func (e *editor[F]) items(s *Paths[F], closer byte, removable bool) {
 	e.at++
-	for first, kept := true, false; e.err == nil && !e.take(closer); first = false {
+	kept := false
+	for first := true; e.err == nil && !e.take(closer); first = false {
 		if removable {
-			e.out, e.copied = append(e.out, e.doc[e.copied:e.at]...), e.at
+			e.out = append(e.out, e.doc[e.copied:e.at]...)
+			e.copied = e.at
 		}
 		before := len(e.out)
 		if !first && !e.take(',') {
@@ -107,14 +113,16 @@ func (e *editor) items(s *ReplySchema, closer byte, removable bool) {
 			e.member(s)
 		}
 		if e.omit && removable {
-			e.out, e.copied, e.omit = e.out[:before], e.at, false
+			e.out = e.out[:before]
+			e.copied = e.at
+			e.omit = false
 		} else {
 			kept = true
 		}
 	}
 }
 
-func (e *editor) member(s *ReplySchema) {
+func (e *editor[F]) member(s *Paths[F]) {
 	if e.next() != '"' {
 		e.fail(errMalformed)
 	}
@@ -128,16 +136,20 @@ func (e *editor) member(s *ReplySchema) {
 }
 
 // skip passes over the value that starts here.
-func (e *editor) skip() {
-	doc, at, depth := e.doc, e.at, 0
+func (e *editor[F]) skip() {
+	doc := e.doc
+	at := e.at
+	depth := 0
 	for at < len(doc) {
 		switch doc[at] {
 		case '"':
 			at = endOfString(doc, at)
 		case '{', '[':
-			at, depth = at+1, depth+1
+			at++
+			depth++
 		case '}', ']':
-			at, depth = at+1, depth-1
+			at++
+			depth--
 		default:
 			for at++; at < len(doc) && !endsPlainText[doc[at]] && (depth > 0 || doc[at] != ',' && doc[at] > ' '); {
 				at++
@@ -156,7 +168,7 @@ func (e *editor) skip() {
 
 var endsPlainText = [256]bool{'"': true, '{': true, '[': true, '}': true, ']': true}
 
-// endOfString is past the end of doc if the string has none.
+// endOfString returns the index after the string that starts at at, or one beyond doc if it never closes.
 func endOfString(doc []byte, at int) int {
 	for {
 		length := bytes.IndexByte(doc[at+1:], '"')
