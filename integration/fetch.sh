@@ -3,16 +3,18 @@
 #
 #   integration/fetch.sh            all that CI needs
 #   integration/fetch.sh tests      all that `make test` needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools lint systemd
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible releases lint systemd
 #
 # Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
 set -euo pipefail
 
 cache=${DOCKGATE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dockgate-test}
-suite_source=$(dirname "$0")/testdata/testcontainers
-node_source=$(dirname "$0")/testdata/node
-test_parts=(29 28 26 20.10 tools testcontainers node ci-tools)
+checkout=$(dirname "$0")/..
+testdata=$(dirname "$0")/testdata
+suite_source=$testdata/testcontainers
+node_source=$testdata/node
+test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible releases)
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {
@@ -69,6 +71,22 @@ node() {
 	PATH=$1/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
 }
 
+# release DIR COMMIT builds dockgate as it was released. The flags are the testbed's, so the two share compiled dependencies.
+release() {
+	mkdir -p "$1/source"
+	git -C "$checkout" archive "$2" | tar -xC "$1/source"
+	go build -C "$1/source" -buildvcs=false -o "$1/dockgate" ./cmd/dockgate
+	rm -r "$1/source"
+}
+
+# releases builds each commit that testdata/releases lists.
+releases() {
+	grep -v '^#' "$testdata/releases" | while read -r commit; do
+		git -C "$checkout" cat-file -e "$commit" || cannot "building release $commit takes a full clone"
+		once "release-$commit" release "$commit"
+	done
+}
+
 # moby DIR VERSION makes Engine 29, which no distribution has yet: 28's files, with dockerd built
 # from its Go module and with the newest clients.
 moby() {
@@ -121,9 +139,11 @@ part() {
 	testcontainers) once testcontainers suite "$(cat "$suite_source"/{go.mod,*.go,ryuk/*.go} | cksum)" ;;
 	node) once node node "$(cksum <"$node_source/package-lock.json")" ;;
 	ci-tools) once ci-tools conda act trivy ;;
+	ansible) once ansible conda --no-pyc ansible requests ;;
+	releases) releases ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools lint systemd" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible releases lint systemd" ;;
 	esac
 }
 

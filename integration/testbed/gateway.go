@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +20,7 @@ type GatewayOptions struct {
 	Env      []string          // more NAME=value settings, for `serve` and every other subcommand
 	Args     []string          // more flags for `serve`
 	Policy   map[string]string // files to add to the first policy folder
+	Binary   string            // in place of this checkout's dockgate, such as a [Release]
 	Stopped  bool              // leave the first Start to the test
 }
 
@@ -28,6 +30,7 @@ type Gateway struct {
 	Dir     string   // DOCKGATE_DIR
 	Addr    string   // DOCKGATE_LISTEN
 	Env     []string // its settings; a change counts from the next Start
+	Binary  string   // the program; a change counts from the next Start or Command
 	Process *Process // the latest `serve`
 
 	args             []string
@@ -51,7 +54,13 @@ func SharedGateway(t testing.TB) *Gateway {
 func NewGateway(t testing.TB, options GatewayOptions) *Gateway {
 	t.Helper()
 	Require(t)
-	g := &Gateway{Engine: options.Engine, Dir: filepath.Join(scratch(t, "gateway"), "state"), Addr: "127.0.0.1:" + Port(), args: options.Args}
+	g := &Gateway{
+		Engine: options.Engine,
+		Dir:    filepath.Join(scratch(t, "gateway"), "state"),
+		Addr:   "127.0.0.1:" + Port(),
+		Binary: cmp.Or(options.Binary, binary()),
+		args:   options.Args,
+	}
 	if options.Upstream == "" {
 		if g.Engine == nil {
 			g.Engine = SharedEngine(t)
@@ -121,7 +130,7 @@ func (g *Gateway) Stdout() string {
 }
 
 // Command prepares a dockgate subcommand with this gateway's settings.
-func (g *Gateway) Command(args ...string) *Cmd { return Command(binary(), args...).WithEnv(g.Env...) }
+func (g *Gateway) Command(args ...string) *Cmd { return Command(g.Binary, args...).WithEnv(g.Env...) }
 
 // Run runs a dockgate subcommand that must succeed, and returns its standard output, trimmed.
 func (g *Gateway) Run(t testing.TB, args ...string) string {
