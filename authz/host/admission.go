@@ -31,7 +31,8 @@ func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, erro
 		s.privilege(unknownFields, "the field "+show(field))
 	}
 	if len(s.needs) > maxNeeds {
-		return nil, engine.Errorf(http.StatusBadRequest, "the request asks for more than %d privileges, capabilities and host paths", maxNeeds)
+		return nil, engine.Errorf(http.StatusBadRequest,
+			"the request asks for more than %d privileges, capabilities and host paths", maxNeeds)
 	}
 	s.touched()
 	if s.err != nil {
@@ -84,6 +85,8 @@ type survey struct {
 	// holder names the existing object under survey. While it is set, values that the daemon
 	// fills in do not count, and nothing can be rewritten.
 	holder string
+	// inService says that the request is for a service, whose containers the gateway never sees.
+	inService bool
 	// written holds the volumes that the request mounts read-write.
 	written map[string]bool
 }

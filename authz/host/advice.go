@@ -13,6 +13,8 @@ import (
 const ownBuilder = `To build without a BuildKit container, use the daemon's own builder: docker buildx use "$(docker context show)". ` +
 	`In a GitHub workflow, give setup-buildx-action "driver: docker".`
 
+const plainReaper = "Testcontainers' reaper works without it: set TESTCONTAINERS_RYUK_CONTAINER_PRIVILEGED=false."
+
 // toolAdvice says what to write in the place of a tool's default. A tool is known by the image or
 // the name of its container, and the first row that fits counts.
 var toolAdvice = []struct {
@@ -20,38 +22,25 @@ var toolAdvice = []struct {
 	image, name string // a part of the one, or the start of the other
 	instead     string
 }{
-	{privilege: Privileged, image: "ryuk",
-		instead: "Testcontainers' reaper works without it: set TESTCONTAINERS_RYUK_CONTAINER_PRIVILEGED=false."},
-	{privilege: Privileged, name: "testcontainers-ryuk",
-		instead: "Testcontainers' reaper works without it: set TESTCONTAINERS_RYUK_CONTAINER_PRIVILEGED=false."},
+	{privilege: Privileged, image: "ryuk", instead: plainReaper},
+	{privilege: Privileged, name: "testcontainers-ryuk", instead: plainReaper},
 	{privilege: Privileged, image: "dind",
 		instead: "To run Docker in a job, drop dind and mount the socket: -v /var/run/docker.sock:/var/run/docker.sock. " +
 			"A gateway with DOCKGATE_WORKLOAD_DIR then gives it your own rights."},
 	{privilege: HostNetwork, name: "act-", instead: "Run act with --network bridge."},
 }
 
-// privilegeAdvice says how most requests can do without a privilege.
-var privilegeAdvice = map[*Privilege]string{
-	HostNetwork:    "To be reached, publish ports with -p. To reach the host, use --add-host host.docker.internal:host-gateway.",
-	lowPorts:       "A host port from 1024 up needs no grant.",
-	networkOptions: "A bridge network with no options needs no grant: the daemon picks its addresses, and containers find each other by name.",
-	unknownFields:  "Leave the field out, or have dockgate upgraded to a version that knows it.",
-}
-
-// adviceFor says how the request can do without a privilege, if that is known.
-func adviceFor(call *authz.Call, name string) string {
-	if body, ok := call.Body.(*engine.ContainerCreate); ok {
-		container := strings.TrimPrefix(call.Query.Get("name"), "/")
-		for _, tool := range toolAdvice {
-			fits := strings.Contains(path.Base(body.Image), tool.image) && strings.HasPrefix(container, tool.name)
-			if tool.privilege.Name == name && fits {
-				return tool.instead
-			}
-		}
+// adviceForTool says how the request can do without a privilege, if it is a known tool's.
+func adviceForTool(call *authz.Call, privilege string) string {
+	body, ok := call.Body.(*engine.ContainerCreate)
+	if !ok {
+		return ""
 	}
-	for privilege, instead := range privilegeAdvice {
-		if privilege.Name == name && (privilege != HostNetwork || call.Route.Resource != "builds") {
-			return instead
+	name := strings.TrimPrefix(call.Query.Get("name"), "/")
+	for _, tool := range toolAdvice {
+		fits := strings.Contains(path.Base(body.Image), tool.image) && strings.HasPrefix(name, tool.name)
+		if fits && tool.privilege.Name == privilege {
+			return tool.instead
 		}
 	}
 	return ""

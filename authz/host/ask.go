@@ -48,7 +48,7 @@ func Ask(ctx context.Context, authorizer authz.Authorizer, a authz.Attributes) a
 	// The writable grant goes first: it is the one under which the caller can plant symlinks.
 	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {
 		writable := a
-		writable.Resource, writable.Subresource = hostPaths, ""
+		writable.Subresource = ""
 		if answer := Ask(ctx, authorizer, writable); answer.Allowed() {
 			return answer
 		}

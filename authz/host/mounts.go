@@ -140,7 +140,7 @@ func (s *survey) bind(flag string, b bind) {
 		need.exact = "its mode is not valid"
 	case b.propagates():
 		need.exact = "only the folder itself can be mounted with propagation"
-	case s.call.Route.Resource == string(engine.Service):
+	case s.inService:
 		need.exact = "a service can mount only the folder itself"
 	}
 	s.hostPath(flag, need)

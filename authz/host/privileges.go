@@ -7,11 +7,14 @@ type Privilege struct {
 	Name string
 	// AskedBy lists what needs it, in Markdown.
 	AskedBy string
+
+	// instead says how most requests can do without it.
+	instead string
 }
 
 // For is the need for the privilege, as asked for by flag.
 func (p *Privilege) For(flag string) Need {
-	return Need{Flag: flag, Resource: "privileges", Name: p.Name}
+	return Need{Flag: flag, Resource: "privileges", Name: p.Name, instead: p.instead}
 }
 
 // Root reports whether whoever holds the privilege can take over the host; see [authz.Attributes.Root].
@@ -20,41 +23,107 @@ func (p *Privilege) Root() bool { return p.For("").question(authz.User{}).Root()
 // Privileges lists them all. The reference in docs/security.md is generated from it.
 var Privileges []*Privilege
 
-func define(name, askedBy string) *Privilege {
-	p := &Privilege{Name: name, AskedBy: askedBy}
-	Privileges = append(Privileges, p)
-	return p
+func define(p Privilege) *Privilege {
+	Privileges = append(Privileges, &p)
+	return &p
 }
 
 // The privileges. Those that other packages ask for are exported.
 var (
-	Privileged  = define("privileged", "`--privileged` on a container or an exec")
-	HostNetwork = define("host-network", "`--network host` on a container, service or build")
-	hostPID     = define("host-pid", "`--pid host`; `docker top` with `ps` options that drop or rename the headings, or list other columns than user and group before `pid`")
-	hostIPC     = define("host-ipc", "`--ipc host`")
-	hostUTS     = define("host-uts", "`--uts host`")
-	hostUserns  = define("host-userns", "`--userns host` on a daemon with `userns-remap`")
-	HostCgroups = define("host-cgroups", "`--cgroupns host` unless that is the daemon's default, `--cgroup-parent`")
-	unconfined  = define("unconfined", "a `--security-opt` that confines less than the daemon would; masked or read-only paths that leave out one of Docker's; `--ipc host` under SELinux, as the daemon then drops the label")
-	Devices     = define("devices", "`--device` and `--device-cgroup-rule`; a CDI device that is no GPU, however it is named. Covers `gpus`")
-	gpus        = define("gpus", "`--gpus`, a GPU's CDI name, a service's `--generic-resource`, and [variables that a GPU runtime obeys](#gpus)")
-	runtime     = define("runtime", "`--runtime` other than the daemon's default, `--annotation`")
-	sysctls     = define("sysctls", "a `--sysctl` that reaches beyond the container's own namespaces")
-	priority    = define("priority", "a negative `--oom-score-adj`, `--oom-kill-disable`, `--cpu-rt-runtime`, `--cpu-rt-period`, `--ulimit rtprio`, or `nice` above 20")
-	logDriver   = define("log-driver", "`--log-driver` other than `json-file`, `local`, `none` and the daemon's default; `--log-opt` beyond rotation, buffering, tags and labels")
+	Privileged  = define(Privilege{Name: "privileged", AskedBy: "`--privileged` on a container or an exec"})
+	HostNetwork = define(Privilege{
+		Name:    "host-network",
+		AskedBy: "`--network host` on a container, service or build",
+		instead: "To reach the host, use --add-host host.docker.internal:host-gateway. To be reached, publish a container's " +
+			"ports with -p.",
+	})
+	hostPID = define(Privilege{
+		Name: "host-pid",
+		AskedBy: "`--pid host`; `docker top` with `ps` options that drop or rename the headings, or list other columns than user" +
+			" and group before `pid`",
+	})
+	hostIPC     = define(Privilege{Name: "host-ipc", AskedBy: "`--ipc host`"})
+	hostUTS     = define(Privilege{Name: "host-uts", AskedBy: "`--uts host`"})
+	hostUserns  = define(Privilege{Name: "host-userns", AskedBy: "`--userns host` on a daemon with `userns-remap`"})
+	HostCgroups = define(Privilege{
+		Name:    "host-cgroups",
+		AskedBy: "`--cgroupns host` unless that is the daemon's default, `--cgroup-parent`",
+	})
+	unconfined = define(Privilege{
+		Name: "unconfined",
+		AskedBy: "a `--security-opt` that confines less than the daemon would; masked or read-only paths that leave out one of " +
+			"Docker's; `--ipc host` under SELinux, as the daemon then drops the label",
+	})
+	Devices = define(Privilege{
+		Name:    "devices",
+		AskedBy: "`--device` and `--device-cgroup-rule`; a CDI device that is no GPU, however it is named. Covers `gpus`",
+	})
+	gpus = define(Privilege{
+		Name:    "gpus",
+		AskedBy: "`--gpus`, a GPU's CDI name, a service's `--generic-resource`, and [variables that a GPU runtime obeys](#gpus)",
+	})
+	runtime  = define(Privilege{Name: "runtime", AskedBy: "`--runtime` other than the daemon's default, `--annotation`"})
+	sysctls  = define(Privilege{Name: "sysctls", AskedBy: "a `--sysctl` that reaches beyond the container's own namespaces"})
+	priority = define(Privilege{
+		Name: "priority",
+		AskedBy: "a negative `--oom-score-adj`, `--oom-kill-disable`, `--cpu-rt-runtime`, `--cpu-rt-period`, `--ulimit rtprio`, " +
+			"or `nice` above 20",
+	})
+	logDriver = define(Privilege{
+		Name: "log-driver",
+		AskedBy: "`--log-driver` other than `json-file`, `local`, `none` and the daemon's default; `--log-opt` beyond rotation, " +
+			"buffering, tags and labels",
+	})
 
-	volumeOptions    = define("volume-options", "a volume driver other than `local`, cluster volumes, and driver options other than `size`, a plain tmpfs or a plain bind")
-	mountPropagation = define("mount-propagation", "`shared` or `rshared` propagation on a bind")
-	networkOptions   = define("network-options", "`--subnet` and other address choices; drivers other than `bridge` and `overlay`, and joining such a network; `--ingress`, `--config-only`, `--config-from`; driver options that reach beyond the network, such as `bridge.name`")
-	lowPorts         = define("low-ports", "publishing on a host port below 1024")
+	volumeOptions = define(Privilege{
+		Name: "volume-options",
+		AskedBy: "a volume driver other than `local`, cluster volumes, and driver options other than `size`, a plain tmpfs or a " +
+			"plain bind",
+	})
+	mountPropagation = define(Privilege{Name: "mount-propagation", AskedBy: "`shared` or `rshared` propagation on a bind"})
+	networkOptions   = define(Privilege{
+		Name: "network-options",
+		AskedBy: "`--subnet` and other address choices; drivers other than `bridge` and `overlay`, and joining such a network; " +
+			"`--ingress`, `--config-only`, `--config-from`; driver options that reach beyond the network, such as " +
+			"`bridge.name`",
+		instead: "A bridge network with no options needs no grant: the daemon picks its addresses, and containers find each " +
+			"other by name.",
+	})
+	lowPorts = define(Privilege{
+		Name:    "low-ports",
+		AskedBy: "publishing on a host port below 1024",
+		instead: "A host port from 1024 up needs no grant.",
+	})
 
-	localRegistry  = define("local-registry", "a registry at a loopback or link-local address, or under a name that resolves to one")
-	RemoteFetch    = define("remote-fetch", "`docker import URL`; in a build, a context or `ADD` at a URL or in git, and a `gha` cache")
-	CacheImport    = define("cache-import", "what enters BuildKit's shared cache unchecked: `--cache-from`, which is otherwise ignored with a warning, and an `oci-layout://` context")
-	UncheckedBuild = define("unchecked-build", "in a build, what the gateway cannot see into: another frontend than Docker's, a source policy, a debug container, a classic build from a URL")
+	localRegistry = define(Privilege{
+		Name:    "local-registry",
+		AskedBy: "a registry at a loopback or link-local address, or under a name that resolves to one",
+	})
+	RemoteFetch = define(Privilege{
+		Name:    "remote-fetch",
+		AskedBy: "`docker import URL`; in a build, a context or `ADD` at a URL or in git, and a `gha` cache",
+	})
+	CacheImport = define(Privilege{
+		Name: "cache-import",
+		AskedBy: "what enters BuildKit's shared cache unchecked: `--cache-from`, which is otherwise ignored with a warning, and " +
+			"an `oci-layout://` context",
+	})
+	UncheckedBuild = define(Privilege{
+		Name: "unchecked-build",
+		AskedBy: "in a build, what the gateway cannot see into: another frontend than Docker's, a source policy, a debug " +
+			"container, a classic build from a URL",
+	})
 
-	checkpointDir = define("checkpoint-dir", "`--checkpoint-dir`, or a checkpoint name that is a path")
-	plugins       = define("plugins", "creating, installing, upgrading, setting or enabling an engine plugin; a service that runs one; a secret's `--driver`")
-	swarmControl  = define("swarm", "`swarm init`, `join`, `update` and `ca`; promoting a node")
-	unknownFields = define("unknown-fields", "a field of the body that has a value and that dockgate does not know")
+	checkpointDir = define(Privilege{Name: "checkpoint-dir", AskedBy: "`--checkpoint-dir`, or a checkpoint name that is a path"})
+	plugins       = define(Privilege{
+		Name: "plugins",
+		AskedBy: "creating, installing, upgrading, setting or enabling an engine plugin; a service that runs one; a secret's " +
+			"`--driver`",
+	})
+	swarmControl  = define(Privilege{Name: "swarm", AskedBy: "`swarm init`, `join`, `update` and `ca`; promoting a node"})
+	unknownFields = define(Privilege{
+		Name:    "unknown-fields",
+		AskedBy: "a field of the body that has a value and that dockgate does not know",
+		instead: "Leave the field out, or have dockgate upgraded to a version that knows it.",
+	})
 )

@@ -29,7 +29,8 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 				return nil, err
 			}
 			grant = cmp.Or(grant, &Grant{})
-			grant.restoresMasks, grant.cpus = true, defaults.NCPU
+			grant.restoresMasks = true
+			grant.cpus = defaults.NCPU
 			continue
 		}
 		key := Need{Resource: need.Resource, Name: need.Name}
@@ -108,7 +109,7 @@ func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer
 		r.advise(need.instead)
 		offer = r.adviseOnPath(ctx, call, need) && offer
 	case answer.Resource == "privileges":
-		r.advise(cmp.Or(need.instead, adviceFor(call, need.Name)))
+		r.advise(cmp.Or(adviceForTool(call, need.Name), need.instead))
 	}
 	if offer {
 		r.commands = appendNew(r.commands, answer.GrantCommand())
@@ -118,7 +119,8 @@ func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer
 const indent = "\n  "
 
 func (r *refusal) text(user authz.User) string {
-	text := fmt.Sprintf("forbidden: User %q cannot use what this request asks of the host:", user.Name) + indent + strings.Join(r.lines, indent)
+	text := fmt.Sprintf("forbidden: User %q cannot use what this request asks of the host:", user.Name)
+	text += indent + strings.Join(r.lines, indent)
 	for _, sentence := range r.instead {
 		text += "\n" + sentence
 	}

@@ -49,7 +49,8 @@ func hostNeeds(flag, address string) ([]Need, error) {
 		needs = append(needs, localRegistry.For(flag))
 	case name != dockerHub:
 		local := localRegistry.For(flag)
-		local.ifLocal, local.advice = host, ", as "+show(host)+" resolves to a loopback or link-local address"
+		local.ifLocal = host
+		local.advice = ", as " + show(host) + " resolves to a loopback or link-local address"
 		needs = append(needs, local)
 	}
 	return needs, nil

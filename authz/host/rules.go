@@ -21,7 +21,9 @@ var rules = map[string]func(*survey){
 	"POST /containers/{*}/start":           func(s *survey) { s.checkpoint(s.query("checkpoint"), s.query("checkpoint-dir")) },
 	"GET /containers/{*}/checkpoints":      func(s *survey) { s.checkpoint("", s.query("dir")) },
 	"DELETE /containers/{}/checkpoints/{}": func(s *survey) { s.checkpoint("", s.query("dir")) },
-	"POST /containers/{*}/checkpoints":     onBody(func(s *survey, b *checkpoint.CreateOptions) { s.checkpoint(b.CheckpointID, b.CheckpointDir) }),
+	"POST /containers/{*}/checkpoints": onBody(func(s *survey, b *checkpoint.CreateOptions) {
+		s.checkpoint(b.CheckpointID, b.CheckpointDir)
+	}),
 
 	"POST /volumes/create":       onBody((*survey).volumeCreate),
 	"PUT /volumes/{*}":           always(volumeOptions, "docker volume update"),

@@ -3,8 +3,6 @@ package host
 import (
 	"path"
 	"strconv"
-
-	"dockgate/engine"
 )
 
 // Sockets knows the gateway's sockets for containers. A bind of one takes no host path, as it
@@ -34,10 +32,11 @@ func (s *survey) socketAdvice(source string) string {
 	switch {
 	case path.Base(source) != "docker.sock":
 		return ""
-	case s.call.Route.Resource == string(engine.Service):
+	case s.inService:
 		return "Give the service a certificate of its own (dockgate user add) and DOCKER_HOST, in the place of the Docker socket."
 	case s.sockets != nil:
 		return "Mount /var/run/docker.sock, or /.dockgate/docker.sock: the gateway puts a socket with your own rights in its place."
 	}
-	return "With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, and that needs no grant."
+	return "With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, " +
+		"and that needs no grant."
 }

@@ -14,9 +14,11 @@ import (
 
 // service judges a service by the containers that it becomes, whose creation the gateway never sees.
 func (s *survey) service(spec *swarm.ServiceSpec) {
+	s.inService = true
 	task := &spec.TaskTemplate
 	s.when(task.PluginSpec != nil || task.Runtime == swarm.RuntimePlugin, plugins, "a plugin service")
-	s.when(task.NetworkAttachmentSpec != nil || !slices.Contains([]swarm.RuntimeType{"", swarm.RuntimeContainer, swarm.RuntimePlugin}, task.Runtime), runtime, "TaskTemplate.Runtime")
+	knownRuntime := slices.Contains([]swarm.RuntimeType{"", swarm.RuntimeContainer, swarm.RuntimePlugin}, task.Runtime)
+	s.when(task.NetworkAttachmentSpec != nil || !knownRuntime, runtime, "TaskTemplate.Runtime")
 	if task.PluginSpec != nil && s.pulls() {
 		s.image("the plugin", task.PluginSpec.Remote)
 	}
@@ -63,11 +65,21 @@ func (s *survey) task(c *swarm.ContainerSpec) {
 			s.never("--mount src="+show(m.Source), "a template is filled in on the node, where it could name any volume or path")
 		}
 	}
-	if p := c.Privileges; p != nil {
-		s.when(p.SELinuxContext != nil && *p.SELinuxContext != swarm.SELinuxContext{}, unconfined, "Privileges.SELinuxContext")
-		s.when(p.CredentialSpec != nil && *p.CredentialSpec != swarm.CredentialSpec{}, unconfined, "--credential-spec")
-		s.when(p.Seccomp != nil && (p.Seccomp.Mode != "" && p.Seccomp.Mode != swarm.SeccompModeDefault || len(p.Seccomp.Profile) > 0), unconfined, "Privileges.Seccomp")
-		s.when(p.AppArmor != nil && p.AppArmor.Mode != "" && p.AppArmor.Mode != swarm.AppArmorModeDefault, unconfined, "Privileges.AppArmor")
+	if c.Privileges != nil {
+		s.taskConfinement(c.Privileges)
+	}
+}
+
+// taskConfinement takes every security module to be on, as the task may run on any node.
+func (s *survey) taskConfinement(p *swarm.Privileges) {
+	s.when(p.SELinuxContext != nil && *p.SELinuxContext != swarm.SELinuxContext{}, unconfined, "Privileges.SELinuxContext")
+	s.when(p.CredentialSpec != nil && *p.CredentialSpec != swarm.CredentialSpec{}, unconfined, "--credential-spec")
+	if p.Seccomp != nil {
+		otherMode := p.Seccomp.Mode != "" && p.Seccomp.Mode != swarm.SeccompModeDefault
+		s.when(otherMode || len(p.Seccomp.Profile) > 0, unconfined, "Privileges.Seccomp")
+	}
+	if p.AppArmor != nil {
+		s.when(p.AppArmor.Mode != "" && p.AppArmor.Mode != swarm.AppArmorModeDefault, unconfined, "Privileges.AppArmor")
 	}
 }
 

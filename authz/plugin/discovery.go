@@ -114,9 +114,14 @@ func (s spec) address() (address, error) {
 	if target.Port() == "" {
 		found.host += ":" + strings.Replace(target.Scheme, "tcp", "http", 1) // the dialer knows these ports by name
 	}
-	if files := s.TLSConfig; target.Scheme == "https" {
+	if target.Scheme == "https" {
+		files := s.TLSConfig
 		found.tls, err = tlsconfig.Client(tlsconfig.Options{
-			CAFile: files.CAFile, ExclusiveRootPools: true, CertFile: files.CertFile, KeyFile: files.KeyFile, InsecureSkipVerify: files.InsecureSkipVerify,
+			CAFile:             files.CAFile,
+			ExclusiveRootPools: true,
+			CertFile:           files.CertFile,
+			KeyFile:            files.KeyFile,
+			InsecureSkipVerify: files.InsecureSkipVerify,
 		})
 		if err != nil {
 			return address{}, err

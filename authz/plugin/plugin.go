@@ -77,8 +77,9 @@ func (p *Plugin) ask(ctx context.Context, method string, message []byte) error {
 		if ctx.Err() == nil {
 			failures.Add(ctx, 1, metric.WithAttributes(attribute.String("plugin", p.String())))
 		}
-		told := engine.AsError(err)
-		return &engine.Error{Status: http.StatusInternalServerError, Message: fmt.Sprintf("plugin %s failed with error: %s: %s", p, method, told.Message), Cause: told.Cause}
+		failed := engine.AsError(err)
+		text := fmt.Sprintf("plugin %s failed with error: %s: %s", p, method, failed.Message)
+		return &engine.Error{Status: http.StatusInternalServerError, Message: text, Cause: failed.Cause}
 	case !verdict.Allow:
 		return engine.Errorf(http.StatusForbidden, "authorization denied by plugin %s: %s", p, verdict.Msg)
 	}
@@ -114,7 +115,8 @@ func (p *Plugin) verdict(ctx context.Context, method string, message []byte) (ve
 // call tries the known address first. If nothing answers there, the plugin may have been restarted or moved.
 func (p *Plugin) call(ctx context.Context, method string, message []byte, verdict *Verdict) error {
 	if known := p.active.Load(); known != nil {
-		if lost, err := known.post(ctx, method, message, verdict); !lost || ctx.Err() != nil {
+		lost, err := known.post(ctx, method, message, verdict)
+		if !lost || ctx.Err() != nil {
 			return err
 		}
 		p.active.CompareAndSwap(known, nil)
@@ -132,7 +134,8 @@ func (p *Plugin) activate(ctx context.Context) (*endpoint, error) {
 		return nil, failure(unreachable, err)
 	}
 	found := &endpoint{address: at}
-	if found.transport.Dial = found.dial; found.tls != nil {
+	found.transport.Dial = found.dial
+	if found.tls != nil {
 		found.transport.TLS = func() (*tls.Config, error) { return found.tls, nil }
 	}
 	var offered manifest
@@ -158,7 +161,12 @@ func (e *endpoint) dial(ctx context.Context) (net.Conn, error) {
 
 // post makes one call. lost says that no reply came.
 func (e *endpoint) post(ctx context.Context, method string, message []byte, answer any) (lost bool, err error) {
-	request := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/" + method}, Host: "plugin.moby.localhost", Header: http.Header{"Accept": {mediaType}, "User-Agent": {"dockgate"}}}
+	request := &http.Request{
+		Method: http.MethodPost,
+		URL:    &url.URL{Path: "/" + method},
+		Host:   "plugin.moby.localhost",
+		Header: http.Header{"Accept": {mediaType}, "User-Agent": {"dockgate"}},
+	}
 	if e.network == "tcp" {
 		request.Host = e.host
 	}
@@ -178,7 +186,8 @@ func (e *endpoint) post(ctx context.Context, method string, message []byte, answ
 		_ = json.Unmarshal(text, &verdict) // other text is shown as it is
 		return false, failure(cmp.Or(verdict.Err, strings.TrimSpace(string(text)), reply.Status), nil)
 	}
-	if err = cmp.Or(err, json.Unmarshal(text, answer)); err != nil {
+	err = cmp.Or(err, json.Unmarshal(text, answer))
+	if err != nil {
 		return false, failure("its answer is not valid JSON", err)
 	}
 	return false, nil

@@ -90,8 +90,9 @@ func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bo
 	case verdict.HidesEnv:
 		return cannotBlank(ctx, verdict.Call)
 	}
-	if why, rights := worstCase(verdict.Route, blind); why != "" {
-		if err := require(ctx, verdict.Call, why, rights); err != nil {
+	part := unseen[verdict.Route.Right]
+	if blind || !part.ifBlind {
+		if err := require(ctx, verdict.Call, part.why, part.needs); err != nil {
 			return err
 		}
 	}

@@ -10,8 +10,6 @@ import (
 	"dockgate/engine"
 )
 
-const login engine.Right = "create system/login"
-
 // request rebuilds what the daemon received. blind says that it may have a body which the daemon
 // did not show; only an upload or a login gets that far.
 //
@@ -42,10 +40,11 @@ func request(m *plugin.Message) (r *http.Request, blind bool, err error) {
 	case route.Has(engine.Upload):
 		r.ContentLength = -1
 		return r, true, nil
-	case route.Right == login: // whose body the daemon never shows, and never reads as a form
+	case unseen[route.Right].body:
 		return r, true, nil
 	case route.Body != nil || mayBeForm:
-		return nil, false, needsProxy("the daemon withheld the body of this request, as it does with forms and large bodies, so it cannot be checked")
+		return nil, false, needsProxy("the daemon withheld the body of this request, as it does with forms and large bodies, " +
+			"so it cannot be checked")
 	}
 	return r, false, nil
 }
