@@ -177,7 +177,7 @@ func TestAPullOutlastsARemovalOfItsImage(t *testing.T) {
 	alice := watchedGateway(t, engine, func(r *http.Request) {
 		if r.URL.Query().Has("fromImage") {
 			pulls.Add(1)
-		} else if n := pulls.Load(); n == 1 && strings.Contains(r.URL.Path, "@") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
+		} else if n := pulls.Load(); n == 1 && strings.HasSuffix(r.URL.Path, app+"/json") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
 			if ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK {
 				removals.Add(1)
 			}

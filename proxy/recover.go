@@ -15,6 +15,7 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	if err == nil {
 		g.namespaces.ImageStore().Upgrade(ctx, host+" "+listening.String())
 	}
+	g.namespaces.ImageStore().WatchPrunes(ctx)
 	g.recoverJournal(ctx)
 	go func() {
 		for tick := time.Tick(recoverEvery); ; {

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,7 +110,7 @@ var (
 // repacked returns what the daemon would get, also of an archive that is refused.
 func repacked(archive []byte) (files map[string]string, c *contents, err error) {
 	var out bytes.Buffer
-	err = repack(&out, bytes.NewReader(archive), alice, func(ready *contents) error { c = ready; return nil })
+	err = repack(context.Background(), &out, bytes.NewReader(archive), alice, func(ready *contents) error { c = ready; return nil })
 	files, _ = unpack(&out) // a refused archive breaks off
 	return files, c, err
 }
@@ -212,7 +213,7 @@ func checkRepacked(t *testing.T, archive []byte) {
 		_ = json.Unmarshal([]byte(files[image.Config]), &config) // only the layers matter
 		for i, wanted := range config.RootFS.DiffIDs {
 			layer := files[image.Layers[i]]
-			if diff, _ := digestDecompressed(strings.NewReader(layer)); digest.FromString(layer) != wanted && diff != wanted {
+			if diff, _ := digestDecompressed(t.Context(), strings.NewReader(layer)); digest.FromString(layer) != wanted && diff != wanted {
 				t.Fatalf("the layer %q passed as %s", layer, wanted)
 			}
 		}
@@ -242,7 +243,7 @@ func FuzzLoadDocuments(f *testing.F) {
 
 func saved(archive []byte) (map[string]string, error) {
 	reply := &http.Response{Body: io.NopCloser(bytes.NewReader(archive))}
-	MapSaved(reply, []Match{{Name: "app:1", Address: alice.Prefix() + "docker.io/library/app:1"}})
+	MapSaved(context.Background(), reply, []Match{{Name: "app:1", Address: alice.Prefix() + "docker.io/library/app:1"}})
 	return unpack(reply.Body)
 }
 
@@ -280,10 +281,10 @@ func FuzzSaveKeepsOtherFiles(f *testing.F) {
 
 func TestAPanicWhileAnArchiveIsReadEndsOnlyThatLoad(t *testing.T) {
 	type broken struct{ io.Reader } // whose Read panics
-	if err := repack(io.Discard, broken{}, alice, nil); err == nil {
+	if err := repack(t.Context(), io.Discard, broken{}, alice, nil); err == nil {
 		t.Error("the archive passed")
 	}
-	if _, err := digestDecompressed(broken{}); err == nil {
+	if _, err := digestDecompressed(t.Context(), broken{}); err == nil {
 		t.Error("the layer passed")
 	}
 }

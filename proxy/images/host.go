@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 
@@ -34,8 +35,11 @@ func (s *Store) UseNamed(ctx context.Context, r *engine.Request, hostWide bool) 
 
 // hostHandlers has the routes that a host-wide user's request does not just take to the daemon.
 var hostHandlers = map[engine.Right]func(hostCall, context.Context) (*http.Response, error){
-	"create images/pull": hostCall.pull,
-	"create images/push": hostCall.push,
+	"create images/pull":   hostCall.pull,
+	"create images/push":   hostCall.push,
+	"create images/load":   hostCall.checkProgress,
+	"create images/import": hostCall.checkProgress,
+	"create images/commit": hostCall.commit,
 }
 
 // hostCall is one request of a host-wide user's.
@@ -56,10 +60,51 @@ func (s *Store) ForHost(r *engine.Request, user string, send engine.Send) engine
 }
 
 func (c hostCall) pull(ctx context.Context) (*http.Response, error) {
-	return c.relay(ctx, &c.downloads)
+	relayed := c
+	c.send = func(ctx context.Context) (*http.Response, error) { return relayed.relay(ctx, &c.downloads) }
+	return c.checkProgress(ctx)
 }
 
 func (c hostCall) push(ctx context.Context) (*http.Response, error) { return c.relay(ctx, &c.uploads) }
+
+// checkProgress applies the limit on metadata to each new image that the reply names.
+func (c hostCall) checkProgress(ctx context.Context) (*http.Response, error) {
+	reply, err := c.send(ctx)
+	if err != nil || reply.StatusCode != http.StatusOK {
+		return reply, err
+	}
+	engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
+		name := newImageIn(line)
+		if name == "" {
+			return line, nil
+		}
+		if err := c.removeIfOversized(ctx, name); err != nil {
+			return failureLine(err), nil
+		}
+		return line, nil
+	})
+	return reply, nil
+}
+
+func (c hostCall) commit(ctx context.Context) (*http.Response, error) {
+	reply, id, err := sendCommit(ctx, c.send)
+	if err == nil && id != "" {
+		err = c.removeIfOversized(ctx, id)
+	}
+	return closedOn(err, reply)
+}
+
+// removeIfOversized takes the name or ID of an image that a host-wide user has just made. An image
+// that cannot be looked up passes, as that user's request has succeeded.
+func (s *Store) removeIfOversized(ctx context.Context, name string) error {
+	ctx = context.WithoutCancel(ctx)
+	found, _ := s.inspect(ctx, name)
+	err := s.checkMetadata(ctx, found)
+	if err == nil || engine.AsError(err).Status != http.StatusBadRequest {
+		return nil
+	}
+	return errors.Join(err, s.untag(ctx, name))
+}
 
 // relay sends a host-wide user's pull or push as it is, and has it take turns with other users'.
 func (c hostCall) relay(ctx context.Context, queue *slots) (*http.Response, error) {

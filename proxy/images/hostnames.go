@@ -32,7 +32,9 @@ type hostNames struct {
 	Untagged []string
 	// Pushed is the image that a push gives the tag. It is empty for a pull.
 	Pushed string
-	Began  time.Time
+	// Namespace is whose pull it is.
+	Namespace Namespace
+	Began     time.Time
 	// Pulls counts the pulls that share these names and have not failed.
 	Pulls int
 
@@ -48,8 +50,6 @@ func (n *hostNames) repository() string {
 }
 
 func (n *hostNames) covers(tag string) bool { return tag == n.Name || repositoryOf(tag) == n.Name }
-
-func (n *hostNames) untagged(s *Store) Untagged { return Untagged{s, n.Untagged} }
 
 // lockRepository keeps the reading and the restoring of one repository's plain names apart.
 // Tags and Pulls change only within [holds.edit].
@@ -93,11 +93,10 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 		}
 	}
 	if h.purpose != forPush {
-		untagged, err := s.Untagged(ctx)
+		before.Untagged, err = s.listUntagged(ctx)
 		if err != nil {
 			return err
 		}
-		before.Untagged = untagged.ids
 	}
 	s.holds.edit(func() { h.before = before })
 	return nil
@@ -106,7 +105,10 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 // listRepository returns the images that have a plain name in the repository, with only those names.
 func (s *Store) listRepository(ctx context.Context, repository string) (rows []record, err error) {
 	pattern := strings.NewReplacer("[", `\[`, "]", `\]`).Replace(repository) // around an IPv6 address
-	err = s.Read(ctx, "/images/json", engine.FilterQuery(filters.NewArgs(filters.Arg("reference", pattern))), &rows)
+	err = eachImage(ctx, s, engine.FilterQuery(filters.NewArgs(filters.Arg("reference", pattern))), func(row names) error {
+		rows = append(rows, record{names: row})
+		return nil
+	})
 	return rows, err
 }
 
@@ -193,9 +195,8 @@ func (s *Store) eventsSince(ctx context.Context, since time.Time) (found []event
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // a daemon whose clock is behind waits for "until"
 	defer cancel()
 	query := engine.FilterQuery(filters.NewArgs(filters.Arg("type", "image"), filters.Arg("event", "tag"), filters.Arg("event", "pull")))
-	for key, moment := range map[string]time.Time{"since": since, "until": time.Now()} {
-		query.Set(key, fmt.Sprintf("%d.%09d", moment.Unix(), moment.Nanosecond()))
-	}
+	query.Set("since", timestamp(since))
+	query.Set("until", timestamp(time.Now()))
 	reply, err := s.Daemon.Do(ctx, http.MethodGet, "/events", query, nil)
 	if err != nil {
 		return nil
@@ -224,7 +225,7 @@ func (s *Store) undo(ctx context.Context, before *hostNames) error {
 	for _, row := range rows {
 		err = errors.Join(err, s.undoPull(ctx, before, row))
 	}
-	return errors.Join(err, before.untagged(s).unmark(ctx))
+	return err
 }
 
 // undoPull restores one image's names. It deletes the image if it came with the pull and no namespace has it.
@@ -235,10 +236,38 @@ func (s *Store) undoPull(ctx context.Context, before *hostNames, image record) e
 	if !slices.ContainsFunc(image.tags(), moved) && !slices.ContainsFunc(image.digestsIn(before.repository()), added) {
 		return nil
 	}
-	if err := before.untagged(s).Spare(ctx, image.ID, image.tags()...); err != nil {
+	if !slices.Contains(before.Untagged, image.ID) {
+		return s.restore(ctx, before, image)
+	}
+	entry, err := s.removals.Begin(removal{Image: image.ID})
+	if err != nil {
 		return err
 	}
-	return s.restore(ctx, before, image)
+	defer entry.Abandon()
+	if err := s.tag(ctx, image.ID, hostOwned.Hidden(image.ID)); err != nil {
+		return err
+	}
+	return errors.Join(s.restore(ctx, before, image), s.giveBack(ctx, image.ID))
+}
+
+// finishNaming gives the namespace the digest of an image whose pull stopped just before that.
+func (s *Store) finishNaming(ctx context.Context, before *hostNames) error {
+	v := View{Store: s, Namespace: before.Namespace}
+	stored, invalid := v.Stored(before.Name)
+	if invalid != nil {
+		return nil //nolint:nilerr // Then no image has that name.
+	}
+	image, err := s.inspect(ctx, stored)
+	if err != nil || !slices.Contains(image.RepoTags, before.Name) {
+		return err
+	}
+	for _, name := range image.digestsIn(before.repository()) {
+		stored, _ := v.Stored(name) // fits, as the repository does
+		if _, err := v.name(ctx, image, stored); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // repairHostNames is the journal's repair for a pull or push.
@@ -253,5 +282,10 @@ func (s *Store) repairHostNames(ctx context.Context, before *hostNames) error {
 	}
 	defer s.holds.release(h)
 	s.holds.edit(func() { h.before = before })
+	if before.Pushed == "" {
+		if err := s.finishNaming(ctx, before); err != nil {
+			return err
+		}
+	}
 	return s.undo(ctx, before)
 }

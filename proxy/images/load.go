@@ -5,28 +5,34 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/image"
 
+	"dockgate/engine"
 	"dockgate/proxy/progress"
 )
 
 // Load gives the namespace the images in an archive. send uploads the archive that the daemon is
 // to get, and report gets each line of its reply.
 func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), report func(line []byte) error) error {
-	untagged, err := v.Untagged(ctx)
+	creation, err := v.BeginCreation(ctx)
 	if err != nil {
 		return err
 	}
 	mapped, out := io.Pipe()
 	defer mapped.Close()
-	refused, prepared := make(chan error, 1), make(chan []string, 1)
+	refused := make(chan error, 1)
+	var steps sync.Mutex // the daemon's reply and the archive's end are handled by two goroutines
 	go func() {
-		err := repack(out, archive, v.Namespace, func(c *contents) error {
-			prepared <- c.tags
-			return v.prepare(ctx, c, untagged)
+		err := repack(ctx, out, archive, v.Namespace, func(c *contents) error {
+			steps.Lock()
+			defer steps.Unlock()
+			return v.prepare(ctx, c, creation)
 		})
 		if err != nil {
 			refused <- err
@@ -34,13 +40,11 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 		_ = out.CloseWithError(err) // it cannot fail
 	}()
 	reply, err := accepted(send(mapped)) //nolint:bodyclose // Follow closes it.
-	var tags []string
 	if err == nil {
 		err = progress.Follow(reply, func(m *progress.Message) error {
-			if len(prepared) > 0 {
-				tags = <-prepared
-			}
-			line, err := v.loaded(context.WithoutCancel(ctx), m, untagged, tags)
+			steps.Lock()
+			line, err := v.loaded(ctx, m, creation)
+			steps.Unlock()
 			if err != nil {
 				return err
 			}
@@ -56,21 +60,23 @@ func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) 
 }
 
 // prepare runs when the archive has passed its checks, before the daemon learns any name from it.
-func (v View) prepare(ctx context.Context, c *contents, untagged Untagged) error {
+func (v View) prepare(ctx context.Context, c *contents, creation *Creation) error {
 	if err := v.refuseBorrowedParts(ctx, c.absent); err != nil {
 		return err
 	}
 	for _, id := range c.ids {
-		if err := untagged.Spare(ctx, id); err != nil {
+		if !slices.Contains(creation.untagged, id) {
+			continue
+		}
+		found, err := v.inspect(ctx, id)
+		if err == nil {
+			err = creation.markHostOwned(ctx, found, nil)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	for _, tag := range c.tags {
-		if _, err := v.Keep(ctx, tag, c.ids...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return creation.Reserve(ctx, c.tags...)
 }
 
 // refuseBorrowedParts: an index may list platforms that the archive lacks, and the containerd
@@ -79,45 +85,51 @@ func (v View) refuseBorrowedParts(ctx context.Context, absent []string) error {
 	if len(absent) == 0 {
 		return nil
 	}
-	rows, err := v.list(ctx, map[string][]string{"manifests": {"1"}})
-	held := map[string]bool{} // by digest: whether the caller sees it
-	for _, row := range rows {
-		seen := v.See(row.ID, row.RepoTags, row.RepoDigests) != nil
-		held[row.ID] = held[row.ID] || seen
+	slices.Sort(absent)
+	seen := map[string]bool{} // by the digests among absent that the daemon holds
+	err := eachImage(ctx, v.Store, url.Values{"manifests": {"1"}}, func(row image.Summary) error {
+		held := []string{row.ID}
 		for _, manifest := range row.Manifests {
 			if manifest.Available {
-				held[manifest.ID] = held[manifest.ID] || seen
+				held = append(held, manifest.ID)
 			}
 		}
-	}
-	if i := slices.IndexFunc(absent, func(digest string) bool { seen, there := held[digest]; return there && !seen }); i >= 0 {
-		return badArchive("it lists the manifest %s but does not hold it; save the image whole, or with --platform", absent[i])
+		for _, digest := range held {
+			if _, listed := slices.BinarySearch(absent, digest); listed {
+				seen[digest] = seen[digest] || v.See(row.ID, row.RepoTags, row.RepoDigests) != nil
+			}
+		}
+		return nil
+	})
+	for digest, visible := range seen {
+		if !visible {
+			return badArchive("it lists the manifest %s but does not hold it; save the image whole, or with --platform", digest)
+		}
 	}
 	return err
 }
 
 // loaded acts on the daemon's word that it has loaded an image, and returns the line for the client.
-func (v View) loaded(ctx context.Context, m *progress.Message, untagged Untagged, tags []string) (line []byte, err error) {
+func (v View) loaded(ctx context.Context, m *progress.Message, creation *Creation) (line []byte, err error) {
 	name, ok := strings.CutPrefix(strings.TrimSpace(m.Stream), "Loaded image: ")
 	if !ok {
 		return m.Raw, nil
 	}
-	found, err := v.inspect(ctx, name)
-	if err != nil || found.ID == "" {
-		return m.Raw, err
+	found, err := creation.adopt(ctx, name)
+	if engine.IsNotFound(err) {
+		return m.Raw, nil
 	}
-	// The containerd store makes up an ID for an archive without an index, so prepare cannot know it.
-	if err := untagged.Spare(ctx, found.ID, tags...); err != nil {
+	if err != nil {
 		return nil, err
 	}
+	// The containerd store makes up an ID for an archive without an index, so the hidden tag may be for another.
 	id, hidden := v.hides(name)
-	if id != found.ID {
-		if err = v.Adopt(ctx, found.ID); err == nil && hidden {
-			err = v.untag(ctx, name)
-		}
+	if hidden && id != found.ID {
+		err = v.untag(context.WithoutCancel(ctx), name)
 	}
-	if v.Tell(events.ActionLoad, found.ID, found.ID, found.Config.Labels); hidden {
+	if hidden {
 		m.Stream = "Loaded image ID: " + found.ID + "\n"
 	}
+	v.Tell(events.ActionLoad, found.ID, found.ID, found.Config.Labels)
 	return m.Line(), err
 }

@@ -31,20 +31,21 @@ func (v View) Pull(ctx context.Context, name string, t Transfer) (id string, err
 	if err != nil {
 		return "", err
 	}
-	p := &pull{View: v, named: reference.TagNameOnly(named), transfer: t}
+	p := &pull{View: v, request: ctx, named: reference.TagNameOnly(named), transfer: t}
 	err = p.run(ctx)
 	return p.got.ID, err
 }
 
 // PullAll is [View.Pull] for every tag of a repository.
 func (v View) PullAll(ctx context.Context, repository reference.Named, t Transfer) error {
-	p := &pull{View: v, named: repository, transfer: t}
+	p := &pull{View: v, request: ctx, named: repository, transfer: t}
 	return p.run(ctx)
 }
 
 // pull is one pull in a namespace.
 type pull struct {
 	View
+	request  context.Context
 	named    reference.Named // as the user asked for it
 	transfer Transfer
 	facts    daemon.Defaults
@@ -213,6 +214,7 @@ func (p *pull) beginEntry(before *hostNames) (*journal.Entry, error) {
 	p.holds.edit(func() {
 		before.Pulls++
 		saved = *before
+		saved.Namespace = p.Namespace
 		saved.Tags = maps.Clone(before.Tags)
 	})
 	return p.transfers.Begin(&saved)
@@ -291,7 +293,7 @@ func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) error {
 	before.pulled[a.digest] = image.ID
 	p.got = image
 	plainTags := slices.DeleteFunc(image.tags(), func(tag string) bool { return !before.covers(tag) })
-	if err := before.untagged(p.Store).Spare(ctx, image.ID, plainTags...); err != nil {
+	if err := p.newCreation(p.request, before.Untagged).admit(ctx, image, plainTags); err != nil {
 		return err
 	}
 	wanted := reference.FamiliarString(p.named)
@@ -303,11 +305,8 @@ func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) error {
 		if err != nil {
 			return err
 		}
-		if slices.Contains(image.RepoTags, stored) {
-			continue
-		}
-		p.changed = p.changed || name == wanted
-		_, err = p.name(ctx, image.ID, stored)
+		changed, err := p.name(ctx, image, stored)
+		p.changed = p.changed || changed && name == wanted
 		if engine.IsNotFound(err) {
 			return errVanished
 		}

@@ -10,9 +10,16 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/events"
 
+	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/progress"
 )
+
+// PushNeed is the grant that a namespace needs to push a name, beyond those that a host-wide user
+// needs. flag says in a refusal what asked for the push.
+func PushNeed(flag string, named reference.Named) host.Need {
+	return host.Need{Flag: flag + " " + reference.FamiliarString(named), Resource: "repositories", Name: named.Name()}
+}
 
 // Push sends one of the namespace's tags to its registry, or all of a repository's if name has no
 // tag. It is for the caller to check that the repository is granted: the daemon pushes only what
@@ -101,7 +108,7 @@ func (v View) upload(ctx context.Context, m Match, t Transfer, out *backlog) err
 		return err
 	}
 	stored, _ := v.Stored(repository + "@" + digest) // fits, as the repository does
-	_, err = v.name(context.WithoutCancel(ctx), m.ID, stored)
+	_, err = v.name(context.WithoutCancel(ctx), record{names: names{ID: m.ID}}, stored)
 	return err
 }
 

@@ -41,6 +41,11 @@ func (v View) Remove(ctx context.Context, m Match, users []User, force bool) ([]
 	case gone && !force && len(users) > 0:
 		return nil, conflict("delete %s (must be forced) - image is being used by stopped container %s", short(m.ID), short(users[0].ID))
 	}
+	for _, name := range names {
+		if len(users) > 0 {
+			v.removed.Add(m.own[name], true)
+		}
+	}
 	if gone && running >= 0 {
 		if err := v.Adopt(ctx, m.ID); err != nil {
 			return nil, err
@@ -80,27 +85,65 @@ func short(id string) string {
 // drop removes names, and the hidden tags if they were the last. It reports the same whether or
 // not the daemon keeps the image for others.
 func (v View) drop(ctx context.Context, i *Image, names []string, last, gone bool) ([]image.DeleteResponse, error) {
+	work := removal{Image: i.ID}
+	for _, name := range names {
+		work.Names = append(work.Names, i.own[name])
+	}
+	if last {
+		work.Names = append(work.Names, i.hidden...)
+	}
+	if err := v.removeNames(ctx, work); err != nil {
+		return nil, err
+	}
 	report := []image.DeleteResponse{}
 	for _, name := range names {
-		if err := v.dropTag(ctx, i.ID, i.own[name]); err != nil {
-			return nil, err
-		}
 		report = append(report, image.DeleteResponse{Untagged: name})
 		v.Tell(events.ActionUnTag, i.ID, i.ID, i.Labels)
-	}
-	if !last {
-		return report, nil
-	}
-	for _, hidden := range i.hidden {
-		if err := v.dropTag(ctx, i.ID, hidden); err != nil {
-			return nil, err
-		}
 	}
 	if gone {
 		report = append(report, image.DeleteResponse{Deleted: i.ID})
 		v.Tell(events.ActionDelete, i.ID, i.ID, nil)
 	}
-	return report, v.giveBack(ctx, i.ID)
+	return report, nil
+}
+
+// removal is the journal's entry for taking stored names off an image. It ends by taking off the
+// marker of the host's, if no namespace has the image any more.
+type removal struct {
+	Image string
+	Names []string
+}
+
+func (s *Store) removeNames(ctx context.Context, work removal) error {
+	entry, err := s.removals.Begin(work)
+	if err != nil {
+		return err
+	}
+	defer entry.Abandon()
+	err = s.finishRemoval(ctx, work)
+	if err == nil || engine.AsError(err).Status == http.StatusConflict { // the user is told to try again
+		entry.Done()
+	}
+	return err
+}
+
+func (s *Store) finishRemoval(ctx context.Context, work removal) error {
+	found, err := s.inspect(ctx, work.Image)
+	if err != nil {
+		return err
+	}
+	for _, name := range work.Names {
+		if !slices.Contains(found.RepoTags, name) {
+			continue
+		}
+		if err := s.dropTag(ctx, work.Image, name); err != nil {
+			return err
+		}
+	}
+	if !slices.Contains(found.RepoTags, hostOwned.Hidden(work.Image)) {
+		return nil
+	}
+	return s.giveBack(ctx, work.Image)
 }
 
 // dropTag removes one name. If that is the last name of an image that some container uses,
@@ -118,13 +161,14 @@ func (s *Store) dropTag(ctx context.Context, id, stored string) error {
 	if err == nil || !engine.AsError(err).Relayed || engine.AsError(err).Status != http.StatusConflict {
 		return err
 	}
-	if err = s.tag(ctx, id, hostOwned.Hidden(id)); err == nil {
+	err = s.tag(ctx, id, hostOwned.Hidden(id))
+	if err == nil {
 		err = untag()
 	}
 	if err != nil { // the daemon's words may name another's container
 		return &engine.Error{Status: http.StatusConflict, Message: "conflict: unable to delete " + short(id) + "; try again", Cause: err}
 	}
-	return nil
+	return s.giveBack(ctx, id)
 }
 
 // giveBack takes the marker off an image of the host's once no namespace holds it.

@@ -3,6 +3,7 @@ package images
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -14,6 +15,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 )
 
 // The files of an image archive that hold names.
@@ -35,19 +37,20 @@ func (m Match) SaveAddress() string {
 }
 
 // MapSaved gives the archive in reply the plain tags of saved, and no other name, as it streams.
-func MapSaved(reply *http.Response, saved []Match) {
+func MapSaved(ctx context.Context, reply *http.Response, saved []Match) {
 	names := plainNames{}
 	for _, m := range saved {
 		if named, err := Parse(m.Name); err == nil && isTag(m.Name) {
 			names[m.Address] = named
 		}
 	}
-	reply.Body, reply.ContentLength = &savedArchive{source: reply.Body, in: tar.NewReader(reply.Body), names: names}, -1
+	reply.Body, reply.ContentLength = &savedArchive{ctx: ctx, source: reply.Body, in: tar.NewReader(reply.Body), names: names}, -1
 	delete(reply.Header, "Content-Length")
 }
 
 // savedArchive hands file contents straight from the daemon's connection to its reader's buffer.
 type savedArchive struct {
+	ctx     context.Context
 	source  io.ReadCloser
 	in      *tar.Reader
 	names   plainNames
@@ -94,7 +97,13 @@ func (a *savedArchive) next() error {
 	}
 	var data []byte
 	if edit := savedFiles[header.Name]; edit != nil {
-		if data, err = readDocument(a.in, header); err == nil {
+		const copies = 4 // as read, as decoded, as edited and as pending
+		// The reservation lasts until the request ends, as the buffer does.
+		_, err = budget.Reserve(a.ctx, budget.Memory, copies*min(header.Size, maxDocument), "the names in an image archive")
+		if err == nil {
+			data, err = readDocument(a.in, header)
+		}
+		if err == nil {
 			data, err = edit(a.names, data)
 		}
 		if err != nil {

@@ -1,7 +1,6 @@
 package images
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,9 +8,12 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/container"
+	lru "github.com/hashicorp/golang-lru/v2"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
@@ -32,7 +34,13 @@ type Store struct {
 	downloads, uploads slots
 
 	transfers journal.Operation[*hostNames]
+	removals  journal.Operation[removal]
 	scratches journal.Operation[string]
+
+	// renaming is set while names are given back after a prune on the host, and is closed at the end.
+	renaming atomic.Pointer[chan struct{}]
+	// removed has stored tags that their namespaces removed while in use. Those are not given back.
+	removed *lru.Cache[string, bool]
 }
 
 // NewStore makes a Store that records its work of several daemon calls in work. hub may be nil.
@@ -40,6 +48,8 @@ func NewStore(lookups, client *daemon.Client, hub *events.Hub, work *journal.Jou
 	s := &Store{Lookups: lookups, Daemon: client, Events: hub}
 	s.downloads.name, s.uploads.name = "download", "upload"
 	s.transfers = journal.Register(work, "image-transfer", s.repairHostNames)
+	s.removed, _ = lru.New[string, bool](4096) // fails only for a size below 1
+	s.removals = journal.Register(work, "image-removal", s.finishRemoval)
 	s.scratches = journal.Register(work, "scratch-image", s.removeScratch)
 	return s
 }
@@ -56,26 +66,32 @@ func (s *Store) lock(ctx context.Context, what string) (unlock func(), err error
 	return lock.Release, nil
 }
 
-// record is an image as the daemon has it, with everyone's names. The zero value is no image.
-type record struct {
+// names is an image's ID and everyone's names for it.
+type names struct {
 	ID                    string
 	RepoTags, RepoDigests []string
-	Config                struct{ Labels map[string]string }
-	Metadata              struct{ LastTagTime time.Time }
+}
+
+// record is an image as the daemon has it. The zero value is no image.
+type record struct {
+	names
+	Config     container.Config
+	Descriptor *ocispec.Descriptor // on the containerd store
+	Metadata   struct{ LastTagTime time.Time }
 }
 
 // tags leaves out the digests that the containerd store lists among them.
-func (r record) tags() []string {
+func (r names) tags() []string {
 	return slices.DeleteFunc(slices.Clone(r.RepoTags), isDigest)
 }
 
 // digestsIn lists the image's plain names with a digest in one repository.
-func (r record) digestsIn(repository string) []string {
-	names := slices.DeleteFunc(slices.Concat(r.RepoTags, r.RepoDigests), func(name string) bool {
+func (r names) digestsIn(repository string) []string {
+	found := slices.DeleteFunc(slices.Concat(r.RepoTags, r.RepoDigests), func(name string) bool {
 		return isTag(name) || repositoryOf(name) != repository
 	})
-	slices.Sort(names)
-	return slices.Compact(names)
+	slices.Sort(found)
+	return slices.Compact(found)
 }
 
 // startWith reports whether any of names does.
@@ -99,54 +115,6 @@ func (s *Store) inspect(ctx context.Context, name string) (found record, err err
 		return record{}, nil
 	}
 	return found, nil
-}
-
-// Relist sends a call that lists images, and sends it again if it fails as the containerd store's
-// does when it misses a part of an image that someone is removing.
-func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
-	const tries = 8
-	for try := 1; ; try++ {
-		reply, err := send(ctx)
-		if err != nil || reply.StatusCode == http.StatusOK || try == tries {
-			return reply, err
-		}
-		if data, err := engine.Hold(reply); err != nil || !bytes.Contains(data, []byte("not found")) {
-			return reply, err
-		}
-		_ = reply.Body.Close() // it only frees the buffer
-	}
-}
-
-// Read is a look-up with the retry of [Relist], for any list that holds images or the sizes of layers.
-func (s *Store) Read(ctx context.Context, path string, query url.Values, out any) error {
-	reply, err := accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) { //nolint:bodyclose // decode closes it
-		return s.Lookups.Send(ctx, daemon.Request{Method: http.MethodGet, Path: path, Query: query})
-	}))
-	if err != nil {
-		return err
-	}
-	return decode(reply, out)
-}
-
-func (s *Store) list(ctx context.Context, query url.Values) (rows []image.Summary, err error) {
-	err = s.Read(ctx, "/images/json", query, &rows)
-	return rows, err
-}
-
-// Counts is how many images each namespace holds.
-func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
-	rows, err := s.list(ctx, nil)
-	counts := map[string]int{}
-	for _, row := range rows {
-		owners := map[Namespace]bool{"": true}
-		for _, tag := range row.RepoTags {
-			if owner := Owner(tag); !owners[owner] {
-				owners[owner] = true
-				counts[string(owner)]++
-			}
-		}
-	}
-	return counts, err
 }
 
 // lockNames is for adding or removing one of an image's names. The classic store's removal is not

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -51,11 +52,18 @@ func (s *Store) Upgrade(ctx context.Context, gateway string) {
 }
 
 func (s *Store) undoNotes(ctx context.Context, signature string) error {
-	rows, err := s.list(ctx, nil)
+	var rows []image.Summary
+	err := eachImage(ctx, s, nil, func(row image.Summary) error {
+		if row.Labels[gatewayLabel] != "" && startWith(row.RepoTags, Registry+"/") {
+			row.Labels = map[string]string{gatewayLabel: row.Labels[gatewayLabel], bareLabel: row.Labels[bareLabel]}
+			rows = append(rows, row)
+		}
+		return nil
+	})
 	for _, row := range rows {
 		for _, tag := range row.RepoTags {
 			switch owner := row.Labels[gatewayLabel]; {
-			case owner == "" || Owner(tag) != "" || !strings.HasPrefix(tag, Registry+"/"):
+			case Owner(tag) != "" || !strings.HasPrefix(tag, Registry+"/"):
 			case owner != signature && time.Since(time.Unix(row.Created, 0)) < abandoned:
 				err = errors.Join(err, errors.New("another gateway may still be at work"))
 			default:
@@ -93,9 +101,8 @@ func (s *Store) undoNote(ctx context.Context, row image.Summary, note string) er
 		if err != nil {
 			return err
 		}
-		if before.Pushed = image.ID; image.ID == "" {
-			before.Pushed = row.ID // it stopped before it moved the tag, and the note's own image has no plain name
-		}
+		// Without the marker it stopped before it moved the tag. The note's own image has no plain name to lose.
+		before.Pushed = cmp.Or(image.ID, row.ID)
 		before.Tags[before.Name] = hosts.ID
 	}
 	for _, image := range rows {

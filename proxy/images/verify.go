@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"dockgate/engine"
 )
 
 // The daemon takes a layer that it already has without looking at the archive's. So a
@@ -164,6 +167,9 @@ func (c *contents) checkManifest(data []byte) error {
 }
 
 func (c *contents) checkLayers(config *file, layers []*file) error {
+	if config.oversized != nil {
+		return config.oversized
+	}
 	wanted := config.document.RootFS.DiffIDs
 	if len(wanted) != len(layers) {
 		return badArchive("the configuration %s names %d layers, and its manifest %d", config.digest, len(wanted), len(layers))
@@ -172,7 +178,7 @@ func (c *contents) checkLayers(config *file, layers []*file) error {
 		switch {
 		case wanted[i] != "" && (wanted[i] == layer.digest || wanted[i] == layer.diff):
 		case layer.undecodable != nil:
-			return badArchive("the layer %s: %v", layer.digest, layer.undecodable)
+			return unreadable(fmt.Errorf("the layer %s: %w", layer.digest, layer.undecodable))
 		default:
 			return badArchive("the layer %s does not have the hash that its configuration names", layer.digest)
 		}
@@ -189,6 +195,9 @@ func (c *contents) checkIndex(data []byte) error {
 	}
 	for i, entry := range index.Manifests {
 		if err := c.checkPart(part{entry.MediaType, entry.Digest}, 0); err != nil {
+			return err
+		}
+		if err := engine.CheckMetadata(entry); err != nil {
 			return err
 		}
 		var stored reference.Named
@@ -227,6 +236,8 @@ func (c *contents) checkPart(p part, depth int) error {
 		return errLacking
 	case !slices.Contains(manifestTypes, p.MediaType) || f.withheld == nil:
 		return badArchive("%s is not a manifest or an index of at most %d bytes", f.digest, maxDocument)
+	case f.oversized != nil:
+		return f.oversized
 	case depth > maxNesting:
 		return badArchive("its indexes nest deeper than the limit of %d", maxNesting)
 	}

@@ -32,7 +32,7 @@ type View struct {
 
 // Remembering returns a view that reads the daemon's list at most once, for resolving many names.
 func (v View) Remembering(ctx context.Context) View {
-	v.rows = sync.OnceValues(func() ([]image.Summary, error) { return v.list(ctx, nil) })
+	v.rows = sync.OnceValues(func() ([]image.Summary, error) { return v.readRows(ctx) })
 	return v
 }
 
@@ -281,6 +281,9 @@ func (v View) Tell(action events.Action, id, name string, labels map[string]stri
 	attributes["name"] = name
 	v.Events.Publish(string(v.Namespace), events.ImageEventType, action, events.Actor{ID: id, Attributes: attributes})
 }
+
+// mayBeID reports whether text could be an image's ID or a prefix of one.
+func mayBeID(text string) bool { return engine.MayBeID(strings.TrimPrefix(text, "sha256:")) }
 
 func isDigest(name string) bool { return strings.Contains(name, "@") }
 func isTag(name string) bool    { return !isDigest(name) }

@@ -2,12 +2,10 @@ package namespace
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/distribution/reference"
 	docker "github.com/docker/docker/api/types/events"
@@ -76,7 +74,7 @@ func (s *Scope) saveImages(ctx context.Context, _ engine.Send) (*http.Response, 
 	if err != nil {
 		return nil, err
 	}
-	images.MapSaved(reply, s.image.matches)
+	images.MapSaved(ctx, reply, s.image.matches)
 	told := map[string]bool{}
 	for _, match := range s.image.matches {
 		if !told[match.ID] {
@@ -87,7 +85,7 @@ func (s *Scope) saveImages(ctx context.Context, _ engine.Send) (*http.Response, 
 	return reply, nil
 }
 
-// tagImage also starts a commit or an import: the image that loses the tag stays the namespace's.
+// tagImage keeps the image that loses the tag in the namespace.
 func (s *Scope) tagImage(ctx context.Context, send engine.Send) (*http.Response, error) {
 	if tag := s.Target(); tag != nil {
 		if _, err := s.ownImageView().Keep(ctx, tag.Address); err != nil {
@@ -97,45 +95,10 @@ func (s *Scope) tagImage(ctx context.Context, send engine.Send) (*http.Response,
 	return send(ctx)
 }
 
-// made takes in the image that a commit or an import has made.
-func (s *Scope) made(ctx context.Context, action docker.Action, id string) error {
-	view := s.ownImageView()
-	if err := view.Adopt(context.WithoutCancel(ctx), id); err != nil {
-		return err
-	}
-	if match, err := view.Find(ctx, id); err == nil {
-		view.Tell(action, id, id, match.Labels)
-	}
-	return nil
-}
-
 func (s *Scope) commitImage(ctx context.Context, send engine.Send) (*http.Response, error) {
-	// The daemon finishes a commit whose client left, and its image must not become the host's.
-	reply, err := s.tagImage(context.WithoutCancel(ctx), send)
-	if err != nil || reply.StatusCode != http.StatusCreated {
-		return reply, err
-	}
-	var created struct{ ID string }
-	data, err := engine.Hold(reply)
-	if err == nil && json.Unmarshal(data, &created) == nil {
-		err = s.made(ctx, docker.ActionCreate, created.ID)
-	}
-	return reply, err
+	return s.ownImageView().Commit(ctx, s.Request, send)
 }
 
 func (s *Scope) importImage(ctx context.Context, send engine.Send) (*http.Response, error) {
-	reply, err := s.tagImage(ctx, send)
-	if err != nil || reply.StatusCode != http.StatusOK {
-		return reply, err
-	}
-	engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
-		var message struct{ Status string }
-		if json.Unmarshal(line, &message) == nil {
-			if id, ok := strings.CutPrefix(message.Status, "sha256:"); ok && isFullID(id) {
-				return line, s.made(ctx, docker.ActionImport, message.Status)
-			}
-		}
-		return []byte(s.imageText(string(line))), nil
-	})
-	return reply, nil
+	return s.ownImageView().Import(ctx, s.Request, send)
 }

@@ -69,16 +69,13 @@ func (s *Scope) survey(ctx context.Context, rows []image.Summary, withUsers bool
 }
 
 func (s *Scope) listImages(ctx context.Context, send engine.Send) (*http.Response, error) {
+	s.images.AwaitPrune(ctx)
 	s.image.began = time.Now()
 	reply, err := images.Relist(ctx, send)
 	if err != nil || reply.StatusCode != http.StatusOK {
 		return reply, err
 	}
-	var rows []image.Summary
-	data, err := engine.Hold(reply)
-	if err == nil {
-		err = json.Unmarshal(data, &rows)
-	}
+	rows, err := s.Images(ctx).Narrow(ctx, reply)
 	if err != nil {
 		return nil, err
 	}

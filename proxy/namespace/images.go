@@ -47,6 +47,7 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 		return nil
 	}
 	if s.image.resolver.Store == nil {
+		s.images.AwaitPrune(ctx)
 		s.image.resolver = s.Images(ctx).Remembering(ctx)
 	}
 	// Whatever happens below, the daemon is not sent what was typed.
@@ -150,7 +151,7 @@ func (s *Scope) admitPush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return host.Require(ctx, s.Call, host.Need{Flag: "docker push " + reference.FamiliarString(named), Resource: "repositories", Name: named.Name()})
+	return host.Require(ctx, s.Call, images.PushNeed("docker push", named))
 }
 
 func (s *Scope) keepPlatforms(context.Context) error {

@@ -81,7 +81,7 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			gate.Run(t, "grant", "bob", "use", "hostimages")
 			hosts := loadImage(t, raw, "hosts", taken)
 			alices := loadImage(t, alice, "alices", taken, free)
-			// state is the host's names, and the gateway's notes.
+			// state is the host's names, and the gateway's markers.
 			state := func() string {
 				lines := strings.Split(listImages(t, raw, "-a", "--digests", "--format", "{{.Repository}}:{{.Tag}} {{.Digest}} {{.ID}}"), "\n")
 				return strings.Join(slices.Sorted(slices.Values(slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "/alice/") || strings.HasPrefix(line, "<none>") }))), "\n")
@@ -90,7 +90,7 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			restart := func(what string) {
 				gate.Process.Kill()
 				if state() == before {
-					t.Fatal("nothing was on loan when the gateway was killed " + what)
+					t.Fatal("no name of the host's had moved when the gateway was killed " + what)
 				}
 				gate.Start(t)
 				wantLines(t, "a host-wide user's first request", imageID(t, ci, taken), hosts)
@@ -100,10 +100,10 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			client := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", taken))
 			bob.Refused(t, "No such image", "image", "inspect", taken)
 			inspect := ci.Command("image", "inspect", "-f", "{{.Id}}", taken).Start(t)
-			// Neither another gateway's start nor a request for another repository is held up, or ends the loan.
+			// Neither another gateway's start nor a request for another repository is held up, or ends the push.
 			imageID(t, testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine}).Admin(t), testbed.Image)
 			imageID(t, ci, testbed.Image)
-			wantLines(t, "the tag on loan", imageID(t, raw, taken), alices)
+			wantLines(t, "the temporary push tag", imageID(t, raw, taken), alices)
 			client.Kill()
 			wantLines(t, "what a host-wide user got", inspect.Wait(t).Stdout, hosts)
 			testbed.Eventually(t, "the tag to be back after the client left", func() bool { return state() == before })
@@ -121,15 +121,18 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 			alice.Docker(t, "rmi", "-f", alices)
 			atDaemon.catch(t, "POST", "/tag", alice.Command("pull", taken))
 			restart("before the pulled image had a name")
-			raw.Docker(t, "rmi", alices) // it was left dangling
-			atDaemon.catch(t, "DELETE", "@sha256:", alice.Command("pull", taken))
+			raw.Refused(t, "No such image", "image", "inspect", alices)
+			atDaemon.catch(t, "GET", "/alice/sha256/", alice.Command("pull", taken))
 			restart("after it had")
 			wantLines(t, "alice's image", imageID(t, alice, taken), alices)
+			if names := namesOf(t, alice, alices); !strings.Contains(names, "@sha256:") {
+				t.Errorf("the pull was not finished: %s", names)
+			}
 		})
 	}
 }
 
-func TestACreateThatWaitsForALoanHoldsUpNoOther(t *testing.T) {
+func TestACreateThatWaitsForAPushHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	var atRegistry trap
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
@@ -138,9 +141,9 @@ func TestACreateThatWaitsForALoanHoldsUpNoOther(t *testing.T) {
 	gate.Run(t, "grant", alice.Name, "use", "repositories", host)
 	gate.Run(t, "grant", bob.Name, "use", "hostimages", host+"/app:stable")
 	loadImage(t, gate.Engine.Raw(t), bob.Name, host+"/app:stable")
-	loadImage(t, alice, alice.Name, host+"/app:next")
+	loadImage(t, alice, alice.Name, host+"/app:stable")
 
-	push := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", host+"/app:next"))
+	push := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", host+"/app:stable"))
 	create := bob.Command("create", "--name", "waiting", "--network", "none", host+"/app:stable").Start(t)
 	create.Until(t, "be admitted", func() bool { return strings.Contains(gate.Stdout(), "waiting") })
 	bob.Docker(t, "volume", "create", "meanwhile")
