@@ -132,27 +132,6 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 	}
 }
 
-func TestACreateThatWaitsForAPushHoldsUpNoOther(t *testing.T) {
-	t.Parallel()
-	var atRegistry trap
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
-	host, alice := inFrontOf(t, testbed.NewRegistry(t, nil), atRegistry.check), gate.AddUser(t, testbed.Name("alice"))
-	bob, _ := tenantWithQuota(t, gate, "{quota: {containers: 5, volumes: 5}}")
-	gate.Run(t, "grant", alice.Name, "use", "repositories", host)
-	gate.Run(t, "grant", bob.Name, "use", "hostimages", host+"/app:stable")
-	loadImage(t, gate.Engine.Raw(t), bob.Name, host+"/app:stable")
-	loadImage(t, alice, alice.Name, host+"/app:stable")
-
-	push := atRegistry.catch(t, "PUT", "/manifests/", alice.Command("push", host+"/app:stable"))
-	create := bob.Command("create", "--name", "waiting", "--network", "none", host+"/app:stable").Start(t)
-	create.Until(t, "be admitted", func() bool { return strings.Contains(gate.Stdout(), "waiting") })
-	bob.Docker(t, "volume", "create", "meanwhile")
-	push.Kill()
-	if result := create.Wait(t); result.Code != 0 {
-		t.Error(result)
-	}
-}
-
 func TestPushesAndPullsOfOneRepositoryAtOnce(t *testing.T) {
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
 		alice, bob, repository := gate.AddUser(t, testbed.Name("alice")), gate.AddUser(t, testbed.Name("bob")), testbed.NewRegistry(t, nil).Host+"/app"

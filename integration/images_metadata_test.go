@@ -15,16 +15,16 @@ func TestAnImageWithTooMuchMetadataIsRefusedByEveryRoute(t *testing.T) {
 		raw, registry := gate.Engine.Raw(t), testbed.NewRegistry(t, nil)
 		mark := testbed.Name("large")
 		labels := func(size int) string { return fmt.Sprintf(`{%q:%q}`, mark, strings.Repeat("x", size)) }
-		loadLayers(t, raw, mark+":seed", 1, labels(engine.MaxMetadata)).OK(t)
+		loadLayers(t, raw, mark+":seed", 1, 16, labels(engine.MaxMetadata)).OK(t)
 		published := registry.Seed(t, gate.Engine, mark+":seed", "large:1")
 		raw.Docker(t, "rmi", mark+":seed")
 
 		for _, user := range []*testbed.Client{newTenant(t, gate, "alice").Client, hostWideEditor(t, gate)} {
 			user.Refused(t, refusal, "pull", published)
-			if result := loadLayers(t, user, mark+":1", 1, labels(engine.MaxMetadata)).Run(t); !strings.Contains(result.Stderr, refusal) {
+			if result := loadLayers(t, user, mark+":1", 1, 16, labels(engine.MaxMetadata)).Run(t); !strings.Contains(result.Stderr, refusal) {
 				t.Errorf("load: %.300s", result)
 			}
-			loadLayers(t, user, mark+":1", 1, labels(engine.MaxMetadata-50_000)).OK(t)
+			loadLayers(t, user, mark+":1", 1, 16, labels(engine.MaxMetadata-50_000)).OK(t)
 			box := user.Docker(t, "create", "--network", "none", mark+":1")
 			user.Refused(t, refusal, "commit", "--change", "LABEL more="+strings.Repeat("x", 60_000), box, mark+":2")
 			user.Refused(t, refusal, "commit", "--change", "LABEL more="+strings.Repeat("x", 60_000), box)

@@ -4,22 +4,30 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"log"
+	"net"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
 	"dockgate/integration/testbed"
 )
 
-// loadLayers loads an image with so many layers that no other image has, and with these labels, which are JSON.
-func loadLayers(t *testing.T, c *testbed.Client, tag string, count int, labels string) *testbed.Cmd {
+// loadLayers loads an image with layers of that size that no other image has, and with these labels, which are JSON.
+func loadLayers(t *testing.T, c *testbed.Client, tag string, count, size int, labels string) *testbed.Cmd {
 	var files, names, hashes []string
 	for i := range count {
-		layer, name := tarOf(t, fmt.Sprint("file", i), rand.Text()), fmt.Sprint("layer", i)
+		noise := make([]byte, size)
+		_, _ = rand.Read(noise) // it never fails
+		layer, name := tarOf(t, fmt.Sprint("file", i), string(noise)), fmt.Sprint("layer", i)
 		files = append(files, name, layer)
 		names = append(names, `"`+name+`"`)
 		hashes = append(hashes, `"`+digest.FromString(layer).String()+`"`)
@@ -30,22 +38,62 @@ func loadLayers(t *testing.T, c *testbed.Client, tag string, count int, labels s
 	return c.Command("load").WithStdin(tarOf(t, append(files, "config.json", config, "manifest.json", manifest)...))
 }
 
-func TestASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
+// slowLink moves each body at 40 KB/s while slow is set.
+type slowLink struct {
+	slow   atomic.Bool
+	bodies atomic.Int32 // of layers, under way
+}
+
+type slowBody struct {
+	io.ReadCloser
+	link *slowLink
+}
+
+func (b slowBody) Read(p []byte) (int, error) {
+	if b.link.slow.Load() {
+		time.Sleep(100 * time.Millisecond)
+		p = p[:min(len(p), 4000)]
+	}
+	return b.ReadCloser.Read(p)
+}
+
+// inFrontOf returns the host by which the registry is reached over the link.
+func (l *slowLink) inFrontOf(t *testing.T, registry *testbed.Registry) string {
+	behind, port := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Loopback}), testbed.Port()
+	behind.FlushInterval = -1
+	behind.ErrorLog = log.New(io.Discard, "", 0)
+	behind.ModifyResponse = func(reply *http.Response) error {
+		reply.Body = slowBody{reply.Body, l}
+		return nil
+	}
+	// A narrow link holds little in its buffers.
+	narrow := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 8192)
+		})
+	}}
+	listener, err := narrow.Listen(t.Context(), "tcp", ":"+port)
+	testbed.Check(t, err)
+	server := &http.Server{ReadHeaderTimeout: testbed.Patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/blobs/") && r.Method != http.MethodHead && r.Method != http.MethodPost {
+			l.bodies.Add(1)
+			defer l.bodies.Add(-1)
+			r.Body = slowBody{r.Body, l}
+		}
+		behind.ServeHTTP(w, r)
+	})}
+	go server.Serve(listener) //nolint:errcheck // It ends with the test.
+	t.Cleanup(func() { _ = server.Close() })
+	return "registry.test:" + port
+}
+
+func TestCoreASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
 	t.Parallel()
 	engine, registry := testbed.NewEngine(t, testbed.EngineOptions{}), testbed.NewRegistry(t, nil) // so that it has the slots to itself
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	raw, alice, ci := engine.Raw(t), gate.AddUser(t, "alice"), hostWideEditor(t, gate)
-	var held atomic.Int32
-	var resume atomic.Pointer[chan struct{}]
-	stalling := inFrontOf(t, registry, func(r *http.Request) {
-		if strings.Contains(r.URL.Path, "/blobs/") {
-			held.Add(1)
-			select {
-			case <-*resume.Load():
-			case <-r.Context().Done():
-			}
-		}
-	})
+	var link slowLink
+	stalling := link.inFrontOf(t, registry)
 	gate.Run(t, "grant", "alice", "use", "repositories")
 
 	for i, c := range []struct {
@@ -55,19 +103,17 @@ func TestASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
 	}{{"push", 5, alice, ci}, {"push", 5, ci, alice}, {"pull", 3, alice, ci}, {"pull", 3, ci, alice}} {
 		slow, fast := fmt.Sprint(stalling, "/slow:", i%2), fmt.Sprint(registry.Host, "/fast:", i%2)
 		if c.verb == "push" {
-			loadLayers(t, c.slow, slow, 6, "{}").OK(t)
-			loadLayers(t, c.fast, fast, 1, "{}").OK(t)
+			loadLayers(t, c.slow, slow, int(c.slots), 1<<20, "{}").OK(t)
+			loadLayers(t, c.fast, fast, 1, 16, "{}").OK(t)
 		}
-		open := make(chan struct{})
-		resume.Store(&open)
-		held.Store(0)
+		link.slow.Store(true)
 		stalled := c.slow.Command(c.verb, slow).Start(t)
-		stalled.Until(t, "take every slot", func() bool { return held.Load() >= c.slots || engine.ContainerdStore() && held.Load() > 0 })
+		stalled.Until(t, "take every slot", func() bool { return link.bodies.Load() >= c.slots })
 
 		if said := c.fast.Docker(t, c.verb, fast); !strings.Contains(said, "other users' transfers hold the daemon's") && !engine.ContainerdStore() {
 			t.Errorf("the %s did not say why it waited:\n%s", c.verb, said)
 		}
-		close(open)
+		link.slow.Store(false)
 		if result := stalled.Wait(t); result.Code != 0 {
 			t.Error(result)
 		}

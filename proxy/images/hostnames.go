@@ -32,7 +32,8 @@ type hostNames struct {
 	Untagged []string
 	// Pushed is the image that a push gives the tag. It is empty for a pull.
 	Pushed string
-	// Namespace is whose pull it is.
+	// Namespace is whose pull it is, and Wanted what it asked for.
+	Wanted    string
 	Namespace Namespace
 	Began     time.Time
 	// Pulls counts the pulls that share these names and have not failed.
@@ -253,12 +254,12 @@ func (s *Store) undoPull(ctx context.Context, before *hostNames, image record) e
 // finishNaming gives the namespace the digest of an image whose pull stopped just before that.
 func (s *Store) finishNaming(ctx context.Context, before *hostNames) error {
 	v := View{Store: s, Namespace: before.Namespace}
-	stored, invalid := v.Stored(before.Name)
+	stored, invalid := v.Stored(before.Wanted)
 	if invalid != nil {
 		return nil //nolint:nilerr // Then no image has that name.
 	}
 	image, err := s.inspect(ctx, stored)
-	if err != nil || !slices.Contains(image.RepoTags, before.Name) {
+	if err != nil || !slices.Contains(slices.Concat(image.RepoTags, image.RepoDigests), before.Name) {
 		return err
 	}
 	for _, name := range image.digestsIn(before.repository()) {

@@ -215,6 +215,7 @@ func (p *pull) beginEntry(before *hostNames) (*journal.Entry, error) {
 		before.Pulls++
 		saved = *before
 		saved.Namespace = p.Namespace
+		saved.Wanted = reference.FamiliarString(p.named)
 		saved.Tags = maps.Clone(before.Tags)
 	})
 	return p.transfers.Begin(&saved)

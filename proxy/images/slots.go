@@ -30,7 +30,11 @@ const (
 	maxPause = 5 * time.Second
 )
 
-var errYielded = errors.New("the transfer has yielded to another user's")
+var (
+	errYielded = errors.New("the transfer has yielded to another user's")
+	// The daemon does not give up a slot while it waits for a registry to begin its answer.
+	errSlotsHeld = waitedTooLong("another user's transfer with a stalled registry holds the daemon's slots for layers")
+)
 
 // slots follows the transfers in one direction.
 type slots struct {
@@ -59,6 +63,7 @@ type attempt struct {
 	layers           map[string]layer
 	announced        bool
 	yieldedTo        *attempt
+	clearedAt        time.Time // when those ahead of it last yielded to it
 }
 
 // layer is what the progress has said of one that is not finished.
@@ -108,8 +113,8 @@ func (q *slots) run(ctx context.Context, a *attempt, shared bool, send engine.Se
 			return each(m)
 		})
 	}
-	if err != nil && errors.Is(context.Cause(ctx), errYielded) {
-		return errYielded
+	if cause := context.Cause(ctx); err != nil && (errors.Is(cause, errYielded) || errors.Is(cause, errSlotsHeld)) {
+		return cause
 	}
 	return err
 }
@@ -224,6 +229,9 @@ func (q *slots) check(a *attempt) {
 		a.lastMoved = time.Now()
 		return
 	}
+	if a.clearedAt.After(a.lastMoved) && len(ahead) == 0 && time.Since(a.clearedAt) > maxWait {
+		a.cancel(errSlotsHeld)
+	}
 	waited := time.Since(a.lastMoved)
 	if len(ahead) == 0 || waited < patience/2 {
 		return
@@ -249,7 +257,9 @@ func (q *slots) check(a *attempt) {
 		if keepsSlots(other) || queueMoves && !other.moving() {
 			continue
 		}
-		other.yieldedTo, q.lastYield = a, time.Now()
+		other.yieldedTo = a
+		q.lastYield = time.Now()
+		a.clearedAt = q.lastYield
 		other.cancel(errYielded)
 		delete(q.attempts, other)
 		if joined && q.name == "download" {
