@@ -184,6 +184,9 @@ func (a *attempt) slow() bool { return time.Since(a.lastSteady) > patience }
 // needs one for the manifest too, before it names any layer.
 func (a *attempt) needsSlots() bool { return len(a.layers) > 0 || a.silentQueue && a.layers == nil }
 
+// firstInLine reports whether others have yielded to the attempt, and it has not had a slot since.
+func (a *attempt) firstInLine() bool { return a.clearedAt.After(a.lastMoved) }
+
 func (a *attempt) moving() bool {
 	for _, l := range a.layers {
 		if l.moving {
@@ -220,7 +223,7 @@ func (q *slots) check(a *attempt) {
 	}
 	var ahead []*attempt
 	for other := range q.attempts {
-		if other.user != a.user && other.began.Before(a.lastMoved) && other.needsSlots() {
+		if other.user != a.user && other.began.Before(a.lastMoved) && other.needsSlots() && !other.firstInLine() {
 			ahead = append(ahead, other)
 		}
 	}
@@ -229,7 +232,7 @@ func (q *slots) check(a *attempt) {
 		a.lastMoved = time.Now()
 		return
 	}
-	if a.clearedAt.After(a.lastMoved) && len(ahead) == 0 && time.Since(a.clearedAt) > maxWait {
+	if a.firstInLine() && len(ahead) == 0 && time.Since(a.clearedAt) > maxWait {
 		a.cancel(errSlotsHeld)
 	}
 	waited := time.Since(a.lastMoved)
