@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +22,9 @@ func TestACertificateThatARestoreForgotCanBeRevoked(t *testing.T) {
 	}
 	shutOut := func(user *testbed.Client) {
 		t.Helper()
-		testbed.Eventually(t, "the refusal", func() bool { return user.Try(t, "ps").Code != 0 })
+		if reply := user.Do(t, "GET", "/containers/json", ""); reply.Status != http.StatusUnauthorized {
+			t.Errorf("once the command has returned: %v", reply)
+		}
 	}
 	recorded, backup := add("alice"), filepath.Join(t.TempDir(), "backup")
 	testbed.Command("cp", "-a", gate.Dir, backup).OK(t)

@@ -24,7 +24,7 @@ func TestRevocationEndsKnownIdentitiesDespiteABrokenFile(t *testing.T) {
 	check(a.Revoke(record))
 	check(os.WriteFile(a.path(serverCertFile), []byte("half"), publicFile))
 	check(os.WriteFile(a.path(caCertFile), nil, publicFile))
-	if s.Reload() == nil {
+	if s.Load() == nil {
 		t.Error("the broken files were not reported")
 	}
 	if _, err := s.Identify(chain(alice)); err == nil || s.Valid(aliceID) {
@@ -41,7 +41,7 @@ func TestRemovingACAEndsItsIdentities(t *testing.T) {
 	s := open(t, Options{Authority: newAuthority(t), ClientCA: file})
 	leaving, staying := must(s.Identify(chain(certify(person("a"), old)))), must(s.Identify(chain(certify(person("b"), next))))
 	check(os.WriteFile(file, encodeCertificates(next.Leaf), publicFile))
-	check(s.Reload())
+	check(s.Load())
 	if s.Valid(leaving) || !s.Valid(staying) {
 		t.Errorf("valid: old CA %v, next CA %v", s.Valid(leaving), s.Valid(staying))
 	}
@@ -83,7 +83,7 @@ func TestAListSignedWithAnotherKeyLetsNobodyBackIn(t *testing.T) {
 	for _, name := range []string{"root", "east"} {
 		forger := newCA(name, nil)
 		check(os.WriteFile(file, list(forger, forger), publicFile))
-		if err := s.Reload(); (err != nil) != (name == "root") { // only clients know east's key
+		if err := s.Load(); (err != nil) != (name == "root") { // only clients know east's key
 			t.Errorf("a forged list of %s: %v", name, err)
 		}
 		for _, revoked := range [][]*x509.Certificate{chain(alice), chain(bob, east)} {
@@ -107,7 +107,7 @@ func TestARevocationOutlastsItsFile(t *testing.T) {
 
 	check(os.RemoveAll(a.path(revokedDir)))
 	check(os.WriteFile(file, firstHalf, publicFile))
-	check(s.Reload())
+	check(s.Load())
 	for _, revoked := range [][]*x509.Certificate{chain(alice), chain(bob, east)} {
 		if _, err := s.Identify(revoked); !errors.Is(err, ErrRevoked) {
 			t.Errorf("%s: %v", revoked[0].Subject, err)
@@ -142,9 +142,9 @@ func TestRevocationListsCoverLeavesAndIntermediates(t *testing.T) {
 	bobID, carolID := must(s.Identify(chain(bob, east))), must(s.Identify(chain(carol, west)))
 
 	check(os.WriteFile(file, append(asPEM(list(east, alice)), asPEM(list(root, west))...), publicFile))
-	check(s.Reload())
+	check(s.Load())
 	check(os.WriteFile(file, nil, publicFile))
-	if s.Reload() == nil {
+	if s.Load() == nil {
 		t.Error("an empty list was accepted")
 	}
 	if !s.Valid(bobID) || s.Valid(carolID) {
@@ -231,7 +231,7 @@ func TestARestoredBackupUndoesNoRevocationOfAName(t *testing.T) {
 	check(a.Revoke(record))
 	s := open(t, Options{Authority: a})
 	check(os.Rename(a.path(revokedDir, record.fileName()), a.path(issuedDir, record.fileName())))
-	check(s.Reload())
+	check(s.Load())
 	if _, err := s.Named("alice"); err == nil {
 		t.Error("alice counts without her certificate")
 	}

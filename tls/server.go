@@ -6,13 +6,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"dockgate/internal/reload"
 )
 
 // Options says where a Server finds its files.
@@ -26,10 +28,10 @@ type Options struct {
 
 // Server holds the gateway's certificate and decides which client certificates count.
 type Server struct {
+	*reload.Reloader
 	options     Options
 	certificate atomic.Pointer[tls.Certificate]
 	trust       atomic.Pointer[trust]
-	reloading   sync.Mutex
 }
 
 // ErrNoCertificate is Identify's answer to a client that presented none.
@@ -41,7 +43,8 @@ func Open(o Options) (*Server, error) {
 	o.Key = cmp.Or(o.Key, o.Authority.path(serverKeyFile))
 	o.ClientCA = cmp.Or(o.ClientCA, o.Authority.path(caCertFile))
 	s := &Server{options: o}
-	if err := s.Reload(); err != nil {
+	s.Reloader = reload.New("certificates", s.paths, s.load)
+	if err := s.Load(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -53,7 +56,7 @@ func (s *Server) KeepRenewed(ctx context.Context) {
 	ca := s.options.Authority
 	for hourly := time.Tick(time.Hour); s.options.Cert == ca.path(serverCertFile); {
 		if time.Now().After(renewalTime(s.Certificate())) {
-			if err := errors.Join(ca.renewServer(s.Certificate()), s.reloadCertificate()); err != nil {
+			if err := errors.Join(ca.renewServer(s.Certificate()), s.Load()); err != nil {
 				slog.Warn("cannot renew the server certificate", "error", err)
 			} else {
 				slog.Info("renewed the server certificate")
@@ -86,7 +89,7 @@ func (s *Server) Identify(chain []*x509.Certificate) (*Identity, error) {
 	if len(chain) == 0 {
 		return nil, ErrNoCertificate
 	}
-	return s.trust.Load().identify(chain)
+	return s.latest().identify(chain)
 }
 
 // Valid reports whether id still counts: not expired, not revoked, and from a CA that is still
@@ -96,7 +99,7 @@ func (s *Server) Valid(id *Identity) bool {
 	if len(id.Chain) == 0 {
 		return true
 	}
-	if current := s.trust.Load(); id.verifiedBy.Load() != current {
+	if current := s.latest(); id.verifiedBy.Load() != current {
 		fresh, err := current.identify(id.Chain)
 		if err != nil || !slices.Equal(fresh.Groups, id.Groups) {
 			return false
@@ -114,22 +117,25 @@ func (s *Server) Certificate() *x509.Certificate { return s.certificate.Load().L
 // ClientCAs are the CAs now trusted.
 func (s *Server) ClientCAs() []*x509.Certificate { return s.trust.Load().cas }
 
-// Dirs lists the files and folders whose change calls for a Reload.
-func (s *Server) Dirs() []string {
+// latest is whom to believe now, with every revocation whose command has returned.
+func (s *Server) latest() *trust {
+	s.Refresh()
+	return s.trust.Load()
+}
+
+func (s *Server) paths() []string {
 	o := s.options
 	paths := []string{o.Cert, o.Key, o.ClientCA, o.CRL, o.Authority.path(revokedDir)}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
-// Reload reads the files again. A bad one keeps its last good content and does not hold up the
+// load reads the files. A bad one keeps its last good content and does not hold up the
 // others, so a half-finished rotation never delays a revocation.
-func (s *Server) Reload() error {
-	s.reloading.Lock()
-	defer s.reloading.Unlock()
-	return errors.Join(s.reloadTrust(), s.reloadCertificate())
+func (s *Server) load(whole reload.WholeFunc) error {
+	return errors.Join(s.reloadTrust(whole), s.reloadCertificate())
 }
 
-func (s *Server) reloadTrust() error {
+func (s *Server) reloadTrust(whole reload.WholeFunc) error {
 	var files trustFiles
 	if last := s.trust.Load(); last != nil {
 		files = last.trustFiles
@@ -139,7 +145,11 @@ func (s *Server) reloadTrust() error {
 		problems = append(problems, err)
 		return err == nil
 	}
-	if cas, err := ReadCertificates(s.options.ClientCA); good(err) {
+	wasWhole := func(path string) bool {
+		err := whole(path)
+		return err == nil || good(fmt.Errorf("%s: %w", path, err))
+	}
+	if cas, err := ReadCertificates(s.options.ClientCA); good(err) && wasWhole(s.options.ClientCA) {
 		files.cas = cas
 	}
 	if ca, err := s.options.Authority.Certificate(); !errors.Is(err, fs.ErrNotExist) && good(err) {
@@ -159,7 +169,7 @@ func (s *Server) reloadTrust() error {
 		files.cutoffs = fresh
 	}
 	if s.options.CRL != "" {
-		if listed, err := readRevocations(s.options.CRL, files.cas); good(err) {
+		if listed, err := readRevocations(s.options.CRL, files.cas); good(err) && wasWhole(s.options.CRL) {
 			files.listed = overlay(files.listed, listed)
 		}
 	}

@@ -16,7 +16,7 @@ var ErrExpired = errors.New("it has expired, and has not been renewed")
 
 // Generation is a value that changes with every reload. Until then, and until they expire, the
 // answers of [Server.Resume] and [Server.Named] hold.
-func (s *Server) Generation() any { return s.trust.Load() }
+func (s *Server) Generation() any { return s.latest() }
 
 // Resume is [Server.Identify] for a certificate that was presented some time ago. One that has
 // expired lives on in its renewals by the built-in CA, unless it or one of them was revoked.

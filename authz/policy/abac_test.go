@@ -61,7 +61,7 @@ func TestOnlyTheFileThatPolicyNamesIsWatched(t *testing.T) {
 	dir := folder(t, "chain.yaml", strings.Replace(abacChain, "abac.jsonl", outside, 1))
 	store, err := Open(Options{Dir: dir})
 	check(t, err)
-	if got := store.Dirs(); !slices.Equal(got, []string{outside, dir}) {
+	if got := store.paths(); !slices.Equal(got, []string{dir, outside}) {
 		t.Errorf("watches %q", got)
 	}
 }

@@ -7,12 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/moby/sys/atomicwriter"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 
+	"dockgate/internal/reload"
 	"dockgate/internal/yamlfile"
 )
 
@@ -30,13 +30,13 @@ type editor struct {
 func edit(dir string, dryRun bool, change func(*editor) error) (err error) {
 	lock, err := os.Open(dir)
 	if err != nil {
-		return scan(dir).problems
+		return findFiles(dir).problems
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("locking %s: %w", dir, err)
 	}
-	sources := scan(dir).read()
+	sources := readFolder(dir)
 	e := &editor{loader: load(Options{Dir: dir}, sources...)}
 	if err := e.Err(); err != nil {
 		return fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
@@ -76,7 +76,7 @@ func replaceFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return err
 	}
-	defer time.Sleep(checkEvery) // see Store.Latest
+	defer reload.AwaitRefresh()
 	return atomicwriter.WriteFile(path, data, mode)
 }
 

@@ -18,12 +18,12 @@ type loader struct {
 	yamlfile.Report
 	snapshot *Snapshot
 
-	documents []*document
-	byID      map[identity]*document
-	taken     []string // the kinds that compilers asked for
-	outside   []entry  // the other files that the policy names
-	rbac      *rbac.Authorizer
-	lookups   *rbac.Authorizer
+	documents  []*document
+	byID       map[identity]*document
+	taken      []string // the kinds that compilers asked for
+	referenced []string // the other files that the policy names
+	rbac       *rbac.Authorizer
+	lookups    *rbac.Authorizer
 }
 
 // identity is what no two documents share.
@@ -127,7 +127,7 @@ func (l *loader) resolve(name string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(l.Dir, name)
 	}
-	l.outside = append(l.outside, stat(name))
+	l.referenced = append(l.referenced, name)
 	return name
 }
 

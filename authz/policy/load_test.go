@@ -244,37 +244,15 @@ func TestStoreKeepsTheLastGoodPolicyAndSeesNewFilesAtOnce(t *testing.T) {
 		expect(t, store.Latest().Chain, text)
 	}
 	good := store.Current()
-	contains(t, fmt.Sprint(store.Dirs()), filepath.Join(dir, "users"))
 	write(t, filepath.Join(dir, "p.yaml"), bobLists[:55])
-	if err := store.Reload(); err == nil || store.Latest() != good {
+	if err := store.Load(); err == nil || store.Latest() != good {
 		t.Error("took half a file")
 	}
 	check(t, os.RemoveAll(dir))
-	if store.refresh(); store.Current() != good {
+	if store.Load() == nil || store.Current() != good {
 		t.Error("took a missing folder")
 	}
 	expect(t, store.Current().Chain, "bob list images")
-}
-
-func TestStoreKnowsWhenAReloadWouldChangeNothing(t *testing.T) {
-	outside := filepath.Join(folder(t, "abac.jsonl", ""), "abac.jsonl")
-	dir := folder(t, "chain.yaml", strings.Replace(abacChain, "abac.jsonl", outside, 1))
-	store, err := Open(Options{Dir: dir})
-	check(t, err)
-	for _, path := range []string{outside, filepath.Join(dir, "p.yaml"), filepath.Join(dir, "p.yaml")} {
-		if !store.UpToDate() {
-			t.Errorf("out of date before %s changed", path)
-		}
-		write(t, path, "# nothing\n")
-		if store.UpToDate() {
-			t.Errorf("missed a change to %s", path)
-		}
-		check(t, store.Reload())
-	}
-	write(t, outside, "{")
-	if store.Reload() == nil || store.UpToDate() {
-		t.Error("a policy that does not load counts as in force")
-	}
 }
 
 func FuzzManifest(f *testing.F) {

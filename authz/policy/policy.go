@@ -55,7 +55,7 @@ var Vocabulary = sync.OnceValue(func() rbac.Vocabulary { return rbac.NewVocabula
 
 // Load reads the folder once. If it does not load, the error is [Problems].
 func Load(options Options) (*Snapshot, error) {
-	l := load(options, scan(options.Dir).read()...)
+	l := load(options, readFolder(options.Dir)...)
 	if err := l.Err(); err != nil {
 		return nil, err
 	}

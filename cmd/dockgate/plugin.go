@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/plugin"
-	"dockgate/internal/reload"
 	"dockgate/internal/socket"
 	"dockgate/proxy/asplugin"
 	"dockgate/proxy/telemetry"
@@ -61,7 +60,7 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 	if len(judge.Gateway.Policy.Current().Plugins) > 0 {
 		slog.Warn("only `dockgate serve` asks other plugins; give them to dockerd with --authorization-plugin")
 	}
-	if err := reload.Start(ctx, map[string]reload.Target{"policy": judge.Gateway.Policy, "certificates": judge.PKI}); err != nil {
+	if err := errors.Join(judge.Gateway.Policy.Watch(ctx), judge.PKI.Watch(ctx)); err != nil {
 		return err
 	}
 	listener, err := listenForDaemon(path)

@@ -79,9 +79,11 @@ func (s *settings) serve(ctx context.Context) error {
 	}
 	defer gateway.FlushRecords()
 	// Reloading outlasts ctx, so that a revocation still counts while requests drain.
-	targets := map[string]reload.Target{"policy": gateway.Policy, "certificates": pki, "audit log": gateway.Audit}
-	if err := reload.Start(context.WithoutCancel(ctx), targets); err != nil {
-		return err
+	auditLog := reload.New("audit log", nil, func(reload.WholeFunc) error { return gateway.Audit.Reload() })
+	for _, reloader := range []*reload.Reloader{gateway.Policy.Reloader, pki.Reloader, auditLog} {
+		if err := reloader.Watch(context.WithoutCancel(ctx)); err != nil {
+			return err
+		}
 	}
 
 	if err := gateway.Recover(ctx, listener.Addr()); err != nil {

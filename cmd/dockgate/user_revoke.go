@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dockgate/internal/reload"
 	"dockgate/internal/suggest"
 	"dockgate/tls"
 )
@@ -26,6 +27,7 @@ func init() {
 		Args:              oneName,
 		ValidArgsFunction: completeUser,
 		RunE: withSettings(func(_ *cobra.Command, s *settings, args []string) error {
+			defer reload.AwaitRefresh()
 			return s.withRecords(func(all []tls.Record) error { return o.run(s, args[0], all) })
 		}),
 	}

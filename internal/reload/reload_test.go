@@ -1,17 +1,14 @@
 package reload
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
-
-	"github.com/fsnotify/fsnotify"
-	"go.opentelemetry.io/otel/metric/noop"
 )
 
 // watchedFile keeps the content of one file, as of its last reload.
@@ -23,25 +20,37 @@ type watchedFile struct {
 	before  func() error // if set, it can hold up a reload or fail it
 }
 
-func (w *watchedFile) Dirs() []string { return w.dirs }
-
-func (w *watchedFile) Reload() error {
+func (w *watchedFile) load(whole WholeFunc) error {
 	if w.before != nil {
 		if err := w.before(); err != nil {
 			return err
 		}
 	}
 	data, _ := os.ReadFile(w.path) // A missing file reads as empty.
+	if err := whole(w.path); err != nil {
+		return err
+	}
 	w.content.Store(string(data))
 	w.reloads.Add(1)
 	return nil
 }
 
-func (w *watchedFile) start(t *testing.T) {
+func (w *watchedFile) open(t *testing.T) *Reloader {
 	t.Helper()
-	if err := Start(t.Context(), map[string]Target{"file": w}); err != nil {
+	r := New("file", func() []string { return w.dirs }, w.load)
+	if err := r.Load(); err != nil {
 		t.Fatal(err)
 	}
+	return r
+}
+
+func (w *watchedFile) start(t *testing.T) *Reloader {
+	t.Helper()
+	r := w.open(t)
+	if err := r.Watch(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return r
 }
 
 func (w *watchedFile) await(t *testing.T, want string) {
@@ -92,7 +101,7 @@ func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
 	w := &watchedFile{path: filepath.Join(dir, "cert"), dirs: []string{filepath.Join(dir, "cert")}}
 	w.start(t)
 	runShell(t, dir, `printf $1 >new; mv new cert`, "one")
-	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 2*maxDelay; time.Sleep(quietTime / 8) {
+	for begun := time.Now(); w.content.Load() != "one" || time.Since(begun) < 3*eventInterval; time.Sleep(settleTime / 4) {
 		if err := os.WriteFile(filepath.Join(dir, "log"), []byte("line"), 0o600); err != nil || time.Since(begun) > time.Minute {
 			t.Fatalf("no reload; %v", err)
 		}
@@ -102,29 +111,39 @@ func TestABusyNeighbourNeitherCausesNorDelaysAReload(t *testing.T) {
 	}
 }
 
-// A revocation must count within a second, and the other half is the server's.
-func TestAChangeIsLoadedWithinHalfASecondAmongEndlessEvents(t *testing.T) {
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		t.Fatal(err)
+// No watcher runs here, so nothing but Refresh can have seen the change.
+func TestAChangeIsInForceWhenItsCommandReturns(t *testing.T) {
+	dir := t.TempDir()
+	w := &watchedFile{path: filepath.Join(dir, "p/a/f"), dirs: []string{filepath.Join(dir, "p")}}
+	r := w.open(t)
+	for _, value := range []string{"one", "two", "six"} {
+		r.Refresh()
+		runShell(t, dir, `mkdir -p p/a; printf $1 >p/a/.f; mv p/a/.f p/a/f`, value)
+		AwaitRefresh()
+		r.Refresh()
+		if got := w.content.Load(); got != value {
+			t.Errorf("loaded %q, want %q", got, value)
+		}
 	}
-	synctest.Test(t, func(t *testing.T) {
-		scripted := *watcher // the clock stands still for a reader of the real channels
-		scripted.Events, scripted.Errors = make(chan fsnotify.Event), nil
-		dir := t.TempDir()
-		w := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
-		if err := os.WriteFile(w.path, []byte("one"), 0o600); err != nil {
-			t.Fatal(err)
+	if got := w.reloads.Load(); got != 4 {
+		t.Errorf("%d loads, want the first and one for each change", got)
+	}
+}
+
+func TestAFileThatChangesWhileItIsReadIsNotWhole(t *testing.T) {
+	dir := t.TempDir()
+	w := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
+	runShell(t, dir, `printf $1 >f`, "one")
+	r := w.open(t)
+	for script, want := range map[string]error{`printf $1 >>f`: ErrUnfinished, `printf $1 >.f; mv .f f`: nil} {
+		w.before = func() error {
+			runShell(t, dir, script, "more")
+			return nil
 		}
-		go (&reloader{target: w, watcher: &scripted, reloads: noop.Int64Counter{}}).run(t.Context(), nil)
-		for range 500 {
-			scripted.Events <- fsnotify.Event{}
-			time.Sleep(time.Millisecond)
+		if err := r.Load(); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", script, err, want)
 		}
-		if got := w.content.Load(); got != "one" {
-			t.Errorf("loaded %q", got)
-		}
-	})
+	}
 }
 
 func TestAFailedReloadIsTriedAgain(t *testing.T) {
@@ -151,9 +170,8 @@ func TestASlowReloadDelaysNoOther(t *testing.T) {
 		return nil
 	}}
 	quick := &watchedFile{path: filepath.Join(dir, "f"), dirs: []string{dir}}
-	if err := Start(t.Context(), map[string]Target{"slow": slow, "quick": quick}); err != nil {
-		t.Fatal(err)
-	}
+	slow.start(t)
+	quick.start(t)
 	for _, value := range []string{"one", "two"} {
 		runShell(t, dir, `printf $1 >f`, value)
 		quick.await(t, value)

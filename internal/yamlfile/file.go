@@ -9,32 +9,20 @@ import (
 	"iter"
 	"os"
 	"strings"
-	"time"
 )
 
 // MaxFileSize is the size of the largest file.
 const MaxFileSize = 16 << 20
 
-const writerPatience, writerPoll = 500 * time.Millisecond, 10 * time.Millisecond
-
 var errTooLarge = fmt.Errorf("the file is larger than %d MiB; split it", MaxFileSize>>20)
 
-// ErrUnfinished is the error for a file that a program is in the middle of writing.
-var ErrUnfinished = errors.New("the file is still being written; close it, or write it under a name that starts with a dot and then rename it")
-
-// ReadFile is [os.ReadFile] for a whole file of at most [MaxFileSize]. Half of one may be valid and
-// still grant too much, such as a rule without its resourceNames, so it waits briefly for a writer.
+// ReadFile is [os.ReadFile] for a file of at most [MaxFileSize].
 func ReadFile(path string) (data []byte, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	for begun := time.Now(); !excludeWriters(file); time.Sleep(writerPoll) {
-		if time.Since(begun) > writerPatience {
-			return nil, ErrUnfinished
-		}
-	}
 	return ReadAll(file)
 }
 

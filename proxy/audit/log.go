@@ -166,6 +166,3 @@ func (l *Log) Reload() error {
 		return errors.Join(err, l.open())
 	})
 }
-
-// Dirs is empty, as only SIGHUP reopens the log.
-func (l *Log) Dirs() []string { return nil }
