@@ -191,14 +191,16 @@ func readLimited(in *http.Request) (data []byte, err error) {
 }
 
 func (r *Request) findRefs() (err error) {
+	count := 0
 	r.eachName(func(field *RequestField, name string) string {
+		count++
 		switch {
 		case err != nil:
-		case len(r.Refs) == MaxRefs:
+		case count > MaxRefs:
 			err = badRequest("the request names more than %d objects", MaxRefs)
 		case len(name) > MaxName:
 			err = badRequest("the name %.40q... is longer than %d bytes", name, MaxName)
-		default:
+		case r.ref(field, name) == nil:
 			r.Refs = append(r.Refs, newRef(field, name))
 		}
 		return name

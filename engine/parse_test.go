@@ -115,7 +115,10 @@ func TestBodiesOfTheGoClientsPassUnchanged(t *testing.T) {
 		if err != nil || r.Unknown != nil {
 			t.Fatalf("%s: %v, unknown %v", file, err, r.Unknown)
 		}
-		r.Bind()
+		r, err = r.Bind()
+		if err != nil {
+			t.Fatal(err)
+		}
 		if _, body := sent(t, r); body != string(data) && !strings.HasPrefix(words[0], "dockerpy") {
 			t.Errorf("%s is sent as %s", file, body)
 		}
@@ -133,8 +136,14 @@ func TestBindReachesEveryNameAndLosesNothing(t *testing.T) {
 	for _, ref := range r.Refs {
 		ref.Address = "X" + ref.Typed
 	}
-	r.Bind()
-	target, body := sent(t, r)
+	bound, err := r.Bind()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if target, body := sent(t, r); strings.Contains(target+body, "X") {
+		t.Errorf("the user's request became %s %s", target, body)
+	}
+	target, body := sent(t, bound)
 	if target != "/v1.51/containers/create?name=Xweb" {
 		t.Errorf("sent to %s", target)
 	}
@@ -193,7 +202,10 @@ func FuzzParse(f *testing.F) {
 		for i, ref := range r.Refs {
 			ref.Address = "bound" + strconv.Itoa(i)
 		}
-		r.Bind()
+		r, err = r.Bind()
+		if err != nil {
+			t.Fatal(err)
+		}
 		data, err := r.encode()
 		if err != nil {
 			return // an unknown field whose parent was renamed

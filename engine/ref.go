@@ -1,18 +1,19 @@
 package engine
 
 import (
-	"context"
 	"encoding/json"
 	"strings"
 
 	"github.com/distribution/reference"
 )
 
-// Ref is one name in a request.
+// Ref is one name in a request. Parsing sets the field and Typed. Only the request's scope writes
+// the rest, when it resolves the name or looks the object up.
 type Ref struct {
 	*RequestField
 	// Typed is the name, ID or prefix as the client wrote it.
 	Typed string
+
 	// Names is what rules call the object. It is nil until that is known. Only an image that
 	// was addressed by ID has several.
 	Names []string
@@ -20,10 +21,9 @@ type Ref struct {
 	Address string
 	// Borrowed marks a host object that a namespace uses by its plain name.
 	Borrowed bool
-	// Missing, if set, is the error that the request gets once it is authorized: mostly a 404.
+	// Missing is the 404 for an object that is known not to exist. The client gets it only once
+	// the request is authorized and admitted.
 	Missing error
-	// Locate, if set, settles Names and Address, and is called before the object is looked up.
-	Locate func(context.Context) error
 	// Object is set once the object has been looked up.
 	Object *Object
 }
@@ -31,6 +31,10 @@ type Ref struct {
 // Object is something that the daemon holds.
 type Object struct {
 	ID string
+	// Names is what the daemon calls it.
+	Names []string
+	// Address is a way to name it that cannot come to mean another object, where there is one.
+	Address string
 	// JSON is the daemon's inspect reply, with stored names. For an exec it is the container's.
 	JSON json.RawMessage
 	// Exec is the inspect reply of the exec itself.

@@ -13,10 +13,16 @@ func under(prefix string, replyFields []ReplyField) []ReplyField {
 	return moved
 }
 
+// ProjectLabel holds the name of the Compose project that an object belongs to. It is mapped as a name is.
+const ProjectLabel = "com.docker.compose.project"
+
+// ProjectField is the path of [ProjectLabel] below an object's labels.
+const ProjectField = `."` + ProjectLabel + `"`
+
 var (
 	containerFields = []ReplyField{
-		{"Id", Container, ID},
 		{"Names", Container, Owner},
+		{"Labels" + ProjectField, Container, Mention},
 		{"Image", Image, Mention},
 		{"ImageManifestDescriptor.annotations", Image, Whole},
 		{"HostConfig.NetworkMode", Network, Mention},
@@ -26,6 +32,7 @@ var (
 	volumeFields  = []ReplyField{{"", Volume, Owner}}
 	networkFields = []ReplyField{
 		{"Name", Network, Owner},
+		{"Labels" + ProjectField, Network, Mention},
 		{"ConfigFrom.Network", Network, Mention},
 		{"Containers.*.Name", Container, Owner},
 		{"Services", Service, Private},
@@ -37,6 +44,7 @@ var (
 		ReplyField{"Name", Container, Owner},
 		ReplyField{"State.Error", Container, Prose},
 		ReplyField{"Config.Image", Image, Mention},
+		ReplyField{"Config.Labels" + ProjectField, Container, Mention},
 		ReplyField{"ImageManifestDescriptor.annotations", Image, Whole},
 		ReplyField{"HostConfig.NetworkMode", Network, Mention},
 		ReplyField{"HostConfig.Binds.[]", Volume, Mention},

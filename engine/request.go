@@ -5,16 +5,18 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/filters"
 )
 
-// Request is a parsed call. It is judged with the names that the client typed; then [Request.Bind]
-// and any other changes make it the call that [Request.HTTP] sends to the daemon.
+// Request is a parsed call. The one that [Parse] returns is the user's view, which is judged and
+// keeps the names that the client typed. [Request.Bind] makes the copy that the daemon is sent.
 type Request struct {
 	Route   *Route
 	Version string // as the client wrote it; empty means the daemon's newest
@@ -100,16 +102,42 @@ func (r *Request) BodySize() int { return len(r.data) }
 // BodyChanged makes the daemon get Body, in place of the bytes that the client sent.
 func (r *Request) BodyChanged() { r.bodyChanged = true }
 
-// Bind writes each Ref's Address where its name was. Call it once, before any other change.
-func (r *Request) Bind() {
-	if !slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Address != ref.Typed }) {
-		return
+// Bind returns a copy of the request with each Ref's Address in place of its name. Changing the
+// copy's query or body leaves r as it is; the two share Header and Upload.
+func (r *Request) Bind() (*Request, error) {
+	data, err := r.encode()
+	if err != nil {
+		return nil, err
 	}
-	next := 0
-	r.eachName(func(*RequestField, string) string {
-		next++
-		return r.Refs[next-1].Address
-	})
+	bound := *r
+	bound.Query = maps.Clone(r.Query)
+	if r.Body != nil {
+		bound.Body = reflect.New(r.Route.Body).Interface()
+	}
+	if len(data) > 0 {
+		if err := json.Unmarshal(data, bound.Body); err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Address != ref.Typed }) {
+		bound.eachName(func(field *RequestField, name string) string { return r.ref(field, name).Address })
+	}
+	return &bound, nil
+}
+
+// ref returns the Ref for a name in a field, or nil. A name that is repeated there has only one.
+func (r *Request) ref(field *RequestField, typed string) *Ref {
+	for _, ref := range r.Refs {
+		if ref.RequestField == field && ref.Typed == typed {
+			return ref
+		}
+	}
+	return nil
+}
+
+// RefsIn returns the names in one field of the request.
+func (r *Request) RefsIn(where FieldName) []*Ref {
+	return slices.DeleteFunc(slices.Clone(r.Refs), func(ref *Ref) bool { return ref.Where != where })
 }
 
 func (r *Request) eachName(rename func(*RequestField, string) string) {
@@ -146,7 +174,7 @@ func (r *Request) URL() *url.URL {
 	return target
 }
 
-// Shown is the body as a plugin may see it: the JSON that the daemon is sent, less credentials.
+// Shown is the body as a plugin may see it: its JSON, less credentials.
 func (r *Request) Shown() ([]byte, error) {
 	switch {
 	case r.Route.Has(Withheld):

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/docker/docker/api/types/mount"
+
 	"github.com/docker/docker/api/types/filters"
 )
 
@@ -43,9 +45,22 @@ const (
 	Remote
 )
 
+// FieldName says where a [RequestField] is: "path", "?parameter", "filters.key" or a field of the body.
+type FieldName string
+
+// The fields that handlers treat in a way of their own.
+const (
+	ImageField       FieldName = "Image"
+	LinksField       FieldName = "HostConfig.Links"
+	VolumesFromField FieldName = "HostConfig.VolumesFrom"
+	NetworkModeField FieldName = "HostConfig.NetworkMode"
+	ContainerField   FieldName = "Container"
+	AncestorFilter   FieldName = "filters.ancestor"
+)
+
 // RequestField is one place where a request names objects.
 type RequestField struct {
-	Where  string // "path", "?parameter", "filters.key" or a field of the body
+	Where  FieldName
 	Kind   Kind
 	Intent Intent
 	// Main says that the route's own right is asked for under this name.
@@ -56,6 +71,8 @@ type RequestField struct {
 	Touches bool
 	// AllTags says that an image name without a tag stands for every tag, not for "latest".
 	AllTags bool
+	// TakesID says that the daemon expects an ID here, and never a name.
+	TakesID bool
 
 	// each calls rename on every name in the field, in a fixed order, and stores the results.
 	each func(r *Request, rename Rename)
@@ -67,6 +84,7 @@ type Rename func(name string) string
 func fields(list ...RequestField) []RequestField { return list }
 
 func (c RequestField) as(role Intent) RequestField         { c.Intent = role; return c }
+func (c RequestField) takingID() RequestField              { c.TakesID = true; return c }
 func (c RequestField) main() RequestField                  { c.Main = true; return c }
 func (c RequestField) secondary() RequestField             { c.Main = false; return c }
 func (c RequestField) needing(needs ...Right) RequestField { c.Rights = needs; return c }
@@ -94,7 +112,7 @@ func inPath(kind Kind) RequestField {
 }
 
 func inQuery(key string, kind Kind) RequestField {
-	return RequestField{Where: "?" + key, Kind: kind, each: func(r *Request, rename Rename) {
+	return RequestField{Where: FieldName("?" + key), Kind: kind, each: func(r *Request, rename Rename) {
 		names := slices.Clone(r.Query[key])
 		renameAll(names, rename)
 		r.SetQuery(key, names...)
@@ -102,7 +120,7 @@ func inQuery(key string, kind Kind) RequestField {
 }
 
 func inFilter(key string, kind Kind) RequestField {
-	return RequestField{Where: "filters." + key, Kind: kind, Intent: Filter, each: func(r *Request, rename Rename) {
+	return RequestField{Where: FieldName("filters." + key), Kind: kind, Intent: Filter, each: func(r *Request, rename Rename) {
 		if !r.Query.Has("filters") {
 			return
 		}
@@ -129,7 +147,7 @@ func SetFilter(args filters.Args, key string, values ...string) {
 	}
 }
 
-func inBody[T any](field string, kind Kind, each func(body *T, rename Rename)) RequestField {
+func inBody[T any](field FieldName, kind Kind, each func(body *T, rename Rename)) RequestField {
 	return RequestField{Where: field, Kind: kind, each: func(r *Request, rename Rename) {
 		each(r.Body.(*T), func(name string) string {
 			renamed := rename(name)
@@ -166,7 +184,7 @@ func beforeColon(rename Rename) Rename {
 // volumeOfBind renames the volume of "VOLUME:TARGET[:mode]", and skips host paths and lone targets.
 func volumeOfBind(rename Rename) Rename {
 	return func(bind string) string {
-		if strings.HasPrefix(bind, "/") || !strings.Contains(bind, ":") {
+		if parsed := ParseBind(bind); parsed.Type != mount.TypeVolume || parsed.Source == "" {
 			return bind
 		}
 		return beforeColon(rename)(bind)

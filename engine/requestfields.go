@@ -26,7 +26,7 @@ var containerFilters = fields(
 
 var containerCreateFields = fields(
 	inQuery("name", Container).as(New),
-	inBody("Image", Image, func(b *ContainerCreate, rename Rename) { b.Image = rename(b.Image) }).needing("get images"),
+	inBody(ImageField, Image, func(b *ContainerCreate, rename Rename) { b.Image = rename(b.Image) }).needing("get images"),
 	inBody("HostConfig.Mounts[image].Source", Image, func(b *ContainerCreate, rename Rename) {
 		renameMounts(b.HostConfig.Mounts, mount.TypeImage, rename)
 	}).needing("get images"),
@@ -36,7 +36,7 @@ var containerCreateFields = fields(
 	inBody("HostConfig.Binds", Volume, func(b *ContainerCreate, rename Rename) {
 		renameAll(b.HostConfig.Binds, volumeOfBind(rename))
 	}).mounting(),
-	inBody("HostConfig.VolumesFrom", Container, func(b *ContainerCreate, rename Rename) {
+	inBody(VolumesFromField, Container, func(b *ContainerCreate, rename Rename) {
 		renameAll(b.HostConfig.VolumesFrom, beforeColon(rename))
 	}).sharing(),
 	inBody("HostConfig.PidMode", Container, func(b *ContainerCreate, rename Rename) {
@@ -48,20 +48,19 @@ var containerCreateFields = fields(
 	inBody("HostConfig.NetworkMode[container]", Container, func(b *ContainerCreate, rename Rename) {
 		b.HostConfig.NetworkMode = containerOfMode(b.HostConfig.NetworkMode, rename)
 	}).sharing(),
-	inBody("HostConfig.NetworkMode", Network, func(b *ContainerCreate, rename Rename) {
+	inBody(NetworkModeField, Network, func(b *ContainerCreate, rename Rename) {
 		b.HostConfig.NetworkMode = networkOfMode(b.HostConfig.NetworkMode, rename)
 	}).joining(),
 	// A link on the default bridge copies the other container's environment. An endpoint's
 	// links are only DNS aliases, and reach nothing that its network does not.
-	inBody("HostConfig.Links", Container, func(b *ContainerCreate, rename Rename) {
+	inBody(LinksField, Container, func(b *ContainerCreate, rename Rename) {
 		renameAll(b.HostConfig.Links, containerOfLink(rename))
 	}).needing("get containers/env"),
 	inBody("NetworkingConfig.EndpointsConfig.*.NetworkID", Network, func(b *ContainerCreate, rename Rename) {
 		for _, endpoint := range b.endpoints() {
 			endpoint.NetworkID = rename(endpoint.NetworkID)
 		}
-	}).joining(),
-	// The keys go last, as they set the order of the field above.
+	}).takingID().joining(),
 	inBody("NetworkingConfig.EndpointsConfig", Network, func(b *ContainerCreate, rename Rename) {
 		renameKeys(b.NetworkingConfig.EndpointsConfig, rename)
 	}).joining(),
@@ -90,7 +89,7 @@ var buildFields = fields(
 	inBuildNetworkMode("?networkmode", Network, networkOfMode).joining(),
 )
 
-func inBuildNetworkMode(where string, kind Kind, part func(string, Rename) string) RequestField {
+func inBuildNetworkMode(where FieldName, kind Kind, part func(string, Rename) string) RequestField {
 	parameter := inQuery("networkmode", kind)
 	return RequestField{Where: where, Kind: kind, each: func(r *Request, rename Rename) {
 		parameter.each(r, func(mode string) string { return part(mode, rename) })
@@ -112,19 +111,19 @@ var networkCreateFields = fields(
 
 var connectFields = fields(
 	inPath(Network).touching(),
-	inBody("Container", Container, func(b *network.ConnectOptions, rename Rename) {
+	inBody(ContainerField, Container, func(b *network.ConnectOptions, rename Rename) {
 		b.Container = rename(b.Container)
 	}).touching().needing("update containers"),
 	inBody("EndpointConfig.NetworkID", Network, func(b *network.ConnectOptions, rename Rename) {
 		if b.EndpointConfig != nil {
 			b.EndpointConfig.NetworkID = rename(b.EndpointConfig.NetworkID)
 		}
-	}).touching().needing("update networks/connect"),
+	}).takingID().touching().needing("update networks/connect"),
 )
 
 var disconnectFields = fields(
 	inPath(Network),
-	inBody("Container", Container, func(b *network.DisconnectOptions, rename Rename) {
+	inBody(ContainerField, Container, func(b *network.DisconnectOptions, rename Rename) {
 		b.Container = rename(b.Container)
 	}).touching().needing("update containers"),
 )
@@ -157,7 +156,7 @@ var serviceFields = fields(
 	}).needing("get configs"),
 )
 
-func inTask(field string, kind Kind, each func(*swarm.ContainerSpec, Rename)) RequestField {
+func inTask(field FieldName, kind Kind, each func(*swarm.ContainerSpec, Rename)) RequestField {
 	return inBody("TaskTemplate.ContainerSpec."+field, kind, func(b *swarm.ServiceSpec, rename Rename) {
 		if b.TaskTemplate.ContainerSpec != nil {
 			each(b.TaskTemplate.ContainerSpec, rename)

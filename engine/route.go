@@ -85,6 +85,12 @@ const (
 	AnyContentType
 	// LoginInBody: engines up to 26 read the body in place of a missing X-Registry-Auth header.
 	LoginInBody
+	// Tunnel: after the upgrade the connection carries gRPC calls, each judged as it comes.
+	Tunnel
+	// PullsOnNotFound: clients take a 404 for a missing image, pull it and try again.
+	PullsOnNotFound
+	// ShowsWarnings: the reply has a list "Warnings", which clients print.
+	ShowsWarnings
 	// Ends: the call takes a container out of service, so the right [Recreate] can stand in for its own.
 	Ends
 	// Restarts: the call leaves a running container with what it had, and starts any other.
@@ -110,6 +116,46 @@ func (r *Route) Inspects() bool { return r.Verb == "get" && r.OnResource() && r.
 
 // Lists reports whether the route returns a list.
 func (r *Route) Lists() bool { return r.Verb == "list" }
+
+// Table indexes a table that is written with endpoints as its keys. A key may end in "?" and the
+// parameter of [Route.When], to leave out the endpoint's other rows. A key that is no route panics.
+func Table[V any](rows map[string]V) map[*Route]V {
+	table := map[*Route]V{}
+	for _, key := range slices.Sorted(maps.Keys(rows)) { // so the narrower key comes last, and wins
+		endpoint, when, _ := strings.Cut(key, "?")
+		found := false
+		for _, route := range Routes {
+			if route.Endpoint == endpoint && (when == "" || when == route.When) {
+				table[route] = rows[key]
+				found = true
+			}
+		}
+		if !found {
+			panic("no such route: " + key)
+		}
+	}
+	return table
+}
+
+// RouteOf returns the row for a key of [Table] that has only one.
+func RouteOf(endpoint string) *Route {
+	return slices.Collect(maps.Keys(Table(map[string]bool{endpoint: true})))[0]
+}
+
+// Rights lists every right that a call on the route can take.
+func (r *Route) Rights() []Right {
+	rights := []Right{r.Right}
+	if r.Env != nil {
+		rights = append(rights, r.EnvRight)
+	}
+	if r.Has(Ends) {
+		rights = append(rights, Recreate)
+	}
+	for _, field := range r.Fields {
+		rights = append(rights, field.Rights...)
+	}
+	return rights
+}
 
 // Routes lists every endpoint. Among rows of one method, the first match wins, in the daemon's order.
 var Routes = slices.Concat(

@@ -68,7 +68,7 @@ var containerRoutes = []*Route{
 	{Endpoint: "POST /containers/{*}/attach", Right: "create containers/attach", Is: Hijack, Query: attachQuery, Fields: touched},
 	{Endpoint: "POST /containers/{*}/resize", Right: "create containers/attach", Query: "h w", Fields: touched},
 	{
-		Endpoint: "POST /containers/create", Right: "create containers",
+		Endpoint: "POST /containers/create", Right: "create containers", Is: PullsOnNotFound | ShowsWarnings,
 		Query: "name platform", Fields: containerCreateFields, Body: body[ContainerCreate](),
 	},
 	{Endpoint: "POST /containers/{*}/start", Right: "update containers/start", Query: "checkpoint checkpoint-dir", Fields: touched},
@@ -81,7 +81,7 @@ var containerRoutes = []*Route{
 		Endpoint: "POST /containers/{*}/rename", Right: "update containers/rename", Is: Ends,
 		Query: "name", Fields: fields(inPath(Container).touching(), inQuery("name", Container).as(New)),
 	},
-	{Endpoint: "POST /containers/{*}/update", Right: "update containers", Fields: touched, Body: body[container.UpdateConfig]()},
+	{Endpoint: "POST /containers/{*}/update", Right: "update containers", Is: ShowsWarnings, Fields: touched, Body: body[container.UpdateConfig]()},
 	{Endpoint: "POST /containers/{*}/wait", Right: "get containers/wait", Is: Stream, Query: "condition", Fields: touched},
 	{Endpoint: "POST /containers/prune", Right: "deletecollection containers", Query: "filters"},
 	{Endpoint: "DELETE /containers/{*}", Right: "delete containers", Is: Ends, Query: "force link v", Fields: watched},
@@ -153,7 +153,7 @@ var imageRoutes = []*Route{
 	},
 
 	{Endpoint: "POST /build", Right: "create builds", Is: Upload | Stream, Query: buildQuery, Fields: buildFields},
-	{Endpoint: "POST /grpc", Right: "create builds", Is: Hijack},
+	{Endpoint: "POST /grpc", Right: "create builds", Is: Tunnel | Hijack},
 	{Endpoint: "POST /session", Right: "create builds", Is: Hijack},
 	{Endpoint: "POST /build/cancel", Right: "delete builds", Query: "id"},
 	{
@@ -239,10 +239,10 @@ var swarmObjectRoutes = onAnyManager([]*Route{
 		Endpoint: "GET /services/{}/logs", Right: "get services/logs", Is: Stream | Sensitive, Endless: follows,
 		Query: swarmLogsQuery, Fields: fields(inPath(Service)),
 	},
-	{Endpoint: "POST /services/create", Right: "create services", Fields: serviceFields, Body: body[swarm.ServiceSpec]()},
+	{Endpoint: "POST /services/create", Right: "create services", Is: ShowsWarnings, Fields: serviceFields, Body: body[swarm.ServiceSpec]()},
 	// Clients send back the spec that they read, so one that read blanks would erase the environment.
 	{
-		Endpoint: "POST /services/{}/update", Right: "update services",
+		Endpoint: "POST /services/{}/update", Right: "update services", Is: ShowsWarnings,
 		Query:  "registryAuthFrom rollback version",
 		Fields: append(fields(inPath(Service).touching().needing("get services/env")), serviceFields...),
 		Body:   body[swarm.ServiceSpec](),

@@ -136,13 +136,13 @@ func attempt(t testing.TB, route *engine.Route, field *engine.RequestField, name
 	case field.Where == "?networkmode[container]":
 		query.Set("networkmode", "container:"+name)
 	case field.Where[0] == '?':
-		query.Set(field.Where[1:], name)
-	case strings.HasPrefix(field.Where, "filters."):
-		query.Set("filters", fmt.Sprintf(`{%q:[%q]}`, strings.TrimPrefix(field.Where, "filters."), name))
-	case bodyWith[field.Where] == "":
+		query.Set(string(field.Where[1:]), name)
+	case strings.HasPrefix(string(field.Where), "filters."):
+		query.Set("filters", fmt.Sprintf(`{%q:[%q]}`, strings.TrimPrefix(string(field.Where), "filters."), name))
+	case bodyWith[string(field.Where)] == "":
 		t.Fatalf("%s: bodyWith has no row for %s", route.Endpoint, field.Where)
 	default:
-		body = fmt.Sprintf(bodyWith[field.Where], name)
+		body = fmt.Sprintf(bodyWith[string(field.Where)], name)
 	}
 	return pathSlot.ReplaceAllString(route.Path, inPath) + "?" + query.Encode(), body
 }

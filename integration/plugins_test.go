@@ -90,11 +90,12 @@ func TestPluginsEachHaveAVeto(t *testing.T) {
 			t.Errorf("the plugin got %v", calls)
 		}
 	})
-	t.Run("on the request as it is forwarded", func(t *testing.T) {
+	t.Run("on the request as the user sent it", func(t *testing.T) {
 		user := gate.AddUser(t, testbed.Name("alice"))
-		user.Docker(t, "volume", "create", "data")
-		user.Docker(t, "volume", "rm", "data")
-		if calls := third.Calls("/volumes/ns-" + user.Name + "__data"); len(calls) != 2 || calls[0].User != user.Name {
+		name := testbed.Name("data")
+		user.Docker(t, "volume", "create", name)
+		user.Docker(t, "volume", "rm", name)
+		if calls := third.Calls("/volumes/" + name); len(calls) != 2 || calls[0].User != user.Name {
 			t.Errorf("the plugin got %v", calls)
 		}
 	})

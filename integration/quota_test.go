@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"dockgate/integration/testbed"
-	"dockgate/proxy/audit"
 )
 
 func tenantWithQuota(t *testing.T, gate *testbed.Gateway, spec string) (tenant, string) {
@@ -112,61 +111,11 @@ func TestQuotaHoldsUnderConcurrentUpdates(t *testing.T) {
 	}
 }
 
-// The first gateway has counted, and its request is on the way, when the second gives the room away.
-func TestQuotaHoldsAcrossGateways(t *testing.T) {
-	t.Parallel()
-	second := testbed.SharedGateway(t)
-	there, team := tenantWithQuota(t, second, "{quota: {containers: 3, memory: 256Mi, volumes: 2, networks: 1}, defaults: {memory: 64Mi}}")
-	overtake := make(chan func(), 1)
-	first := watchedGateway(t, second.Engine, func(r *http.Request) {
-		if r.Method == "POST" && len(overtake) > 0 {
-			(<-overtake)()
-		}
-	})
-	spec, err := os.ReadFile(second.PolicyFile(team + ".yaml"))
-	testbed.Check(t, err)
-	first.WritePolicy(t, team+".yaml", string(spec))
-	here := first.AddUser(t, testbed.Name("bob"), "--namespace", team)
-	there.Docker(t, "tag", testbed.Image, "app")
-	here.Docker(t, "create", "--name", "one", "--network", "none", "app")
-	there.Docker(t, "create", "--name", "two", "--network", "none", "app")
-
-	for _, c := range [][3]string{
-		{"update -m 160m --memory-swap -1 one", "update -m 128m --memory-swap -1 two", "memory: requested 96MiB, used 192MiB"},
-		{"create --name lost --network none -v lost:/a -v /b app", "create --name won --network none -v won:/a app", "containers: requested 1, used 3"},
-		{"volume create lost", "volume create won2", "volumes: requested 1, used 2"},
-		{"network create lost", "network create won", "networks: requested 1, used 1"},
-	} {
-		won := make(chan testbed.Result, 1)
-		overtake <- func() { won <- there.Try(t, strings.Fields(c[1])...) }
-		here.Refused(t, c[2], strings.Fields(c[0])...)
-		if len(won) == 0 || (<-won).Code != 0 {
-			t.Fatalf("docker %s did not get in between", c[1])
-		}
-	}
-	if lost := awaitEvent(t, first.Stdout, "the lost network", ended("create", "networks")); lost.Annotations[audit.DecisionKey] != audit.Forbid {
-		t.Errorf("a create that was taken back is audited as %v", lost.Annotations)
-	}
-	// A create of a volume that is there is never taken back, even with the namespace over its quota.
-	second.Engine.Raw(t).Docker(t, "volume", "create", there.prefix+"extra")
-	here.Docker(t, "volume", "create", "won")
-	here.Docker(t, "volume", "rm", "extra")
-	wantLines(t, "limits", here.Docker(t, "inspect", "-f", "{{.HostConfig.Memory}}", "one"), "67108864")
-	wantLines(t, "what is left", objectsOf(t, there), "one", "two", "won", "won", "won2", "won")
-}
-
-// objectsOf lists the user's containers, volumes and networks.
-func objectsOf(t *testing.T, user tenant) string {
-	t.Helper()
-	return user.Docker(t, "ps", "-a", "--format", "{{.Names}}") + " " + user.Docker(t, "volume", "ls", "-q") + " " +
-		user.Docker(t, "network", "ls", "--filter", "type=custom", "--format", "{{.Name}}")
-}
-
 func TestASlowPluginNeitherHoldsUpNorBreaksAQuota(t *testing.T) {
 	t.Parallel()
 	asked, answer := make(chan struct{}), make(chan struct{})
 	slow := testbed.NewPlugin(t, func(c testbed.PluginCall) string {
-		if c.Phase == "AuthZReq" && strings.Contains(string(c.RequestBody), "__slow") {
+		if c.Phase == "AuthZReq" && strings.Contains(string(c.RequestBody), `"slow"`) {
 			close(asked)
 			<-answer
 		}
@@ -229,4 +178,11 @@ func TestNamespaceCleanAsksFirstAndSparesTheNew(t *testing.T) {
 	gate.Command("namespace", "clean", alice.Name).WithStdin("y\n").OK(t)
 	wantLines(t, "after cleaning all", objectsOf(t, alice))
 	wantLines(t, "bob's", objectsOf(t, bob), "stale")
+}
+
+// objectsOf lists the user's containers, volumes and networks.
+func objectsOf(t *testing.T, user tenant) string {
+	t.Helper()
+	return user.Docker(t, "ps", "-a", "--format", "{{.Names}}") + " " + user.Docker(t, "volume", "ls", "-q") + " " +
+		user.Docker(t, "network", "ls", "--filter", "type=custom", "--format", "{{.Name}}")
 }

@@ -12,7 +12,6 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
 	"dockgate/integration/testbed"
-	"dockgate/internal/journal"
 	"dockgate/proxy"
 	"dockgate/tls"
 )
@@ -27,7 +26,7 @@ func limited(t *testing.T, lower func(*proxy.Limits)) (greedy, other *testbed.Cl
 
 	daemon, err := daemon.Connect("unix://"+files.Engine.Socket, "")
 	testbed.Check(t, err)
-	gateway := proxy.New(daemon, lookupUser, journal.New(t.TempDir()), slog.New(slog.DiscardHandler))
+	gateway := proxy.New(daemon, lookupUser, t.TempDir(), slog.New(slog.DiscardHandler))
 	lower(&gateway.Limits)
 	gateway.Limits.Drain = 0
 	gateway.Policy, err = policy.Open(policy.Options{Dir: filepath.Join(files.Dir, "policy"), LookupUser: lookupUser, Daemon: gateway.Lookups})

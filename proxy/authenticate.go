@@ -14,7 +14,7 @@ func (g *Gateway) authenticate(x *exchange) error {
 		x.w.Header().Set("Connection", "close")
 		return &engine.Error{Status: http.StatusUnauthorized, Message: "Unauthorized", Cause: x.conn.unknown}
 	}
-	x.caller = caller
+	x.Identity = caller
 	if authenticator, ok := x.conn.authenticator.(authn.Screener); ok {
 		return authenticator.Screen(x.r)
 	}

@@ -11,14 +11,16 @@ import (
 // authorize asks the chain about each object that the request names, and then whether the reply
 // may show environment values.
 func (g *Gateway) authorize(x *exchange) error {
+	if x.Route.Has(engine.Ends) {
+		if allowed, err := g.authorizeRecreate(x); allowed || err != nil {
+			return err
+		}
+	}
 	err := x.Authorize(x.ctx)
-	if err != nil && x.Route.Has(engine.Ends) {
-		return g.authorizeRecreate(x, err)
+	if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
+		host.AddBuildAdvice(x.ctx, &x.Call.Call, refusal)
 	}
 	if err != nil || x.Route.Env == nil {
-		if refusal, ok := errors.AsType[*engine.Error](err); ok && refusal.Status == http.StatusForbidden {
-			host.AddBuildAdvice(x.ctx, &x.Call, refusal)
-		}
 		return err
 	}
 	target := x.Target()

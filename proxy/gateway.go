@@ -3,27 +3,22 @@
 package proxy
 
 import (
-	"context"
 	"log/slog"
 	"net"
 	"net/http"
 
 	"dockgate/authz"
-	"dockgate/authz/host"
-	"dockgate/authz/plugin"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
-	"dockgate/proxy/build"
-	"dockgate/proxy/build/buildkit"
-	"dockgate/proxy/build/classic"
+	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/hostpath"
+	"dockgate/proxy/hostwide"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/workload"
-	"dockgate/tls"
 )
 
 // Gateway decides requests and forwards them to one daemon. Make one with [New].
@@ -40,68 +35,35 @@ type Gateway struct {
 	upstream   http.RoundTripper
 	journal    *journal.Journal
 	log        *slog.Logger
-	events     *events.Hub
+	host       *hostwide.Host
 	helpers    *helper.Runner
 	namespaces *namespace.Manager
 	hostPaths  *hostpath.Preparer
-	builds     buildkit.Service
-	stages     classic.Cache
 }
 
-// New makes a gateway to daemon whose own reads are authorized under the name lookupUser.
-// Work of several daemon calls is recorded in work.
-func New(upstream http.RoundTripper, lookupUser string, work *journal.Journal, log *slog.Logger) *Gateway {
-	g := &Gateway{upstream: upstream, journal: work, log: log, Limits: DefaultLimits, events: &events.Hub{Daemon: upstream}}
+// New makes a gateway to upstream whose own reads are authorized under the name lookupUser.
+// It keeps its journal, and what else a restart needs, in stateDir.
+func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logger) *Gateway {
+	g := &Gateway{upstream: upstream, log: log, Limits: DefaultLimits}
 	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
-	g.helpers = helper.NewRunner(upstream, work, log)
-	g.namespaces = namespace.NewManager(g.Lookups, &daemon.Client{Transport: upstream}, g.events, work)
-	g.hostPaths = hostpath.NewPreparer(&daemon.Client{Transport: upstream}, work)
+	g.journal = journal.New(stateDir)
+	client := &daemon.Client{Transport: upstream}
+	g.hostPaths = hostpath.NewPreparer(client, g.journal)
+	g.helpers = helper.NewRunner(upstream, g.journal, log)
+	hub := &events.Hub{Daemon: upstream}
+	builds := &mediator.Mediator{Daemon: client, Log: log}
+	g.namespaces = namespace.NewManager(namespace.Options{
+		Lookups: g.Lookups, Daemon: client, Events: hub, Builds: builds, Helpers: g.helpers, Journal: g.journal, StateDir: stateDir,
+	})
+	g.host = &hostwide.Host{Images: g.namespaces.ImageStore(), Events: hub, Builds: builds}
 	return g
 }
 
-// exchange is one request on its way through the stages.
-type exchange struct {
-	authz.Call
-	ctx     context.Context
-	w       http.ResponseWriter
-	r       *http.Request
-	conn    *conn
-	caller  *tls.Identity
-	policy  *policy.Snapshot
-	review  *plugin.Review
-	sockets *workload.Plan // nil without Workloads
-	grant   *host.Grant
-	scope   *namespace.Scope // nil for a host-wide request
-	// builder is set for a build that the gateway mediates.
-	builder *build.Caller
+// Journal is where work of several daemon calls is recorded. Register with it before [Gateway.Recover].
+func (g *Gateway) Journal() *journal.Journal { return g.journal }
 
-	seen    observation
-	usage   usage
-	hideEnv bool
-	status  int // once the reply has begun
-}
-
-func (g *Gateway) handle(c *conn, w http.ResponseWriter, r *http.Request) {
-	x := &exchange{ctx: r.Context(), w: w, r: r, conn: c}
-	defer x.release()
-	finish := g.observe(x)
-	err := g.serve(x)
-	if err != nil && x.scope != nil {
-		err = x.scope.MapError(err)
-	}
-	brokeOff := err != nil && x.status != 0
-	if err != nil && !brokeOff {
-		refusal := engine.AsError(err)
-		x.status = refusal.Status
-		g.refuse(x, refusal)
-	}
-	finish(err)
-	if brokeOff {
-		panic(http.ErrAbortHandler) // so that the client cannot take a part for the whole
-	}
-}
-
-// serve is the path of a request. Any error ends it, and before forward the daemon has seen nothing of it.
+// serve is the path of a request: each stage in order. Any error ends it, and before run the daemon
+// has seen nothing of it but look-ups.
 func (g *Gateway) serve(x *exchange) error {
 	if err := g.authenticate(x); err != nil {
 		return err
@@ -115,26 +77,37 @@ func (g *Gateway) serve(x *exchange) error {
 	if err := g.parse(x); err != nil {
 		return err
 	}
-	if err := g.decide(x); err != nil {
-		return err
-	}
-	if err := g.rewrite(x); err != nil {
+	if err := g.judge(x); err != nil { // resolve, authorize, admit, prepare
 		return err
 	}
 	if err := g.askPlugins(x); err != nil {
 		return err
 	}
-	if err := g.recordStart(x); err != nil {
-		return err
-	}
-	reply, err := g.forward(x)
+	reply, err := g.run(x)
 	if err != nil {
 		return err
 	}
-	x.seen.answered = true
 	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
 	if err := x.askPluginsAboutReply(reply); err != nil {
 		return err
 	}
-	return g.respond(x, reply)
+	return x.respond(reply)
+}
+
+// handle serves one request, answers its failure, and records it.
+func (g *Gateway) handle(c *conn, w http.ResponseWriter, r *http.Request) {
+	x := g.newExchange(r.Context(), r)
+	x.w = w
+	x.conn = c
+	defer x.release()
+	finish := g.observe(x)
+	err := x.inUsersView(g.serve(x))
+	brokeOff := err != nil && x.status != 0
+	if err != nil && !brokeOff {
+		x.refuse(engine.AsError(err))
+	}
+	finish(err)
+	if brokeOff {
+		panic(http.ErrAbortHandler) // so that the client cannot take a part for the whole
+	}
 }

@@ -102,12 +102,12 @@ func (g *Gateway) limit(x *exchange) (err error) {
 		return x.retryLater(x.conn.noRoom)
 	}
 	if !account.rate.Allow() {
-		return x.retryLater(tooMany(x.caller.User, g.Limits.Rate, "requests a second"))
+		return x.retryLater(tooMany(x.Identity.User, g.Limits.Rate, "requests a second"))
 	}
 	x.usage.ledger.Open(account.budget)
 	x.ctx = budget.NewContext(x.ctx, &x.usage.ledger)
 	if !account.inFlight.TryAcquire(1) && !g.awaitPlace(x.ctx, account.inFlight) {
-		return x.retryLater(tooMany(x.caller.User, g.Limits.InFlight, "requests at once"))
+		return x.retryLater(tooMany(x.Identity.User, g.Limits.InFlight, "requests at once"))
 	}
 	x.usage.place = account.inFlight
 	x.usage.turn, err = x.usage.ledger.TakeTurn(x.ctx, budget.Checks, budget.Brief{})
@@ -134,7 +134,7 @@ func (g *Gateway) countForwarded(x *exchange) error {
 	}
 	streams := x.conn.account.streams
 	if !streams.TryAcquire(1) {
-		return x.retryLater(tooMany(x.caller.User, g.Limits.Streams, "open streams"))
+		return x.retryLater(tooMany(x.Identity.User, g.Limits.Streams, "open streams"))
 	}
 	x.usage.place.Release(1)
 	x.usage.place = streams

@@ -19,7 +19,6 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
-	"dockgate/internal/journal"
 	"dockgate/tls"
 )
 
@@ -38,7 +37,7 @@ func newRig(t *testing.T, adjust func(*Limits)) *rig {
 	upstream := httptest.NewServer(http.HandlerFunc(r.playDaemon))
 	t.Cleanup(upstream.Close)
 	dial := func(context.Context) (net.Conn, error) { return net.Dial("tcp", upstream.Listener.Addr().String()) }
-	gateway := New(&daemon.Transport{Dial: dial}, "system:dockgate", journal.New(t.TempDir()), slog.New(slog.DiscardHandler))
+	gateway := New(&daemon.Transport{Dial: dial}, "system:dockgate", t.TempDir(), slog.New(slog.DiscardHandler))
 	adjust(&gateway.Limits)
 	dir := filepath.Join(t.TempDir(), "policy")
 	err := policy.EnsureDir(dir)

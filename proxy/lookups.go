@@ -28,15 +28,16 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	if s.IsRecording() {
 		s.SetAttributes(attribute.String("user.name", l.user.Name), attribute.String("http.request.method", r.Method), attribute.String("url.template", request.Route.Path))
 	}
-	call := authz.Call{Request: request, User: l.user, Authorizer: l.gateway.Policy.Current().Lookups}
-	var target *engine.Ref
-	if name := request.NameInPath(); name != "" {
-		target = &engine.Ref{Names: []string{name}} // as it is: finding the real name is this call's job
+	checker := authz.Checker{User: l.user, Authorizer: l.gateway.Policy.Current().Lookups}
+	right := cmp.Or(request.Route.LookupRight, request.Route.Right)
+	question := authz.Attributes{Name: request.NameInPath()} // as it is: finding the real name is this call's job
+	question.Verb, question.Resource, question.Subresource = right.Split()
+	if !request.Route.OnResource() {
+		question.Path = request.Path
 	}
-	need := cmp.Or(request.Route.LookupRight, request.Route.Right)
-	reads := request.Route.Reads() || request.Route.LookupRight != ""
-	if err := call.Require(ctx, need, target); err != nil || !reads {
-		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: "the gateway's look-up user may not " + string(need) + "; its log has the cause", Cause: err}
+	if err := checker.Ask(ctx, question).Refusal(); err != nil || r.Method != http.MethodGet && r.Method != http.MethodHead {
+		message := "the gateway's look-up user may not " + string(right) + "; its log has the cause"
+		return nil, &engine.Error{Status: http.StatusInternalServerError, Message: message, Cause: err}
 	}
 	span.Inject(ctx, r.Header)
 	return l.gateway.upstream.RoundTrip(r)

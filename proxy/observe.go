@@ -28,7 +28,7 @@ type observation struct {
 	span      trace.Span // nil without tracing
 	auditID   string     // once its start is in the audit log
 	forwarded bool
-	answered  bool // forward has returned a reply
+	answered  bool // run has returned a reply
 }
 
 // observe starts the record of a request, and returns the function that completes it.
@@ -45,7 +45,7 @@ func (g *Gateway) recordStart(x *exchange) error {
 	if g.Audit != nil && g.Audit.Covers(x.Route) {
 		// An ID says nothing once its object is gone. Only a container's name can be told from one by its looks.
 		if target := x.Target(); target != nil && target.Names == nil && (target.Kind != engine.Container || engine.MayBeID(target.Typed)) {
-			_, _ = g.Lookups.Resolve(x.ctx, target) // failing that, the ID is recorded
+			_, _ = x.Objects.Lookup(x.ctx, target) // failing that, the ID is recorded
 		}
 		event := x.describe(nil).Event("", audit.RequestReceived)
 		if err := g.Audit.Write(event); err != nil {
@@ -99,7 +99,7 @@ func (x *exchange) refusedBy(failure *engine.Error) bool {
 		return false
 	case x.Request == nil:
 		return true
-	case x.seen.forwarded: // a quota and a build's checks still refuse there
+	case x.seen.forwarded: // a build's checks still refuse there
 		tookEffect := x.seen.answered && !x.Route.Reads()
 		return !failure.Relayed && !tookEffect && (x.status == http.StatusTooManyRequests || x.status == http.StatusForbidden)
 	}
@@ -108,11 +108,11 @@ func (x *exchange) refusedBy(failure *engine.Error) bool {
 
 func (x *exchange) describe(failure *engine.Error) *audit.Call {
 	call := &audit.Call{
-		Call: &x.Call, HTTP: x.r, Caller: x.caller, Received: x.seen.received, TraceID: telemetry.TraceID(x.ctx, x.r.Header),
+		Call: &x.Call.Call, HTTP: x.r, Caller: x.Identity, Received: x.seen.received, TraceID: telemetry.TraceID(x.ctx, x.r.Header),
 		HidesEnv: x.hideEnv, Status: x.status, Err: failure, Refused: x.refusedBy(failure),
 	}
-	if x.scope != nil && x.Route.Right == "create containers" {
-		call.GivenName = x.scope.Text(x.Query.Get("name"))
+	if x.plan != nil {
+		call.GivenName = x.plan.Name
 	}
 	return call
 }
@@ -123,10 +123,10 @@ func (g *Gateway) auditEnd(x *exchange, failure *engine.Error) {
 	switch {
 	case x.seen.auditID != "":
 		_ = g.Audit.Write(event())
-	case x.caller == nil:
+	case x.Identity == nil:
 		_ = g.Audit.WriteOrSkip("", event)
 	default:
-		_ = g.Audit.WriteOrSkip(x.caller.User, event)
+		_ = g.Audit.WriteOrSkip(x.Identity.User, event)
 	}
 }
 

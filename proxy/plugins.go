@@ -6,12 +6,12 @@ import (
 	"dockgate/authz/plugin"
 )
 
-// askPlugins shows the Docker authorization plugins the request as it will be forwarded.
+// askPlugins shows the Docker authorization plugins the user's view of the request.
 func (g *Gateway) askPlugins(x *exchange) (err error) {
 	if len(x.policy.Plugins) == 0 {
 		return nil
 	}
-	caller := plugin.Peer{User: x.caller.User, Method: "TLS", Certificates: x.caller.Chain}
+	caller := plugin.Peer{User: x.Identity.User, Method: "TLS", Certificates: x.Identity.Chain, Namespace: x.Namespace}
 	if len(caller.Certificates) == 0 {
 		caller.Method = "socket"
 	}
@@ -19,7 +19,7 @@ func (g *Gateway) askPlugins(x *exchange) (err error) {
 	return err
 }
 
-// askPluginsAboutReply shows the same plugins the daemon's reply, before anything in it is changed.
+// askPluginsAboutReply shows the same plugins the reply as the user will get it.
 func (x *exchange) askPluginsAboutReply(reply *http.Response) error {
 	if x.review == nil {
 		return nil

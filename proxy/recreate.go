@@ -17,31 +17,29 @@ var recreateSteps = []engine.Right{"get containers", "get containers/env", "upda
 
 // authorizeRecreate gives a second chance to a call that ends a container, and that lacks the
 // route's own right. [engine.Recreate] allows it if the caller could then make the container
-// again, so that an updater never loses one. Otherwise the result is refusal.
-func (g *Gateway) authorizeRecreate(x *exchange, refusal error) error {
-	last := len(x.Answers) - 1
-	if last < 0 || x.Answers[last].Decision != authz.NoOpinion || x.Answers[last].Err != nil {
-		return refusal
-	}
+// again, so that an updater never loses one. It reports false if the route's own right decides.
+func (g *Gateway) authorizeRecreate(x *exchange) (allowed bool, err error) {
 	target := x.Target()
+	own, err := x.Holds(x.ctx, x.Route.Right, target)
+	if err != nil || own.Decision != authz.NoOpinion || own.Err != nil {
+		return false, err
+	}
 	answer, err := x.Holds(x.ctx, engine.Recreate, target)
-	if err != nil {
-		return err
+	if err != nil || !answer.Allowed() {
+		return false, err
 	}
-	if !answer.Allowed() {
-		return refusal
-	}
-	x.Answers[last], x.Recreates = answer, true
+	x.Record(answer)
+	x.Recreates = true
 
 	err = g.judgeSuccessor(x, target)
 	if err == nil {
-		return nil
+		return true, nil
 	}
 	cause := engine.AsError(err)
 	if cause.Status >= http.StatusInternalServerError || cause.Status == http.StatusTooManyRequests {
-		return err
+		return false, err
 	}
-	return engine.Errorf(http.StatusForbidden, "User %q may end the container %q only to recreate it, and could not create it again: %s",
+	return false, engine.Errorf(http.StatusForbidden, "User %q may end the container %q only to recreate it, and could not create it again: %s",
 		x.User.Name, target.Name(), cause.Message)
 }
 
@@ -52,29 +50,28 @@ func (g *Gateway) judgeSuccessor(x *exchange, target *engine.Ref) error {
 			return err
 		}
 	}
-	object, err := x.Daemon.Resolve(x.ctx, target)
-	if err != nil || object == nil { // a missing container gets its 404 later
+	description, err := x.Objects.Describe(x.ctx, target)
+	if description == nil { // a missing container gets its 404 later
 		return err
-	}
-	description := []byte(object.JSON)
-	if x.AsInspected != nil {
-		if description, err = x.AsInspected(x.ctx, target, description); err != nil {
-			return err
-		}
 	}
 	create, err := createLike(x.ctx, target.Name(), description)
 	if err != nil {
 		return err
 	}
-	successor := &exchange{ctx: x.ctx, r: create, caller: x.caller}
-	if successor.Request, err = engine.Parse(create); err != nil {
+	successor := g.newExchange(x.ctx, create)
+	successor.Identity = x.Identity
+	successor.Recreates = true
+	successor.Request, err = engine.Parse(create)
+	if err != nil {
 		return err
 	}
-	successor.Recreates = true
-	if err = g.decide(successor); err != nil {
-		x.Answers = append(x.Answers, successor.Answers...)
+	if err := g.decide(successor); err != nil {
+		for _, answer := range successor.Answers() {
+			x.Record(answer)
+		}
+		return err
 	}
-	return err
+	return nil
 }
 
 // createLike is the request that an updater makes of a container's inspect reply. It keeps every

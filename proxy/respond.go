@@ -2,48 +2,48 @@ package proxy
 
 import (
 	"net/http"
+	"time"
 
-	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/build/buildkit"
 )
 
-// respond gives the client the daemon's reply, less what the caller may not see.
-func (g *Gateway) respond(x *exchange, reply *http.Response) error {
-	if err := addWarnings(x, reply); err != nil {
-		return err
-	}
-	if upstream := daemon.Hijacked(reply); upstream != nil && x.Route.Has(engine.Hijack) {
-		if x.mediated() {
-			return g.mediate(x, reply, upstream)
+// respond gives the client the reply, or joins it to a connection that the daemon has taken over.
+func (x *exchange) respond(reply *http.Response) error {
+	upstream := daemon.Hijacked(reply)
+	hijacked := upstream != nil && x.Route.Has(engine.Hijack)
+	switch {
+	case hijacked && x.plan.Join != nil:
+		client, err := x.hijack(reply)
+		if err != nil {
+			return err
 		}
+		return x.plan.Join(client, upstream)
+	case hijacked:
 		return x.join(reply, upstream)
-	}
-	if reply.StatusCode < http.StatusOK {
+	case reply.StatusCode < http.StatusOK:
 		return engine.Errorf(http.StatusBadGateway, "the Docker daemon switched protocols on a route that does not")
-	}
-	if err := explainMounts(x, reply); err != nil {
-		return err
-	}
-	if x.scope != nil {
-		if err := x.scope.MapReply(x.ctx, reply); err != nil {
-			return err
-		}
-	}
-	if x.hideEnv && reply.StatusCode == http.StatusOK {
-		if err := x.Route.Env.EditReply(reply, engine.BlankEnv); err != nil {
-			return err
-		}
 	}
 	return x.relay(reply)
 }
 
-// explainMounts rewords a failed start, where the daemon reports a confined bind under names that
-// the user never typed.
-func explainMounts(x *exchange, reply *http.Response) error {
-	starts := x.Route.Subresource == "start" || x.Route.Subresource == "restart"
-	if !starts || reply.StatusCode < http.StatusBadRequest {
-		return nil
+// refuse answers with a failure.
+func (x *exchange) refuse(refusal *engine.Error) {
+	x.status = refusal.Status
+	opensTunnel := x.Request != nil && x.Route.Has(engine.Tunnel) && x.r.Header.Get("Upgrade") == "h2c"
+	if refusal.Status != http.StatusForbidden || !opensTunnel {
+		refusal.Write(x.w)
+		return
 	}
-	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, host.Explain(in)...), nil })
+	// buildx hides the refusal of a tunnel, and tries a privileged container instead. So the client
+	// gets its upgrade, and the refusal as the answer to each of its calls.
+	upgrade := &http.Response{
+		Proto: "HTTP/1.1", Status: "101 Switching Protocols", StatusCode: refusal.Status,
+		Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}},
+	}
+	if client, err := x.hijack(upgrade); err == nil {
+		time.AfterFunc(x.gateway.Limits.Body, func() { _ = client.Close() }) // the client may have been first
+		go buildkit.Refuse(client, refusal.Message)
+	}
 }

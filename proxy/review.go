@@ -22,13 +22,13 @@ func (g *Gateway) selfReview(x *exchange) error {
 		return engine.Errorf(http.StatusBadRequest, "%s takes GET, with no body and a query of at most %d bytes", review.Prefix, maxReviewQuery)
 	}
 	snapshot, query := g.Policy.Latest(), review.ParseQuery(x.r.URL.Query())
-	caller := review.Subject{User: authz.User{Name: x.caller.User, Groups: x.caller.Groups}, Namespace: x.caller.Namespace}
+	caller := review.Subject{User: authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}, Namespace: x.Identity.Namespace}
 	var answer any
 	switch x.r.URL.Path {
 	case review.WhoAmIPath:
 		self := review.WhoAmI(x.ctx, snapshot, caller, query)
-		if self.Serial = x.caller.Serial; !x.caller.Expires.IsZero() {
-			self.Expires = x.caller.Expires.UTC().Format(time.RFC3339)
+		if self.Serial = x.Identity.Serial; !x.Identity.Expires.IsZero() {
+			self.Expires = x.Identity.Expires.UTC().Format(time.RFC3339)
 		}
 		answer = self
 	case review.CanIPath:

@@ -7,7 +7,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"dockgate/internal/journal"
 	"dockgate/internal/socket"
 	"dockgate/tls"
 )
@@ -21,7 +20,7 @@ func (untilExpiry) Valid(id *tls.Identity) bool { return time.Now().Before(id.Ex
 func TestAConnectionEndsWithinHalfASecondOfItsCaller(t *testing.T) {
 	for _, life := range []time.Duration{time.Millisecond, 501 * time.Millisecond, time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
-			server := NewServer(New(nil, "system:dockgate", journal.New(t.TempDir()), slog.New(slog.DiscardHandler)))
+			server := NewServer(New(nil, "system:dockgate", t.TempDir(), slog.New(slog.DiscardHandler)))
 			client, accepted := net.Pipe()
 			end := time.Now().Add(life)
 			c := &conn{Conn: &socket.Conn{Conn: accepted}, server: server, authenticator: untilExpiry{}, closed: make(chan struct{})}

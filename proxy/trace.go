@@ -56,8 +56,8 @@ func (x *exchange) endSpan(outcome telemetry.Outcome, failure *engine.Error) {
 	} else {
 		text("http.request.method_original", x.r.Method)
 	}
-	if x.caller != nil {
-		text("user.name", x.caller.User)
+	if x.Identity != nil {
+		text("user.name", x.Identity.User)
 	}
 	scheme := "http"
 	if x.r.TLS != nil {

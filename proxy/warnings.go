@@ -3,22 +3,18 @@ package proxy
 import (
 	"encoding/json"
 	"net/http"
-	"slices"
 	"strconv"
 
 	"dockgate/engine"
 )
 
-// showWarnings are the routes whose reply has a list "Warnings", which clients print.
-var showWarnings = []engine.Right{"create containers", "update containers", "create services", "update services"}
-
 // addWarnings passes on what admission warned of: in a header as Kubernetes does, and in the
 // body if that has a place for it.
-func addWarnings(x *exchange, reply *http.Response) error {
+func (x *exchange) addWarnings(reply *http.Response) error {
 	for _, warning := range x.Warnings {
 		reply.Header.Add("Warning", "299 - "+strconv.Quote(warning))
 	}
-	if len(x.Warnings) == 0 || reply.StatusCode >= http.StatusMultipleChoices || !slices.Contains(showWarnings, x.Route.Right) {
+	if len(x.Warnings) == 0 || reply.StatusCode >= http.StatusMultipleChoices || !x.Route.Has(engine.ShowsWarnings) {
 		return nil
 	}
 	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {

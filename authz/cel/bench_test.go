@@ -15,6 +15,7 @@ import (
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/api"
 )
 
 // tenPolicies are the six examples, and four short ones.
@@ -60,7 +61,8 @@ func BenchmarkAdmitCreate(b *testing.B) {
 			for b.Loop() {
 				r.Body = io.NopCloser(bytes.NewReader(body))
 				request, err := engine.Parse(r)
-				call := &authz.Call{Request: request, User: user, Authorizer: snapshot.Chain, Daemon: lookups}
+				call := &authz.Call{Request: request, Checker: &authz.Checker{User: user, Authorizer: snapshot.Chain}, Daemon: lookups}
+				call.Objects = api.DaemonObjects{Lookups: lookups}
 				if err == nil {
 					_, err = host.Check(ctx, call, nil)
 				}

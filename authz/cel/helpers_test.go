@@ -14,6 +14,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/api"
 )
 
 func load(t testing.TB, text string) (*policy.Snapshot, error) {
@@ -93,7 +94,9 @@ func newCall(t testing.TB, line string) *authz.Call {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &authz.Call{Request: request, User: authz.User{Name: "alice", Groups: []string{"dev"}}, Authorizer: mayGet, Daemon: &daemon.Client{Transport: &fakeDaemon{}}}
+	lookups := &daemon.Client{Transport: &fakeDaemon{}}
+	checker := &authz.Checker{User: authz.User{Name: "alice", Groups: []string{"dev"}}, Authorizer: mayGet}
+	return &authz.Call{Request: request, Checker: checker, Objects: api.DaemonObjects{Lookups: lookups}, Daemon: lookups}
 }
 
 func status(err error) int {

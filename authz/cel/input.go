@@ -173,20 +173,15 @@ func (in *input) inspect(r *engine.Ref) (any, error) {
 	if description, known := in.decoded[r]; known {
 		return description, nil
 	}
-	object, err := in.Daemon.Resolve(in.ctx, r)
+	data, err := in.Objects.Describe(in.ctx, r)
 	if err != nil {
 		return nil, engine.AsError(err)
-	} else if object == nil {
+	}
+	if data == nil {
 		return nil, r.Missing
 	}
-	data := []byte(object.JSON)
-	if in.AsInspected != nil {
-		if data, err = in.AsInspected(in.ctx, r, data); err != nil {
-			return nil, engine.AsError(err)
-		}
-	}
-	if r.Kind == engine.Image && in.Route.Right == "create containers" {
-		r.Address = object.ID // or the caller could move the tag before the daemon reads it
+	if r.Kind == engine.Image && !r.Main && in.Route.Body != nil {
+		in.Objects.Pin(r) // or the caller could move the tag before the daemon makes the container
 	}
 	description := reflect.New(inspected[r.Kind]).Interface()
 	if err := json.Unmarshal(data, description); err != nil {
@@ -227,7 +222,7 @@ func (in *input) names() (names []string, _ error) {
 			continue
 		}
 		if r.Names == nil {
-			if _, err := in.Daemon.Resolve(in.ctx, r); err != nil {
+			if _, err := in.Objects.Lookup(in.ctx, r); err != nil {
 				return nil, engine.AsError(err)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/api"
 )
 
 // granted allows the questions that it lists as "RESOURCE NAME" or "RESOURCE *", and denies those
@@ -60,7 +61,9 @@ func newCall(request string, grants authz.Authorizer, d *fakeDaemon) (*authz.Cal
 	r := httptest.NewRequest(parts[0], parts[1], strings.NewReader(parts[2]))
 	r.Header.Set("Content-Type", "application/json")
 	parsed, err := engine.Parse(r)
-	return &authz.Call{Request: parsed, User: authz.User{Name: "alice"}, Authorizer: grants, Daemon: &daemon.Client{Transport: d}}, err
+	lookups := &daemon.Client{Transport: d}
+	checker := &authz.Checker{User: authz.User{Name: "alice"}, Authorizer: grants}
+	return &authz.Call{Request: parsed, Checker: checker, Objects: api.DaemonObjects{Lookups: lookups}, Daemon: lookups}, err
 }
 
 type outcome struct {
@@ -79,7 +82,7 @@ func check(t testing.TB, request string, grants authz.Authorizer, d *fakeDaemon)
 }
 
 func (o outcome) refused() (questions []string) {
-	for _, answer := range o.Answers {
+	for _, answer := range o.Answers() {
 		if !answer.Allowed() {
 			questions = append(questions, spell(answer.Attributes))
 		}
@@ -89,7 +92,10 @@ func (o outcome) refused() (questions []string) {
 
 // sent is the request that the daemon would get.
 func (o outcome) sent(ctx context.Context) (target string, body []byte, err error) {
-	o.Bind()
+	o.Request, err = o.Bind()
+	if err != nil {
+		return "", nil, err
+	}
 	o.grant.Apply(o.Request)
 	out, err := o.HTTP(ctx)
 	if err == nil && out.Body != nil {

@@ -47,7 +47,7 @@ func (s *survey) touched() {
 		return
 	}
 	for _, ref := range refs {
-		object, err := s.call.Daemon.Resolve(s.ctx, ref)
+		object, err := s.call.Objects.Lookup(s.ctx, ref)
 		if !s.ok(err) {
 			return
 		}
@@ -97,7 +97,7 @@ func (s *survey) held(ref *engine.Ref, object *engine.Object) {
 	case engine.Network:
 		s.heldByNetwork(object.JSON)
 		if s.call.Route.Resource == string(engine.Service) {
-			ref.Address = object.ID // should it go, its name could be the start of a Swarm network's ID
+			s.call.Objects.Pin(ref) // should it go, its name could be the start of a Swarm network's ID
 		}
 		s.lookalikes(ref.Address)
 	case engine.Service:
@@ -140,7 +140,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 	s.environment(c.HostConfig.Runtime, c.Config.Env)
 	for _, m := range c.Mounts {
 		switch {
-		case m.Type == mount.TypeVolume && !s.borrows("hostvolumes", m.Name):
+		case m.Type == mount.TypeVolume && !s.borrows(engine.Volume, m.Name):
 			s.heldByVolume(s.inspect(engine.Volume, m.Name), !m.RW)
 		case m.Type == mount.TypeBind && len(c.HostConfig.VolumesFrom) > 0 && !s.socket(m.Source): // it may be inherited
 			flag := "a mount of " + show(m.Source)
@@ -162,12 +162,12 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 
 // joined judges a container's network by what the daemon will join: an endpoint's ID overrides its name.
 func (s *survey) joined(address string) {
-	if address == s.call.Prefix+"bridge" { // the default one, which needs no grant
+	if address == s.call.Objects.DefaultNetwork() { // which needs no grant
 		return
 	}
 	var n struct{ Name string }
 	description := s.inspect(engine.Network, address)
-	if !s.decode(description, &n) || !s.borrows("hostnetworks", n.Name) {
+	if !s.decode(description, &n) || !s.borrows(engine.Network, n.Name) {
 		s.heldByNetwork(description)
 		s.lookalikes(address)
 	}
@@ -175,10 +175,8 @@ func (s *survey) joined(address string) {
 
 // borrows reports whether the caller's namespace may use a host object that a container has. A
 // grant on every name still lends nothing that the namespace or the gateway made.
-func (s *survey) borrows(resource, name string) bool {
-	anonymous := resource == "hostvolumes" && len(name) == 64 && engine.MayBeID(name)
-	return s.call.Namespace != "" && !strings.HasPrefix(name, s.call.Prefix) && !strings.HasPrefix(name, carrierPrefix) && !anonymous &&
-		s.call.Ask(s.ctx, authz.Attributes{Verb: authz.Use, Resource: resource, Name: name}).Allowed()
+func (s *survey) borrows(kind engine.Kind, stored string) bool {
+	return !strings.HasPrefix(stored, carrierPrefix) && s.call.Objects.Borrows(s.ctx, kind, stored)
 }
 
 // shared follows a mode "container:ID". A namespace can outlive its container, and nothing then

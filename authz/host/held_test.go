@@ -7,8 +7,13 @@ import (
 	"strings"
 	"testing"
 
+	"dockgate/authz"
 	"dockgate/authz/host"
+	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/internal/journal"
+	"dockgate/proxy/api"
+	"dockgate/proxy/namespace"
 )
 
 const dockerMasks = `"MaskedPaths":["/proc/asound","/proc/acpi","/proc/kcore","/proc/keys","/proc/latency_stats","/proc/timer_list","/proc/timer_stats","/proc/sched_debug","/proc/scsi","/sys/firmware"],
@@ -115,7 +120,7 @@ func TestANamespaceUsesWhatItBorrowsWithoutThePrivileges(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		call.Namespace, call.Prefix = "alice", "ns-alice__"
+		enterAlices(t, call)
 		for _, ref := range call.Refs {
 			ref.Borrowed = ref.Kind != engine.Container
 		}
@@ -149,7 +154,7 @@ func TestOnlyWhatIsReallyTheHostsCountsAsBorrowed(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		call.Namespace, call.Prefix = "alice", "ns-alice__"
+		enterAlices(t, call)
 		_, err = host.Check(t.Context(), call, nil)
 		if got := strings.Join(outcome{Call: call}.refused(), ", "); got != want || (err == nil) != (want == "") || slices.Contains(d.asked, "/networks/ns-alice__bridge") {
 			t.Errorf("%s lacks %q, want %q: %v; looked up %q", inspect, got, want, err, d.asked)
@@ -166,4 +171,11 @@ func TestLookUpsAreSkippedWhereTheyCannotMatter(t *testing.T) {
 		t.Errorf("looked up %q", d.asked)
 	}
 	wantError(t, check(t, create(`"Binds":["etc:/n"]`), granted{"privileges *", "capabilities *"}, d).err, http.StatusForbidden, `hostpaths "/etc"`)
+}
+
+// enterAlices makes the call one in the namespace alice.
+func enterAlices(t *testing.T, call *authz.Call) {
+	manager := namespace.NewManager(namespace.Options{Lookups: call.Daemon, Journal: journal.New(t.TempDir())})
+	call.Namespace = "alice"
+	call.Objects = manager.Enter(&policy.Namespace{Name: "alice"}, &api.Call{Call: *call})
 }

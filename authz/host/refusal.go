@@ -40,7 +40,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 			answers[key] = answer
 			recorded := answer
 			recorded.Attributes = need.question(call.User) // what was used, not the wider grant that covers it
-			call.Answers = append(call.Answers, recorded)
+			call.Record(recorded)
 		}
 		if !answer.Allowed() {
 			if answer.Err != nil {
@@ -59,7 +59,7 @@ func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error)
 		}
 		if obstacle != "" {
 			missing.line("%s is below the granted folder %q, and %s", need.Flag, answer.Name, obstacle)
-			call.Answers = append(call.Answers, authz.Answer{Attributes: need.question(call.User), Decision: authz.Deny, Reason: obstacle})
+			call.Record(authz.Answer{Attributes: need.question(call.User), Decision: authz.Deny, Reason: obstacle})
 		}
 	}
 	if len(missing.lines) == 0 {

@@ -89,6 +89,6 @@ func TestRequireRefusesARegistryLikeAPull(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	call := &authz.Call{Request: &engine.Request{}, User: authz.User{Name: "alice"}, Authorizer: granted{"registries docker.io"}}
+	call := &authz.Call{Request: &engine.Request{}, Checker: &authz.Checker{Authorizer: granted{"registries docker.io"}}}
 	wantError(t, host.Require(t.Context(), call, base...), http.StatusForbidden, `FROM ghcr.io/team/base:1 needs registries "ghcr.io"`)
 }

@@ -308,8 +308,8 @@ func TestBadInputIsRefusedBeforeAnyQuestion(t *testing.T) {
 		"POST /services/create {" + task(`"Image":"`+strings.Repeat("a", 2000)+`"`) + "}": "longer than 1024 bytes",
 	} {
 		o := check(t, request, granted{}, &fakeDaemon{})
-		if wantError(t, o.err, http.StatusBadRequest, want); len(o.Answers) > 0 {
-			t.Errorf("%.60s asked %d questions", request, len(o.Answers))
+		if wantError(t, o.err, http.StatusBadRequest, want); len(o.Answers()) > 0 {
+			t.Errorf("%.60s asked %d questions", request, len(o.Answers()))
 		}
 	}
 }

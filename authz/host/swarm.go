@@ -106,7 +106,7 @@ func (s *survey) nodeUpdate(spec *swarm.NodeSpec) {
 		return
 	}
 	var node struct{ Spec swarm.NodeSpec }
-	object, err := s.call.Daemon.Resolve(s.ctx, s.call.Target())
+	object, err := s.call.Objects.Lookup(s.ctx, s.call.Target())
 	if s.ok(err) && object != nil && s.decode(object.JSON, &node) {
 		s.when(node.Spec.Role != swarm.NodeRoleManager, swarmControl, "docker node promote")
 	}

@@ -12,6 +12,7 @@ import (
 	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/api"
 )
 
 // cluster is a daemon that answers by path, and counts its calls.
@@ -111,7 +112,7 @@ func TestTypedTextCountsOnlyAsAFullID(t *testing.T) {
 func TestOthersCostNoLookUp(t *testing.T) {
 	c, n := newCluster()
 	for _, user := range []authz.User{{Name: "alice", Groups: []string{Group}}, {Name: UserPrefix + "one"}, agent("")} {
-		if allows(t, n, question(user, "get secrets", "used")) || n.Admit(t.Context(), &authz.Call{User: user}) != nil || c.calls > 0 {
+		if allows(t, n, question(user, "get secrets", "used")) || n.Admit(t.Context(), &authz.Call{Checker: &authz.Checker{User: user}}) != nil || c.calls > 0 {
 			t.Errorf("%+v was taken for a node", user)
 		}
 	}
@@ -169,7 +170,9 @@ func TestNodeRestriction(t *testing.T) {
 		r.Header.Set("Content-Type", "application/json")
 		request, err := engine.Parse(r)
 		if err == nil {
-			err = n.Admit(t.Context(), &authz.Call{Request: request, User: agent("one"), Daemon: n.daemon})
+			call := &authz.Call{Request: request, Checker: &authz.Checker{User: agent("one")}, Daemon: n.daemon}
+			call.Objects = api.DaemonObjects{Lookups: n.daemon}
+			err = n.Admit(t.Context(), call)
 		}
 		if !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s %s: got %v, want %q", c.endpoint, c.body, err, c.want)

@@ -42,7 +42,7 @@ func (n *Authorizer) Admit(ctx context.Context, call *authz.Call) error {
 }
 
 func admitChange(ctx context.Context, call *authz.Call, name string, self *swarm.Node) error {
-	target, err := call.Daemon.Resolve(ctx, call.Target())
+	target, err := call.Objects.Lookup(ctx, call.Target())
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,13 @@ type Peer struct {
 	// Method is how the caller was authenticated; the daemon's only one is "TLS".
 	Method       string
 	Certificates []*x509.Certificate
+	// Namespace is the value of [NamespaceHeader].
+	Namespace string
 }
+
+// NamespaceHeader tells a plugin the namespace that a request acts in. A host-wide request has none,
+// whatever its client sent.
+const NamespaceHeader = "X-Dockgate-Namespace"
 
 // Review is a request that the plugins allowed, and whose reply they have yet to judge.
 type Review struct {
@@ -31,7 +37,7 @@ type Review struct {
 	message Message
 }
 
-// Request asks each plugin about r, which must be as the daemon will get it. The Review is nil
+// Request asks each plugin about r, which is the user's view. The Review is nil
 // if there is no reply to judge: no plugin applies to the caller, or the reply is a stream.
 func (c Chain) Request(ctx context.Context, caller Peer, r *engine.Request) (*Review, error) {
 	if own := func(p *Plugin) bool { return p.Identity != "" && p.Identity == caller.User }; slices.ContainsFunc(c, own) {
@@ -49,6 +55,10 @@ func (c Chain) Request(ctx context.Context, caller Peer, r *engine.Request) (*Re
 		RequestMethod: r.Route.Method, RequestURI: r.URL().RequestURI(),
 		RequestBody: body, RequestHeaders: flatten(r.Header),
 	}}
+	delete(review.message.RequestHeaders, NamespaceHeader)
+	if caller.Namespace != "" {
+		review.message.RequestHeaders[NamespaceHeader] = caller.Namespace
+	}
 	if len(body) > 0 { // the client may have sent other bytes, or chunks
 		review.message.RequestHeaders["Content-Length"] = strconv.Itoa(len(body))
 	}

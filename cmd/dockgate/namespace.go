@@ -20,6 +20,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/internal/suggest"
 	"dockgate/proxy/namespace"
 )
@@ -56,7 +57,7 @@ func (s *settings) openNamespaces() (*namespace.Manager, error) {
 	}
 	upstream, err := s.openDaemon()
 	client := &daemon.Client{Transport: upstream}
-	return namespace.NewManager(client, client, nil, s.journal()), err
+	return namespace.NewManager(namespace.Options{Lookups: client, Daemon: client, Journal: journal.New(s.Dir), StateDir: s.Dir}), err
 }
 
 func (s *settings) listNamespaces(cmd *cobra.Command) error {
@@ -68,39 +69,38 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	row := []string{"NAME"}
-	for _, amount := range namespace.Amounts {
-		row = append(row, strings.ToUpper(amount.Name))
-	}
-	printRow(table, append(row, "IMAGES")...)
-	images, err := manager.ImageStore().Counts(cmd.Context())
-	if err != nil {
-		return err
-	}
 	usages, err := manager.Usages(cmd.Context())
 	if err != nil {
 		return err
 	}
-	for name := range images {
-		usages[name] = cmp.Or(usages[name]) // a namespace may hold nothing else
-	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	printRow(table, "NAME", "CONTAINERS", "MEMORY", "CPUS", "VOLUMES", "NETWORKS", "IMAGES")
 	for _, defined := range snapshot.Namespaces() {
-		used, row := usages[defined.Name], []string{defined.Name}
-		for _, amount := range namespace.Amounts {
-			cell := amount.Format(*amount.Of(&used))
-			if limit := amount.Limit(defined.Quota); limit != nil {
-				cell += "/" + amount.Format(*limit)
+		used := cmp.Or(usages[defined.Name], &namespace.Usage{})
+		row := []string{defined.Name}
+		for _, kind := range namespace.Kinds {
+			row = append(row, outOf(used.Objects[kind.Name], kind.Limit(defined.Quota), func(n int64) string { return strconv.FormatInt(n, 10) }))
+			if kind.Name == engine.Container {
+				row = append(row,
+					outOf(used.Memory, defined.Quota.Memory, namespace.FormatBytes),
+					outOf(used.NanoCPUs, defined.Quota.NanoCPUs, namespace.FormatCPUs))
 			}
-			row = append(row, cell)
 		}
-		printRow(table, append(row, strconv.Itoa(images[defined.Name]))...)
+		printRow(table, row...)
 		delete(usages, defined.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(usages)) {
 		warnf("no file defines the namespace %q, which still has objects: 'dockgate namespace clean' removes them", name)
 	}
 	return table.Flush()
+}
+
+// outOf prints an amount with its limit, if it has one.
+func outOf(used int64, limit *int64, format func(int64) string) string {
+	if limit == nil {
+		return format(used)
+	}
+	return format(used) + "/" + format(*limit)
 }
 
 func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan time.Duration, confirmed bool) error {

@@ -51,7 +51,7 @@ func (s *settings) testPolicy(ctx context.Context, path, folder string) (results
 	if err != nil {
 		return nil, err
 	}
-	gateway := proxy.New(file.Daemon, s.LookupUser, s.journal(), slog.Default())
+	gateway := proxy.New(file.Daemon, s.LookupUser, s.Dir, slog.Default())
 	gateway.Workloads = s.workloads()
 	options := policy.Options{Dir: cmp.Or(folder, file.Policy, s.policyDir()), LookupUser: s.LookupUser, Daemon: gateway.Lookups}
 	if gateway.Policy, err = policy.Open(options); err != nil {

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,7 +14,6 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
-	"dockgate/internal/journal"
 	"dockgate/internal/reload"
 	"dockgate/internal/socket"
 	"dockgate/proxy"
@@ -38,11 +36,9 @@ func init() {
 	})
 }
 
-func (s *settings) journal() *journal.Journal { return journal.New(filepath.Join(s.Dir, "journal")) }
-
 // openGateway loads the policy into a gateway to daemon.
 func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gateway, err error) {
-	gateway = proxy.New(upstream, s.LookupUser, s.journal(), telemetry.Throttled(slog.Default()))
+	gateway = proxy.New(upstream, s.LookupUser, s.Dir, telemetry.Throttled(slog.Default()))
 	gateway.Limits = proxy.LimitsFor(s.memory)
 	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
 	return gateway, err

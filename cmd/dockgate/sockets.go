@@ -43,6 +43,7 @@ func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, 
 	if w := s.workloads(); w != nil {
 		w.Records, w.Users, w.Lookups, w.Daemon = filepath.Join(s.Dir, "workloads"), users, gateway.Lookups, &daemon.Client{Transport: upstream}
 		w.Serve = func(l net.Listener, authenticator authn.Authenticator) error { return server.Serve(l, authenticator) }
+		w.Journal = gateway.Journal()
 		gateway.Workloads = w
 		if err := w.Start(ctx); err != nil {
 			return fmt.Errorf("DOCKGATE_WORKLOAD_DIR: %w", err)

@@ -94,6 +94,16 @@ func (c *Client) Get(ctx context.Context, path string, query url.Values, out any
 	return c.Call(ctx, http.MethodGet, path, query, nil, out)
 }
 
+// EachRow hands over each row of a list as it arrives. A row is valid only during the call.
+func (c *Client) EachRow(ctx context.Context, path string, query url.Values, handle func(row []byte) error) error {
+	reply, err := c.Do(ctx, http.MethodGet, path, query, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	return engine.KeepRows(reply, func(_ string, row []byte) (bool, error) { return false, handle(row) })
+}
+
 // APIVersion asks for the newest API version that the daemon serves.
 func (c *Client) APIVersion(ctx context.Context) (string, error) {
 	reply, err := c.Do(ctx, http.MethodHead, "/_ping", nil, nil)
@@ -120,32 +130,6 @@ func (c *Client) Inspect(ctx context.Context, kind engine.Kind, name string) (de
 	return description, err
 }
 
-// Resolve looks ref up, once, and from then on addresses it so that a rename cannot swap it.
-// It returns nil for an object that does not exist, having set ref.Missing unless the request
-// would create it. A later stage that needs an object calls this; others cost no look-up.
-func (c *Client) Resolve(ctx context.Context, ref *engine.Ref) (*engine.Object, error) {
-	if locate := ref.Locate; locate != nil {
-		ref.Locate = nil
-		if err := locate(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if ref.Object != nil || ref.Missing != nil {
-		return ref.Object, nil //nolint:nilerr // Missing is reported once the request is authorized.
-	}
-	err := c.resolve(ctx, ref)
-	if !engine.IsNotFound(err) {
-		return ref.Object, err
-	}
-	if ref.Intent == engine.Existing {
-		ref.Missing = err
-	}
-	if ref.Names == nil {
-		ref.Names = []string{ref.Typed}
-	}
-	return nil, nil
-}
-
 // identity holds the ID and name of any kind of object.
 type identity struct {
 	ID, Name, ContainerID string
@@ -154,37 +138,43 @@ type identity struct {
 	Description           struct{ Hostname string }
 }
 
-func (c *Client) resolve(ctx context.Context, ref *engine.Ref) (err error) {
-	object, found := &engine.Object{}, identity{}
-	inspect := func(kind engine.Kind, name string) error {
-		if object.JSON, err = c.Inspect(ctx, kind, name); err != nil {
-			return err
-		}
-		if err := json.Unmarshal(object.JSON, &found); err != nil {
-			return fmt.Errorf("inspecting %s %q: %w", kind, name, err)
-		}
-		return nil
+// Find looks an object up by its name, ID or prefix. The error is a 404 if there is none.
+func (c *Client) Find(ctx context.Context, kind engine.Kind, address string) (*engine.Object, error) {
+	name := address
+	if kind == engine.Network && name == "default" {
+		name = "bridge"
 	}
-	address := ref.Address
-	if ref.Kind == engine.Network && address == "default" {
-		address = "bridge"
-	}
-	if err = inspect(ref.Kind, address); err == nil && ref.Kind == engine.Exec {
-		object.Exec = object.JSON
-		err = inspect(engine.Container, found.ContainerID)
-	}
+	description, found, err := c.identify(ctx, kind, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	object.ID, ref.Object = found.ID, object
-	names, pin := found.names(ref.Kind, address)
-	if ref.Names == nil {
-		ref.Names = names
+	object := &engine.Object{Address: address, JSON: description}
+	if kind == engine.Exec {
+		object.Exec = description
+		object.JSON, found, err = c.identify(ctx, engine.Container, found.ContainerID)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if pin {
-		ref.Address = found.ID
+	names, byID := found.names(kind, name)
+	object.ID = found.ID
+	object.Names = names
+	if byID {
+		object.Address = found.ID
 	}
-	return nil
+	return object, nil
+}
+
+func (c *Client) identify(ctx context.Context, kind engine.Kind, name string) (json.RawMessage, identity, error) {
+	var found identity
+	description, err := c.Inspect(ctx, kind, name)
+	if err != nil {
+		return nil, found, err
+	}
+	if err := json.Unmarshal(description, &found); err != nil {
+		return nil, found, fmt.Errorf("inspecting %s %q: %w", kind, name, err)
+	}
+	return description, found, nil
 }
 
 // names says what rules call the object, and whether to address it by ID. Names that cannot

@@ -35,9 +35,9 @@ type Journal struct {
 	repair map[string]func(context.Context, []byte) error // by kind
 }
 
-// New returns the journal in dir. The folder is made when the first entry is written.
-func New(dir string) *Journal {
-	return &Journal{dir: dir, repair: map[string]func(context.Context, []byte) error{}}
+// New returns the journal of a state folder. Its own folder there is made with the first entry.
+func New(stateDir string) *Journal {
+	return &Journal{dir: filepath.Join(stateDir, "journal"), repair: map[string]func(context.Context, []byte) error{}}
 }
 
 // Operation is one kind of work. T holds what it takes to finish or undo it, and is stored as

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 )
@@ -42,7 +43,7 @@ func TestOnlyAbandonedWorkIsRepaired(t *testing.T) {
 		t.Errorf("repaired %q, want %q", repaired, want)
 	}
 	running.Done()
-	if left, _ := os.ReadDir(dir); len(left) > 0 {
+	if left, _ := os.ReadDir(filepath.Join(dir, "journal")); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
 }
@@ -55,7 +56,7 @@ func TestWorkOfAnUnknownKindIsKept(t *testing.T) {
 	}
 	entry.Abandon()
 	err = New(dir).Recover(t.Context())
-	if left, _ := os.ReadDir(dir); err == nil || len(left) != 1 {
+	if left, _ := os.ReadDir(filepath.Join(dir, "journal")); err == nil || len(left) != 1 {
 		t.Errorf("got %v, and left %v", err, left)
 	}
 }

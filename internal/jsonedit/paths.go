@@ -3,6 +3,7 @@ package jsonedit
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 )
 
@@ -19,10 +20,11 @@ type Paths[F any] struct {
 
 // Add makes [Paths.Edit] visit path with field. A path is keys joined by dots. "[]" is every element
 // of an array and "*" every member of an object; a last "{}" is every key of an object.
+// A key that holds dots is written in quotes.
 func (s *Paths[F]) Add(path string, field *F) {
 	node := s
 	path, isKey := strings.CutSuffix(path, ".{}")
-	for step := range strings.SplitSeq(path, ".") {
+	for _, step := range steps.FindAllString(path, -1) {
 		node = node.child(step)
 	}
 	if isKey {
@@ -35,13 +37,11 @@ func (s *Paths[F]) Add(path string, field *F) {
 func (s *Paths[F]) child(step string) *Paths[F] {
 	slot := &s.elements
 	switch step {
-	case "":
-		return s
 	case "[]":
 	case "*":
 		slot = &s.each
 	default:
-		name := `"` + step + `"`
+		name := `"` + strings.Trim(step, `"`) + `"`
 		if s.member([]byte(name)) == nil {
 			s.members = append(s.members, &Paths[F]{name: name})
 		}
@@ -68,3 +68,5 @@ type Visit[F any] func(field *F, value []byte) ([]byte, error)
 // ErrOmit is how a [Visit] leaves out the nearest "[]" element or "*" member around the
 // field. If there is none, [Paths.Edit] returns it.
 var ErrOmit = errors.New("left out")
+
+var steps = regexp.MustCompile(`"[^"]*"|[^."]+`)

@@ -70,11 +70,11 @@ func (p *Plugin) identify(m *plugin.Message) (*tls.Identity, error) {
 func (p *Plugin) decide(ctx context.Context, m *plugin.Message) (*authz.Call, error) {
 	caller, err := p.identify(m)
 	if err != nil {
-		return &authz.Call{}, err
+		return &authz.Call{Checker: &authz.Checker{}}, err
 	}
 	r, blind, err := request(m)
 	if err != nil {
-		return &authz.Call{}, err
+		return &authz.Call{Checker: &authz.Checker{}}, err
 	}
 	verdict, err := p.Gateway.Decide(ctx, caller, r)
 	return verdict.Call, enforceable(ctx, verdict, err, blind)
@@ -83,7 +83,7 @@ func (p *Plugin) decide(ctx context.Context, m *plugin.Message) (*authz.Call, er
 // enforceable turns the gateway's verdict, and its refusal err, into what a plugin can answer.
 func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bool) error {
 	switch {
-	case verdict.Namespace != "" && verdict.Route.Resource != "", verdict.Namespace != "" && verdict.Path == "/info":
+	case verdict.InNamespace && verdict.Route.Resource != "", verdict.InNamespace && verdict.Path == "/info":
 		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", verdict.User.Name, verdict.Namespace)
 	case err != nil && !inspectsMissing(verdict.Call, err):
 		return err

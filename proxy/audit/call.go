@@ -142,7 +142,7 @@ func (c *Call) Reason() string {
 		summary, _, _ := strings.Cut(strings.NewReplacer(":\n  ", ": ", "\n  ", "; ").Replace(c.Message()), "\n")
 		return summary
 	}
-	for _, a := range c.Answers {
+	for _, a := range c.Answers() {
 		if a.Verb == c.Route.Verb && a.Resource == c.Route.Resource {
 			return safeText(a.Reason, maxText)
 		}
@@ -152,7 +152,7 @@ func (c *Call) Reason() string {
 
 func (c *Call) questions() (questions []Question) {
 	seen := map[Question]bool{}
-	for _, a := range c.Answers {
+	for _, a := range c.Answers() {
 		q := Question{
 			Verb:       a.Verb,
 			ObjectRef:  ObjectRef{Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: safeText(a.Name, maxText)},

@@ -71,10 +71,9 @@ func TestAnEventGivesBackTheQuestionsThatWereAsked(t *testing.T) {
 	user := authz.User{Name: "alice"}
 	own := authz.Attributes{User: user, Namespace: "team", Verb: "create", Resource: "containers", Name: "web"}
 	path := authz.Attributes{User: user, Verb: authz.Use, Resource: "hostpaths", Subresource: "readonly", Name: "/srv"}
-	call.Answers = []authz.Answer{
-		{Attributes: own, Decision: authz.Allow, Reason: "rule one"},
-		{Attributes: path, Decision: authz.Allow}, {Attributes: path, Decision: authz.Allow},
-	}
+	call.Record(authz.Answer{Attributes: own, Decision: authz.Allow, Reason: "rule one"})
+	call.Record(authz.Answer{Attributes: path, Decision: authz.Allow})
+	call.Record(authz.Answer{Attributes: path, Decision: authz.Allow})
 	out := &disk{room: 1 << 20}
 	check(t, logTo(t, out).Write(call.Event("", RequestReceived)))
 	events, _ := readAll(out)

@@ -23,7 +23,7 @@ func parsed(t testing.TB, method, target, body string) *Call {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Call{Call: &authz.Call{Request: request}, HTTP: r, Caller: &tls.Identity{User: "alice", Serial: "0A"}}
+	return &Call{Call: &authz.Call{Request: request, Checker: &authz.Checker{}}, HTTP: r, Caller: &tls.Identity{User: "alice", Serial: "0A"}}
 }
 
 func line(t testing.TB, c *Call) string {

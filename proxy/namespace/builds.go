@@ -3,38 +3,49 @@ package namespace
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"strconv"
 
-	"dockgate/authz/policy"
-	"dockgate/engine"
+	"dockgate/proxy/api"
+	"dockgate/proxy/build/mediator"
 )
 
-// build confines the containers in which the classic builder runs its steps, as they do not pass
-// through the create route. The names in a build are mapped by the builder's own mediator.
-func (s *Scope) build(ctx context.Context, send engine.Send) (*http.Response, error) {
-	if s.Path != "/build" || s.Query.Get("version") == "2" {
-		return send(ctx)
+// mediateBuild puts the mediator in front of the builder. In a namespace the privilege
+// unchecked-build lifts checks, and never the mapping of names.
+func (s *Scope) mediateBuild(ctx context.Context) (*api.Plan, error) {
+	caller := s.builds.NewCaller(s.Call, s.Images(ctx))
+	caller.Defaults = s.limits.Defaults
+	plan, err := s.builds.Prepare(s.Call, caller, s.Text)
+	if err != nil {
+		return nil, err
 	}
-	s.SetQuery("forcerm", "1") // one that is left over would be nobody's
+	plan.Show = append(plan.Show, s.show)
+	return plan, nil
+}
+
+// buildImage confines the containers in which the classic builder runs its steps, as they do not
+// pass through the create route.
+func (s *Scope) buildImage(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.mediateBuild(ctx)
+	if err != nil || mediator.UsesBuildKit(s.Request) {
+		return plan, err
+	}
+	request := plan.Request
+	request.SetQuery("forcerm", "1") // one that is left over would be nobody's
 	unset := func(key string) bool {
-		value, _ := strconv.ParseInt(s.Query.Get(key), 10, 64) // as the daemon reads it
+		value, _ := strconv.ParseInt(request.Query.Get(key), 10, 64) // as the daemon reads it
 		return value == 0
 	}
 	defaults := s.limits.Defaults
 	if defaults.Memory != 0 && unset("memory") {
-		s.SetQuery("memory", strconv.FormatInt(defaults.Memory, 10))
+		request.SetQuery("memory", strconv.FormatInt(defaults.Memory, 10))
 	}
 	if defaults.NanoCPUs != 0 && unset("cpuquota") && unset("cpuperiod") {
-		s.SetQuery("cpuquota", strconv.FormatInt(defaults.CPUQuota(), 10))
+		request.SetQuery("cpuquota", strconv.FormatInt(defaults.CPUQuota(), 10))
 	}
-	if s.SetQuery("networkmode", cmp.Or(s.Query.Get("networkmode"), s.prefix+bridge)); s.Query.Get("networkmode") == s.prefix+bridge {
-		if _, err := s.Bridge(ctx); err != nil {
-			return nil, err
-		}
+	network := cmp.Or(request.Query.Get("networkmode"), s.DefaultNetwork())
+	request.SetQuery("networkmode", network)
+	if network == s.DefaultNetwork() {
+		plan.Before = append(plan.Before, s.makeBridge)
 	}
-	return send(ctx)
+	return plan, nil
 }
-
-// Defaults are the limits of the namespace's containers that set none.
-func (s *Scope) Defaults() policy.Defaults { return s.limits.Defaults }

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 )
 
 // withAlias keeps a container's plain name in DNS, as the last alias. On a borrowed network plain
@@ -39,29 +40,30 @@ func withoutAlias(aliases []string, name string) []string {
 	return aliases
 }
 
-func (s *Scope) aliasEndpoint(context.Context) error {
-	body := s.Body.(*network.ConnectOptions)
-	for _, ref := range s.refsAt("Container") {
-		body.EndpointConfig = s.withAlias(s.Target().Address, body.EndpointConfig, ref.Name())
-		s.BodyChanged()
-	}
-	return nil
-}
-
-// rename moves the alias too. The daemon can only set one on connecting, so the container leaves
+// renameContainer moves the alias too. The daemon can only set one on connecting, so the container leaves
 // and rejoins each of the namespace's networks.
-func (s *Scope) rename(ctx context.Context, send engine.Send) (*http.Response, error) {
-	var before container.InspectResponse
-	if err := s.describe(ctx, s.Target(), &before); err != nil {
+func (s *Scope) renameContainer(ctx context.Context) (*api.Plan, error) {
+	before, err := describe[container.InspectResponse](ctx, s, s.Target())
+	if err != nil {
 		return nil, err
 	}
+	plan, err := s.forward(ctx)
+	if err != nil {
+		return nil, err
+	}
+	send := plan.Call
+	plan.Call = func(ctx context.Context) (*http.Response, error) { return s.rename(ctx, before, send) }
+	return plan, nil
+}
+
+func (s *Scope) rename(ctx context.Context, before *container.InspectResponse, send engine.Send) (*http.Response, error) {
 	ctx = context.WithoutCancel(ctx) // or a client who leaves could strand it off its network
 	reply, err := send(ctx)
 	if err != nil || reply.StatusCode != http.StatusNoContent || before.NetworkSettings == nil {
 		return reply, err
 	}
 	oldName, _ := s.plain(before.Name)
-	newName, _ := s.plain(s.Query.Get("name"))
+	newName := strings.TrimPrefix(s.Query.Get("name"), "/")
 	for _, stored := range slices.Sorted(maps.Keys(before.NetworkSettings.Networks)) {
 		old := before.NetworkSettings.Networks[stored]
 		if old == nil || !strings.HasPrefix(stored, s.prefix) {

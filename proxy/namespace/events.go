@@ -2,7 +2,6 @@ package namespace
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	docker "github.com/docker/docker/api/types/events"
@@ -10,6 +9,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/internal/keylock"
+	"dockgate/proxy/api"
 	"dockgate/proxy/events"
 )
 
@@ -19,33 +19,44 @@ var eventNames = engine.NewReplySchema(
 	engine.ReplyField{Path: "Actor.Attributes.name", Kind: engine.Container},
 	engine.ReplyField{Path: "Actor.Attributes.oldName", Kind: engine.Container},
 	engine.ReplyField{Path: "Actor.Attributes.image", Kind: engine.Image},
+	engine.ReplyField{Path: "Actor.Attributes" + engine.ProjectField, Kind: engine.Container},
 	engine.ReplyField{Path: "from", Kind: engine.Image},
 )
 
-func (s *Scope) watch(ctx context.Context, send engine.Send) (*http.Response, error) {
-	m := &mapper{Scope: s, ctx: ctx}
-	reply, err := s.events.Open(ctx, s.Request, func(event *events.Event) (*events.Event, error) {
-		if event.Type == docker.ImageEventType {
-			return s.imageEvent(ctx, event)
-		}
-		if own, err := s.ownsEvent(ctx, &event.Message); !own || err != nil {
-			return nil, err
-		}
-		line, err := eventNames.Edit(nil, event.Line, m.visit)
-		if err != nil {
-			return nil, err
-		}
-		return events.Decode(line)
-	}, send)
+func (s *Scope) watchEvents(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.forward(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// An anonymous volume's last event comes when it is too late to ask whose it was. This must
-	// not delay subscribing: Compose starts its containers meanwhile, and waits for their events.
-	if _, err := s.volumes(ctx, engine.FilterQuery(filters.NewArgs(filters.Arg("label", ownerLabel+"="+s.name)))); err != nil {
-		return nil, errors.Join(err, reply.Body.Close())
+	send := plan.Call
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		return s.events.Open(ctx, plan.Request, s.newMapper(ctx).event, send)
 	}
-	return reply, nil
+	// An anonymous volume's last event comes when it is too late to ask whose it was, so listing
+	// them notes their owner. That must not delay subscribing: Compose starts its containers
+	// meanwhile, and waits for their events.
+	plan.After = append(plan.After, func(ctx context.Context, _ *http.Response) error {
+		anonymous := engine.FilterQuery(filters.NewArgs(filters.Arg("label", ownerLabel+"="+s.name)))
+		return eachRow(ctx, s.Manager, engine.Volume, selection{owner: s.name}, "/volumes", anonymous, func(item Item, _ struct{}) {
+			s.owners.Add(item.stored, s.name)
+		})
+	})
+	return plan, nil
+}
+
+// event is the namespace's [events.View].
+func (m *mapper) event(event *events.Event) (*events.Event, error) {
+	if event.Type == docker.ImageEventType {
+		return m.imageEvent(m.ctx, event)
+	}
+	if own, err := m.ownsEvent(m.ctx, &event.Message); !own || err != nil {
+		return nil, err
+	}
+	line, err := eventNames.Edit(nil, event.Line, m.visit)
+	if err != nil {
+		return nil, err
+	}
+	return events.Decode(line)
 }
 
 func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, error) {
@@ -58,7 +69,8 @@ func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, err
 		s.owners.Add(id, s.name)
 		return true, nil
 	case docker.VolumeEventType:
-		if name = id; isFullID(id) {
+		name = id
+		if isFullID(id) {
 			return s.owns(ctx, engine.Volume, id)
 		}
 	case docker.NetworkEventType:
@@ -72,7 +84,7 @@ func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, err
 	return s.owns(ctx, engine.Container, user)
 }
 
-// owns tells by ID alone. Readers take turns, so that one look-up serves all who got the event.
+// owns tells by ID alone. Readers wait for each other, so that one look-up serves all who got the event.
 func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, error) {
 	if owner, known := s.owners.Get(id); known {
 		return owner == s.name, nil
@@ -84,7 +96,8 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	defer lock.Release()
 	owner, known := s.owners.Get(id)
 	if !known {
-		if owner, err = s.findOwner(ctx, kind, id); err != nil {
+		owner, err = s.findOwner(ctx, kind, id)
+		if err != nil {
 			return false, err
 		}
 		s.owners.Add(id, owner)
@@ -95,7 +108,7 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 func (m *Manager) findOwner(ctx context.Context, kind engine.Kind, id string) (string, error) {
 	if kind == engine.Volume {
 		found, err := m.peek(ctx, kind, id)
-		return ownerOfVolume(found.Name, found.Labels), err
+		return found.owner(kind), err
 	}
 	// An inspect would wait for a container that is slow to start, and the readers' events with it.
 	query := engine.FilterQuery(filters.NewArgs(filters.Arg("id", id)))
@@ -104,5 +117,5 @@ func (m *Manager) findOwner(ctx context.Context, kind engine.Kind, id string) (s
 	if err := m.lookups.Get(ctx, "/containers/json", query, &rows); err != nil || len(rows) == 0 {
 		return "", err
 	}
-	return ownerOf(storedName(rows[0].Names)), nil
+	return rows[0].owner(kind), nil
 }

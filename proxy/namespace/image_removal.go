@@ -17,7 +17,7 @@ import (
 
 // imageUsers lists the namespace's containers under the ID of each image that they run or mount.
 func (s Space) imageUsers(ctx context.Context, among ...*images.Image) (map[string][]images.User, error) {
-	containers, err := s.containers(ctx, false)
+	containers, err := s.containers(ctx)
 	ids := map[string]string{} // by whatever a mount may call the image
 	for _, i := range among {
 		ids[i.ID] = i.ID
@@ -54,7 +54,7 @@ func (s *Scope) removeImage(ctx context.Context, _ engine.Send) (*http.Response,
 }
 
 func (s *Scope) pruneImages(ctx context.Context, _ engine.Send) (*http.Response, error) {
-	p, err := s.pruning("until", "dangling")
+	p, err := readPruneFilters(s.Request, "until", "dangling")
 	if err != nil {
 		return nil, err
 	}

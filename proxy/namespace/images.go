@@ -40,10 +40,12 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 	named, invalid := images.Parse(ref.Typed)
 	switch {
 	case ref.Intent == engine.Remote || s.Route.Subresource == "pull" || s.Route.Subresource == "push":
-		ref.Missing = invalid // and the registry's name stays as it is
+		s.reject(invalid) // and the registry's name stays as it is
 		return nil
 	case ref.Intent == engine.New:
-		ref.Address, ref.Missing = s.newTag(ref.Typed)
+		stored, err := s.newTag(ref.Typed)
+		ref.Address = stored
+		s.reject(err)
 		return nil
 	}
 	if s.image.resolver.Store == nil {
@@ -71,8 +73,11 @@ func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
 		s.useImage(ctx, ref, match)
 	case engine.AsError(err).Status != http.StatusNotFound && engine.AsError(err).Status != http.StatusBadRequest:
 		return err
-	case ref.Where != "filters.ancestor": // which matches nothing, as in the daemon
+	case ref.Where == engine.AncestorFilter: // which matches nothing, as in the daemon
+	case engine.IsNotFound(err):
 		ref.Missing = err
+	default:
+		s.reject(err)
 	}
 	return nil
 }
@@ -128,7 +133,7 @@ func (s *Scope) noteImage(ctx context.Context, match images.Match) {
 		if match.Addresses[tag] == "" {
 			tag = match.Borrowed[0]
 		}
-		s.Answers = append(s.Answers, s.mayBorrow(ctx, engine.Image, tag))
+		s.Record(s.mayBorrow(ctx, engine.Image, tag))
 	}
 }
 
@@ -151,10 +156,13 @@ func (s *Scope) admitPush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return host.Require(ctx, s.Call, images.PushNeed("docker push", named))
+	return host.Require(ctx, &s.Call.Call, images.PushNeed("docker push", named))
 }
 
 func (s *Scope) keepPlatforms(context.Context) error {
+	if err := s.refuseBorrowed(); err != nil {
+		return err
+	}
 	if len(s.Query["platforms"]) > 0 {
 		return engine.Errorf(http.StatusForbidden, "the namespace %q cannot remove one platform of an image, as the daemon would take it from everyone who has that image; remove the whole image", s.name)
 	}

@@ -15,6 +15,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/api"
 )
 
 func TestMain(m *testing.M) {
@@ -41,7 +42,7 @@ func checkName(t rapid.TB, owner, stranger, name string) {
 			t.Fatalf("%s takes %q for its own", stranger, spelling)
 		}
 	}
-	if got := ownerOfVolume(stored, map[string]string{ownerLabel: stranger}); got != owner {
+	if got := (stub{Name: stored, Labels: map[string]string{ownerLabel: stranger}}).owner(engine.Volume); got != owner {
 		t.Fatalf("a label gave the volume %q to %q", stored, got)
 	}
 	if got, want := space(owner).mention(encode(stored)), encode(name); string(got) != string(want) {
@@ -73,7 +74,7 @@ func FuzzNames(f *testing.F) {
 // mapReply maps a document as the reply to a GET of path.
 func mapReply(namespace, path string, document []byte) ([]byte, error) {
 	route, _ := engine.Match(http.MethodGet, path, nil)
-	call := &authz.Call{Request: &engine.Request{Route: route, Version: "1.44"}, Authorizer: authz.Chain{}}
+	call := &api.Call{Call: authz.Call{Request: &engine.Request{Route: route, Version: "1.44"}, Checker: &authz.Checker{Authorizer: authz.Chain{}}}}
 	m := &mapper{Scope: (&Manager{}).Enter(&policy.Namespace{Name: namespace}, call), ctx: context.Background()}
 	return route.Reply.Edit(nil, document, m.visit)
 }

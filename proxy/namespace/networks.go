@@ -9,68 +9,62 @@ import (
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
-	"dockgate/internal/keylock"
+	"dockgate/proxy/api"
 )
 
-// withBridge makes the namespace's default network first, if the request uses it.
-func (s *Scope) withBridge(ctx context.Context, send engine.Send) (*http.Response, error) {
-	uses := slices.ContainsFunc(s.Refs, func(ref *engine.Ref) bool { return ref.Kind == engine.Network && ref.Address == s.prefix+bridge })
-	if body, ok := s.Body.(*engine.ContainerCreate); ok {
-		uses = uses || string(body.HostConfig.NetworkMode) == s.prefix+bridge
-	}
-	if uses {
-		if _, err := s.Bridge(ctx); err != nil {
-			return nil, err
-		}
-	}
-	return send(ctx)
-}
-
-// Bridge returns the stored name of the namespace's default network, which it makes on first use.
-func (s Space) Bridge(ctx context.Context) (string, error) {
-	stored := s.prefix + bridge
-	if found, err := s.peek(ctx, engine.Network, stored); err != nil || found.Name != "" {
-		return stored, err
-	}
-	lock, err := s.locks.Acquire(ctx, stored, keylock.Exclusive) // old engines let a race make two of a name
+func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.forward(ctx)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer lock.Release()
-	request := network.CreateRequest{Name: stored, CreateOptions: network.CreateOptions{Driver: "bridge"}, CheckDuplicate: new(true)} // Engines before 25 need it
-	err = s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
-	if err != nil && engine.AsError(err).Status == http.StatusConflict {
-		err = nil
+	body := plan.Request.Body.(*network.CreateRequest)
+	if body.Driver == "overlay" || body.Scope != "" && body.Scope != "local" || body.Ingress {
+		return nil, engine.Errorf(http.StatusForbidden,
+			"the namespace %q cannot have Swarm networks, which belong to the whole cluster: use the bridge driver", s.name)
 	}
-	return stored, err
+	body.CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
+	s.storeLabels(body.Labels)
+	plan.Request.BodyChanged()
+	plan.Adds = []api.Addition{{Kind: engine.Network, Address: body.Name}}
+	return plan, nil
 }
 
-// listNetworks shows the bridge from the start, as any Docker does. A list by label cannot hold
-// it, so a namespace that only runs Compose spends no address pool on it.
-func (s *Scope) listNetworks(ctx context.Context, send engine.Send) (*http.Response, error) {
-	if args, _ := s.Filters(); !args.Contains("label") { // narrowNetworks has checked them
-		_, _ = s.Bridge(ctx) // the list is still right without it, and a create reports the cause
+func (s *Scope) connectNetwork(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.forward(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return send(ctx)
+	body := plan.Request.Body.(*network.ConnectOptions)
+	for _, ref := range s.RefsIn(engine.ContainerField) {
+		body.EndpointConfig = s.withAlias(s.Target().Address, body.EndpointConfig, ref.Name())
+		plan.Request.BodyChanged()
+	}
+	if slices.ContainsFunc(s.Refs, s.isBridge) {
+		plan.Before = append(plan.Before, s.makeBridge)
+	}
+	return plan, nil
 }
 
-func (s *Scope) keepBridge(context.Context) error {
-	if s.Target().Address == s.prefix+bridge {
-		return engine.Errorf(http.StatusForbidden, "bridge is a pre-defined network and cannot be removed")
+func (s *Scope) removeNetwork(ctx context.Context) (*api.Plan, error) {
+	if s.isBridge(s.Target()) {
+		return nil, engine.Errorf(http.StatusForbidden, "bridge is a pre-defined network and cannot be removed")
 	}
-	return nil
+	return s.changeOwn(ctx)
 }
 
-func (s *Scope) admitNetwork(ctx context.Context) error {
-	if body := s.Body.(*network.CreateRequest); body.Driver == "overlay" || body.Scope != "" && body.Scope != "local" || body.Ingress {
-		return engine.Errorf(http.StatusForbidden, "the namespace %q cannot have Swarm networks, which belong to the whole cluster: use the bridge driver", s.name)
+// changeOwn is the handler of a route that changes or removes an object which may be borrowed.
+func (s *Scope) changeOwn(ctx context.Context) (*api.Plan, error) {
+	if err := s.refuseBorrowed(); err != nil {
+		return nil, err
 	}
-	return s.withinQuota(ctx, func(context.Context) (Usage, error) { return Usage{Networks: 1}, nil })
+	return s.forward(ctx)
 }
 
-func (s *Scope) refuseDuplicates(context.Context) error {
-	s.Body.(*network.CreateRequest).CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
-	s.BodyChanged()
+func (s *Scope) refuseBorrowed() error {
+	if target := s.Target(); target.Borrowed {
+		return engine.Errorf(http.StatusForbidden,
+			"%s %q belongs to the host: the namespace %q may use it, but not change or remove it", target.Kind, target.Typed, s.name)
+	}
 	return nil
 }
 

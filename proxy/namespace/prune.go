@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -18,20 +17,22 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 )
 
 // The daemon cannot prune by name, so a prune is a list and then a removal of each match. As in
 // the daemon, an object that cannot be removed, because it has come into use, is passed over.
 
-// pruning is the filters of a prune.
-type pruning struct {
+// pruneFilters is the filters of a prune.
+type pruneFilters struct {
 	filters.Args
 	until time.Time
 }
 
-// pruning reads the filters. Labels are always accepted.
-func (s *Scope) pruning(accepted ...string) (p pruning, err error) {
-	if p.Args, err = s.Filters(); err != nil {
+// readPruneFilters accepts labels, and the given keys.
+func readPruneFilters(request *engine.Request, accepted ...string) (p pruneFilters, err error) {
+	p.Args, err = request.Filters()
+	if err != nil {
 		return p, err
 	}
 	for _, key := range p.Keys() {
@@ -44,7 +45,8 @@ func (s *Scope) pruning(accepted ...string) (p pruning, err error) {
 	}
 	for _, until := range p.Get("until") {
 		var seconds, nanoseconds int64
-		if until, err = timetypes.GetTimestamp(until, time.Now()); err == nil {
+		until, err = timetypes.GetTimestamp(until, time.Now())
+		if err == nil {
 			seconds, nanoseconds, err = timetypes.ParseTimestamps(until, 0)
 		}
 		if err != nil {
@@ -55,97 +57,108 @@ func (s *Scope) pruning(accepted ...string) (p pruning, err error) {
 	return p, nil
 }
 
-func (p pruning) takes(labels map[string]string, created time.Time) bool {
-	spared := p.Contains("label!") && p.MatchKVList("label!", labels) || !p.until.IsZero() && created.After(p.until)
-	return p.MatchKVList("label", labels) && !spared
+func (p pruneFilters) takes(labels map[string]string, created time.Time) bool {
+	excluded := p.Contains("label!") && p.MatchKVList("label!", labels)
+	tooNew := !p.until.IsZero() && created.After(p.until)
+	return p.MatchKVList("label", labels) && !excluded && !tooNew
 }
 
-func (s Space) remove(ctx context.Context, kind engine.Kind, address string, query url.Values) error {
-	return s.daemon.Call(ctx, http.MethodDelete, "/"+string(kind)+"/"+address, query, nil, nil)
+// pruner is what is particular to the prune of one [Kind].
+type pruner struct {
+	// filters are the keys that it accepts beside labels.
+	filters []string
+	// narrow, if set, drops more of the items, or measures them.
+	narrow func(*Scope, context.Context, pruneFilters, []Item) ([]Item, error)
+	// remove takes an item only if it is not in use.
+	remove func(Space, context.Context, Item) error
+	report func(removed []Item, reclaimed uint64) any
 }
 
-// createdBy is the latest moment that a list's whole seconds can stand for.
-func createdBy(c container.Summary) time.Time { return time.Unix(c.Created+1, 0) }
+var (
+	containerPruner = &pruner{
+		filters: []string{"until"},
+		remove:  Space.removeStopped,
+		report: func(removed []Item, reclaimed uint64) any {
+			report := container.PruneReport{SpaceReclaimed: reclaimed}
+			for _, item := range removed {
+				report.ContainersDeleted = append(report.ContainersDeleted, item.address)
+			}
+			return report
+		},
+	}
+	volumePruner = &pruner{
+		filters: []string{"all"},
+		narrow:  (*Scope).narrowVolumes,
+		remove:  Space.removeItem,
+		report: func(removed []Item, reclaimed uint64) any {
+			return volume.PruneReport{VolumesDeleted: append([]string{}, namesOf(removed)...), SpaceReclaimed: reclaimed}
+		},
+	}
+	networkPruner = &pruner{
+		filters: []string{"until"},
+		remove:  Space.removeItem,
+		report:  func(removed []Item, _ uint64) any { return network.PruneReport{NetworksDeleted: namesOf(removed)} },
+	}
+)
 
-func (s *Scope) pruneContainers(ctx context.Context, _ engine.Send) (*http.Response, error) {
-	p, err := s.pruning("until")
+func namesOf(items []Item) (names []string) {
+	for _, item := range items {
+		names = append(names, item.Name)
+	}
+	return names
+}
+
+// prune is the handler for the kind that the route is about.
+func (s *Scope) prune(ctx context.Context) (*api.Plan, error) {
+	kind := kindOf(engine.Kind(s.Route.Resource))
+	p, err := readPruneFilters(s.Request, kind.prune.filters...)
 	if err != nil {
 		return nil, err
 	}
-	containers, err := s.containers(ctx, true)
-	if err != nil {
-		return nil, err
-	}
-	var report container.PruneReport
-	for _, c := range containers {
-		stopped := slices.Contains([]string{container.StateCreated, container.StateExited, container.StateDead}, c.State)
-		remove := func(ctx context.Context) error { return s.remove(ctx, engine.Container, c.ID, nil) }
-		if stopped && p.takes(c.Labels, createdBy(c)) && s.withSpares(ctx, c.ID, remove) == nil {
-			report.ContainersDeleted = append(report.ContainersDeleted, c.ID)
-			report.SpaceReclaimed += uint64(max(c.SizeRw, 0))
+	return s.answer(ctx, func(ctx context.Context) (any, error) {
+		items, err := kind.list(s.Manager, ctx, selection{owner: s.name, forPrune: true})
+		if err != nil {
+			return nil, err
 		}
-	}
-	return engine.NewReply(http.StatusOK, report)
-}
-
-func (s *Scope) pruneNetworks(ctx context.Context, _ engine.Send) (*http.Response, error) {
-	p, err := s.pruning("until")
-	if err != nil {
-		return nil, err
-	}
-	networks, err := s.networks(ctx, onlyUnused)
-	if err != nil {
-		return nil, err
-	}
-	var report network.PruneReport
-	for _, n := range networks {
-		name, _ := s.plain(n.Name)
-		if name != bridge && !n.ConfigOnly && p.takes(n.Labels, n.Created) && s.remove(ctx, engine.Network, n.ID, nil) == nil {
-			report.NetworksDeleted = append(report.NetworksDeleted, name)
+		items = slices.DeleteFunc(items, func(item Item) bool { return item.builtIn || item.kept || !p.takes(item.labels, item.Created) })
+		if kind.prune.narrow != nil {
+			items, err = kind.prune.narrow(s, ctx, p, items)
 		}
-	}
-	return engine.NewReply(http.StatusOK, report)
-}
-
-func (s *Scope) pruneVolumes(ctx context.Context, _ engine.Send) (*http.Response, error) {
-	p, err := s.pruning("all")
-	if err != nil {
-		return nil, err
-	}
-	named, err := s.prunesNamedVolumes(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	volumes, err := s.volumes(ctx, onlyUnused)
-	if err != nil {
-		return nil, err
-	}
-	volumes = slices.DeleteFunc(volumes, func(v *volume.Volume) bool {
-		return v.Driver != "local" || len(v.Options) > 0 || !named && !isFullID(v.Name) || !p.takes(v.Labels, time.Time{})
+		if err != nil {
+			return nil, err
+		}
+		var removed []Item
+		var reclaimed uint64
+		for _, item := range items {
+			if kind.prune.remove(s.Space, ctx, item) == nil {
+				removed = append(removed, item)
+				reclaimed += uint64(max(item.size, 0))
+			}
+		}
+		return kind.prune.report(removed, reclaimed), nil
 	})
-	var usage diskUsage
-	if len(volumes) > 0 { // only this call gives sizes, and the prune is right without them
-		usage, _ = s.readDiskUsage(ctx, "volume")
+}
+
+// narrowVolumes drops the named volumes unless the prune takes them, and measures the rest.
+func (s *Scope) narrowVolumes(ctx context.Context, p pruneFilters, items []Item) ([]Item, error) {
+	named, err := s.prunesNamedVolumes(ctx, p)
+	items = slices.DeleteFunc(items, func(item Item) bool { return !named && !isFullID(item.stored) })
+	if err != nil || len(items) == 0 {
+		return nil, err
 	}
+	usage, _ := s.readDiskUsage(ctx, "volume") // only this call gives sizes, and the prune is right without them
 	sizes := map[string]int64{}
 	for _, v := range usage.Volumes {
-		if v.UsageData != nil {
-			sizes[v.Name] = v.UsageData.Size
-		}
+		sizes[v.Name], _ = measureVolume(v)
 	}
-	report := volume.PruneReport{VolumesDeleted: []string{}}
-	for _, v := range volumes {
-		if s.remove(ctx, engine.Volume, v.Name, nil) == nil {
-			name, _ := s.plain(v.Name)
-			report.VolumesDeleted = append(report.VolumesDeleted, name)
-			report.SpaceReclaimed += uint64(max(sizes[v.Name], 0))
-		}
+	for i := range items {
+		items[i].size = sizes[items[i].stored]
 	}
-	return engine.NewReply(http.StatusOK, report)
+	return items, nil
 }
 
-// prunesNamedVolumes: from API 1.42 only if asked, and before that always.
-func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruning) (bool, error) {
+// prunesNamedVolumes follows the daemon: from API 1.42 only if asked, and before that always.
+func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruneFilters) (bool, error) {
 	newest, err := s.lookups.APIVersion(ctx)
 	if err != nil {
 		return false, err
@@ -164,6 +177,6 @@ func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruning) (bool, error)
 }
 
 // pruneNoCache lets "docker system prune" end well. The build cache is shared, so it stays.
-func (s *Scope) pruneNoCache(context.Context, engine.Send) (*http.Response, error) {
-	return engine.NewReply(http.StatusOK, build.CachePruneReport{})
+func (s *Scope) pruneNoCache(ctx context.Context) (*api.Plan, error) {
+	return s.answer(ctx, func(context.Context) (any, error) { return build.CachePruneReport{}, nil })
 }

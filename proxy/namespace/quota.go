@@ -2,91 +2,70 @@ package namespace
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/go-units"
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/internal/keylock"
+	"dockgate/proxy/api"
 )
 
-// Amount is one thing that a quota can limit.
-type Amount struct {
-	Name   string
-	Of     func(*Usage) *int64
-	Limit  func(policy.Quota) *int64
-	Format func(int64) string
+// Reserve implements [api.Scope]. The plans of one namespace that add something run one at a time,
+// so a single count before each is enough.
+func (s *Scope) Reserve(ctx context.Context, plan *api.Plan) (release func(), err error) {
+	replied, err := s.images.UseNamed(ctx, s.Request, false)
+	if err != nil || len(plan.Adds) == 0 || s.limits.Quota == (policy.Quota{}) {
+		return replied, err
+	}
+	lock, err := s.locks.Acquire(ctx, s.name, keylock.Exclusive)
+	if err != nil {
+		replied()
+		return nil, err
+	}
+	release = func() {
+		lock.Release()
+		replied()
+	}
+	if err := s.CheckQuota(ctx, plan); err != nil {
+		release()
+		return nil, err
+	}
+	plan.MustFinish = true // or the daemon could finish it after the lock has gone
+	return release, nil
+}
+
+// demand is one amount that a quota limits: what a plan asks for, and what is there.
+type demand struct {
+	name                   string
+	requested, used, limit int64
+	format                 func(int64) string
 }
 
 func formatCount(n int64) string { return strconv.FormatInt(n, 10) }
 
-// Amounts lists them all.
-var Amounts = []Amount{
-	{"containers", func(u *Usage) *int64 { return &u.Containers }, func(q policy.Quota) *int64 { return q.Containers }, formatCount},
-	{"memory", func(u *Usage) *int64 { return &u.Memory }, func(q policy.Quota) *int64 { return q.Memory }, func(n int64) string { return units.BytesSize(float64(n)) }},
-	{"cpus", func(u *Usage) *int64 { return &u.NanoCPUs }, func(q policy.Quota) *int64 { return q.NanoCPUs }, func(n int64) string { return strconv.FormatFloat(float64(n)/1e9, 'f', -1, 64) }},
-	{"volumes", func(u *Usage) *int64 { return &u.Volumes }, func(q policy.Quota) *int64 { return q.Volumes }, formatCount},
-	{"networks", func(u *Usage) *int64 { return &u.Networks }, func(q policy.Quota) *int64 { return q.Networks }, formatCount},
-}
-
-// demand says what a request would add to its namespace, as things stand when it is called.
-type demand func(context.Context) (Usage, error)
-
-// charge is what a request takes of its namespace's quota.
-type charge struct {
-	demand demand // nil if the request does not count
-
-	// These are for taking it back.
-	newVolumes []string
-	before     *container.Resources
-}
-
-// withinQuota refuses a request that would add more than is left. It reserves nothing, so that no
-// later stage holds up other requests: [Scope.forwardCounted] has the last word.
-func (s *Scope) withinQuota(ctx context.Context, wanted demand) error {
-	if s.limits.Quota == (policy.Quota{}) {
-		return nil
-	}
-	s.quota.demand = wanted
-	_, err := s.ask(ctx)
-	return err
-}
-
-// ask returns what the request would add to the amounts that are limited, if that fits.
-func (s *Scope) ask(ctx context.Context) (Usage, error) {
-	asked, err := s.quota.demand(ctx)
-	if err != nil {
-		return asked, err
-	}
-	for _, amount := range Amounts {
-		if more := amount.Of(&asked); amount.Limit(s.limits.Quota) == nil || *more < 0 {
-			*more = 0
+// CheckQuota implements [api.Scope]. It lists only the kinds that the plan adds to.
+func (s *Scope) CheckQuota(ctx context.Context, plan *api.Plan) error {
+	var demands []demand
+	for _, kind := range Kinds {
+		adds := slices.DeleteFunc(slices.Clone(plan.Adds), func(a api.Addition) bool { return a.Kind != kind.Name })
+		more, err := s.demandsOn(ctx, kind, adds)
+		if err != nil {
+			return err
 		}
+		demands = append(demands, more...)
 	}
-	if s.Recreates { // a successor takes the room of the old container
-		return asked, s.fits(ctx, asked, asked)
-	}
-	return asked, s.fits(ctx, asked, Usage{})
-}
-
-// fits counts what the namespace holds, apart from what the request has already got, and refuses
-// the request if that leaves no room for it.
-func (s *Scope) fits(ctx context.Context, wanted, got Usage) error {
-	counted, err := s.count(ctx, wanted)
-	if err != nil {
-		return err
-	}
-	used := counted[s.name]
 	var exceeded []string
-	for _, a := range Amounts {
-		if asked, inUse := *a.Of(&wanted), max(*a.Of(&used)-*a.Of(&got), 0); asked > 0 && sum(inUse, asked) > *a.Limit(s.limits.Quota) {
-			exceeded = append(exceeded, fmt.Sprintf("%s: requested %s, used %s, limit %s", a.Name, a.Format(asked), a.Format(inUse), a.Format(*a.Limit(s.limits.Quota))))
+	for _, d := range demands {
+		if s.Recreates { // a successor takes the room of the old container
+			d.used = max(d.used-d.requested, 0)
+		}
+		if d.requested > 0 && sum(d.used, d.requested) > d.limit {
+			exceeded = append(exceeded,
+				fmt.Sprintf("%s: requested %s, used %s, limit %s", d.name, d.format(d.requested), d.format(d.used), d.format(d.limit)))
 		}
 	}
 	if exceeded == nil {
@@ -97,35 +76,84 @@ func (s *Scope) fits(ctx context.Context, wanted, got Usage) error {
 		s.User.Name, s.name, strings.Join(exceeded, "; "))
 }
 
-// forwardCounted carries out a request that counts, in its turn among the namespace's. It counts
-// before, and again after: another gateway may have given the same room away, and whichever of the
-// two counts last sees both and takes its own back.
-func (s *Scope) forwardCounted(ctx context.Context, send engine.Send) (*http.Response, error) {
-	lock, err := s.locks.Acquire(ctx, s.name, keylock.Exclusive)
+func (s *Scope) demandsOn(ctx context.Context, kind *Kind, adds []api.Addition) ([]demand, error) {
+	limit := kind.Limit(s.limits.Quota)
+	addsLimits := kind.Name == engine.Container && s.limitsResources()
+	if len(adds) == 0 || limit == nil && !addsLimits {
+		return nil, nil
+	}
+	items, err := kind.list(s.Manager, ctx, selection{owner: s.name})
 	if err != nil {
 		return nil, err
 	}
-	defer lock.Release()
-	asked, err := s.ask(ctx)
+	var demands []demand
+	if limit != nil {
+		count := demand{name: string(kind.Name), used: counted(items), limit: *limit, format: formatCount}
+		for _, add := range adds {
+			exists := func(item Item) bool { return item.stored == add.Address || item.address == add.Address }
+			if !slices.ContainsFunc(items, exists) {
+				count.requested++
+			}
+		}
+		demands = append(demands, count)
+	}
+	if !addsLimits {
+		return demands, nil
+	}
+	resources, err := s.resourceDemands(ctx, items, adds[0])
+	return append(demands, resources...), err
+}
+
+// counted is how many of the items count against a quota.
+func counted(items []Item) (count int64) {
+	for _, item := range items {
+		if !item.builtIn {
+			count++
+		}
+	}
+	return count
+}
+
+// Usage is what one namespace holds. Stopped containers count, as they may start at any time.
+type Usage struct {
+	Objects map[engine.Kind]int64
+	// Memory, in bytes, and NanoCPUs add up the limits of its containers.
+	Memory, NanoCPUs int64
+}
+
+// Usages counts what each namespace holds.
+func (m *Manager) Usages(ctx context.Context) (map[string]*Usage, error) {
+	usages := map[string]*Usage{}
+	of := func(owner string) *Usage {
+		if usages[owner] == nil {
+			usages[owner] = &Usage{Objects: map[engine.Kind]int64{}}
+		}
+		return usages[owner]
+	}
+	images, err := m.images.Counts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ctx = context.WithoutCancel(ctx) // the daemon finishes a create whose client left
-	reply, err := s.carryOut(ctx, send)
-	if err != nil || reply.StatusCode >= http.StatusMultipleChoices {
-		return reply, err
+	for owner, count := range images {
+		of(owner).Objects[engine.Image] = int64(count)
 	}
-	refusal := s.fits(ctx, asked, asked)
-	if refusal == nil {
-		return reply, nil
+	for _, kind := range Kinds {
+		if kind.Name == engine.Image {
+			continue
+		}
+		items, err := kind.list(m, ctx, selection{everyOwner: true})
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			if item.builtIn {
+				continue
+			}
+			of(item.owner).Objects[kind.Name]++
+			if err := m.addLimits(ctx, of(item.owner), item); err != nil {
+				return nil, err
+			}
+		}
 	}
-	defer reply.Body.Close()
-	var made stub
-	if err = json.NewDecoder(reply.Body).Decode(&made); err == nil {
-		err = s.route.undo(s, ctx, made)
-	}
-	if err != nil {
-		return nil, engine.Errorf(http.StatusInternalServerError, "%s\nThe request was carried out, and could not be taken back: %s", engine.AsError(refusal).Message, engine.AsError(err).Message)
-	}
-	return nil, refusal
+	return usages, nil
 }

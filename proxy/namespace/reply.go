@@ -12,8 +12,8 @@ import (
 	"dockgate/engine"
 )
 
-// MapReply gives the reply plain names, and leaves out what is not the namespace's.
-func (s *Scope) MapReply(ctx context.Context, reply *http.Response) error {
+// show gives the reply plain names, and leaves out what is not the namespace's.
+func (s *Scope) show(ctx context.Context, reply *http.Response) error {
 	if reply.StatusCode >= http.StatusBadRequest {
 		return s.mapFailure(reply)
 	}
@@ -21,7 +21,7 @@ func (s *Scope) MapReply(ctx context.Context, reply *http.Response) error {
 	if schema == nil || reply.StatusCode >= http.StatusMultipleChoices {
 		return nil
 	}
-	m := &mapper{Scope: s, ctx: ctx}
+	m := s.newMapper(ctx)
 	if s.Route.Has(engine.Stream) {
 		engine.RewriteLines(reply, func(line []byte) ([]byte, error) { return schema.Edit(nil, line, m.visit) })
 		return nil
@@ -33,13 +33,6 @@ func (s *Scope) MapReply(ctx context.Context, reply *http.Response) error {
 	return err
 }
 
-// MapError is MapReply for a failure that the gateway met on the request's behalf.
-func (s *Scope) MapError(err error) error {
-	mapped := *engine.AsError(err)
-	mapped.Message = explainPools(s.Text(mapped.Message))
-	return &mapped
-}
-
 func (s *Scope) mapFailure(reply *http.Response) error {
 	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) {
 		var failure struct {
@@ -48,7 +41,7 @@ func (s *Scope) mapFailure(reply *http.Response) error {
 		if isJSON := json.Unmarshal(in, &failure) == nil; !isJSON { // attach fails in plain text
 			return append(out, s.Text(string(in))...), nil
 		}
-		failure.Message = explainPools(s.Text(failure.Message))
+		failure.Message = s.Text(failure.Message)
 		return append(append(out, encode(failure)...), '\n'), nil
 	})
 }
@@ -74,13 +67,15 @@ func text(value []byte) (decoded string) {
 	return decoded
 }
 
-// mapper serves every field of every reply.
+// mapper puts the fields of one reply in the user's view.
 type mapper struct {
 	*Scope
 	ctx        context.Context
 	container  string // the plain name of the one being mapped
 	ownNetwork bool   // the one being mapped is the namespace's
 }
+
+func (s *Scope) newMapper(ctx context.Context) *mapper { return &mapper{Scope: s, ctx: ctx} }
 
 func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {
@@ -96,15 +91,13 @@ func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 		return value, nil
 	case field.Form == engine.Private:
 		return []byte("null"), nil
-	case field.Form == engine.ID:
-		return value, omitUnless(m.narrow.passesID(text(value)))
 	case field.Form == engine.Whole:
 		return m.networkSettings(value)
 	case field.Kind == engine.Volume:
 		return m.volume(value)
 	case field.Kind == engine.Network:
 		_, m.ownNetwork = m.plain(text(value))
-		return m.mention(value), omitUnless(m.shows(field.Kind, stub{Name: text(value)}))
+		return m.mention(value), omitUnless(m.sees(m.ctx, field.Kind, stub{Name: text(value)}))
 	}
 	return m.containerName(value)
 }
@@ -129,58 +122,51 @@ func (s Space) mention(value []byte) []byte {
 	return slices.Concat(value[:start], value[start+len(s.prefix):])
 }
 
-func (m *mapper) shows(kind engine.Kind, found stub) bool {
-	name, own := m.plain(found.Name)
-	if kind == engine.Volume && !own {
-		own = ownerOfVolume(found.Name, found.Labels) == m.name
-	}
-	return (own || m.seesHosts(m.ctx, kind, found)) && m.narrow.passes(kind, name)
-}
-
 // containerName handles one name, or a list's names, among which are the links that lead to it.
 func (m *mapper) containerName(value []byte) ([]byte, error) {
 	stored, listed := text(value), len(value) > 0 && value[0] == '['
 	if listed && !bytes.ContainsRune(value, ',') {
 		stored = text(value[1 : len(value)-1])
 	} else if names := []string(nil); listed && json.Unmarshal(value, &names) == nil {
-		stored = storedName(names)
+		stored = stub{Names: names}.storedName()
 	}
 	name, own := m.plain(stored)
-	if !own || strings.Trim(name, engine.NameCharacters) != "" || m.Route.Resource == "containers" && !m.narrow.passes(engine.Container, name) {
+	if !own || strings.Trim(name, engine.NameCharacters) != "" {
 		return nil, engine.ErrOmit
 	}
-	if m.container = name; listed {
+	m.container = name
+	if listed {
 		return []byte(`["/` + name + `"]`), nil // none of those characters needs escaping
 	}
 	return m.mention(value), nil
 }
 
-// storedName picks a container's own name from those in a list's row.
-func storedName(names []string) string {
-	for _, name := range names {
-		if strings.LastIndexByte(name, '/') == 0 {
-			return name
-		}
-	}
-	return ""
-}
-
 var (
-	ownVolume = engine.NewReplySchema(engine.ReplyField{Path: "Name", Kind: engine.Volume})
+	ownVolume = engine.NewReplySchema(
+		engine.ReplyField{Path: "Name", Kind: engine.Volume},
+		engine.ReplyField{Path: "Labels" + engine.ProjectField, Kind: engine.Container},
+	)
+	labelKeys = engine.NewReplySchema(engine.ReplyField{Path: "Labels.{}"})
 	// The options of a network share hold its address and password.
-	borrowedVolume = engine.NewReplySchema(engine.ReplyField{Path: "Options", Form: engine.Private}, engine.ReplyField{Path: "Status", Form: engine.Private})
+	borrowedVolume = engine.NewReplySchema(
+		engine.ReplyField{Path: "Options", Form: engine.Private},
+		engine.ReplyField{Path: "Status", Form: engine.Private},
+	)
 )
 
 func (m *mapper) volume(value []byte) ([]byte, error) {
-	var found stub
-	if err := json.Unmarshal(value, &found); err != nil {
-		return nil, err
-	}
-	if !m.shows(engine.Volume, found) {
+	found, err := readStub(value)
+	switch {
+	case err != nil || !m.sees(m.ctx, engine.Volume, found):
 		return nil, engine.ErrOmit
-	}
-	if ownerOfVolume(found.Name, found.Labels) == "" {
+	case found.owner(engine.Volume) != m.name:
 		return borrowedVolume.Edit(nil, value, m.visit)
 	}
-	return ownVolume.Edit(nil, value, m.visit)
+	plain, err := ownVolume.Edit(nil, value, m.visit)
+	if err != nil || !isFullID(found.Name) {
+		return plain, err
+	}
+	return labelKeys.Edit(nil, plain, func(_ *engine.ReplyField, key []byte) ([]byte, error) {
+		return key, omitUnless(text(key) != ownerLabel)
+	})
 }

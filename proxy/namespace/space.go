@@ -7,6 +7,8 @@ import (
 )
 
 const (
+	// storedPrefix starts the stored name of every container, volume and network of a namespace's.
+	storedPrefix = "ns-"
 	// ownerLabel marks anonymous volumes, whose names the daemon chooses.
 	ownerLabel = "dockgate.namespace"
 	// bridge is the plain name of a namespace's default network.
@@ -20,25 +22,17 @@ type Space struct {
 }
 
 // Space returns the namespace with that name, whether or not the policy still defines it.
-func (m *Manager) Space(name string) Space { return Space{m, name, "ns-" + name + "__"} }
+func (m *Manager) Space(name string) Space { return Space{m, name, storedPrefix + name + "__"} }
 
 // ownerOf returns the namespace that a stored name belongs to, or "" for one of the host's.
 // Namespace names have no underscore, so the first one ends the prefix.
 func ownerOf(stored string) string {
-	rest, prefixed := strings.CutPrefix(strings.TrimPrefix(stored, "/"), "ns-")
+	rest, prefixed := strings.CutPrefix(strings.TrimPrefix(stored, "/"), storedPrefix)
 	name, rest, _ := strings.Cut(rest, "_")
 	if !prefixed || !strings.HasPrefix(rest, "_") {
 		return ""
 	}
 	return name
-}
-
-// ownerOfVolume is ownerOf for volumes. A label counts only on a name that no namespace can choose.
-func ownerOfVolume(name string, labels map[string]string) string {
-	if isFullID(name) {
-		return labels[ownerLabel]
-	}
-	return ownerOf(name)
 }
 
 func isFullID(text string) bool { return len(text) == 64 && engine.MayBeID(text) }
@@ -50,8 +44,12 @@ func (s Space) plain(stored string) (name string, own bool) {
 
 // Text maps the stored names in a message of the daemon's back to plain ones.
 func (s Space) Text(message string) string {
-	return engine.ReplaceWords(s.imageText(message), s.prefix, engine.NameCharacters, func(name string) string { return name[len(s.prefix):] })
+	plain := func(name string) string { return name[len(s.prefix):] }
+	return explainPools(engine.ReplaceWords(s.imageText(message), s.prefix, engine.NameCharacters, plain))
 }
+
+// namePattern is the value of the daemon's name filter that selects the namespace's containers.
+func (s Space) namePattern() string { return "^/?" + s.prefix }
 
 // validName is the daemon's rule for containers and local volumes, which a prefix would get round.
 func validName(name string) bool {

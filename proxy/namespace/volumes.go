@@ -1,73 +1,48 @@
 package namespace
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
-	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/volume"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 )
 
-// findAnonymous lists the targets at which the daemon would make a volume of its own accord.
-func (s *Scope) findAnonymous(ctx context.Context, body *engine.ContainerCreate) error {
-	wanted := slices.Collect(maps.Keys(body.Volumes))
-	for _, ref := range s.refsAt("Image") {
-		var image struct{ Config container.Config }
-		if err := s.describe(ctx, ref, &image); err != nil {
-			return err
-		}
-		wanted = slices.AppendSeq(wanted, maps.Keys(image.Config.Volumes))
+func (s *Scope) createVolume(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.forward(ctx)
+	if err != nil {
+		return nil, err
 	}
-	covered := map[string]bool{}
-	for target := range body.HostConfig.Tmpfs {
-		covered[target] = true // the daemon cleans every target but these
+	body := plan.Request.Body.(*volume.CreateOptions)
+	s.storeLabels(body.Labels)
+	if body.Name == "" {
+		body.Labels = withLabel(body.Labels, ownerLabel, s.name)
 	}
-	for _, m := range body.HostConfig.Mounts {
-		covered[path.Clean(m.Target)] = true
+	plan.Request.BodyChanged()
+	if !slices.ContainsFunc(s.Refs, func(ref *engine.Ref) bool { return ref.Borrowed }) {
+		plan.Adds = []api.Addition{{Kind: engine.Volume, Address: body.Name}}
 	}
-	for _, bind := range body.HostConfig.Binds {
-		if parts := strings.Split(bind, ":"); len(parts) > 1 {
-			covered[path.Clean(parts[1])] = true
-		} else {
-			s.anonymous = append(s.anonymous, bind)
-			covered[path.Clean(bind)] = true
-		}
-	}
-	for _, ref := range s.refsAt("HostConfig.VolumesFrom") {
-		var source struct{ Mounts []container.MountPoint }
-		if err := s.describe(ctx, ref, &source); err != nil {
-			return err
-		}
-		for _, m := range source.Mounts {
-			covered[m.Destination] = true
-		}
-	}
-	slices.Sort(wanted)
-	for _, declared := range wanted {
-		target := path.Join("/", declared)
-		if target == "/" || !path.IsAbs(declared) && !filepath.IsLocal(declared) { // no mount of ours could go on top
-			return engine.Errorf(http.StatusBadRequest, "invalid volume %q in the image or the request: its path must be below /", declared)
-		}
-		if !covered[target] {
-			s.anonymous, covered[target] = append(s.anonymous, target), true
-		}
-	}
-	return nil
+	return plan, nil
 }
 
-// labelAnonymous turns each anonymous volume into a mount with no source and with the owner's
-// label: the daemon still removes it with its container, and it has an owner until then.
-func (s *Scope) labelAnonymous(config *container.HostConfig) {
-	config.Binds = slices.DeleteFunc(config.Binds, func(bind string) bool { return !strings.Contains(bind, ":") })
-	for _, target := range s.anonymous {
+// ownVolumes gives an owner to each volume that a create would make, and counts it.
+func (s *Scope) ownVolumes(plan *api.Plan, from sources) error {
+	body := plan.Request.Body.(*engine.ContainerCreate)
+	targets, err := anonymousTargets(body, from)
+	if err != nil {
+		return err
+	}
+	config := &body.HostConfig
+	config.Binds = slices.DeleteFunc(config.Binds, func(text string) bool { return engine.ParseBind(text).Target == text })
+	for _, target := range targets {
 		// Engines before 27 do not mark such a mount's volume as anonymous.
 		options := &mount.VolumeOptions{Labels: map[string]string{"com.docker.volume.anonymous": ""}}
 		if config.VolumeDriver != "" {
@@ -75,76 +50,53 @@ func (s *Scope) labelAnonymous(config *container.HostConfig) {
 		}
 		config.Mounts = append(config.Mounts, mount.Mount{Type: mount.TypeVolume, Target: target, VolumeOptions: options})
 	}
-	for i, m := range config.Mounts {
-		if isAnonymous(m) {
-			if m.VolumeOptions == nil {
-				config.Mounts[i].VolumeOptions = &mount.VolumeOptions{}
-			}
-			s.label(&config.Mounts[i].VolumeOptions.Labels)
+	// A mount with no source is still removed with its container, and its label is its owner until then.
+	for i := range config.Mounts {
+		m := &config.Mounts[i]
+		if m.Type == mount.TypeVolume && m.Source == "" {
+			m.VolumeOptions = cmp.Or(m.VolumeOptions, &mount.VolumeOptions{})
+			m.VolumeOptions.Labels = withLabel(m.VolumeOptions.Labels, ownerLabel, s.name)
+			plan.Adds = append(plan.Adds, api.Addition{Kind: engine.Volume})
 		}
 	}
-}
-
-func isAnonymous(m mount.Mount) bool { return m.Type == mount.TypeVolume && m.Source == "" }
-
-func (s *Scope) label(labels *map[string]string) {
-	if *labels == nil {
-		*labels = map[string]string{}
-	}
-	(*labels)[ownerLabel] = s.name
-	s.BodyChanged()
-}
-
-func (s *Scope) labelVolume(context.Context) error {
-	if body := s.Body.(*volume.CreateOptions); body.Name == "" {
-		s.label(&body.Labels)
+	for _, ref := range s.Refs {
+		add := api.Addition{Kind: engine.Volume, Address: ref.Address}
+		counted := slices.ContainsFunc(plan.Adds, func(other api.Addition) bool { return other.Address == add.Address })
+		if ref.Kind == engine.Volume && !ref.Borrowed && !counted {
+			plan.Adds = append(plan.Adds, add)
+		}
 	}
 	return nil
 }
 
-// For a relative path, as in "VOLUME data", the daemon makes a volume with no label whatever the
-// request mounts. The namespace's own mount at "/data" goes on top of it, so it is a spare that
-// never gets the container's writes, and that nobody could remove once the container is gone.
-
-// withSpares calls remove for the container at address, and then removes its spares.
-func (s Space) withSpares(ctx context.Context, address string, remove func(context.Context) error) error {
-	var c struct {
-		Mounts     []container.MountPoint
-		HostConfig struct{ Tmpfs map[string]string }
+// anonymousTargets lists the paths at which the daemon would make a volume of its own accord.
+func anonymousTargets(body *engine.ContainerCreate, from sources) (targets []string, err error) {
+	covered := map[string]bool{}
+	for target := range body.HostConfig.Tmpfs {
+		covered[target] = true // the daemon cleans every target but these
 	}
-	if err := s.inspect(ctx, engine.Container, address, &c); unlessAbsent(err, address) != nil {
-		return err
+	for _, m := range engine.MountsOf(&body.HostConfig) {
+		covered[path.Clean(m.Target)] = true
 	}
-	var spares []string
-	for _, m := range c.Mounts {
-		// A container that the host made may have nothing on top, and then the volume holds its data.
-		_, hidden := c.HostConfig.Tmpfs["/"+m.Destination]
-		if m.Type == mount.TypeVolume && !path.IsAbs(m.Destination) &&
-			(hidden || slices.ContainsFunc(c.Mounts, func(top container.MountPoint) bool { return top.Destination == "/"+m.Destination })) {
-			spares = append(spares, m.Name)
+	for _, m := range from.inherited {
+		covered[m.Destination] = true
+	}
+	for _, text := range body.HostConfig.Binds {
+		if engine.ParseBind(text).Target == text {
+			targets = append(targets, text)
 		}
 	}
-	if spares != nil {
-		ctx = context.WithoutCancel(ctx) // the daemon finishes a removal whose client left
-		defer s.removeUnused(ctx, spares)
+	declared := slices.AppendSeq(slices.Collect(maps.Keys(body.Volumes)), maps.Keys(from.image.Volumes))
+	slices.Sort(declared)
+	for _, written := range declared {
+		target := path.Join("/", written)
+		if target == "/" || !path.IsAbs(written) && !filepath.IsLocal(written) { // no mount of ours could go on top
+			return nil, engine.Errorf(http.StatusBadRequest, "invalid volume %q in the image or the request: its path must be below /", written)
+		}
+		if !covered[target] {
+			covered[target] = true
+			targets = append(targets, target)
+		}
 	}
-	return remove(ctx)
-}
-
-// removeUnused removes those of the volumes that no container has.
-func (s Space) removeUnused(ctx context.Context, volumes []string) {
-	for _, name := range volumes {
-		_ = s.remove(ctx, engine.Volume, name, nil) // the daemon refuses the others
-	}
-}
-
-func (s *Scope) removeContainer(ctx context.Context, send engine.Send) (reply *http.Response, err error) {
-	if s.Bool("v") {
-		return send(ctx)
-	}
-	err = s.withSpares(ctx, s.Target().Address, func(ctx context.Context) error {
-		reply, err = send(ctx) //nolint:bodyclose // It is returned.
-		return err
-	})
-	return reply, err
+	return targets, nil
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"dockgate/authz/policy"
-	"dockgate/internal/journal"
 	"dockgate/proxy"
 	"dockgate/proxy/policytest"
 )
@@ -33,7 +32,7 @@ func mustPass(t *testing.T, table, dir string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	gateway := proxy.New(file.Daemon, "system:dockgate", journal.New(t.TempDir()), slog.Default())
+	gateway := proxy.New(file.Daemon, "system:dockgate", t.TempDir(), slog.Default())
 	if gateway.Policy, err = policy.Open(policy.Options{Dir: cmp.Or(dir, file.Policy), LookupUser: "system:dockgate"}); err != nil {
 		t.Fatal(err)
 	}

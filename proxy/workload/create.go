@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -15,67 +14,99 @@ import (
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
+	"dockgate/proxy/api"
 )
 
-// Forward makes the socket, has send create the container, and links the targets to the socket.
-// A container that could not be completed is removed again. p may be nil.
-func (p *Plan) Forward(ctx context.Context, send engine.Send) (*http.Response, error) {
-	if p == nil || p.id == "" {
-		return send(ctx)
-	}
-	ctx = context.WithoutCancel(ctx) // the daemon finishes a create whose client left
-	w := p.workloads
-	socket, err := p.open()
-	if err != nil {
-		w.remove(p.id)
-		return nil, err
-	}
-	reply, err := send(ctx)
-	if err != nil {
-		return nil, err // The container may exist, so the socket is left to the sweep.
-	}
-	if reply.StatusCode != http.StatusCreated {
-		w.remove(p.id)
-		return reply, nil
-	}
-	if err := p.complete(ctx, socket, reply); err != nil {
-		return nil, errors.Join(err, reply.Body.Close())
-	}
-	return reply, nil
+// unlinked is the journal's entry for a socket whose container may exist without the links to it.
+type unlinked struct {
+	Socket string   `json:"socket"`
+	Links  []string `json:"links"`
 }
 
-func (p *Plan) open() (*workload, error) {
-	if err := p.workloads.writeRecord(p.id, p.record); err != nil {
-		return nil, err
-	}
-	socket, err := p.workloads.add(p.id, p.record, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	return socket, socket.listen()
+// addSteps makes the socket before the container, and links the targets to it afterwards.
+func (p *placement) addSteps(plan *api.Plan) {
+	w := p.workloads
+	work := unlinked{p.id, p.links}
+	var entry *journal.Entry
+	plan.MustFinish = true
+	plan.Before = append(plan.Before, func(context.Context) (err error) {
+		entry, err = w.creates.Begin(work)
+		if err != nil {
+			return err
+		}
+		return w.open(p.id, p.record)
+	})
+	plan.After = append(plan.After, func(ctx context.Context, reply *http.Response) error {
+		defer entry.Done()
+		if reply.StatusCode != http.StatusCreated {
+			w.remove(p.id)
+			return nil
+		}
+		var created container.CreateResponse
+		if err := engine.Peek(reply, &created); err != nil {
+			return err
+		}
+		return w.complete(ctx, work, created.ID)
+	})
+	plan.Cleanup = append(plan.Cleanup, func() {
+		if entry != nil {
+			entry.Abandon() // if the call failed, the container may still exist
+		}
+	})
 }
 
-func (p *Plan) complete(ctx context.Context, socket *workload, reply *http.Response) error {
-	data, err := engine.Hold(reply)
+func (w *Workloads) open(id string, r record) error {
+	if err := w.writeRecord(id, r); err != nil {
+		return err
+	}
+	socket, err := w.add(id, r, time.Now())
+	if err == nil {
+		err = socket.listen()
+	}
 	if err != nil {
-		return err
+		w.remove(id)
 	}
-	var created container.CreateResponse
-	if err := json.Unmarshal(data, &created); err != nil {
-		return err
+	return err
+}
+
+// complete ties the socket to its container. If it cannot, it removes both.
+func (w *Workloads) complete(ctx context.Context, work unlinked, containerID string) error {
+	err := errors.New("its record is lost")
+	if socket := w.find(w.folder(work.Socket)); socket != nil {
+		err = socket.amend(func(r *record) { r.Container = containerID })
 	}
-	w := p.workloads
-	if err = socket.amend(func(r *record) { r.Container = created.ID }); err == nil {
-		err = link(ctx, w.Daemon, created.ID, p.links)
+	if err == nil {
+		err = link(ctx, w.Daemon, containerID, work.Links)
 	}
 	if err == nil {
 		return nil
 	}
-	removal := w.Daemon.Call(ctx, http.MethodDelete, "/containers/"+created.ID, url.Values{"force": {"1"}, "v": {"1"}}, nil, nil)
+	removal := w.Daemon.Call(ctx, http.MethodDelete, "/containers/"+containerID, url.Values{"force": {"1"}, "v": {"1"}}, nil, nil)
 	if removal == nil {
-		w.remove(p.id)
+		w.remove(work.Socket)
 	}
-	return &engine.Error{Status: engine.AsError(err).Status, Message: "cannot place the Docker socket in the container: " + engine.AsError(err).Message, Cause: errors.Join(err, removal)}
+	cause := engine.AsError(err)
+	return &engine.Error{
+		Status: cause.Status, Message: "cannot place the Docker socket in the container: " + cause.Message, Cause: errors.Join(err, removal),
+	}
+}
+
+// repair finishes a create that was interrupted, or removes its socket if no container came of it.
+func (w *Workloads) repair(ctx context.Context, work unlinked) error {
+	if w.find(w.folder(work.Socket)) == nil {
+		w.remove(work.Socket)
+		return nil
+	}
+	holders, err := w.holders(ctx)
+	if err != nil {
+		return err
+	}
+	if containerID := holders[work.Socket]; containerID != "" {
+		return w.complete(ctx, work, containerID)
+	}
+	w.remove(work.Socket)
+	return nil
 }
 
 // link copies a symlink to the socket into the container, at each target. The daemon makes any

@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -15,17 +14,24 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 )
 
 const maxTargets = 8
 
-// Rewrite puts the mounts of a new socket in the place of those that were taken. A container that
-// names or inherits another's socket gets one of its own for the same user. p may be nil.
-func (p *Plan) Rewrite(ctx context.Context) error {
-	if p == nil || p.taken == nil {
-		return nil
-	}
-	body := p.call.Body.(*engine.ContainerCreate)
+// placement is the socket that one create makes.
+type placement struct {
+	*request
+	id     string
+	record record
+	links  []string // the targets that become symlinks
+}
+
+// Place implements [api.Sockets]. It puts the mounts of a new socket in the place of those that were
+// taken. A container that names or inherits another's socket gets one of its own for the same user.
+func (r *request) Place(ctx context.Context, plan *api.Plan) error {
+	p := &placement{request: r}
+	body := plan.Request.Body.(*engine.ContainerCreate)
 	h := &body.HostConfig
 	if len(p.taken) == 0 && len(h.VolumesFrom) == 0 {
 		return nil
@@ -33,20 +39,21 @@ func (p *Plan) Rewrite(ctx context.Context) error {
 	var wants []want
 	take := func(m mount.Mount) bool {
 		socket, ok := p.taken[path.Clean(m.Source)]
-		if ok = ok && m.Type == mount.TypeBind; ok {
-			wants = append(wants, want{socket, m.Source, m.Target})
+		if !ok || m.Type != mount.TypeBind {
+			return false
 		}
-		return ok
+		wants = append(wants, want{socket, m.Source, m.Target})
+		return true
 	}
 	h.Mounts = slices.DeleteFunc(h.Mounts, take)
-	h.Binds = slices.DeleteFunc(h.Binds, func(bind string) bool { return take(asMount(bind)) })
+	h.Binds = slices.DeleteFunc(h.Binds, func(bind string) bool { return take(engine.ParseBind(bind).Mount) })
 
-	donors, err := described[struct{ Mounts []container.MountPoint }](ctx, p, "HostConfig.VolumesFrom")
+	donors, err := described[struct{ Mounts []container.MountPoint }](ctx, p.call, engine.VolumesFromField)
 	if err != nil {
 		return err
 	}
 	var covered, inherited []string // the paths in the container that other mounts take, and other sockets
-	for _, m := range mountsOf(h) {
+	for _, m := range engine.MountsOf(h) {
 		covered = append(covered, m.Target)
 	}
 	for _, donor := range donors {
@@ -66,8 +73,12 @@ func (p *Plan) Rewrite(ctx context.Context) error {
 		return err
 	}
 	p.id = strings.ToLower(rand.Text()[:idLength])
-	p.call.BodyChanged()
-	return p.place(ctx, body, covered, inherited)
+	plan.Request.BodyChanged()
+	if err := p.place(ctx, body, covered, inherited); err != nil {
+		return err
+	}
+	p.addSteps(plan)
+	return nil
 }
 
 // want is a mount of a socket or of its folder. socket is nil for a new one.
@@ -77,15 +88,15 @@ type want struct {
 }
 
 // gather settles whom the socket acts as, and where it appears.
-func (p *Plan) gather(wants []want) error {
-	callers, err := p.workloads.ownerFor(p.caller)
+func (p *placement) gather(wants []want) error {
+	callers, err := p.workloads.ownerFor(p.call.Identity)
 	if err != nil {
 		return err
 	}
 	var targets []string
 	for i, w := range wants {
 		owner := callers
-		if w.socket != nil && !w.socket.isOf(p.caller) {
+		if w.socket != nil && !w.socket.isOf(p.call.Identity) {
 			owner = w.socket.owner
 		}
 		if i > 0 && !owner.identity().Same(p.record.identity()) {
@@ -112,14 +123,14 @@ func (p *Plan) gather(wants []want) error {
 
 // place leads each target to the socket: by a symlink, by the folder as /run where no symlink can
 // be written, or else by the file. An inherited mount gives way only to another at the same path.
-func (p *Plan) place(ctx context.Context, body *engine.ContainerCreate, covered, inherited []string) error {
+func (p *placement) place(ctx context.Context, body *engine.ContainerCreate, covered, inherited []string) error {
 	h, folder := &body.HostConfig, p.workloads.folder(p.id)
 	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
 	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
 
 	mounted := slices.Concat(covered, []string{"/dev", "/proc", "/sys"}, slices.Collect(maps.Keys(h.Tmpfs)), slices.Collect(maps.Keys(body.Volumes)))
 	if h.ReadonlyRootfs {
-		images, err := described[struct{ Config container.Config }](ctx, p, "Image")
+		images, err := described[struct{ Config container.Config }](ctx, p.call, engine.ImageField)
 		if err != nil {
 			return err
 		}
@@ -159,18 +170,14 @@ func holds(outer, inner string) bool {
 }
 
 // described decodes the objects that one field of the request names. The daemon reports missing ones.
-func described[T any](ctx context.Context, p *Plan, where string) (found []T, err error) {
-	for _, ref := range p.call.Refs {
-		if ref.Where != where {
-			continue
-		}
-		object, err := p.call.Daemon.Resolve(ctx, ref)
-		if object != nil {
-			found = append(found, *new(T))
-			err = json.Unmarshal(object.JSON, &found[len(found)-1])
-		}
+func described[T any](ctx context.Context, call *api.Call, where engine.FieldName) (found []*T, err error) {
+	for _, ref := range call.RefsIn(where) {
+		description, err := api.Decode[T](ctx, call, ref)
 		if err != nil {
 			return nil, err
+		}
+		if description != nil {
+			found = append(found, description)
 		}
 	}
 	return found, nil

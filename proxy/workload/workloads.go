@@ -4,6 +4,7 @@ package workload
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,6 +26,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
 	"dockgate/internal/socket"
 	"dockgate/proxy/authn"
 )
@@ -56,8 +58,11 @@ type Workloads struct {
 	Users   *authn.Users
 	// Lookups reads as the look-up user. Daemon does what an allowed create implies.
 	Lookups, Daemon *daemon.Client
+	Journal         *journal.Journal
 	// Serve answers on a listener until that is closed.
 	Serve func(net.Listener, authn.Authenticator) error
+
+	creates journal.Operation[unlinked]
 
 	mu     sync.Mutex
 	byID   map[string]*workload
@@ -100,6 +105,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 	for _, s := range w.list() {
 		report(s.id, s.listen())
 	}
+	w.creates = journal.Register(w.Journal, "socket", w.repair)
 	go w.tend(ctx)
 	return nil
 }
@@ -199,21 +205,38 @@ func (w *Workloads) sweep(ctx context.Context) error {
 	if len(known) == 0 {
 		return nil
 	}
-	var containers []struct{ Mounts []container.MountPoint }
-	if err := w.Lookups.Get(ctx, "/containers/json", url.Values{"all": {"1"}}, &containers); err != nil {
+	holders, err := w.holders(ctx)
+	if err != nil {
 		return err
 	}
-	for _, c := range containers {
-		for _, m := range c.Mounts {
-			if s := w.find(m.Source); s != nil {
-				s.seen = asked
-			}
-		}
-	}
 	for _, s := range known {
+		if holders[s.id] != "" {
+			s.seen = asked
+		}
 		if asked.Sub(s.seen) > grace {
 			w.remove(s.id)
 		}
 	}
 	return nil
+}
+
+// holders maps the ID of each socket that is mounted to that of a container which mounts it.
+func (w *Workloads) holders(ctx context.Context) (map[string]string, error) {
+	holders := map[string]string{}
+	err := w.Lookups.EachRow(ctx, "/containers/json", url.Values{"all": {"1"}}, func(row []byte) error {
+		var c struct {
+			ID     string
+			Mounts []container.MountPoint
+		}
+		if err := json.Unmarshal(row, &c); err != nil {
+			return err
+		}
+		for _, m := range c.Mounts {
+			if s := w.find(m.Source); s != nil {
+				holders[s.id] = c.ID
+			}
+		}
+		return nil
+	})
+	return holders, err
 }

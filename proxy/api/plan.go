@@ -1,0 +1,92 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/docker/docker/api/types/container"
+
+	"dockgate/engine"
+	"dockgate/engine/daemon"
+)
+
+// Plan is how one request is carried out. Making one has no effect; [Plan.Run] has them all.
+type Plan struct {
+	// Request is the daemon's view of the request.
+	Request *engine.Request
+	// Adds is what counts against the quota.
+	Adds []Addition
+	// Name is what the gateway calls a new object that the client did not name.
+	Name string
+	// MustFinish keeps the plan running when its client leaves, as the daemon's part would.
+	MustFinish bool
+
+	// Before makes what the call needs, such as a network or a socket.
+	Before []func(ctx context.Context) error
+	// Call does the work and returns the reply. At first it sends Request to the daemon.
+	Call engine.Send
+	// After completes the work, whatever the status of the reply.
+	After []ReplyStep
+	// Cleanup runs last, even after a failure.
+	Cleanup []func()
+
+	// Show puts the reply in the user's view.
+	Show []ReplyStep
+	// Join, if set, takes the place of copying bytes once the daemon has taken the connection over.
+	// It closes client.
+	Join func(client, upstream daemon.Duplex) error
+}
+
+// ReplyStep reads or changes a reply.
+type ReplyStep func(ctx context.Context, reply *http.Response) error
+
+// Addition is an object that a plan creates or changes. One that exists is not counted twice.
+type Addition struct {
+	Kind engine.Kind
+	// Address is its stored name or ID, or empty for one that is certainly new.
+	Address string
+	// Limits are those that the request sets on a container.
+	Limits container.Resources
+}
+
+// NewPlan returns the plan that just forwards the request, with addresses in place of its names.
+// An object that is looked up later than this is not addressed by its ID.
+func (c *Call) NewPlan() (*Plan, error) {
+	bound, err := c.Bind()
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Request: bound}
+	plan.Call = func(ctx context.Context) (*http.Response, error) { return c.Send(ctx, plan.Request) }
+	return plan, nil
+}
+
+// Run carries the plan out, and returns the reply in the user's view.
+func (p *Plan) Run(ctx context.Context) (*http.Response, error) {
+	if p.MustFinish {
+		ctx = context.WithoutCancel(ctx)
+	}
+	defer func() {
+		for _, step := range p.Cleanup {
+			step()
+		}
+	}()
+	for _, step := range p.Before {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	reply, err := p.Call(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, steps := range [][]ReplyStep{p.After, p.Show} {
+		for _, step := range steps {
+			if err := step(ctx, reply); err != nil {
+				return nil, errors.Join(err, reply.Body.Close())
+			}
+		}
+	}
+	return reply, nil
+}

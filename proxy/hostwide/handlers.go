@@ -1,0 +1,90 @@
+package hostwide
+
+import (
+	"context"
+	"net/http"
+
+	"dockgate/authz/host"
+	"dockgate/engine"
+	"dockgate/proxy/api"
+)
+
+type handler func(*Scope, context.Context) (*api.Plan, error)
+
+// handlers has the routes that need more than forwarding.
+var handlers = engine.Table(map[string]handler{
+	"POST /containers/create":       (*Scope).createContainer,
+	"POST /containers/{*}/start":    (*Scope).startContainer,
+	"POST /containers/{*}/restart":  (*Scope).startContainer,
+	"POST /services/create":         (*Scope).confineBinds,
+	"POST /services/{}/update":      (*Scope).confineBinds,
+	"POST /images/create?fromImage": (*Scope).transferImage,
+	"POST /images/{*}/push":         (*Scope).transferImage,
+	"GET /events":                   (*Scope).watchEvents,
+	"POST /build":                   (*Scope).build,
+	"POST /build/cancel":            (*Scope).build,
+	"POST /grpc":                    (*Scope).build,
+	"POST /session":                 (*Scope).build,
+})
+
+func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	return plan, s.call.CompleteCreate(ctx, plan)
+}
+
+func (s *Scope) startContainer(context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Show = append(plan.Show, api.ExplainMounts)
+	return plan, nil
+}
+
+func (s *Scope) confineBinds(context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	s.call.Grant.Apply(plan.Request)
+	return plan, nil
+}
+
+// transferImage has a pull or push take turns with other users'.
+func (s *Scope) transferImage(context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Call = s.host.Images.ForHost(plan.Request, s.call.User.Name, plan.Call)
+	return plan, nil
+}
+
+// watchEvents reads from the stream that all callers share.
+func (s *Scope) watchEvents(context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	send := plan.Call
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		return s.host.Events.Open(ctx, plan.Request, nil, send)
+	}
+	return plan, nil
+}
+
+// build leaves the holder of unchecked-build alone with the daemon's builder.
+func (s *Scope) build(ctx context.Context) (*api.Plan, error) {
+	caller := s.builder()
+	unchecked := host.UncheckedBuild.For("docker build")
+	if !caller.May(ctx, unchecked) {
+		return s.host.Builds.Prepare(s.call, caller, s.Text)
+	}
+	if err := caller.Require(ctx, unchecked); err != nil { // for the record
+		return nil, err
+	}
+	return s.call.NewPlan()
+}

@@ -1,0 +1,59 @@
+// Package hostwide is the scope of callers who act in no namespace. They see the daemon as it is,
+// so most of their requests are forwarded unchanged.
+package hostwide
+
+import (
+	"context"
+
+	"dockgate/proxy/api"
+	"dockgate/proxy/build"
+	"dockgate/proxy/build/mediator"
+	"dockgate/proxy/events"
+	"dockgate/proxy/images"
+)
+
+// Host holds what all host-wide requests share.
+type Host struct {
+	Images *images.Store
+	Events *events.Hub
+	Builds *mediator.Mediator
+}
+
+// Scope is one host-wide request. It implements [api.Scope].
+type Scope struct {
+	api.DaemonObjects
+	host *Host
+	call *api.Call
+}
+
+// Enter starts a host-wide request.
+func (h *Host) Enter(call *api.Call) *Scope {
+	return &Scope{DaemonObjects: api.DaemonObjects{Lookups: call.Daemon}, host: h, call: call}
+}
+
+// Resolve implements [api.Scope]. Each name is its own address.
+func (s *Scope) Resolve(context.Context) error { return nil }
+
+// Prepare implements [api.Handler].
+func (s *Scope) Prepare(ctx context.Context) (*api.Plan, error) {
+	if prepare := handlers[s.call.Route]; prepare != nil {
+		return prepare(s, ctx)
+	}
+	return s.call.NewPlan()
+}
+
+// CheckQuota implements [api.Scope]. The host has none.
+func (s *Scope) CheckQuota(context.Context, *api.Plan) error { return nil }
+
+// Reserve implements [api.Scope]. It keeps a request that names an image apart from the pushes
+// that use the same tag for a moment.
+func (s *Scope) Reserve(ctx context.Context, _ *api.Plan) (release func(), err error) {
+	return s.host.Images.UseNamed(ctx, s.call.Request, true)
+}
+
+// Text implements [api.Scope].
+func (s *Scope) Text(message string) string { return message }
+
+func (s *Scope) builder() *build.Caller {
+	return s.host.Builds.NewCaller(s.call, images.View{Store: s.host.Images})
+}

@@ -1,0 +1,117 @@
+package namespace
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"dockgate/authz"
+	"dockgate/engine"
+	"dockgate/proxy/api"
+)
+
+// handler prepares the plan of one route. It only reads.
+type handler func(*Scope, context.Context) (*api.Plan, error)
+
+// handlers has every route that a namespace serves. The others concern the whole host.
+var handlers map[*engine.Route]handler
+
+func init() {
+	forward := (*Scope).forward
+	handlers = engine.Table(map[string]handler{
+		"GET /_ping":     forward,
+		"HEAD /_ping":    forward,
+		"GET /version":   forward,
+		"GET /info":      (*Scope).info,
+		"GET /events":    (*Scope).watchEvents,
+		"GET /system/df": (*Scope).diskUsage,
+		"POST /auth":     forward,
+
+		"GET /containers/json":                 (*Scope).listContainers,
+		"GET /containers/{*}/json":             (*Scope).inspectContainer,
+		"POST /containers/create":              (*Scope).createContainer,
+		"POST /containers/{*}/start":           (*Scope).startContainer,
+		"POST /containers/{*}/restart":         (*Scope).startContainer,
+		"POST /containers/{*}/update":          (*Scope).updateContainer,
+		"POST /containers/{*}/rename":          (*Scope).renameContainer,
+		"DELETE /containers/{*}":               (*Scope).removeContainer,
+		"POST /containers/prune":               (*Scope).prune,
+		"POST /containers/{*}/stop":            forward,
+		"POST /containers/{*}/kill":            forward,
+		"POST /containers/{*}/pause":           forward,
+		"POST /containers/{*}/unpause":         forward,
+		"POST /containers/{*}/wait":            forward,
+		"GET /containers/{*}/logs":             forward,
+		"GET /containers/{*}/stats":            forward,
+		"GET /containers/{*}/top":              forward,
+		"GET /containers/{*}/changes":          forward,
+		"GET /containers/{*}/export":           forward,
+		"HEAD /containers/{*}/archive":         forward,
+		"GET /containers/{*}/archive":          forward,
+		"PUT /containers/{*}/archive":          forward,
+		"GET /containers/{*}/attach/ws":        forward,
+		"POST /containers/{*}/attach":          forward,
+		"POST /containers/{*}/resize":          forward,
+		"GET /containers/{*}/checkpoints":      forward,
+		"POST /containers/{*}/checkpoints":     forward,
+		"DELETE /containers/{}/checkpoints/{}": forward,
+		"POST /containers/{*}/exec":            forward,
+		"POST /exec/{*}/start":                 forward,
+		"POST /exec/{*}/resize":                forward,
+		"GET /exec/{*}/json":                   forward,
+
+		"GET /volumes":         (*Scope).listVolumes,
+		"GET /volumes/{*}":     forward,
+		"POST /volumes/create": (*Scope).createVolume,
+		"PUT /volumes/{*}":     (*Scope).changeOwn,
+		"DELETE /volumes/{*}":  (*Scope).changeOwn,
+		"POST /volumes/prune":  (*Scope).prune,
+
+		"GET /networks":                 (*Scope).listNetworks,
+		"GET /networks/":                (*Scope).listNetworks,
+		"GET /networks/{*}":             (*Scope).inspectNetwork,
+		"POST /networks/create":         (*Scope).createNetwork,
+		"POST /networks/{*}/connect":    (*Scope).connectNetwork,
+		"POST /networks/{*}/disconnect": forward,
+		"DELETE /networks/{*}":          (*Scope).removeNetwork,
+		"POST /networks/prune":          (*Scope).prune,
+
+		"GET /images/json":              imageHandler{rewrite: (*Scope).narrowImages, call: (*Scope).listImages}.prepare,
+		"GET /images/{*}/json":          imageHandler{call: (*Scope).describeImage}.prepare,
+		"GET /images/{*}/history":       forward,
+		"GET /images/{*}/attestations":  forward,
+		"GET /images/search":            forward,
+		"GET /distribution/{*}/json":    forward,
+		"GET /images/get":               imageHandler{call: (*Scope).saveImages}.prepare,
+		"GET /images/{*}/get":           imageHandler{call: (*Scope).saveImages}.prepare,
+		"POST /images/create":           imageHandler{call: (*Scope).importImage}.prepare,
+		"POST /images/create?fromImage": imageHandler{call: (*Scope).pullImage}.prepare,
+		"POST /images/{*}/push":         imageHandler{rewrite: (*Scope).admitPush, call: (*Scope).pushImage}.prepare,
+		"POST /images/{*}/tag":          imageHandler{call: (*Scope).tagImage}.prepare,
+		"POST /images/load":             imageHandler{call: (*Scope).loadImages}.prepare,
+		"POST /commit":                  imageHandler{call: (*Scope).commitImage}.prepare,
+		"DELETE /images/{*}":            imageHandler{rewrite: (*Scope).keepPlatforms, call: (*Scope).removeImage}.prepare,
+		"POST /images/prune":            imageHandler{call: (*Scope).pruneImages}.prepare,
+
+		"POST /build":        (*Scope).buildImage,
+		"POST /build/cancel": (*Scope).mediateBuild,
+		"POST /grpc":         (*Scope).mediateBuild,
+		"POST /session":      (*Scope).mediateBuild,
+		"POST /build/prune":  (*Scope).pruneNoCache,
+	})
+}
+
+// Offers reports whether a namespace has calls that need the right a. The rest concern the whole
+// host, and no grant opens them to a namespace's users.
+func Offers(a authz.Attributes) bool {
+	right := engine.Right(a.Verb + " " + a.FullResource())
+	if a.Verb == authz.Use || strings.Contains(string(right)+a.Path, "*") {
+		return true
+	}
+	for route := range handlers {
+		if a.Path == route.Path && !route.OnResource() || slices.Contains(route.Rights(), right) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,58 @@
+// Package namespace makes one daemon look like many. The stored name is the ownership: in the
+// namespace alice, the container, volume or network "web" is "ns-alice__web" on the daemon.
+//
+// A [Space] is one namespace's objects, and a [Scope] is one request in it. handlers.go has a row
+// for each route that a namespace serves, and kinds.go one for each kind of object that it holds.
+package namespace
+
+import (
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"dockgate/engine/daemon"
+	"dockgate/internal/journal"
+	"dockgate/internal/keylock"
+	"dockgate/proxy/build/mediator"
+	"dockgate/proxy/events"
+	"dockgate/proxy/helper"
+	"dockgate/proxy/images"
+)
+
+// Options is what a [Manager] works with.
+type Options struct {
+	// Lookups reads as the look-up user. Daemon does what an allowed request implies, such as
+	// the removals of a prune.
+	Lookups, Daemon *daemon.Client
+	Journal         *journal.Journal
+	StateDir        string
+	// Events, Builds and Helpers may be nil for a Manager that serves no requests.
+	Events  *events.Hub
+	Builds  *mediator.Mediator
+	Helpers *helper.Runner
+}
+
+// Manager holds what the requests of all namespaces share.
+type Manager struct {
+	lookups, daemon *daemon.Client
+	events          *events.Hub
+	builds          *mediator.Mediator
+	helpers         *helper.Runner
+	images          *images.Store
+	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
+	// come after the object is gone. It never decides a request.
+	owners *lru.Cache[string, string]
+	// locks has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
+	locks keylock.Table
+
+	removals journal.Operation[shadowedVolumes]
+}
+
+// NewManager makes a Manager, and registers its work with the journal.
+func NewManager(o Options) *Manager {
+	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
+	m := &Manager{
+		lookups: o.Lookups, daemon: o.Daemon, events: o.Events, builds: o.Builds, helpers: o.Helpers, owners: owners,
+		images: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
+	}
+	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
+	return m
+}
