@@ -19,7 +19,8 @@ socket=unix://$dir/docker.sock
 trap 'trap "" INT TERM; kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$dir"' EXIT
 
 # shellcheck disable=SC2016 # isolate.sh sets the variable
-setpriv --pdeathsig TERM "$here/testbed/isolate.sh" sh -c 'exec "$0" "$1" "$DOCKGATE_TEST_WORK/engine" --host "$2" --default-address-pool base=172.16.0.0/12,size=24' \
+setpriv --pdeathsig TERM "$here/testbed/isolate.sh" \
+	sh -c 'exec "$0" "$1" "$DOCKGATE_TEST_WORK/engine" --host "$2" --default-address-pool base=172.16.0.0/12,size=24' \
 	"$here/testbed/dockerd.sh" "$rootfs" "$socket" >"$dir/log" 2>&1 &
 until grep -qs "API listen on" "$dir/log"; do
 	kill -0 $! 2>/dev/null || { cat "$dir/log" >&2 && exit 1; }

@@ -45,11 +45,16 @@ func (u toolUser) administer(t *testing.T, script string) string {
 	return testbed.Command("sh", "-ec", "PATH=$0:$PATH\n"+script, filepath.Dir(testbed.Binary(t))).WithEnv(u.gate.Env...).OK(t)
 }
 
+const webImageSteps = `
+COPY srv /srv
+STOPSIGNAL KILL
+CMD ["httpd", "-f", "-p", "8080", "-h", "/srv"]`
+
 // pushWebImage builds and pushes a web server whose page is the user's name, and which holds a made-up secret.
 func (u toolUser) pushWebImage(t *testing.T) string {
 	t.Helper()
 	context := testbed.Files(t, map[string]string{
-		"Dockerfile":     "FROM " + u.registry.busybox + "\nCOPY srv /srv\nSTOPSIGNAL KILL\n" + `CMD ["httpd", "-f", "-p", "8080", "-h", "/srv"]`,
+		"Dockerfile":     "FROM " + u.registry.busybox + webImageSteps,
 		"srv/index.html": "page of " + u.Name + "\n",
 		"srv/deploy.env": "GITHUB_TOKEN=ghp_" + strings.Repeat("a1B2", 9) + "\n",
 	})
@@ -153,6 +158,8 @@ const devContainer = `{
 	"postCreateCommand": "cat /greeting >created"
 }`
 
+const devContainerFeature = `{"id": "greet", "version": "1.0.0", "options": {"word": {"type": "string"}}}`
+
 const devContainerSteps = "RUN echo dev:x:1000:1000::/tmp:/bin/sh >>/etc/passwd && echo built >/greeting"
 
 func TestTheDevContainerCLIBuildsStartsAndEnters(t *testing.T) {
@@ -161,7 +168,7 @@ func TestTheDevContainerCLIBuildsStartsAndEnters(t *testing.T) {
 			"shop/README.md":                                     "readme of " + user.Name,
 			"shop/.devcontainer/devcontainer.json":               devContainer,
 			"shop/.devcontainer/Dockerfile":                      "FROM " + user.registry.job + "\n" + devContainerSteps,
-			"shop/.devcontainer/greet/devcontainer-feature.json": `{"id": "greet", "version": "1.0.0", "options": {"word": {"type": "string"}}}`,
+			"shop/.devcontainer/greet/devcontainer-feature.json": devContainerFeature,
 			"shop/.devcontainer/greet/install.sh":                "#!/bin/sh\necho $WORD >>/greeting",
 		})
 		testbed.Check(t, os.Chmod(source+"/shop", 0o777))

@@ -22,7 +22,8 @@ func TestDockerodeDoesEverydayWork(t *testing.T) {
 func TestTestcontainersForNodeRunsAndIsReaped(t *testing.T) {
 	inBothScopes(t, "ci-runner", func(t *testing.T, user toolUser) {
 		// Without the label, the host-wide run would share the reaper of the namespace's.
-		program := user.node(t, "testcontainers.js").WithEnv("RYUK_CONTAINER_IMAGE="+user.registry.reaper, "TESTCONTAINERS_RYUK_TEST_LABEL=true")
+		program := user.node(t, "testcontainers.js").
+			WithEnv("RYUK_CONTAINER_IMAGE="+user.registry.reaper, "TESTCONTAINERS_RYUK_TEST_LABEL=true")
 		wantLines(t, "the program's output", program.OK(t), "done")
 
 		testbed.Eventually(t, "the reaper removes the container, the network and the image", func() bool {

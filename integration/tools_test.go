@@ -36,7 +36,9 @@ func toolImages(t *testing.T, engine *testbed.Engine) *toolRegistry {
 
 func newToolRegistry(t testing.TB, engine *testbed.Engine) *toolRegistry {
 	t.Helper()
-	raw, job, reaper := engine.Raw(t), testbed.Name("job"), testbed.Name("ryuk")
+	raw := engine.Raw(t)
+	job := testbed.Name("job")
+	reaper := testbed.Name("ryuk")
 	raw.Command("build", "--network", "none", "--tag", job, "-").WithEnv("DOCKER_BUILDKIT=0").WithStdin(jobDockerfile).OK(t)
 	testbed.Command("sh", "-euc", importReaper, reaper).In(testbed.CachePath(t, "testcontainers")).WithEnv(raw.Env()...).OK(t)
 	registry := testbed.NewRegistry(t, nil)
@@ -74,7 +76,8 @@ func inBothScopes(t *testing.T, role string, test func(*testing.T, toolUser)) {
 // command prepares a program that finds the tools on its PATH, and has a home and a temporary folder of its own.
 func (u toolUser) command(t *testing.T, path string, args ...string) *testbed.Cmd {
 	t.Helper()
-	node, home := testbed.CachePath(t, "node"), testbed.Files(t, nil)
+	node := testbed.CachePath(t, "node")
+	home := testbed.Files(t, nil)
 	modules := filepath.Join(node, "node_modules")
 	tools := strings.Join([]string{node + "/bin", modules + "/.bin", testbed.CachePath(t, "ci-tools") + "/bin"}, ":")
 	return testbed.Command("sh", append([]string{"-c", `PATH=$0:$PATH exec "$@"`, tools, path}, args...)...).

@@ -291,7 +291,8 @@ func storeSockets(t *testing.T, u *upgrade) func(*testing.T) {
 func storeUnfinishedPush(t *testing.T, u *upgrade) func(*testing.T) {
 	var atRegistry trap
 	host := inFrontOf(t, u.registry, atRegistry.check)
-	taken, free := host+"/taken:1", host+"/free:1"
+	taken := host + "/taken:1" // the host has an image of this name
+	free := host + "/free:1"
 	u.gate.Run(t, "grant", "alice", "use", "repositories", host)
 	hosts := loadImage(t, u.raw, "hosts", taken)
 	alices := loadImage(t, u.alice, "alices", taken, free)

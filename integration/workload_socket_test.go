@@ -297,7 +297,7 @@ func TestTestcontainersRunsAndIsReaped(t *testing.T) {
 	programs := testbed.CachePath(t, "testcontainers")
 	gate, registry := socketGateway(t), testbed.NewRegistry(t, nil)
 	raw, reaper := gate.Engine.Raw(t), testbed.Name("ryuk")
-	testbed.Command("sh", "-euc", `tar -c ryuk | docker import --change 'CMD ["/ryuk"]' - "$0"`, reaper).In(programs).WithEnv(raw.Env()...).OK(t)
+	testbed.Command("sh", "-euc", importReaper, reaper).In(programs).WithEnv(raw.Env()...).OK(t)
 	registry.Seed(t, gate.Engine, reaper, "testcontainers/ryuk:0.14.0")
 	registry.Seed(t, gate.Engine, testbed.Image, "web:1")
 

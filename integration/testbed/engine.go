@@ -129,6 +129,9 @@ func (e *Engine) Stop(t testing.TB) {
 	e.process.Stop(t)
 }
 
+// Kill ends the daemon as a crash would.
+func (e *Engine) Kill() { e.process.Kill() }
+
 // Command prepares a program that runs in the engine's network namespace, where containers' addresses are reachable.
 func (e *Engine) Command(path string, args ...string) *Cmd {
 	if e.netns == "" {
@@ -171,16 +174,19 @@ func (e *Engine) Requests() []string {
 			fields[match[1]] = cmp.Or(value, match[2])
 		}
 		// Engines before 28 log the body on a line of its own, which another request's may precede.
-		if body, ok := strings.CutPrefix(fields["msg"], "form data: "); ok && json.Valid([]byte(body)) {
+		body, isBody := strings.CutPrefix(fields["msg"], "form data: ")
+		call, isCall := strings.CutPrefix(fields["msg"], "Calling ")
+		switch {
+		case isBody && json.Valid([]byte(body)):
 			for i, request := range slices.Backward(requests) {
 				if strings.HasPrefix(request, "POST ") {
 					requests[i] += " " + body
 					break
 				}
 			}
-		} else if request, ok := strings.CutPrefix(fields["msg"], "Calling "); ok {
-			requests = append(requests, request)
-		} else {
+		case isCall:
+			requests = append(requests, call)
+		default:
 			requests = append(requests, strings.TrimSpace(fields["method"]+" "+fields["request-url"]+" "+fields["form-data"]))
 		}
 	}

@@ -46,7 +46,7 @@ func SharedGateway(t testing.TB) *Gateway {
 	t.Helper()
 	SharedEngine(t)
 	g := sharedGateway.Get(t, func(t testing.TB) *Gateway { return NewGateway(t, GatewayOptions{}) })
-	t.Cleanup(func() { g.review(t) })
+	t.Cleanup(func() { g.checkLog(t) })
 	return g
 }
 
@@ -77,7 +77,7 @@ func NewGateway(t testing.TB, options GatewayOptions) *Gateway {
 	t.Cleanup(func() {
 		if g.Process != nil {
 			g.Process.Kill()
-			g.review(t)
+			g.checkLog(t)
 		}
 	})
 	if !options.Stopped {
@@ -86,13 +86,22 @@ func NewGateway(t testing.TB, options GatewayOptions) *Gateway {
 	return g
 }
 
-func (g *Gateway) review(t testing.TB) {
+var (
+	crash      = regexp.MustCompile(`WARNING: DATA RACE|http: panic serving|(?m)^panic: `)
+	reloadLine = regexp.MustCompile(`(?m)^.*INFO reloaded.*\n`)
+)
+
+// checkLog fails the test if the gateway has logged a data race or a panic. For a test that has
+// failed otherwise, it prints the end of the log.
+func (g *Gateway) checkLog(t testing.TB) {
 	t.Helper()
 	log := g.Log()
-	if at := regexp.MustCompile(`WARNING: DATA RACE|http: panic serving|(?m)^panic: `).FindStringIndex(log); at != nil {
+	at := crash.FindStringIndex(log)
+	if at != nil {
 		t.Errorf("dockgate:\n%.8000s", log[at[0]:])
 	} else if t.Failed() {
-		log = regexp.MustCompile(`(?m)^.*INFO reloaded.*\n`).ReplaceAllString(log[max(0, strings.Index(log, "serving")):], "")
+		sinceStart := log[max(0, strings.Index(log, "serving")):]
+		log = reloadLine.ReplaceAllString(sinceStart, "")
 		t.Logf("dockgate's log:\n%s", log[max(0, len(log)-2000):])
 	}
 }
@@ -102,7 +111,8 @@ var serving = regexp.MustCompile(`INFO.*serving`)
 // Start runs `dockgate serve` and waits until it is ready.
 func (g *Gateway) Start(t testing.TB) {
 	t.Helper()
-	g.oldLog, g.oldAudit = g.Log(), g.Stdout()
+	g.oldLog = g.Log()
+	g.oldAudit = g.Stdout()
 	g.Process = g.Command(append([]string{"serve"}, g.args...)...).launch(t)
 	g.Process.Until(t, "start serving", func() bool { return serving.MatchString(g.Process.Stderr()) })
 }
@@ -169,7 +179,8 @@ func (g *Gateway) WritePolicy(t testing.TB, name, text string) {
 	g.reloading.Lock()
 	defer g.reloading.Unlock()
 	Check(t, atomicwriter.WriteFile(g.PolicyFile(name), []byte(text), 0o600))
-	if outcome := g.reload(t); !strings.Contains(outcome, policyLoaded) {
+	outcome := g.reload(t)
+	if !strings.Contains(outcome, policyLoaded) {
 		Check(t, os.Remove(g.PolicyFile(name)))
 		t.Fatalf("%s was not loaded: %s", name, outcome)
 	}

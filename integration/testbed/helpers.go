@@ -120,6 +120,7 @@ func (s *Shared[T]) Get(t testing.TB, create func(testing.TB) *T) *T {
 	return s.value
 }
 
+// lasting is a test whose clean-ups never run.
 type lasting struct{ testing.TB }
 
 func (lasting) Cleanup(func()) {}

@@ -78,7 +78,8 @@ func runIsolated() error {
 		return err
 	}
 	cmd := exec.Command("setpriv", append([]string{"--pdeathsig", "TERM", script("isolate.sh"), self}, os.Args[1:]...)...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	// Ctrl-C reaches the tests too; stay until they have been cleaned up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
 	return cmd.Run()
@@ -122,7 +123,7 @@ func Require(t testing.TB, parts ...string) {
 	}
 	switch {
 	case reason == "":
-		noteSources()
+		registerSources()
 	case os.Getenv("CI") == "true":
 		t.Fatal("no testbed: " + reason)
 	default:
@@ -130,8 +131,8 @@ func Require(t testing.TB, parts ...string) {
 	}
 }
 
-// noteSources lists the module's folders, so that Go's test cache sees that the results depend on them.
-var noteSources = sync.OnceFunc(func() {
+// registerSources lists the module's folders, so that Go's test cache sees that the results depend on them.
+var registerSources = sync.OnceFunc(func() {
 	entries, _ := filepath.Glob(filepath.Join(moduleRoot(), "[a-z]*"))
 	for _, entry := range entries {
 		if filepath.Base(entry) != "bin" {

@@ -25,7 +25,12 @@ type PKI struct {
 // NewPKI makes an authority.
 func NewPKI(t testing.TB) *PKI {
 	t.Helper()
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: Name("ca")}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign}
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: Name("ca")},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
 	p := &PKI{certificate: template, key: newKey(t)}
 	p.certificate = p.sign(t, template, p.key)
 	return p
@@ -58,7 +63,8 @@ func (p *PKI) WriteCRL(t testing.TB, file string, bundles ...string) {
 		block, _ := pem.Decode(text)
 		certificate, err := x509.ParseCertificate(block.Bytes)
 		Check(t, err)
-		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries, x509.RevocationListEntry{SerialNumber: certificate.SerialNumber, RevocationTime: time.Now()})
+		entry := x509.RevocationListEntry{SerialNumber: certificate.SerialNumber, RevocationTime: time.Now()}
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries, entry)
 	}
 	der, err := x509.CreateRevocationList(rand.Reader, list, p.certificate, p.key)
 	Check(t, err)
@@ -83,7 +89,8 @@ func (p *PKI) issue(t testing.TB, template *x509.Certificate) string {
 
 func (p *PKI) sign(t testing.TB, template *x509.Certificate, key *ecdsa.PrivateKey) *x509.Certificate {
 	t.Helper()
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotAfter = time.Now().Add(24 * time.Hour)
 	der, err := x509.CreateCertificate(rand.Reader, template, p.certificate, key.Public(), p.key)
 	Check(t, err)
 	certificate, err := x509.ParseCertificate(der)

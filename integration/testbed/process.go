@@ -37,13 +37,22 @@ func Command(path string, args ...string) *Cmd {
 }
 
 // WithEnv adds NAME=value settings.
-func (c *Cmd) WithEnv(env ...string) *Cmd { c.Env = append(c.Env, env...); return c }
+func (c *Cmd) WithEnv(env ...string) *Cmd {
+	c.Env = append(c.Env, env...)
+	return c
+}
 
 // WithStdin supplies standard input.
-func (c *Cmd) WithStdin(text string) *Cmd { c.Stdin = strings.NewReader(text); return c }
+func (c *Cmd) WithStdin(text string) *Cmd {
+	c.Stdin = strings.NewReader(text)
+	return c
+}
 
 // In sets the working folder.
-func (c *Cmd) In(dir string) *Cmd { c.Dir = dir; return c }
+func (c *Cmd) In(dir string) *Cmd {
+	c.Dir = dir
+	return c
+}
 
 func (c *Cmd) String() string { return filepath.Base(c.Path) + " " + strings.Join(c.Args, " ") }
 
@@ -104,7 +113,7 @@ type Process struct {
 
 	name   string
 	cmd    *exec.Cmd
-	prefix string
+	prefix string // of the files that hold the output
 	done   chan struct{}
 }
 
@@ -112,12 +121,21 @@ type Process struct {
 func (c *Cmd) launch(t testing.TB) *Process {
 	t.Helper()
 	Require(t)
-	p := &Process{name: c.String(), cmd: exec.Command(c.Path, c.Args...), prefix: filepath.Join(work, Name("output")), done: make(chan struct{})}
+	p := &Process{
+		name:   c.String(),
+		cmd:    exec.Command(c.Path, c.Args...),
+		prefix: filepath.Join(work, Name("output")),
+		done:   make(chan struct{}),
+	}
 	stdout, err := os.Create(p.prefix + ".1")
 	Check(t, err)
 	stderr, err := os.Create(p.prefix + ".2")
 	Check(t, err)
-	p.cmd.Env, p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Env, c.Dir, c.Stdin, stdout, stderr
+	p.cmd.Env = c.Env
+	p.cmd.Dir = c.Dir
+	p.cmd.Stdin = c.Stdin
+	p.cmd.Stdout = stdout
+	p.cmd.Stderr = stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.cmd.WaitDelay = time.Second
 	if c.Stdout != nil {

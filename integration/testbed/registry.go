@@ -21,7 +21,8 @@ type Registry struct {
 // and otherwise only to the users named there.
 func NewRegistry(t testing.TB, passwords map[string]string) *Registry {
 	t.Helper()
-	dir, port := Files(t, nil), Port()
+	dir := Files(t, nil)
+	port := Port()
 	config := fmt.Sprintf("version: 0.1\nhttp: {addr: ':%s'}\nstorage: {filesystem: {rootdirectory: %q}}\n", port, dir)
 	if passwords != nil {
 		var htpasswd []byte
@@ -50,7 +51,8 @@ func (r *Registry) Login(t testing.TB, c *Client, user string) {
 // The engine does not keep that tag.
 func (r *Registry) Seed(t testing.TB, e *Engine, image, name string) string {
 	t.Helper()
-	raw, reference := e.Raw(t), r.Host+"/"+name
+	raw := e.Raw(t)
+	reference := r.Host + "/" + name
 	for user := range r.passwords {
 		r.Login(t, raw, user)
 		break

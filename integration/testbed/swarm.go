@@ -8,7 +8,8 @@ func NewSwarm(t testing.TB, options EngineOptions, roles ...string) (nodes []*En
 	t.Helper()
 	for i, role := range roles {
 		node := NewEngine(t, options)
-		if nodes = append(nodes, node); i == 0 {
+		nodes = append(nodes, node)
+		if i == 0 {
 			node.Raw(t).Docker(t, "swarm", "init", "--advertise-addr", node.IP)
 		} else {
 			token := nodes[0].Raw(t).Docker(t, "swarm", "join-token", "--quiet", role)
@@ -17,6 +18,3 @@ func NewSwarm(t testing.TB, options EngineOptions, roles ...string) (nodes []*En
 	}
 	return nodes
 }
-
-// Kill ends the daemon as a crash would.
-func (e *Engine) Kill() { e.process.Kill() }
