@@ -17,6 +17,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/tls"
@@ -40,7 +41,7 @@ func newRig(t *testing.T, adjust func(*Limits)) *rig {
 	gateway := New(&daemon.Transport{Dial: dial}, "system:dockgate", t.TempDir(), slog.New(slog.DiscardHandler))
 	adjust(&gateway.Limits)
 	dir := filepath.Join(t.TempDir(), "policy")
-	err := policy.EnsureDir(dir)
+	err := edit.EnsureDir(dir)
 	if err == nil {
 		gateway.Policy, err = policy.Open(policy.Options{Dir: dir, LookupUser: "system:dockgate"})
 	}

@@ -12,6 +12,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/authz/rbac"
 )
 
@@ -54,7 +55,7 @@ func (rs rights) manifests(name, user string) ([]byte, error) {
 	}
 	var out []byte
 	for _, namespace := range slices.Sorted(maps.Keys(rules)) {
-		text, err := policy.Manifest(name, namespace, user, rbac.Compact(rules[namespace]))
+		text, err := edit.Manifest(name, namespace, user, rbac.Compact(rules[namespace]))
 		if err != nil {
 			return nil, err
 		}

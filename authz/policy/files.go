@@ -22,35 +22,36 @@ const (
 	maxFolderDepth = 8
 )
 
-// source is a parsed file.
-type source struct {
-	path     string
+// Source is a parsed file.
+type Source struct {
+	Path     string
 	roots    []*yaml.Node
 	problems Problems
 	builtIn  bool
 }
 
-func parse(path string, data []byte) source {
+// Parse makes a Source of the text that the file at path has, or would have.
+func Parse(path string, data []byte) Source {
 	roots, problem := yamlfile.Parse(path, data)
 	if problem != nil {
-		return source{path: path, roots: roots, problems: Problems{*problem}}
+		return Source{Path: path, roots: roots, problems: Problems{*problem}}
 	}
-	return source{path: path, roots: roots}
+	return Source{Path: path, roots: roots}
 }
 
-func readSource(path string) source {
+func readSource(path string) Source {
 	data, err := yamlfile.ReadFile(path)
 	if err != nil {
-		return source{path: path, problems: Problems{yamlfile.FileProblem(path, err)}}
+		return Source{Path: path, problems: Problems{yamlfile.FileProblem(path, err)}}
 	}
-	return parse(path, data)
+	return Parse(path, data)
 }
 
-// readFolder parses the policy files under dir, on every core, as that is most of a load's work.
+// ReadFolder parses the policy files under dir, on every core, as that is most of a load's work.
 // If the folder itself has problems, a last source without a path holds them.
-func readFolder(dir string) []source {
+func ReadFolder(dir string) []Source {
 	found := findFiles(dir)
-	sources := make([]source, len(found.paths))
+	sources := make([]Source, len(found.paths))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for i, path := range found.paths {
@@ -61,7 +62,7 @@ func readFolder(dir string) []source {
 	}
 	_ = workers.Wait() // each source holds its own problems
 	if len(found.problems) > 0 {
-		sources = append(sources, source{problems: found.problems})
+		sources = append(sources, Source{problems: found.problems})
 	}
 	return sources
 }
@@ -121,11 +122,11 @@ func (f *policyFiles) walk(folder string, depth int) {
 	}
 }
 
-func builtIns() (sources []source) {
+func builtIns() (sources []Source) {
 	names, _ := fs.Glob(configs.Roles, "roles/*.yaml") // embedded files are always there
 	for _, name := range names {
 		data, _ := configs.Roles.ReadFile(name)
-		s := parse("built-in "+name, data)
+		s := Parse("built-in "+name, data)
 		s.builtIn = true
 		sources = append(sources, s)
 	}

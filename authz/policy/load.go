@@ -18,8 +18,8 @@ type loader struct {
 	yamlfile.Report
 	snapshot *Snapshot
 
-	documents  []*document
-	byID       map[identity]*document
+	documents  []*Document
+	byID       map[identity]*Document
 	taken      []string // the kinds that compilers asked for
 	referenced []string // the other files that the policy names
 	rbac       *rbac.Authorizer
@@ -29,8 +29,8 @@ type loader struct {
 // identity is what no two documents share.
 type identity struct{ kind, namespace, name string }
 
-// metadata is what dockgate reads of an object's metadata.
-type metadata struct {
+// Metadata is what dockgate reads of an object's metadata.
+type Metadata struct {
 	Name        string            `yaml:"name"`
 	Namespace   string            `yaml:"namespace,omitempty"`
 	Labels      map[string]string `yaml:"labels,omitempty"`
@@ -46,21 +46,21 @@ var (
 	}
 )
 
-// document is one object of the policy.
-type document struct {
+// Document is one object of the policy.
+type Document struct {
 	yamlfile.Section
-	metadata
+	Metadata
 	Kind    string
-	builtIn bool
+	BuiltIn bool // it is embedded in the program, and no file replaces it
 }
 
-func (d *document) id() identity { return identity{d.Kind, d.Namespace, d.Name} }
+func (d *Document) id() identity { return identity{d.Kind, d.Namespace, d.Name} }
 
 // Decode fills target from the keys beside apiVersion, kind and metadata.
-func (d *document) Decode(target any) bool { return d.Section.Decode(target, headerKeys...) }
+func (d *Document) Decode(target any) bool { return d.Section.Decode(target, headerKeys...) }
 
 // named reports a missing name, and a namespace that is missing or does not belong.
-func (d *document) named(namespaced bool) bool {
+func (d *Document) named(namespaced bool) bool {
 	switch {
 	case d.Name == "":
 		d.At("metadata.name").Failf("is missing; every %s needs a name", d.Kind)
@@ -75,8 +75,8 @@ func (d *document) named(namespaced bool) bool {
 }
 
 // newLoader takes in the documents of the sources.
-func newLoader(options Options, sources ...source) *loader {
-	l := &loader{Options: options, snapshot: &Snapshot{Objects: map[string]int{}}, byID: map[identity]*document{}}
+func newLoader(options Options, sources ...Source) *loader {
+	l := &loader{Options: options, snapshot: &Snapshot{Objects: map[string]int{}}, byID: map[identity]*Document{}}
 	for i := range sources {
 		l.Problems.Add(sources[i].problems...)
 		for _, root := range sources[i].roots {
@@ -88,17 +88,17 @@ func newLoader(options Options, sources ...source) *loader {
 
 // load compiles the sources, and the built-in objects that they do not replace. Each step takes
 // the documents of its kinds, reports their problems and fills in its part of the snapshot.
-func load(options Options, sources ...source) *loader {
+func load(options Options, sources ...Source) *loader {
 	l := newLoader(options, slices.Concat(sources, builtIns())...)
 	l.compileNamespaces()
 	l.compileRBAC()
 	l.compileChain()
-	l.compileValidation()
+	l.compileAdmissionPolicies()
 	for _, d := range l.documents {
 		if !slices.Contains(l.taken, d.Kind) && !l.Problems.Full() {
 			d.At("kind").Fail(suggest.Unknown("kind", d.Kind, append(l.taken, "List")))
 		}
-		if !d.builtIn {
+		if !d.BuiltIn {
 			l.snapshot.Objects[d.Kind]++
 		}
 	}
@@ -108,7 +108,7 @@ func load(options Options, sources ...source) *loader {
 }
 
 // take returns the documents of some kinds, in the order of their files, and makes the kinds known.
-func (l *loader) take(kinds ...string) (documents []*document) {
+func (l *loader) take(kinds ...string) (documents []*Document) {
 	l.taken = append(l.taken, kinds...)
 	for _, d := range l.documents {
 		if slices.Contains(kinds, d.Kind) {
@@ -132,8 +132,8 @@ func (l *loader) resolve(name string) string {
 }
 
 // add takes in a document, or the items of a list of them.
-func (l *loader) add(file *source, root *yaml.Node) {
-	d := &document{Section: l.Root(file.path, root), builtIn: file.builtIn}
+func (l *loader) add(file *Source, root *yaml.Node) {
+	d := &Document{Section: l.Root(file.Path, root), BuiltIn: file.builtIn}
 	if !d.At("kind").Decode(&d.Kind) {
 		return
 	}
@@ -152,11 +152,11 @@ func (l *loader) add(file *source, root *yaml.Node) {
 		d.Failf(`kind is missing; start each document with a line such as "kind: ClusterRole", and keep other files out of the policy folder`)
 		return
 	}
-	if !d.At("metadata").Decode(&d.metadata, serverMetadata...) && d.Name == "" {
+	if !d.At("metadata").Decode(&d.Metadata, serverMetadata...) && d.Name == "" {
 		return
 	}
 	if first := l.byID[d.id()]; first != nil && d.Name != "" {
-		if !d.builtIn {
+		if !d.BuiltIn {
 			d.At("metadata.name").Failf("%s %q is already defined at %s:%d; rename or remove one", d.Kind, d.Name, first.File, first.Line)
 		}
 		return

@@ -10,8 +10,10 @@ import (
 	"unicode/utf16"
 
 	"dockgate/authz"
+	"dockgate/authz/policy/internal/fixture"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
+	"dockgate/internal/reload"
 	"dockgate/internal/yamlfile"
 )
 
@@ -90,7 +92,7 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{strings.Repeat("[", 100) + strings.Repeat("]", 100), 1, "nested more than"},
 		{strings.Repeat("#", yamlfile.MaxFileSize+1), 0, "larger than"},
 	} {
-		_, err := Load(Options{Dir: folder(t, "p.yaml", c.text)})
+		_, err := Load(Options{Dir: fixture.Folder(t, "p.yaml", c.text)})
 		problems, _ := errors.AsType[Problems](err)
 		if len(problems) != 1 || filepath.Base(problems[0].File) != "p.yaml" || problems[0].Line != c.line || !strings.Contains(problems[0].Message, c.want) {
 			t.Errorf("%.200q\nwant only line %d: %s\ngot %v", c.text, c.line, c.want, err)
@@ -99,12 +101,12 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 }
 
 func TestAllProblemsAreReportedTogether(t *testing.T) {
-	_, err := Load(Options{Dir: folder(t, "a.yaml", roleHead+"- {verbs: [gte], resources: [imags], extra: 1}\n", "sub/b.yml", "[")})
-	contains(t, fmt.Sprint(err), `"gte"`, `"imags"`, `"extra"`, "b.yml:1")
+	_, err := Load(Options{Dir: fixture.Folder(t, "a.yaml", roleHead+"- {verbs: [gte], resources: [imags], extra: 1}\n", "sub/b.yml", "[")})
+	fixture.Contains(t, fmt.Sprint(err), `"gte"`, `"imags"`, `"extra"`, "b.yml:1")
 }
 
 func TestWhatHasNoEffectOnlyWarns(t *testing.T) {
-	snapshot := mustLoad(t, folder(t, "a.yaml", roleHead+`- {verbs: [get], resources: [containers/exec], resourceNames: ["web-*"]}
+	snapshot := mustLoad(t, fixture.Folder(t, "a.yaml", roleHead+`- {verbs: [get], resources: [containers/exec], resourceNames: ["web-*"]}
 - {verbs: [use], resources: [privileges], resourceNames: [privilegd, "gpus "]}
 - {verbs: [use], resources: [hostpaths, hostpaths/readonly], resourceNames: [/srv/]}
 - {verbs: [use], resources: [capabilities], resourceNames: [cap_net_admin]}
@@ -116,7 +118,7 @@ roleRef: {kind: ClusterRole, name: veiw}
 subjects:
 # - {kind: User, name: bob}
 `))
-	contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `did you mean "privileged"`,
+	fixture.Contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `did you mean "privileged"`,
 		`"gpus " starts or ends with a space`, `write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`, `a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
 }
 
@@ -152,21 +154,21 @@ rules: [{apiGroups: [""], resources: [images], verbs: [get, list, watch]}]
 ` + strings.ReplaceAll(bobsBinding, "{kind:", "{apiGroup: rbac.authorization.k8s.io, kind:"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := folder(t, name, text, ".p.yaml.swp", "[", ".#p.yaml", "[", "p.yaml~", "[", "..data/p.yaml", "[", "README.md", "[", "empty.yaml", "")
-			expect(t, mustLoad(t, dir).Chain, "bob list images", "!bob list containers")
+			dir := fixture.Folder(t, name, text, ".p.yaml.swp", "[", ".#p.yaml", "[", "p.yaml~", "[", "..data/p.yaml", "[", "README.md", "[", "empty.yaml", "")
+			fixture.Expect(t, mustLoad(t, dir).Chain, "bob list images", "!bob list containers")
 		})
 	}
 }
 
 func TestOddFolders(t *testing.T) {
 	_, err := Open(Options{Dir: filepath.Join(t.TempDir(), "none")})
-	contains(t, fmt.Sprint(err), "policy folder is missing")
-	dir := folder(t, "..data/p.yaml", bobLists)
-	check(t, os.Symlink("..data/p.yaml", filepath.Join(dir, "p.yaml")))
-	expect(t, mustLoad(t, dir).Chain, "bob list images")
-	check(t, errors.Join(os.Symlink(".", filepath.Join(dir, "loop")), os.Symlink("gone", filepath.Join(dir, "dangling.yaml"))))
+	fixture.Contains(t, fmt.Sprint(err), "policy folder is missing")
+	dir := fixture.Folder(t, "..data/p.yaml", bobLists)
+	fixture.Check(t, os.Symlink("..data/p.yaml", filepath.Join(dir, "p.yaml")))
+	fixture.Expect(t, mustLoad(t, dir).Chain, "bob list images")
+	fixture.Check(t, errors.Join(os.Symlink(".", filepath.Join(dir, "loop")), os.Symlink("gone", filepath.Join(dir, "dangling.yaml"))))
 	_, err = Load(Options{Dir: dir})
-	contains(t, fmt.Sprint(err), "symbolic link to a parent", "dangling.yaml: no such file")
+	fixture.Contains(t, fmt.Sprint(err), "symbolic link to a parent", "dangling.yaml: no such file")
 }
 
 func bind(role string) string {
@@ -174,46 +176,46 @@ func bind(role string) string {
 }
 
 func TestBuiltInRoles(t *testing.T) {
-	snapshot := mustLoad(t, folder(t, "p.yaml", bind("view")+bind("edit")+bind("cluster-admin")))
+	snapshot := mustLoad(t, fixture.Folder(t, "p.yaml", bind("view")+bind("edit")+bind("cluster-admin")))
 	if len(snapshot.Warnings) > 0 {
 		t.Error(snapshot.Warnings)
 	}
-	expect(t, snapshot.Chain, "edit create containers/exec", "edit list containers", "edit update services", "edit create system/login", "edit list nodes",
+	fixture.Expect(t, snapshot.Chain, "edit create containers/exec", "edit list containers", "edit update services", "edit create system/login", "edit list nodes",
 		"!edit get swarm", "!edit update nodes", "!edit create plugins/pull", "!edit get /debug/vars", "cluster-admin use privileges privileged",
 		"cluster-admin get /debug/vars", "anyone get /info", "!"+lookupUser+" list containers")
-	expect(t, snapshot.Lookups, lookupUser+" get containers/env", lookupUser+" watch events", "!"+lookupUser+" create containers", "!anyone list containers")
+	fixture.Expect(t, snapshot.Lookups, lookupUser+" get containers/env", lookupUser+" watch events", "!"+lookupUser+" create containers", "!anyone list containers")
 	for _, route := range engine.Routes {
 		if route.Resource != "" && (route.Is&engine.Sensitive != 0 || route.Verb != "get" && route.Verb != "list" && route.Verb != "watch") {
-			expect(t, snapshot.Chain, "!view "+string(route.Right))
+			fixture.Expect(t, snapshot.Chain, "!view "+string(route.Right))
 		}
 		if route.EnvRight != "" {
-			expect(t, snapshot.Chain, "!view "+string(route.EnvRight))
+			fixture.Expect(t, snapshot.Chain, "!view "+string(route.EnvRight))
 		}
 	}
 	for _, resource := range engine.Usable {
-		expect(t, snapshot.Chain, "!edit use "+resource+" x")
+		fixture.Expect(t, snapshot.Chain, "!edit use "+resource+" x")
 	}
 }
 
 func TestBuiltInRolesCanBeExtendedOrReplaced(t *testing.T) {
 	extra := "kind: ClusterRole\nmetadata: {name: x, labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}}\nrules: [{verbs: [list], resources: [plugins/env, swarm, secrets]}]\n"
-	expect(t, mustLoad(t, folder(t, "p.yaml", bind("edit")+bind("view")+extra)).Chain, "view list secrets", "edit list swarm")
-	expect(t, mustLoad(t, folder(t, "p.yaml", bind("view")+"kind: ClusterRole\nmetadata: {name: view}\n")).Chain, "!view list containers")
+	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("edit")+bind("view")+extra)).Chain, "view list secrets", "edit list swarm")
+	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("view")+"kind: ClusterRole\nmetadata: {name: view}\n")).Chain, "!view list containers")
 }
 
 func TestChainFollowsTheConfiguredOrder(t *testing.T) {
 	chain := func(types string) authz.Chain {
-		return mustLoad(t, folder(t, "p.yaml", bobLists, "chain.yaml", chainHead+"  "+types)).Chain
+		return mustLoad(t, fixture.Folder(t, "p.yaml", bobLists, "chain.yaml", chainHead+"  "+types)).Chain
 	}
-	expect(t, chain("[{type: AlwaysDeny}, {type: RBAC}]"), "!bob list images")
-	expect(t, chain("[{type: RBAC}, {type: AlwaysDeny}, {type: AlwaysAllow}]"), "bob list images", "!bob list volumes")
-	expect(t, chain("[{type: AlwaysAllow}]"), "bob list volumes")
-	closed := mustLoad(t, folder(t, "chain.yaml", chainHead+"  [{type: RBAC}, {type: AlwaysDeny}]"))
-	expect(t, closed.Lookups, lookupUser+" get containers web", "!"+lookupUser+" delete containers web")
+	fixture.Expect(t, chain("[{type: AlwaysDeny}, {type: RBAC}]"), "!bob list images")
+	fixture.Expect(t, chain("[{type: RBAC}, {type: AlwaysDeny}, {type: AlwaysAllow}]"), "bob list images", "!bob list volumes")
+	fixture.Expect(t, chain("[{type: AlwaysAllow}]"), "bob list volumes")
+	closed := mustLoad(t, fixture.Folder(t, "chain.yaml", chainHead+"  [{type: RBAC}, {type: AlwaysDeny}]"))
+	fixture.Expect(t, closed.Lookups, lookupUser+" get containers web", "!"+lookupUser+" delete containers web")
 }
 
 func TestNamespaceLimitsAndSelection(t *testing.T) {
-	snapshot := mustLoad(t, folder(t, "p.yaml", spaceHead+`  defaultFor: [{kind: Group, name: dev}, {kind: User, name: bob}]
+	snapshot := mustLoad(t, fixture.Folder(t, "p.yaml", spaceHead+`  defaultFor: [{kind: Group, name: dev}, {kind: User, name: bob}]
   quota: {containers: 0, volumes: 1k, memory: 1.5Gi, cpus: 1.5}
   defaults: {memory: 5e8, cpus: 500m, pids: "1024"}
 ---
@@ -227,32 +229,34 @@ func TestNamespaceLimitsAndSelection(t *testing.T) {
 		{"bob", "dev", "", "&{a "}, {"bob", "dev ops", "b", "&{b "}, {"dev", "bob", "", "<nil> <nil>"},
 		{"bob", "ops", "", "ambiguous"}, {"bob", "", "c", "does not exist"},
 	} {
-		contains(t, fmt.Sprint(snapshot.NamespaceFor(authz.User{Name: c.user, Groups: strings.Fields(c.groups)}, c.certificate)), c.want)
+		fixture.Contains(t, fmt.Sprint(snapshot.NamespaceFor(authz.User{Name: c.user, Groups: strings.Fields(c.groups)}, c.certificate)), c.want)
 	}
 }
 
 func TestStoreKeepsTheLastGoodPolicyAndSeesNewFilesAtOnce(t *testing.T) {
-	dir := folder(t, "p.yaml", bobLists)
+	dir := fixture.Folder(t, "p.yaml", bobLists)
 	store, err := Open(Options{Dir: dir})
-	check(t, err)
+	fixture.Check(t, err)
 	if before := store.Current(); store.Latest() != before {
 		t.Error("refreshed with no change")
 	}
 	for i := range 5 {
 		text := fmt.Sprint("bob get volumes v", i)
-		grant(t, dir, text)
-		expect(t, store.Latest().Chain, text)
+		role := fmt.Sprintf("%s- {verbs: [get], resources: [volumes], resourceNames: [v%d]}\n", roleHead, i)
+		fixture.Write(t, filepath.Join(dir, "p.yaml"), role+"---\n"+bobsBinding)
+		reload.AwaitRefresh()
+		fixture.Expect(t, store.Latest().Chain, text)
 	}
 	good := store.Current()
-	write(t, filepath.Join(dir, "p.yaml"), bobLists[:55])
+	fixture.Write(t, filepath.Join(dir, "p.yaml"), bobLists[:55])
 	if err := store.Load(); err == nil || store.Latest() != good {
 		t.Error("took half a file")
 	}
-	check(t, os.RemoveAll(dir))
+	fixture.Check(t, os.RemoveAll(dir))
 	if store.Load() == nil || store.Current() != good {
 		t.Error("took a missing folder")
 	}
-	expect(t, store.Current().Chain, "bob list images")
+	fixture.Expect(t, store.Current().Chain, "bob get volumes v4")
 }
 
 func FuzzManifest(f *testing.F) {
@@ -260,7 +264,7 @@ func FuzzManifest(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		l := load(Options{Dir: "/nonexistent"}, parse("p.yaml", []byte(text)))
+		l := load(Options{Dir: "/nonexistent"}, Parse("p.yaml", []byte(text)))
 		l.readABACLine(l.Root("abac.jsonl", nil), []byte(text))
 		for _, problem := range l.Problems {
 			if problem.File == "" || problem.Message == "" {
@@ -278,7 +282,7 @@ func BenchmarkLoad10000Bindings(b *testing.B) {
 				texts[i%files] = fmt.Appendf(texts[i%files], "---\nkind: ClusterRoleBinding\nmetadata: {name: b%d}\nroleRef: {kind: ClusterRole, name: edit}\nsubjects: [{kind: User, name: u%[1]d}]\n", i)
 			}
 			for i, text := range texts {
-				check(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".yaml")), text, 0o600))
+				fixture.Check(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".yaml")), text, 0o600))
 			}
 			for b.Loop() {
 				if got := mustLoad(b, dir).Objects[rbac.KindClusterRoleBinding]; got != 10000 {
@@ -287,4 +291,13 @@ func BenchmarkLoad10000Bindings(b *testing.B) {
 			}
 		})
 	}
+}
+
+const lookupUser = "system:dockgate"
+
+func mustLoad(t testing.TB, dir string) *Snapshot {
+	t.Helper()
+	snapshot, err := Load(Options{Dir: dir, LookupUser: lookupUser})
+	fixture.Check(t, err)
+	return snapshot
 }

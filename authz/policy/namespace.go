@@ -15,7 +15,8 @@ import (
 	"dockgate/internal/yamlfile"
 )
 
-const kindNamespace = "Namespace"
+// KindNamespace is the kind of the document that defines a namespace.
+const KindNamespace = "Namespace"
 
 // Namespace is a Docker of one's own.
 type Namespace struct {
@@ -96,7 +97,7 @@ type namespaceSpec struct {
 
 func (l *loader) compileNamespaces() {
 	index := namespaces{map[string]*Namespace{}, map[rbac.Ref][]*Namespace{}}
-	for _, d := range l.take(kindNamespace) {
+	for _, d := range l.take(KindNamespace) {
 		var body struct{ Spec namespaceSpec }
 		d.Decode(&body)
 		if d.named(false) {

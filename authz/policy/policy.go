@@ -1,5 +1,5 @@
-// Package policy turns a folder of Kubernetes-style manifests into an immutable [Snapshot],
-// keeps the last good one in a [Store], and edits the folder for the commands.
+// Package policy turns a folder of Kubernetes-style manifests into an immutable [Snapshot], and
+// keeps the last good one in a [Store]. The package edit changes the folder.
 package policy
 
 import (
@@ -55,7 +55,7 @@ var Vocabulary = sync.OnceValue(func() rbac.Vocabulary { return rbac.NewVocabula
 
 // Load reads the folder once. If it does not load, the error is [Problems].
 func Load(options Options) (*Snapshot, error) {
-	l := load(options, readFolder(options.Dir)...)
+	l := load(options, ReadFolder(options.Dir)...)
 	if err := l.Err(); err != nil {
 		return nil, err
 	}

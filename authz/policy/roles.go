@@ -11,7 +11,8 @@ import (
 // lookupRole is the ClusterRole that the look-up user holds without a binding.
 const lookupRole = "system:lookup"
 
-func (d *document) role() (role rbac.Role, ok bool) {
+// role decodes a Role or ClusterRole, and reports its problems. ok says that it has a usable name.
+func (d *Document) role() (role rbac.Role, ok bool) {
 	role = rbac.Role{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}
 	ok = d.named(d.Kind == rbac.KindRole)
 	d.Decode(&role)
@@ -26,7 +27,8 @@ func (d *document) role() (role rbac.Role, ok bool) {
 	return role, ok
 }
 
-func (d *document) binding() (binding rbac.Binding, ok bool) {
+// binding decodes a RoleBinding or ClusterRoleBinding, and reports its problems. ok says that it can be used.
+func (d *Document) binding() (binding rbac.Binding, ok bool) {
 	binding = rbac.Binding{Name: d.Name, Namespace: d.Namespace}
 	named, decoded := d.named(d.Kind == rbac.KindRoleBinding), d.Decode(&binding)
 	if named && decoded {
@@ -43,7 +45,7 @@ func (l *loader) compileRBAC() {
 		}
 	}
 	var bindings []rbac.Binding
-	var sources []*document
+	var sources []*Document
 	for _, d := range l.take(rbac.KindRoleBinding, rbac.KindClusterRoleBinding) {
 		if binding, ok := d.binding(); ok {
 			bindings, sources = append(bindings, binding), append(sources, d)
@@ -91,7 +93,7 @@ func (l *loader) missingRole(role rbac.Ref, namespace string) error {
 		if usable && d.Name == role.Name {
 			return fmt.Errorf("there is no %s; did you mean kind: %s?", role, d.Kind)
 		}
-		if usable && (d.builtIn || len(names) < maxCompared) {
+		if usable && (d.BuiltIn || len(names) < maxCompared) {
 			names = append(names, d.Name)
 		}
 	}

@@ -40,12 +40,12 @@ func (s *Store) Latest() *Snapshot {
 func (s *Store) paths() []string { return append([]string{s.options.Dir}, s.referenced...) }
 
 func (s *Store) load(whole reload.WholeFunc) error {
-	sources := readFolder(s.options.Dir)
+	sources := ReadFolder(s.options.Dir)
 	l := load(s.options, sources...)
 	s.referenced = l.referenced
 	read := slices.Clone(l.referenced)
 	for _, file := range sources {
-		read = append(read, file.path)
+		read = append(read, file.Path)
 	}
 	for _, path := range read {
 		if err := whole(path); err != nil {

@@ -32,13 +32,20 @@ func (s *Snapshot) Taken(namespace string) bool {
 	return s.Defines(namespace) || slices.ContainsFunc(s.bindings, func(b rbac.Binding) bool { return b.Namespace == namespace })
 }
 
-// HasJoined reports whether [AddUser] or a defaultFor has put the user in the namespace. A single
+// HasJoined reports whether "user add" or a defaultFor has put the user in the namespace. A single
 // grant there does not count.
 func (s *Snapshot) HasJoined(user, namespace string) bool {
-	bound := func(b rbac.Binding) bool { return b.Namespace == namespace && b.Name == userBinding(user) }
-	named := func(n *Namespace) bool { return n.Name == namespace }
-	return slices.ContainsFunc(s.bindings, bound) || slices.ContainsFunc(s.defaultFor[rbac.Ref{Kind: rbac.KindUser, Name: user}], named)
+	bound := func(b rbac.Binding) bool { return b.Namespace == namespace && b.Name == UserBinding(user) }
+	return slices.ContainsFunc(s.bindings, bound) || slices.Contains(s.DefaultsOf(user), namespace)
 }
 
-// userBinding names the binding that [AddUser] writes.
-func userBinding(user string) string { return "user:" + user }
+// DefaultsOf lists the namespaces whose defaultFor names the user, and not only a group of theirs.
+func (s *Snapshot) DefaultsOf(user string) (names []string) {
+	for _, namespace := range s.defaultFor[rbac.Ref{Kind: rbac.KindUser, Name: user}] {
+		names = append(names, namespace.Name)
+	}
+	return names
+}
+
+// UserBinding names the binding that "user add" writes.
+func UserBinding(user string) string { return "user:" + user }

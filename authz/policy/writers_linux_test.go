@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"dockgate/authz/policy/internal/fixture"
 )
 
 func TestARuleIsNotLoadedBeforeItsNamesAreWritten(t *testing.T) {
@@ -14,21 +16,21 @@ func TestARuleIsNotLoadedBeforeItsNamesAreWritten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dir := folder(t, "p.yaml", bobsBinding, "chain.yaml", abacChain+"- {type: RBAC}\n", "abac.jsonl", "# empty\n")
+			dir := fixture.Folder(t, "p.yaml", bobsBinding, "chain.yaml", abacChain+"- {type: RBAC}\n", "abac.jsonl", "# empty\n")
 			store, err := Open(Options{Dir: dir})
-			check(t, err)
-			check(t, store.Watch(t.Context()))
+			fixture.Check(t, err)
+			fixture.Check(t, store.Watch(t.Context()))
 			file, err := os.Create(filepath.Join(dir, name))
-			check(t, err)
+			fixture.Check(t, err)
 			_, err = file.WriteString(text[0])
-			check(t, err)
-			contains(t, fmt.Sprint(store.Load()), name+": the file is still being written")
-			expect(t, store.Latest().Chain, "!bob get volumes mine")
+			fixture.Check(t, err)
+			fixture.Contains(t, fmt.Sprint(store.Load()), name+": the file is still being written")
+			fixture.Expect(t, store.Latest().Chain, "!bob get volumes mine")
 			_, err = file.WriteString(text[1])
-			check(t, err)
-			check(t, file.Close())
-			check(t, store.Load())
-			expect(t, store.Current().Chain, "bob get volumes mine")
+			fixture.Check(t, err)
+			fixture.Check(t, file.Close())
+			fixture.Check(t, store.Load())
+			fixture.Expect(t, store.Current().Chain, "bob get volumes mine")
 		})
 	}
 }

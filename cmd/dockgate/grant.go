@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/proxy/asplugin"
 	"dockgate/proxy/namespace"
 	"dockgate/tls"
@@ -48,12 +49,12 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if err := policy.CheckName(a); err != nil {
 		warnf("%v", err)
 	}
-	change, err := policy.Grant(s.policyDir(), a, func(snapshot *policy.Snapshot) (string, error) { return p.of(s, snapshot, a.User.Name) })
+	change, err := edit.Grant(s.policyDir(), a, func(snapshot *policy.Snapshot) (string, error) { return p.of(s, snapshot, a.User.Name) })
 	if err != nil {
 		return err
 	}
 	result, scope := "can now", "host-wide"
-	if change.Result == policy.Unchanged {
+	if change.Result == edit.Unchanged {
 		result = "could already"
 	}
 	if a.Namespace = change.Namespace; a.Namespace != "" {

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/authz"
-	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/tls"
 )
 
@@ -44,7 +44,7 @@ func init() {
 			if err := s.setUp(hosts...); err != nil {
 				return err
 			}
-			if err := policy.EnsureDir(s.policyDir()); err != nil {
+			if err := edit.EnsureDir(s.policyDir()); err != nil {
 				return err
 			}
 			s.rememberStart()
@@ -66,7 +66,7 @@ func (s *settings) setUp(hosts ...string) error {
 	return ca.Locked(func() error {
 		// A policy folder that goes missing after the first start must stop the gateway.
 		if _, err := os.Stat(lastStartFile(s.Dir)); errors.Is(err, fs.ErrNotExist) {
-			if err := policy.EnsureDir(s.policyDir()); err != nil {
+			if err := edit.EnsureDir(s.policyDir()); err != nil {
 				return err
 			}
 			s.rememberStart() // before the admin's bundle says that commands can be run

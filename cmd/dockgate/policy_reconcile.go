@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/authz/rbac"
 	"dockgate/internal/yamlfile"
 )
 
 type policyReconcile struct {
-	policy.ReconcileOptions
+	edit.ReconcileOptions
 	output
 	file string
 }
@@ -60,7 +60,7 @@ func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
 	if err != nil {
 		return err
 	}
-	changes, err := policy.Reconcile(s.policyDir(), name, text, o.ReconcileOptions)
+	changes, err := edit.Reconcile(s.policyDir(), name, text, o.ReconcileOptions)
 	if err != nil {
 		return err
 	}
@@ -74,18 +74,18 @@ func (o *policyReconcile) run(_ *cobra.Command, s *settings, _ []string) error {
 	})
 }
 
-func (o *policyReconcile) describe(change policy.Change) string {
+func (o *policyReconcile) describe(change edit.Change) string {
 	var text strings.Builder
 	text.WriteString(strings.ToLower(change.Kind) + "/" + change.Name)
 	if change.Namespace != "" {
 		text.WriteString(" in the namespace " + change.Namespace)
 	}
 	switch text.WriteString(" " + change.Result); {
-	case change.Result == policy.Skipped:
+	case change.Result == edit.Skipped:
 		text.WriteString(" (not a role or binding: copy it into the policy folder)")
 	case o.DryRun:
 		text.WriteString(" (dry run)")
-	case change.Result != policy.Unchanged:
+	case change.Result != edit.Unchanged:
 		text.WriteString(" (" + change.File + ")")
 	}
 	list := func(sign string, rules []rbac.Rule, subjects []rbac.Ref) {

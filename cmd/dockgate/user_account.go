@@ -10,6 +10,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
@@ -36,7 +37,7 @@ func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims)
 		return err
 	}
 	var notes []string
-	err = policy.AddAccount(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
+	err = edit.AddAccount(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
 		// The account's own defaultFor entries are replaced, but its groups' stay.
 		if err := checkDefaultNamespace(before, claims, authz.User{Groups: account.Groups}); err != nil {
 			return err

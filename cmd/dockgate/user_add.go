@@ -14,6 +14,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/authz/policy/edit"
 	"dockgate/authz/rbac"
 	"dockgate/tls"
 )
@@ -55,7 +56,7 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 		return usagef("choose one of --namespace and --host-wide")
 	case o.hostWide && !cmd.Flags().Changed("role"):
 		return usagef("--host-wide needs an explicit --role, such as view: a host-wide role that can write reaches everyone's containers")
-	case !o.hostWide && o.namespace == "" && o.role != policy.NoRole:
+	case !o.hostWide && o.namespace == "" && o.role != edit.NoRole:
 		claims.Namespace = ownNamespace(claims.User)
 	}
 	if isAccount(claims.User) {
@@ -94,10 +95,10 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 
 // addToPolicy binds the role, and returns what the administrator should know of the result.
 func (o *userAdd) addToPolicy(s *settings, claims tls.Claims, earlier []tls.Record) (notes []string, err error) {
-	if o.role == policy.NoRole && claims.Namespace == "" {
+	if o.role == edit.NoRole && claims.Namespace == "" {
 		return nil, nil
 	}
-	err = policy.AddUser(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
+	err = edit.AddUser(s.policyDir(), claims.User, o.role, claims.Namespace, func(before *policy.Snapshot) (err error) {
 		if o.hostWide { // a namespace in the certificate would override any defaultFor
 			if err := checkDefaultNamespace(before, claims, claims.AsUser()); err != nil {
 				return err
@@ -153,12 +154,12 @@ func printLines(lines []string) {
 
 func (o *userAdd) access(namespace string) string {
 	access := "role " + o.role
-	if o.role == policy.NoRole {
+	if o.role == edit.NoRole {
 		access = "no role"
 	}
 	if namespace != "" {
 		access += " in the namespace " + namespace
-	} else if o.role != policy.NoRole {
+	} else if o.role != edit.NoRole {
 		access += ", host-wide"
 	}
 	return access

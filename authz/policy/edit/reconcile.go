@@ -1,4 +1,4 @@
-package policy
+package edit
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
 	"dockgate/internal/yamlfile"
 )
@@ -45,63 +46,36 @@ type Change struct {
 // Reconcile makes the folder hold at least the roles and bindings in a manifest. Objects that
 // exist are changed where they are; new ones go to a file named after the manifest.
 func Reconcile(dir, name string, text []byte, options ReconcileOptions) (changes []Change, err error) {
-	wanted, err := readManifest(name, text)
+	wanted, err := policy.ReadObjects(name, text)
 	if err != nil {
 		return nil, err
 	}
 	base := filepath.Base(name)
 	file := filepath.Join(dir, fileName(base[:len(base)-len(filepath.Ext(base))]))
-	err = edit(dir, options.DryRun, func(e *editor) (err error) {
+	err = apply(dir, options.DryRun, func(e *editor) (err error) {
 		changes, err = e.reconcile(wanted, file, options)
 		return err
 	})
 	return changes, err
 }
 
-// object is a document with its body, of which at most one is set.
-type object struct {
-	*document
-	role    *rbac.Role
-	binding *rbac.Binding
-}
-
-func (d *document) object() object {
-	switch d.Kind {
-	case rbac.KindRole, rbac.KindClusterRole:
-		role, _ := d.role()
-		return object{document: d, role: &role}
-	case rbac.KindRoleBinding, rbac.KindClusterRoleBinding:
-		binding, _ := d.binding()
-		return object{document: d, binding: &binding}
-	}
-	return object{document: d}
-}
-
-func readManifest(name string, text []byte) (objects []object, err error) {
-	l := newLoader(Options{}, parse(name, text))
-	for _, d := range l.documents {
-		objects = append(objects, d.object())
-	}
-	return objects, l.Err()
-}
-
-func (e *editor) reconcile(wanted []object, file string, options ReconcileOptions) (changes []Change, err error) {
+func (e *editor) reconcile(wanted []policy.Object, file string, options ReconcileOptions) (changes []Change, err error) {
 	for _, want := range wanted {
 		change := Change{Kind: want.Kind, Namespace: want.Namespace, Name: want.Name, File: file}
-		switch have := e.byID[want.id()]; {
-		case want.role == nil && want.binding == nil:
+		switch have := e.Find(want.Kind, want.Namespace, want.Name); {
+		case want.Role == nil && want.Binding == nil:
 			change.Result, change.File = Skipped, ""
 		case have == nil:
 			change.Result, err = Created, e.create(file, want.Node)
-			if want.role != nil {
-				change.AddedRules = want.role.Rules
+			if want.Role != nil {
+				change.AddedRules = want.Role.Rules
 			} else {
-				change.AddedSubjects = want.binding.Subjects
+				change.AddedSubjects = want.Binding.Subjects
 			}
 		case have.Annotations["rbac.authorization.kubernetes.io/autoupdate"] == "false":
 			change.Result, change.File = Protected, have.File
 		default:
-			err = e.update(have.object(), want, options, &change)
+			err = e.update(have.Object(), want, options, &change)
 		}
 		if err != nil {
 			return nil, err
@@ -114,14 +88,14 @@ func (e *editor) reconcile(wanted []object, file string, options ReconcileOption
 // step is one change to a document's node.
 type step func(root *yaml.Node)
 
-func (e *editor) update(have, want object, options ReconcileOptions, change *Change) (err error) {
+func (e *editor) update(have, want policy.Object, options ReconcileOptions, change *Change) (err error) {
 	steps := slices.Concat(
 		addKeys("labels", have.Labels, want.Labels),
 		addKeys("annotations", have.Annotations, want.Annotations),
 	)
-	if want.role == nil {
+	if want.Role == nil {
 		steps = append(steps, bindingSteps(have, want, options.RemoveExtraSubjects, change)...)
-	} else if (have.role.Aggregation == nil) != (want.role.Aggregation == nil) {
+	} else if (have.Role.Aggregation == nil) != (want.Role.Aggregation == nil) {
 		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.File, want.File)
 	} else {
 		steps = append(steps, roleSteps(have, want, options.RemoveExtraPermissions, change)...)
@@ -132,35 +106,35 @@ func (e *editor) update(have, want object, options ReconcileOptions, change *Cha
 	}
 	change.Result = Updated
 	root := have.Node
-	if have.builtIn {
+	if have.BuiltIn {
 		err = e.create(change.File, root) // the changed copy replaces the built-in object
 	} else {
 		change.File = have.File
-		root, err = e.open(have.document)
+		root, err = e.open(have.Document)
 	}
-	for _, apply := range steps {
+	for _, next := range steps {
 		if err == nil {
-			apply(root)
+			next(root)
 		}
 	}
 	return err
 }
 
-func roleSteps(have, want object, removeExtra bool, change *Change) (steps []step) {
-	if want.role.Aggregation != nil {
+func roleSteps(have, want policy.Object, removeExtra bool, change *Change) (steps []step) {
+	if want.Role.Aggregation != nil {
 		in := func(list []rbac.Selector) func(rbac.Selector) bool {
 			return func(s rbac.Selector) bool {
 				return slices.ContainsFunc(list, func(other rbac.Selector) bool { return reflect.DeepEqual(s, other) })
 			}
 		}
-		steps, _, _ = mergeList(want, have.role.Aggregation.Selectors, want.role.Aggregation.Selectors, in, removeExtra, "aggregationRule", "clusterRoleSelectors")
+		steps, _, _ = mergeList(want, have.Role.Aggregation.Selectors, want.Role.Aggregation.Selectors, in, removeExtra, "aggregationRule", "clusterRoleSelectors")
 		return steps
 	}
-	steps, change.AddedRules, change.RemovedRules = mergeList(want, have.role.Rules, want.role.Rules, rbac.Coverage, removeExtra, "rules")
+	steps, change.AddedRules, change.RemovedRules = mergeList(want, have.Role.Rules, want.Role.Rules, rbac.Coverage, removeExtra, "rules")
 	return steps
 }
 
-func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []step) {
+func bindingSteps(have, want policy.Object, removeExtra bool, change *Change) (steps []step) {
 	in := func(list []rbac.Ref) func(rbac.Ref) bool {
 		set := make(map[[2]string]bool, len(list))
 		for _, subject := range list {
@@ -169,12 +143,12 @@ func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []
 		return func(subject rbac.Ref) bool { return set[[2]string{subject.Kind, subject.Name}] }
 	}
 	// Those who were given the old role must not come by the new one unasked.
-	otherRole := !have.binding.RoleRef.Is(want.binding.RoleRef)
-	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.binding.Subjects, want.binding.Subjects, in, removeExtra || otherRole, "subjects")
+	otherRole := !have.Binding.RoleRef.Is(want.Binding.RoleRef)
+	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.Binding.Subjects, want.Binding.Subjects, in, removeExtra || otherRole, "subjects")
 	if otherRole {
 		steps = append(steps, func(root *yaml.Node) {
-			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.binding.RoleRef.Kind)
-			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.binding.RoleRef.Name)
+			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.Binding.RoleRef.Kind)
+			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "name").SetString(want.Binding.RoleRef.Name)
 		})
 	}
 	return steps
@@ -182,7 +156,7 @@ func bindingSteps(have, want object, removeExtra bool, change *Change) (steps []
 
 // mergeList plans the change to the list at path: out go, if asked, the items that the wanted
 // ones do not cover, and in come the wanted items that the rest do not cover.
-func mergeList[T any](source object, have, want []T, coverage func([]T) func(T) bool, removeExtra bool, path ...string) (steps []step, added, removed []T) {
+func mergeList[T any](source policy.Object, have, want []T, coverage func([]T) func(T) bool, removeExtra bool, path ...string) (steps []step, added, removed []T) {
 	var kept []T
 	var keptAt, addedAt []int
 	wanted := coverage(want)

@@ -11,7 +11,7 @@ import (
 
 const kindAdmissionPolicy = "ValidatingAdmissionPolicy"
 
-func (l *loader) compileValidation() {
+func (l *loader) compileAdmissionPolicies() {
 	var params []*cel.Params
 	for _, d := range l.take(cel.KindParams) {
 		var body struct {

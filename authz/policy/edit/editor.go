@@ -1,4 +1,6 @@
-package policy
+// Package edit changes a policy folder for the commands. It keeps comments and layout, and never
+// leaves a folder that does not load.
+package edit
 
 import (
 	"errors"
@@ -12,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 
+	"dockgate/authz/policy"
 	"dockgate/internal/reload"
 	"dockgate/internal/yamlfile"
 )
@@ -21,48 +24,66 @@ const fileMode, folderMode = 0o644, 0o755
 
 // editor collects changes to a policy folder that loads.
 type editor struct {
-	*loader
+	*policy.Folder
+	dir    string
 	drafts []*yamlfile.Draft
 }
 
-// edit makes one change to the folder, under a lock. It writes nothing unless the folder loads
-// both before and after, and replaces each file atomically, in the order of first use.
-func edit(dir string, dryRun bool, change func(*editor) error) (err error) {
+// apply makes one change to the folder, under a lock. It writes nothing unless the folder loads
+// both before and after, and replaces each file atomically, in the order of first use. When it
+// returns, a gateway's next request has the change.
+func apply(dir string, dryRun bool, change func(*editor) error) (err error) {
 	lock, err := os.Open(dir)
 	if err != nil {
-		return findFiles(dir).problems
+		if _, problems := policy.Load(policy.Options{Dir: dir}); problems != nil { // they say how to put it right
+			return problems
+		}
+		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("locking %s: %w", dir, err)
 	}
-	sources := readFolder(dir)
-	e := &editor{loader: load(Options{Dir: dir}, sources...)}
-	if err := e.Err(); err != nil {
+	sources := policy.ReadFolder(dir)
+	folder, err := policy.Compile(dir, sources)
+	if err != nil {
 		return fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
 	}
+	e := &editor{Folder: folder, dir: dir}
 	if err := change(e); err != nil || len(e.drafts) == 0 {
 		return err
 	}
-	texts := make([][]byte, len(e.drafts))
-	for i, d := range e.drafts {
-		if texts[i], err = d.Render(); err != nil {
+	texts, err := e.render(sources)
+	if err != nil || dryRun {
+		return err
+	}
+	defer reload.AwaitRefresh()
+	for i, draft := range e.drafts {
+		if err := replaceFile(draft.Path, texts[i]); err != nil {
 			return err
 		}
-		if len(texts[i]) > yamlfile.MaxFileSize {
-			return fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", d.Path, yamlfile.MaxFileSize>>20)
+	}
+	return nil
+}
+
+// render returns the text of each draft, if the folder loads with those in place of its sources.
+func (e *editor) render(sources []policy.Source) (texts [][]byte, err error) {
+	for _, draft := range e.drafts {
+		text, err := draft.Render()
+		if err != nil {
+			return nil, err
 		}
-		sources = append(slices.DeleteFunc(sources, func(s source) bool { return s.path == d.Path }), parse(d.Path, texts[i]))
-	}
-	if err := load(Options{Dir: dir}, sources...).Err(); err != nil {
-		return fmt.Errorf("nothing was changed, as the policy would no longer load:\n%w", err)
-	}
-	for i, d := range e.drafts {
-		if !dryRun && err == nil {
-			err = replaceFile(d.Path, texts[i])
+		if len(text) > yamlfile.MaxFileSize {
+			return nil, fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", draft.Path, yamlfile.MaxFileSize>>20)
 		}
+		sources = slices.DeleteFunc(sources, func(s policy.Source) bool { return s.Path == draft.Path })
+		sources = append(sources, policy.Parse(draft.Path, text))
+		texts = append(texts, text)
 	}
-	return err
+	if _, err := policy.Compile(e.dir, sources); err != nil {
+		return nil, fmt.Errorf("nothing was changed, as the policy would no longer load:\n%w", err)
+	}
+	return texts, nil
 }
 
 func replaceFile(path string, data []byte) error {
@@ -76,7 +97,6 @@ func replaceFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return err
 	}
-	defer reload.AwaitRefresh()
 	return atomicwriter.WriteFile(path, data, mode)
 }
 
@@ -101,7 +121,7 @@ func (e *editor) create(path string, root *yaml.Node) error {
 }
 
 // open returns the node through which a loaded document is changed.
-func (e *editor) open(loaded *document) (*yaml.Node, error) {
+func (e *editor) open(loaded *policy.Document) (*yaml.Node, error) {
 	d, err := e.draft(loaded.File)
 	if err != nil {
 		return nil, err

@@ -1,30 +1,33 @@
-package policy
+package edit
 
 import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
+	"dockgate/authz/policy"
 	"dockgate/authz/rbac"
 	"dockgate/internal/yamlfile"
 )
 
 // AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
 // the user to that namespace's defaultFor, and out of any other's.
-func AddAccount(dir, user, role, namespace string, check func(*Snapshot) error) error {
-	return edit(dir, false, func(e *editor) error {
-		if err := check(e.snapshot); err != nil {
+func AddAccount(dir, user, role, namespace string, check func(*policy.Snapshot) error) error {
+	return apply(dir, false, func(e *editor) error {
+		if err := check(e.Snapshot); err != nil {
 			return err
 		}
-		subject, listed := rbac.Ref{Kind: rbac.KindUser, Name: user}, false
-		for _, old := range e.snapshot.defaultFor[subject] {
-			if old.Name == namespace {
-				listed = true
-			} else if err := e.dropDefault(old.Name, subject); err != nil {
+		subject := rbac.Ref{Kind: rbac.KindUser, Name: user}
+		before := e.DefaultsOf(user)
+		for _, old := range before {
+			if old == namespace {
+				continue
+			}
+			if err := e.dropDefault(old, subject); err != nil {
 				return err
 			}
 		}
-		if namespace != "" && !listed {
+		if namespace != "" && !slices.Contains(before, namespace) {
 			if err := e.addDefault(namespace, subject); err != nil {
 				return err
 			}
@@ -38,7 +41,7 @@ func defaultFor(namespace *yaml.Node) *yaml.Node {
 }
 
 func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
-	root, err := e.open(e.byID[identity{kindNamespace, "", namespace}])
+	root, err := e.open(e.Find(policy.KindNamespace, "", namespace))
 	if err != nil {
 		return err
 	}
@@ -52,7 +55,7 @@ func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
 
 func (e *editor) addDefault(namespace string, subject rbac.Ref) (err error) {
 	var root *yaml.Node
-	if defined := e.byID[identity{kindNamespace, "", namespace}]; defined != nil {
+	if defined := e.Find(policy.KindNamespace, "", namespace); defined != nil {
 		root, err = e.open(defined)
 	} else {
 		root, err = e.createNamespace(namespace)
