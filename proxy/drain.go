@@ -12,8 +12,8 @@ const (
 	keepAliveGrace = time.Second
 	// longestPause is how long new connections wait for the open requests to end.
 	longestPause = 2 * time.Second
-	// shortestRound is how long the gateway serves between two such pauses.
-	shortestRound = 100 * time.Millisecond
+	// shortestRound is the least that the gateway serves before such a pause.
+	shortestRound = 250 * time.Millisecond
 	// drainRounds times Limits.Drain is the end for all requests, however late they began.
 	drainRounds = 3
 	drainPoll   = 5 * time.Millisecond
@@ -29,7 +29,9 @@ func (s *Server) drain() {
 	s.http.Closing.Store(true)
 	s.closeIf(func(c *conn) bool { return c.endless.Load() })
 	for {
-		d.waitWhile(d.keepsServing, d.end.Add(-longestPause))
+		if d.waitWhile(d.keepsServing, d.end.Add(-longestPause)) {
+			time.Sleep(shortestRound) // for the call that follows, as when exec asks for the exit code
+		}
 		s.listeners.pause()
 		d.waitWhile(d.expectsReply, time.Now().Add(longestPause))
 		if len(s.find(d.atWork)) == 0 || time.Now().After(d.end) {
@@ -48,11 +50,13 @@ type drain struct {
 }
 
 // waitWhile returns once no connection passes the test, or at the deadline.
-func (d *drain) waitWhile(passes func(*conn) bool, deadline time.Time) {
+func (d *drain) waitWhile(passes func(*conn) bool, deadline time.Time) (waited bool) {
 	for len(d.find(passes)) > 0 && time.Now().Before(deadline) {
 		time.Sleep(drainPoll)
 		d.closeIf(func(c *conn) bool { return c.revoked() || d.overdue(c) })
+		waited = true
 	}
+	return waited
 }
 
 // atWork reports whether closing the connection would cut a user's request that has an end.
@@ -71,7 +75,7 @@ func (d *drain) keepsServing(c *conn) bool {
 	if !busy {
 		return c.account != nil && time.Since(d.began) < keepAliveGrace
 	}
-	return d.atWork(c) && time.Since(since) > longestPause
+	return d.atWork(c) && (since.Before(d.began) || time.Since(since) > longestPause)
 }
 
 func (d *drain) expectsReply(c *conn) bool {

@@ -63,7 +63,7 @@ func (r *rig) playDaemon(w http.ResponseWriter, in *http.Request) {
 		_, _ = io.WriteString(conn, "HTTP/1.1 101 UPGRADED\r\n\r\n")
 		_, _ = io.Copy(conn, conn)
 		_ = conn.Close()
-	case "logs":
+	case "logs", "stats":
 		w.(http.Flusher).Flush()
 		fallthrough
 	case "stop", "pause":

@@ -90,6 +90,15 @@ func raceEnabled() bool {
 	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// SkipUnderRace skips a test that measures the gateway's memory, which the race detector multiplies.
+// With Huge in its name, `make test` runs it without.
+func SkipUnderRace(t testing.TB) {
+	t.Helper()
+	if raceEnabled() {
+		t.Skip("the race detector's memory would be measured too")
+	}
+}
+
 // Huge is the size of a transfer that must not show in the gateway's memory: 2 GiB, or 256 MiB
 // under the race detector, which makes copying slow.
 func Huge() int64 {

@@ -24,8 +24,9 @@ type Cmd struct {
 	Args   []string
 	Env    []string // a small base; nothing is inherited from the test's own environment
 	Dir    string
-	Stdin  io.Reader // nil: empty for Run, and Process.Stdin for Start
-	Stdout io.Writer // nil: kept for Result.Stdout
+	Stdin  io.Reader  // nil: empty for Run, and Process.Stdin for Start
+	Stdout io.Writer  // nil: kept for Result.Stdout
+	Files  []*os.File // inherited from descriptor 3 on
 }
 
 // Command prepares any program.
@@ -137,6 +138,7 @@ func (c *Cmd) launch(t testing.TB) *Process {
 	p.cmd.Stdout = stdout
 	p.cmd.Stderr = stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.cmd.ExtraFiles = c.Files
 	p.cmd.WaitDelay = time.Second
 	if c.Stdout != nil {
 		p.cmd.Stdout = c.Stdout
