@@ -18,7 +18,7 @@ func (p *peer) echoes(t *testing.T, when string) {
 func TestStoppingServesOnWhileALongRequestLasts(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(*Limits) {})
-	alice := r.authenticator("alice")
+	alice := r.listenAs("alice")
 	idle, followed, finite := alice(), alice(), alice()
 	expect(t, "idle", idle.send(ping).answer(), "200")
 	expect(t, "followed logs", followed.send("GET /containers/a/logs?follow=1").answer(), "200")
@@ -47,7 +47,7 @@ func TestStoppingServesOnWhileALongRequestLasts(t *testing.T) {
 func TestStoppingCutsARequestAtItsOwnDeadline(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(l *Limits) { l.Drain = 4 * time.Second })
-	alice := r.authenticator("alice")
+	alice := r.listenAs("alice")
 	early := alice()
 	expect(t, "hijack", early.send("POST /containers/a/attach", "Upgrade: tcp").answer(), "101")
 

@@ -81,8 +81,8 @@ func (u fixedUser) Identify(net.Conn) (*tls.Identity, error) {
 }
 func (fixedUser) Valid(*tls.Identity) bool { return true }
 
-// authenticator returns a function that opens connections as user.
-func (r *rig) authenticator(user string) func() *peer {
+// listenAs returns a function that opens connections as user.
+func (r *rig) listenAs(user string) func() *peer {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		r.t.Fatal(err)
@@ -151,7 +151,7 @@ func TestEachUserHasLimitsOfTheirOwn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.adjust)
-			alice, bob := r.authenticator("alice"), r.authenticator("bob")
+			alice, bob := r.listenAs("alice"), r.listenAs("bob")
 			first := alice()
 			expect(t, "first", first.send(c.call).answer(), "200")
 			expect(t, "second", alice().send(c.call).answer(), "200")
@@ -169,13 +169,13 @@ func TestEachUserHasLimitsOfTheirOwn(t *testing.T) {
 
 func TestAFloodQueuesBehindItself(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.InFlight = 2 })
-	alice := r.authenticator("alice")
+	alice := r.listenAs("alice")
 	var flood []*peer
 	for range 10 {
 		flood = append(flood, alice().send("POST /containers/a/pause"))
 	}
 	eventually(t, "two calls in flight", func() bool { return r.seen.Load() == 2 })
-	expect(t, "another user", r.authenticator("bob")().send(ping).answer(), "200")
+	expect(t, "another user", r.listenAs("bob")().send(ping).answer(), "200")
 	if r.seen.Load() != 3 {
 		t.Errorf("the daemon got %d requests", r.seen.Load())
 	}
@@ -188,7 +188,7 @@ func TestAFloodQueuesBehindItself(t *testing.T) {
 func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
 	const short = 300 * time.Millisecond
 	r := newRig(t, func(l *Limits) { l.Header, l.Body, l.Idle = short, short, short })
-	alice := r.authenticator("alice")
+	alice := r.listenAs("alice")
 	stream, hijacked := alice().send("GET /containers/a/logs"), alice().send("POST /containers/a/attach", "Upgrade: tcp")
 	slowStop := alice().send("POST /containers/a/stop", "Content-Length: 2")
 	_, _ = io.WriteString(slowStop, "{}")

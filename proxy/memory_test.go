@@ -27,7 +27,7 @@ func TestWhatARequestHoldsCountsAgainstItsUser(t *testing.T) {
 	} {
 		t.Run(purpose, func(t *testing.T) {
 			r := newRig(t, func(l *Limits) { l.Memory, l.Wait = 2<<20, 0 })
-			alice := r.authenticator("alice")
+			alice := r.listenAs("alice")
 			var all []*peer
 			answer := "200"
 			for answer == "200" && len(all) < 100 {
@@ -38,7 +38,7 @@ func TestWhatARequestHoldsCountsAgainstItsUser(t *testing.T) {
 			if seen := int(r.seen.Load()); seen != len(all)-1 || seen < 2 {
 				t.Errorf("the daemon saw %d of %d requests", seen, len(all))
 			}
-			expect(t, "another user", r.authenticator("bob")().send(ping).answer(), "200")
+			expect(t, "another user", r.listenAs("bob")().send(ping).answer(), "200")
 			for _, p := range all {
 				_ = p.Close()
 			}
@@ -58,7 +58,7 @@ func TestAUsersConnectionsFitInTheirShare(t *testing.T) {
 
 func TestCallsThatOnlyWaitLeaveRoomForOthers(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.InFlight = 2 })
-	alice := r.authenticator("alice")
+	alice := r.listenAs("alice")
 	for range 100 {
 		alice().send("POST /containers/a/stop")
 	}

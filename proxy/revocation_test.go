@@ -11,7 +11,7 @@ import (
 	"dockgate/tls"
 )
 
-// untilExpiry is a authenticator whose callers count until they expire.
+// untilExpiry is an authenticator whose callers count until they expire.
 type untilExpiry struct{ fixedUser }
 
 func (untilExpiry) Valid(id *tls.Identity) bool { return time.Now().Before(id.Expires) }

@@ -30,7 +30,7 @@ func (r *rig) anonymousPort() func(from string) *peer {
 
 func TestTheMostCrowdedAddressMakesRoomForNewConnections(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.Unauthenticated = 4 })
-	user, dial := r.authenticator("alice")(), r.anonymousPort()
+	user, dial := r.listenAs("alice")(), r.anonymousPort()
 	expect(t, "a user", user.send(ping).answer(), "200")
 	lone, oldest := dial("127.0.0.2"), dial("127.0.0.3")
 	for range 10 {
@@ -44,14 +44,14 @@ func TestTheMostCrowdedAddressMakesRoomForNewConnections(t *testing.T) {
 	}
 	expect(t, "the oldest among equals", lone.send(ping).answer(), "closed")
 	expect(t, "the user again", user.send(ping).answer(), "200")
-	expect(t, "a new connection of a user", r.authenticator("bob")().send(ping).answer(), "200")
+	expect(t, "a new connection of a user", r.listenAs("bob")().send(ping).answer(), "200")
 }
 
 func TestOnlyUsersMaySendLargeHeaders(t *testing.T) {
 	r := newRig(t, func(*Limits) {})
 	large := "X-Registry-Config: " + strings.Repeat("a", 100<<10)
 	expect(t, "anybody", r.anonymousPort()("127.0.0.1").send(ping, large).answer(), "431")
-	expect(t, "a user", r.authenticator("alice")().send(ping, large).answer(), "200")
+	expect(t, "a user", r.listenAs("alice")().send(ping, large).answer(), "200")
 }
 
 func TestOneNetworkOfIPv6IsOneAddress(t *testing.T) {
