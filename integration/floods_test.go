@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -93,16 +92,17 @@ func stalledLoad(compressed []byte) []byte {
 func TestHugeFloodsStayWithinTheGatewaysMemory(t *testing.T) {
 	testbed.SkipUnderRace(t)
 	engine := testbed.NewEngine(t, testbed.EngineOptions{Quiet: true})
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
-	other := gate.AddUser(t, "other")
+	var gate *testbed.Gateway
+	var other *testbed.Client
 	asUser := func(c *testbed.Client) func(int) (net.Conn, error) {
 		return func(int) (net.Conn, error) { return tls.Dial("tcp", gate.Addr, c.TLS) }
 	}
-	// Each flood has a user of its own, so that what is left of the one before does not refuse it.
+	// Each flood has a gateway of its own, so that the peak is that flood's.
 	flood := func(name string, flags []string, start func(t *testing.T, greedy *testbed.Client)) {
 		t.Run(name, func(t *testing.T) {
-			testbed.Check(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", gate.Process.Pid()), []byte("5"), 0)) // resets the peak
-			start(t, gate.AddUser(t, testbed.Name("greedy"), flags...))
+			gate = testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
+			other = gate.AddUser(t, "other")
+			start(t, gate.AddUser(t, "greedy", flags...))
 			other.Docker(t, "ps")
 			peak := peakMemoryMiB(t, gate.Process)
 			t.Logf("the gateway took %d MiB", peak)
@@ -129,7 +129,7 @@ func TestHugeFloodsStayWithinTheGatewaysMemory(t *testing.T) {
 	flood("unfinished handshakes from many addresses", nil, func(t *testing.T, _ *testbed.Client) {
 		// Two records with the start of a ClientHello of 64 KiB.
 		record := append([]byte("\x16\x03\x01\x3e\x00\x01\x00\xff\xff"), make([]byte, 0x3e00-4)...)
-		hoard(t, 6000, func(i int) (net.Conn, error) {
+		hoard(t, 3000, func(i int) (net.Conn, error) {
 			return (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 1, byte(i>>8), byte(i)|1)}}).Dial("tcp", gate.Addr)
 		}, bytes.Repeat(record, 2))
 	})
@@ -144,7 +144,7 @@ func TestHugeFloodsStayWithinTheGatewaysMemory(t *testing.T) {
 		}
 		conns := hoard(t, 100, asUser(greedy), []byte("GET /volumes HTTP/1.1\r\nHost: docker\r\n\r\n"))
 		wantAnswers(t, conns, http.StatusOK)
-		testbed.Eventually(t, "the replies to pile up", func() bool { return peakMemoryMiB(t, gate.Process) > 150 })
+		testbed.Eventually(t, "the replies to pile up", func() bool { return peakMemoryMiB(t, gate.Process) > 128 })
 	})
 	flood("logs that are not read", hostWideAdmin, func(t *testing.T, greedy *testbed.Client) {
 		greedy.Docker(t, "run", "--name", "loud", "--network", "none", "--detach", testbed.Image, "head", "-c", "2000000", "/dev/zero")

@@ -102,6 +102,14 @@ func TestDebUnderSystemd(t *testing.T) {
 	logged("serving", 1)
 	shell(`sed -i 's/^#DOCKGATE/DOCKGATE/' /etc/default/dockgate; dpkg --install /srv/dockgate.deb`).OK(t) // an upgrade restarts it
 	logged("serving", 2)
+	// The gateway has followed its new settings, and now the socket unit does.
+	shell("systemctl stop dockgate.socket; systemctl restart dockgate").OK(t)
+	logged("serving", 3)
+	shell("systemctl show -p Listen dockgate.socket | grep :9376; systemctl is-enabled dockgate.socket").OK(t)
+	// A client who comes while the service is down waits for it.
+	shell("systemctl stop dockgate").OK(t)
+	raw.Docker(t, "cp", "machine:/var/lib/dockgate/users/admin", dir)
+	testbed.NewClient(t, "tcp://localhost:12376", dir+"/admin").Docker(t, "version")
 	shell(`grep 'CapEff:.0*$' /proc/$(systemctl show --value -p MainPID dockgate)/status; systemctl reload dockgate`).OK(t)
 	logged("reloaded policy", 1)
 	shell("dockgate user add ops --role edit --host-wide").OK(t)
@@ -109,5 +117,5 @@ func TestDebUnderSystemd(t *testing.T) {
 	useBundle(t, "localhost:12376", dir+"/ops")
 
 	shell("dockgate audit --user ops | grep builds; dpkg --purge dockgate; test -e /var/lib/dockgate/pki/ca.pem").OK(t)
-	shell("systemctl is-active dockgate").Fails(t, "inactive")
+	shell("systemctl is-active dockgate dockgate.socket").Fails(t, "inactive")
 }
