@@ -25,6 +25,7 @@ for arch in amd64 arm64; do
 	install -D "$archive/dockgate" "$deb/usr/bin/dockgate"
 	install -Dm644 -t "$deb/lib/systemd/system" configs/dockgate.service configs/dockgate.socket
 	install -D packaging/generator "$deb/lib/systemd/system-generators/dockgate"
+	# Any change to this file makes dpkg ask, on an upgrade, whether to drop the settings that were made in it.
 	install -Dm644 packaging/default "$deb/etc/default/dockgate"
 	mkdir -p "$deb/usr/share/doc"
 	cp -r docs "$deb/usr/share/doc/dockgate"
