@@ -10,7 +10,9 @@ const (
 
 // checkBounds looks only at punctuation, and leaves the syntax to the decoder.
 func checkBounds(data []byte) error {
-	values, depth, inString := 0, 0, false
+	values := 0
+	depth := 0
+	inString := false
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {
 		case c == '"':
@@ -21,12 +23,14 @@ func checkBounds(data []byte) error {
 		case c == '}' || c == ']':
 			depth--
 		case c == '{' || c == '[':
-			if depth++; depth > MaxDepth {
+			depth++
+			if depth > MaxDepth {
 				return badRequest("the body is nested deeper than %d levels", MaxDepth)
 			}
 			fallthrough
 		case c == ',':
-			if values++; values > MaxValues {
+			values++
+			if values > MaxValues {
 				return badRequest("the body holds more than %d values", MaxValues)
 			}
 		}

@@ -19,13 +19,16 @@ func (r *Request) encode() (data []byte, err error) {
 	if !r.bodyChanged {
 		return r.data, nil
 	}
-	if data, err = json.Marshal(r.Body); err != nil {
+	data, err = json.Marshal(r.Body)
+	if err != nil {
 		return nil, err
 	}
-	if data, err = graft(data, r.extras, 0); err != nil {
+	data, err = graft(data, r.extras, 0)
+	if err != nil {
 		return nil, err
 	}
-	r.data, r.bodyChanged = data, false
+	r.data = data
+	r.bodyChanged = false
 	return data, nil
 }
 
@@ -44,7 +47,8 @@ func graft(doc []byte, extras []extra, depth int) (_ []byte, err error) {
 	var members map[string]json.RawMessage
 	if json.Unmarshal(doc, &members) == nil && members != nil {
 		for key, own := range below {
-			if members[key], err = graft(members[key], own, depth+1); err != nil {
+			members[key], err = graft(members[key], own, depth+1)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -57,7 +61,8 @@ func graft(doc []byte, extras []extra, depth int) (_ []byte, err error) {
 		if err != nil || i < 0 || i >= len(elements) {
 			return nil, badRequest("the unknown field %q cannot be passed on in this request", strings.Join(own[0].path, "."))
 		}
-		if elements[i], err = graft(elements[i], own, depth+1); err != nil {
+		elements[i], err = graft(elements[i], own, depth+1)
+		if err != nil {
 			return nil, err
 		}
 	}

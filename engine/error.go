@@ -43,7 +43,11 @@ func AsError(err error) *Error {
 	if refusal, ok := errors.AsType[*budget.Error](err); ok {
 		return &Error{Status: http.StatusTooManyRequests, Message: refusal.Error()}
 	}
-	return &Error{Status: http.StatusInternalServerError, Message: "dockgate failed to handle the request; its log has the cause", Cause: err}
+	return &Error{
+		Status:  http.StatusInternalServerError,
+		Message: "dockgate failed to handle the request; its log has the cause",
+		Cause:   err,
+	}
 }
 
 // IsNotFound reports whether err is a 404.

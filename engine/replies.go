@@ -66,22 +66,33 @@ var (
 )
 
 var (
-	configEnv = NewReplySchema(ReplyField{Path: "Config.Env.[]", Form: Assignment}, ReplyField{Path: "ContainerConfig.Env.[]", Form: Assignment},
+	configEnv = NewReplySchema(
+		ReplyField{Path: "Config.Env.[]", Form: Assignment},
+		ReplyField{Path: "ContainerConfig.Env.[]", Form: Assignment},
 		// The command of an old image's last step can be an ENV line.
 		ReplyField{Path: "ContainerConfig.Cmd.[]", Form: Whole})
 	// A step's text holds ENV lines and the values of build arguments.
 	historyEnv = NewReplySchema(ReplyField{Path: "[].CreatedBy", Form: Whole})
-	taskFields = []ReplyField{{Path: "ContainerSpec.Env.[]", Form: Assignment}, {Path: "PluginSpec.env.[]", Form: Assignment}, {Path: "PluginSpec.Env.[]", Form: Assignment}}
+	taskFields = []ReplyField{
+		{Path: "ContainerSpec.Env.[]", Form: Assignment},
+		{Path: "PluginSpec.env.[]", Form: Assignment},
+		{Path: "PluginSpec.Env.[]", Form: Assignment},
+	}
 )
 
 func taskEnv(prefix string) *ReplySchema { return NewReplySchema(under(prefix, taskFields)...) }
 
 func serviceEnv(prefix string) *ReplySchema {
-	return NewReplySchema(slices.Concat(under(prefix+"Spec.TaskTemplate.", taskFields), under(prefix+"PreviousSpec.TaskTemplate.", taskFields))...)
+	current := under(prefix+"Spec.TaskTemplate.", taskFields)
+	previous := under(prefix+"PreviousSpec.TaskTemplate.", taskFields)
+	return NewReplySchema(slices.Concat(current, previous)...)
 }
 
 func pluginEnv(prefix string) *ReplySchema {
-	return NewReplySchema(ReplyField{Path: prefix + "Settings.Env.[]", Form: Assignment}, ReplyField{Path: prefix + "Config.Env.[].Value", Form: Whole})
+	return NewReplySchema(
+		ReplyField{Path: prefix + "Settings.Env.[]", Form: Assignment},
+		ReplyField{Path: prefix + "Config.Env.[].Value", Form: Whole},
+	)
 }
 
 // BlankEnv is the [Visit] for Route.Env: it keeps the names of variables and drops their values.

@@ -21,7 +21,7 @@ const (
 	Prose
 	// ID is the ID of the surrounding element.
 	ID
-	// Private is about other users of a shared object.
+	// Private is data about the other users of a shared object, which a namespace may not see.
 	Private
 	// Owner is the name that says whom the surrounding element belongs to.
 	Owner

@@ -186,7 +186,10 @@ func (r *Request) Shown() ([]byte, error) {
 }
 
 // HopHeaders concern one connection, and so are never passed on.
-var HopHeaders = []string{"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Expect", "Proxy-Authorization", "Http2-Settings"}
+var HopHeaders = []string{
+	"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Expect",
+	"Proxy-Authorization", "Http2-Settings",
+}
 
 // HTTP builds the call to the daemon from the parse. It shares Header with r.
 func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
@@ -203,7 +206,8 @@ func (r *Request) HTTP(ctx context.Context) (*http.Request, error) {
 	}
 	out := NewHTTP(ctx, r.Route.Method, r.URL(), r.Header, data)
 	if r.Upload != nil {
-		out.Body, out.ContentLength = io.NopCloser(r.Upload), r.UploadLength
+		out.Body = io.NopCloser(r.Upload)
+		out.ContentLength = r.UploadLength
 	}
 	return out, nil
 }
@@ -216,7 +220,8 @@ func NewHTTP(ctx context.Context, method string, target *url.URL, header http.He
 	out := &http.Request{Method: method, URL: target, Host: "docker", Header: header}
 	if len(data) > 0 {
 		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
-		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
+		out.Body = io.NopCloser(bytes.NewReader(data))
+		out.ContentLength = int64(len(data))
 		if MediaType(header) != jsonType {
 			header.Set("Content-Type", jsonType)
 		}

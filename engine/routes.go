@@ -73,7 +73,10 @@ var containerRoutes = []*Route{
 	},
 	{Endpoint: "POST /containers/{*}/start", Right: "update containers/start", Query: "checkpoint checkpoint-dir", Fields: touched},
 	{Endpoint: "POST /containers/{*}/stop", Right: "update containers/stop", Is: Ends | Waits, Query: "signal t", Fields: watched},
-	{Endpoint: "POST /containers/{*}/restart", Right: "update containers/restart", Is: Restarts | Waits, Query: "signal t", Fields: touched},
+	{
+		Endpoint: "POST /containers/{*}/restart", Right: "update containers/restart", Is: Restarts | Waits,
+		Query: "signal t", Fields: touched,
+	},
 	{Endpoint: "POST /containers/{*}/kill", Right: "update containers/kill", Is: Ends, Query: "signal", Fields: touched},
 	{Endpoint: "POST /containers/{*}/pause", Right: "update containers/pause", Fields: touched},
 	{Endpoint: "POST /containers/{*}/unpause", Right: "update containers/unpause", Fields: touched},
@@ -251,7 +254,10 @@ var swarmObjectRoutes = onAnyManager([]*Route{
 
 	{Endpoint: "GET /tasks", Right: "list tasks", Query: "filters", Env: taskEnv("[].Spec."), EnvRight: "get services/env"},
 	{Endpoint: "GET /tasks/{}", Right: "get tasks", Fields: fields(inPath(Task)), Env: taskEnv("Spec."), EnvRight: "get services/env"},
-	{Endpoint: "GET /tasks/{}/logs", Right: "get tasks/logs", Is: Stream | Sensitive, Endless: follows, Query: swarmLogsQuery, Fields: fields(inPath(Task))},
+	{
+		Endpoint: "GET /tasks/{}/logs", Right: "get tasks/logs", Is: Stream | Sensitive,
+		Endless: follows, Query: swarmLogsQuery, Fields: fields(inPath(Task)),
+	},
 
 	{Endpoint: "GET /nodes", Right: "list nodes", Query: "filters"},
 	{Endpoint: "GET /nodes/{}", Right: "get nodes", Fields: fields(inPath(Node))},

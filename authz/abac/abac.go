@@ -89,9 +89,11 @@ func New(policies []Policy, readable []rbac.Rule) *Authorizer {
 		if p.Group == all || p.Group == "" && p.User == all {
 			p.Group = authz.Authenticated
 		}
-		key, subject := rbac.Ref{Kind: rbac.KindUser, Name: p.User}, authz.User{Name: p.User}
+		key := rbac.Ref{Kind: rbac.KindUser, Name: p.User}
+		subject := authz.User{Name: p.User}
 		if p.User == "" || p.User == all {
-			key, subject.Name = rbac.Ref{Kind: rbac.KindGroup, Name: p.Group}, ""
+			key = rbac.Ref{Kind: rbac.KindGroup, Name: p.Group}
+			subject.Name = ""
 		}
 		if p.Group != "" {
 			subject.Groups = []string{p.Group}

@@ -22,7 +22,7 @@ func (s Switches) opens(route *engine.Route) (open, byName bool) {
 	if route.Resource != "containers" {
 		return open, route.Subresource == "" && route.Resource != "swarm"
 	}
-	if route.Subresource == "exec" { // one right here, but it took all three there
+	if route.Subresource == "exec" { // the old proxy took three switches for what is one right here
 		return s.on("CONTAINERS") && s.on("EXEC") && s.on("POST"), true
 	}
 	for name, subresources := range actions {
@@ -37,7 +37,9 @@ func (s Switches) opens(route *engine.Route) (open, byName bool) {
 // translate returns the rights that match the switches, those that the old proxy gave and that
 // are left out, and those that it did not give but that the same calls take here.
 func (s Switches) translate() (granted, withheld, added rights) {
-	granted, withheld, added = rights{}, rights{}, rights{}
+	granted = rights{}
+	withheld = rights{}
+	added = rights{}
 	implied := rights{}
 	for _, route := range engine.Routes {
 		open, byName := s.opens(route)
@@ -55,8 +57,8 @@ func (s Switches) translate() (granted, withheld, added rights) {
 			// A tool that writes back what it read would erase the values that it saw as blanks.
 			granted[rightTo(route.EnvRight)], withheld[rightTo(route.EnvRight)] = s.on("POST"), true
 		}
-		for _, cell := range route.Fields {
-			for _, need := range cell.Rights {
+		for _, field := range route.Fields {
+			for _, need := range field.Rights {
 				implied[rightTo(need)] = true
 			}
 		}
@@ -64,7 +66,8 @@ func (s Switches) translate() (granted, withheld, added rights) {
 	maps.DeleteFunc(granted, func(_ right, held bool) bool { return !held })
 	for r := range implied {
 		if !granted[r] && viewMay(r.of("")) {
-			granted[r], added[r] = true, true
+			granted[r] = true
+			added[r] = true
 		} else if r.subresource != "exec" { // only for sharing another container's mounts or namespaces
 			withheld[r] = true
 		}
@@ -85,7 +88,8 @@ func (s Switches) Manifest(user string) (manifest []byte, notes []string, err er
 	note(len(withheld) > 0, "Narrower: the old proxy also allowed these. Grant the ones that the tool needs:")
 	note(len(withheld) > 0, withheld.commands(user)...)
 	note(s.on("POST"), "Narrower: --privileged, host paths, host namespaces and the like each need a grant of their own.")
-	note(s.on("POST") && s.on("CONTAINERS") && !s.on("EXEC"), "Narrower: --volumes-from and container:NAME modes need create on containers/exec.")
+	note(s.on("POST") && s.on("CONTAINERS") && !s.on("EXEC"),
+		"Narrower: --volumes-from and container:NAME modes need create on containers/exec.")
 	note(true, "Narrower: only a caller that dockgate knows as this user gets these rights.")
 	note(!s.on("INFO") || !s.on("PING") || !s.on("VERSION"), "Wider: every user may read /_ping, /version and /info.")
 	note(len(added) > 0, "Wider: naming an image, network or volume in a call takes the right to inspect it, so the role has that.")

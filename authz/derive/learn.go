@@ -25,7 +25,8 @@ type Learner struct {
 // the request could do without.
 func (l *Learner) Add(a authz.Attributes, optional bool) {
 	if l.needed == nil {
-		l.needed, l.optional = rights{}, rights{}
+		l.needed = rights{}
+		l.optional = rights{}
 	}
 	// The caller chose the path and the name, and neither may turn into a wildcard.
 	wildcard := strings.Contains(a.Verb+a.FullResource()+a.Path, "*") || a.Verb == authz.Use && a.Name == ""
@@ -47,7 +48,9 @@ func (l *Learner) Add(a authz.Attributes, optional bool) {
 
 // Manifest returns the roles and bindings as YAML, and the number of dangerous rights.
 func (l *Learner) Manifest() (manifest []byte, dangers int, err error) {
-	everyday, risky, optional := rights{}, rights{}, maps.Clone(l.optional)
+	everyday := rights{}
+	risky := rights{}
+	optional := maps.Clone(l.optional)
 	for r := range l.needed {
 		if delete(optional, r); dangerous(r.of(l.User)) {
 			risky[r] = true

@@ -85,7 +85,8 @@ func settings(text string) iter.Seq2[int, string] {
 				items = strings.Split(list[1], ",")
 			}
 			for _, item := range items {
-				if item = strings.TrimSpace(item); item != "" && item != "environment:" && !yield(number, item) {
+				item = strings.TrimSpace(item)
+				if item != "" && item != "environment:" && !yield(number, item) {
 					return
 				}
 			}
@@ -105,7 +106,8 @@ func FromFile(name, text string) (switches Switches, warnings []string, err erro
 			fault = errors.New("expected NAME=value, in UTF-8")
 		case slices.Contains(switchNames, parts[1]):
 			before, repeated := switches[parts[1]]
-			if fault = switches.set(parts[1], parts[2]); repeated && before != switches[parts[1]] {
+			fault = switches.set(parts[1], parts[2])
+			if repeated && before != switches[parts[1]] {
 				fault = fmt.Errorf("%s is set both on and off; keep one line", parts[1])
 			}
 		case slices.Contains(otherSettings, parts[1]) || strings.HasPrefix(parts[1], "LIBPOD_") && parts[2] == "0":

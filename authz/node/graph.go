@@ -60,7 +60,8 @@ func findNode(ctx context.Context, daemon *daemon.Client, name string) (node *sw
 		return n.ID != node.ID && n.Description.Hostname == node.Description.Hostname
 	})
 	if !unique && node.ID != name {
-		return nil, false, fmt.Sprintf("several nodes have the host name %q: remove the stale ones, or issue the certificate to %sID", name, UserPrefix), nil
+		const advice = "remove the stale ones, or issue the certificate to " + UserPrefix + "ID"
+		return nil, false, fmt.Sprintf("several nodes have the host name %q: %s", name, advice), nil
 	}
 	return node, unique, "", nil
 }
@@ -68,7 +69,8 @@ func findNode(ctx context.Context, daemon *daemon.Client, name string) (node *sw
 func readGraph(ctx context.Context, daemon *daemon.Client, name string) (*graph, error) {
 	g := &graph{read: time.Now(), ids: map[object]bool{}, names: map[object]bool{}}
 	node, unique, doubt, err := findNode(ctx, daemon, name)
-	if g.doubt = doubt; node == nil {
+	g.doubt = doubt
+	if node == nil {
 		return g, err
 	}
 	g.ids[object{engine.Node, node.ID}] = true
@@ -105,8 +107,8 @@ var ended = []swarm.TaskState{
 	swarm.TaskStateRejected, swarm.TaskStateRemove, swarm.TaskStateOrphaned,
 }
 
-// live leaves out the task history. The node reports a task's state itself, so the manager's wish
-// to end it is enough. A job's tasks are meant to complete from the start.
+// live reports whether a task still counts. A node reports its tasks' states itself, so a task stops
+// counting once the manager wants it ended. That is not so for a job's, whose desired state is always "complete".
 func live(task swarm.Task) bool {
 	unwanted := task.DesiredState != swarm.TaskStateComplete && slices.Contains(ended, task.DesiredState)
 	return !unwanted && !slices.Contains(ended, task.Status.State)

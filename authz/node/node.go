@@ -82,7 +82,8 @@ func (n *Authorizer) Authorize(ctx context.Context, a authz.Attributes) (authz.D
 	g, ok := n.graphs.Get(name)
 	if !ok || time.Since(g.read) > maxAge || !g.links(kinds, a) && !a.Unresolved {
 		var err error
-		if g, err = readGraph(ctx, n.daemon, name); err != nil {
+		g, err = readGraph(ctx, n.daemon, name)
+		if err != nil {
 			return authz.NoOpinion, "", fmt.Errorf("reading what is linked to node %q: %w", name, err)
 		}
 		n.graphs.Add(name, g)

@@ -34,7 +34,7 @@ func mergeBy(rules []Rule, field func(*Rule) *[]string) (merged []Rule) {
 	groups := map[string]*Rule{}
 	for _, rule := range rules {
 		values := *field(&rule)
-		*field(&rule) = make([]string, min(len(values), 1)) // an empty list means something else
+		*field(&rule) = make([]string, min(len(values), 1)) // so that a rule with no values, which means all, stays apart
 		var key strings.Builder
 		for _, list := range [][]string{rule.NonResourceURLs, rule.ResourceNames, rule.Verbs, rule.Resources} {
 			for _, word := range list {
@@ -42,7 +42,8 @@ func mergeBy(rules []Rule, field func(*Rule) *[]string) (merged []Rule) {
 			}
 			key.WriteByte(' ')
 		}
-		if *field(&rule) = nil; groups[key.String()] == nil {
+		*field(&rule) = nil
+		if groups[key.String()] == nil {
 			groups[key.String()] = &rule
 		}
 		into := field(groups[key.String()])

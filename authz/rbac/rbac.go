@@ -202,7 +202,8 @@ func (z *Authorizer) Authorize(_ context.Context, a authz.Attributes) (authz.Dec
 	z.holdings(a.User, scope(&a), func(h *holder) bool {
 		var named bool
 		found, named = h.find(&a)
-		byName, dangling = byName || named, cmp.Or(dangling, h.dangling)
+		byName = byName || named
+		dangling = cmp.Or(dangling, h.dangling)
 		return found == nil
 	})
 	switch {

@@ -14,7 +14,7 @@ const (
 
 // table holds rules by what they allow. Each entry keeps the origin that it was added with.
 type table struct {
-	cells     map[action]*cell
+	entries   map[action]*entry
 	prefixes  []string // of the URLs that end in *
 	wildcards bool
 	size      int
@@ -23,7 +23,8 @@ type table struct {
 // action is a verb on a resource. A URL, or its pattern, is the subresource of no resource.
 type action struct{ verb, resource, subresource string }
 
-type cell struct {
+// entry says which origins allow one action.
+type entry struct {
 	every int // the origin that allows every name, or none
 	names map[string]int
 }
@@ -31,8 +32,8 @@ type cell struct {
 func distinct(words []string) []string { return slices.Compact(slices.Sorted(slices.Values(words))) }
 
 func (t *table) add(rules []Rule, origin int) {
-	if t.cells == nil {
-		t.cells = map[action]*cell{}
+	if t.entries == nil {
+		t.entries = map[action]*entry{}
 	}
 	for _, rule := range rules {
 		for _, verb := range distinct(rule.Verbs) {
@@ -42,7 +43,7 @@ func (t *table) add(rules []Rule, origin int) {
 			}
 			for _, url := range rule.NonResourceURLs {
 				key := action{verb, "", url}
-				if strings.HasSuffix(url, all) && t.cells[key] == nil {
+				if strings.HasSuffix(url, all) && t.entries[key] == nil {
 					t.prefixes = append(t.prefixes, url)
 				}
 				t.put(key, nil, origin)
@@ -54,10 +55,10 @@ func (t *table) add(rules []Rule, origin int) {
 func (t *table) put(key action, names []string, origin int) {
 	t.wildcards = t.wildcards || key.verb == all || key.resource == all
 	t.size += 1 + len(names)
-	c := t.cells[key]
+	c := t.entries[key]
 	if c == nil {
-		c = &cell{every: none}
-		t.cells[key] = c
+		c = &entry{every: none}
+		t.entries[key] = c
 	}
 	if len(names) == 0 {
 		c.every = origin
@@ -76,7 +77,7 @@ func (t *table) put(key action, names []string, origin int) {
 func (t *table) find(a *authz.Attributes) (origin int, byName bool) {
 	origin = none
 	allows := func(verb, resource, subresource string) bool {
-		c := t.cells[action{verb, resource, subresource}]
+		c := t.entries[action{verb, resource, subresource}]
 		switch {
 		case c == nil:
 		case c.every != none:

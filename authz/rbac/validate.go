@@ -109,7 +109,8 @@ func (v Vocabulary) Check(a authz.Attributes) error {
 func (r *Role) Validate(v Vocabulary) (fault, idle error) {
 	var found, unused authz.Faults
 	for i, rule := range r.Rules {
-		at, before := authz.Item("rules", i), len(found)
+		at := authz.Item("rules", i)
+		before := len(found)
 		rule.validate(v, at, &found)
 		if len(found) == before {
 			rule.findIdle(v, at, r.Namespace != "", &unused)

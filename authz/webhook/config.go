@@ -41,12 +41,15 @@ type Config struct {
 }
 
 const (
-	defaultTimeout, maxTimeout = 3 * time.Second, 30 * time.Second
+	defaultTimeout = 3 * time.Second
+	maxTimeout     = 30 * time.Second
 
-	defaultAuthorizedTTL, defaultUnauthorizedTTL = 5 * time.Minute, 30 * time.Second
+	defaultAuthorizedTTL   = 5 * time.Minute
+	defaultUnauthorizedTTL = 30 * time.Second
 
 	// idleTime also ends the connections of a webhook that a reload has replaced.
-	idleTime, maxIdle = 90 * time.Second, 64
+	idleTime = 90 * time.Second
+	maxIdle  = 64
 )
 
 func (c Config) check(faults *authz.Faults) {
@@ -60,7 +63,8 @@ func (c Config) check(faults *authz.Faults) {
 	require(c.AuthorizedTTL >= 0, "authorizedTTL", "cannot be negative")
 	require(c.UnauthorizedTTL >= 0, "unauthorizedTTL", "cannot be negative")
 	require(cmp.Or(c.SubjectAccessReviewVersion, "v1") == "v1", "subjectAccessReviewVersion", "only v1 is supported")
-	require(cmp.Or(c.MatchConditionSubjectAccessReviewVersion, "v1") == "v1", "matchConditionSubjectAccessReviewVersion", "only v1 is supported")
+	require(cmp.Or(c.MatchConditionSubjectAccessReviewVersion, "v1") == "v1",
+		"matchConditionSubjectAccessReviewVersion", "only v1 is supported")
 	faults.Add("failurePolicy", suggest.OneOf("failure policy", cmp.Or(c.FailurePolicy, "Deny"), "Deny", "NoOpinion"))
 }
 
@@ -86,7 +90,8 @@ func (c Config) transport(faults *authz.Faults) *http.Transport {
 	secure := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.CAFile != "" {
 		pem, err := os.ReadFile(c.CAFile)
-		if secure.RootCAs = x509.NewCertPool(); err == nil && !secure.RootCAs.AppendCertsFromPEM(pem) {
+		secure.RootCAs = x509.NewCertPool()
+		if err == nil && !secure.RootCAs.AppendCertsFromPEM(pem) {
 			err = fmt.Errorf("%s holds no PEM certificate", c.CAFile)
 		}
 		faults.Add("caFile", err)
@@ -104,7 +109,8 @@ func (c Config) transport(faults *authz.Faults) *http.Transport {
 		MaxIdleConnsPerHost: maxIdle, IdleConnTimeout: idleTime, DisableCompression: true,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			if c.Socket != "" {
-				network, address = "unix", c.Socket
+				network = "unix"
+				address = c.Socket
 			}
 			return dialer.DialContext(ctx, network, address)
 		},

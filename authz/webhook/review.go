@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 	"sync"
 
@@ -63,7 +62,8 @@ func statusOf(reply []byte) *status {
 		return nil
 	}
 	for key := range fields {
-		if slices.ContainsFunc([]string{"allowed", "denied"}, func(known string) bool { return key != known && strings.EqualFold(key, known) }) {
+		differsInCase := func(known string) bool { return key != known && strings.EqualFold(key, known) }
+		if differsInCase("allowed") || differsInCase("denied") {
 			return nil
 		}
 	}

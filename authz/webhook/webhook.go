@@ -119,12 +119,16 @@ func keyOf(a authz.Attributes) string {
 }
 
 func (w *Authorizer) verdictOf(answer *status) (v verdict, keep time.Duration) {
-	v.decision, keep = authz.NoOpinion, w.unauthorizedTTL
+	v.decision = authz.NoOpinion
+	keep = w.unauthorizedTTL
 	switch {
 	case answer.Allowed:
-		v.decision, v.reason, keep = authz.Allow, "allowed by ", w.authorizedTTL
+		v.decision = authz.Allow
+		v.reason = "allowed by "
+		keep = w.authorizedTTL
 	case answer.Denied:
-		v.decision, v.reason = authz.Deny, "denied by "
+		v.decision = authz.Deny
+		v.reason = "denied by "
 	case answer.Reason == "":
 		return v, keep
 	}

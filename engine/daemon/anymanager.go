@@ -29,7 +29,8 @@ func sendToStandIn(to *manager, r *http.Request) (*http.Response, error) {
 	if !target.Route.Has(engine.SwarmScope) || target.Query.Get("scope") == "swarm" {
 		return to.send(r)
 	}
-	if target.Query.Get("scope") != "" || engine.PredefinedNetwork(target.NameInPath()) { // the Swarm has its own by those names
+	// The Swarm has networks of its own under the predefined names, which are not the ones meant.
+	if target.Query.Get("scope") != "" || engine.PredefinedNetwork(target.NameInPath()) {
 		return nil, primaryIsDown(errNotSwarmNetwork)
 	}
 	target.SetQuery("scope", "swarm")

@@ -184,7 +184,8 @@ func (i identity) names(kind engine.Kind, address string) (names []string, pin b
 	case engine.Container, engine.Exec:
 		return []string{strings.TrimPrefix(i.Name, "/")}, kind == engine.Container
 	case engine.Image:
-		if name := engine.ImageName(address, false); slices.Contains(i.RepoTags, name) || !engine.MayBeID(strings.TrimPrefix(address, "sha256:")) {
+		name := engine.ImageName(address, false)
+		if slices.Contains(i.RepoTags, name) || !engine.MayBeID(strings.TrimPrefix(address, "sha256:")) {
 			return []string{name}, false
 		}
 		if len(i.RepoTags) > 0 {

@@ -83,7 +83,7 @@ func (c *Client) Defaults(ctx context.Context) (Defaults, error) {
 	if err := c.Get(ctx, "/info", nil, &defaults); err != nil {
 		return Defaults{}, err
 	}
-	if !forAnyManager(ctx) { // or another manager's answer would judge calls on the primary node
+	if !forAnyManager(ctx) { // another manager's defaults must not be cached, as they would then judge calls on the primary node
 		c.defaults.Store(&defaults)
 	}
 	return defaults, nil

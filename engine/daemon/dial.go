@@ -26,7 +26,8 @@ func Connect(address, certDir string) (*Transport, error) {
 		return &Transport{Dial: func(ctx context.Context) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, "unix", target.Host+target.Path)
 			if errors.Is(err, syscall.ECONNREFUSED) {
-				err = fmt.Errorf("%w (a socket that is mounted into a container as a file goes stale when the daemon restarts: restart the container, or mount the folder)", err)
+				err = fmt.Errorf("%w (a socket that is mounted into a container as a file goes stale when the daemon restarts: "+
+					"restart the container, or mount the folder)", err)
 			}
 			return conn, err
 		}}, nil
@@ -37,7 +38,8 @@ func Connect(address, certDir string) (*Transport, error) {
 	if _, err := secure(); err != nil {
 		return nil, fmt.Errorf("%s needs TLS: %w", address, err)
 	}
-	return &Transport{TLS: secure, Dial: func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", target.Host) }}, nil
+	dial := func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", target.Host) }
+	return &Transport{TLS: secure, Dial: dial}, nil
 }
 
 func clientTLS(dir, host string) (*tls.Config, error) {

@@ -59,8 +59,9 @@ func (p *pool) put(l *link) {
 		p.idle[0].close()
 		p.idle = slices.Delete(p.idle, 0, 1)
 	}
-	l.socket.Ledger = nil // or the link would keep its last request in memory
-	l.stale, p.idle = false, append(p.idle, l)
+	l.socket.Ledger = nil // so that an idle connection does not keep its last request in memory
+	l.stale = false
+	p.idle = append(p.idle, l)
 	if p.sweep == nil {
 		p.sweep = time.AfterFunc(idleTimeout, p.closeStale)
 	}
@@ -70,7 +71,9 @@ func (p *pool) closeStale() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = slices.DeleteFunc(p.idle, func(l *link) (stale bool) {
-		if stale, l.stale = l.stale, true; stale {
+		stale = l.stale
+		l.stale = true
+		if stale {
 			l.close()
 		}
 		return stale

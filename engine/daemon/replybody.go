@@ -28,7 +28,8 @@ func (b *replyBody) Read(p []byte) (n int, err error) {
 	if b.done.Load() {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	if n, b.err = b.Reader.Read(p); b.err != nil {
+	n, b.err = b.Reader.Read(p)
+	if b.err != nil {
 		b.finish(errors.Is(b.err, io.EOF))
 	}
 	return n, b.err

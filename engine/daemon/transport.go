@@ -40,7 +40,7 @@ type link struct {
 	in     *bufio.Reader
 	socket *socket.Conn // Conn itself, or what is under its TLS
 	close  func()
-	source io.LimitedReader // of in
+	source io.LimitedReader // what in reads from
 	user   string
 	stale  bool // it has been idle since the last sweep
 }
@@ -52,7 +52,7 @@ var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10
 // while the reply is read. If the daemon takes the connection over, [Hijacked] returns it.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if _, set := r.Header["User-Agent"]; !set {
-		r.Header["User-Agent"] = nil // or Go's would be sent
+		r.Header["User-Agent"] = nil // otherwise Go would send its own User-Agent
 	}
 	ledger := budget.FromContext(r.Context())
 	turn, err := takeTurn(ledger, r)
@@ -64,11 +64,13 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	for {
 		reused := l != nil
 		if !reused {
-			if l, err = t.open(r.Context()); err != nil {
-				return nil, &engine.Error{Status: http.StatusBadGateway, Message: "dockgate cannot reach the Docker daemon; is it running?", Cause: errors.Join(ErrUnreachable, err)}
+			l, err = t.open(r.Context())
+			if err != nil {
+				return nil, badGateway("dockgate cannot reach the Docker daemon; is it running?", errors.Join(ErrUnreachable, err))
 			}
 		}
-		l.user, l.socket.Ledger = ledger.User(), ledger
+		l.user = ledger.User()
+		l.socket.Ledger = ledger
 		reply, err := t.exchange(l, r)
 		switch {
 		case err == nil:
@@ -78,7 +80,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		case errors.As(err, new(*budget.Error)):
 			return nil, engine.AsError(err)
 		case !reused || r.Method != http.MethodGet && r.Method != http.MethodHead:
-			return nil, &engine.Error{Status: http.StatusBadGateway, Message: "the Docker daemon gave no valid reply; the request may have taken effect", Cause: err}
+			return nil, badGateway("the Docker daemon gave no valid reply; the request may have taken effect", err)
 		}
 		l = nil // a read that lost the race with a closing connection is safe to send again
 	}
@@ -99,11 +101,13 @@ func (t *Transport) open(ctx context.Context) (*link, error) {
 	}
 	l := &link{Conn: s, socket: s, close: func() { _ = s.Close() }}
 	if t.TLS != nil {
-		if l.Conn, err = t.handshake(ctx, s); err != nil {
+		l.Conn, err = t.handshake(ctx, s)
+		if err != nil {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	l.source.R, l.in = l.Conn, bufio.NewReader(&l.source)
+	l.source.R = l.Conn
+	l.in = bufio.NewReader(&l.source)
 	return l, nil
 }
 
@@ -145,7 +149,8 @@ func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
 		body.finish(true)
 		return reply, nil
 	}
-	body.Reader, reply.Body = reply.Body, body
+	body.Reader = reply.Body
+	reply.Body = body
 	return reply, nil
 }
 
@@ -170,14 +175,14 @@ func (l *link) send(r *http.Request) error {
 
 func (l *link) upload(r *http.Request, memory budget.Reservation) {
 	defer memory.Release()
-	if local, ok := l.socket.NetConn().(*net.UnixConn); ok { // it does not grow its buffer as TCP does
-		_ = local.SetWriteBuffer(4 * UploadChunk) // with less, the two ends take turns; it still works
+	if local, ok := l.socket.NetConn().(*net.UnixConn); ok { // a unix socket does not grow its buffer as TCP does
+		_ = local.SetWriteBuffer(4 * UploadChunk) // a failure only makes uploads slower
 	}
 	source := &uploadBody{ReadCloser: r.Body}
 	watched := *r
 	watched.Body = source
 	if l.send(&watched) != nil && source.broke {
-		l.close() // or the daemon would wait for the rest
+		l.close() // otherwise the daemon would wait for the rest of the upload
 	}
 }
 
@@ -201,4 +206,8 @@ const uploadMemory = UploadChunk + 64<<10
 // WriteTo only chooses the buffer: net/http's would wake the daemon for every 32 KiB.
 func (u *uploadBody) WriteTo(w io.Writer) (int64, error) {
 	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{u}, make([]byte, UploadChunk))
+}
+
+func badGateway(message string, cause error) error {
+	return &engine.Error{Status: http.StatusBadGateway, Message: message, Cause: cause}
 }

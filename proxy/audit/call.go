@@ -18,7 +18,7 @@ import (
 type Call struct {
 	*authz.Call // its Request is nil until it is parsed
 	HTTP        *http.Request
-	Caller      *tls.Identity // nil for a stranger
+	Caller      *tls.Identity // nil for an unauthenticated caller
 	Received    time.Time
 	TraceID     string
 	HidesEnv    bool
@@ -66,7 +66,9 @@ func (c *Call) Event(id, stage string) *Event {
 		}
 	}
 	if c.Request != nil {
-		e.Verb, e.Stream, e.Questions = c.Route.Verb, LongRunning(c.Route), c.questions()
+		e.Verb = c.Route.Verb
+		e.Stream = LongRunning(c.Route)
+		e.Questions = c.questions()
 		if exec, ok := c.Body.(*container.ExecOptions); ok {
 			e.Command = safeCommand(exec.Cmd)
 		}
@@ -101,7 +103,8 @@ func (c *Call) Object() ObjectRef {
 		object.Namespace = c.Caller.Namespace
 	}
 	if c.Request != nil {
-		object.Resource, object.Subresource = c.Route.Resource, c.Route.Subresource
+		object.Resource = c.Route.Resource
+		object.Subresource = c.Route.Subresource
 		name := c.GivenName
 		if target := c.subject(); target != nil {
 			name = target.Name()
@@ -154,21 +157,25 @@ func (c *Call) questions() (questions []Question) {
 	seen := map[Question]bool{}
 	for _, a := range c.Answers() {
 		q := Question{
-			Verb:       a.Verb,
-			ObjectRef:  ObjectRef{Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: safeText(a.Name, maxText)},
+			Verb: a.Verb,
+			ObjectRef: ObjectRef{
+				Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: safeText(a.Name, maxText),
+			},
 			Path:       clip(a.Path, maxText),
 			Unresolved: a.Unresolved,
 			Decision:   decision(a.Allowed()),
 			Reason:     safeText(a.Reason, maxText),
 		}
 		if !seen[q] {
-			seen[q], questions = true, append(questions, q)
+			seen[q] = true
+			questions = append(questions, q)
 		}
 	}
 	if c.Route.Env != nil && c.Err == nil {
 		q := Question{Optional: true, Decision: decision(!c.HidesEnv), Unresolved: c.Target() != nil && c.Target().Names == nil}
 		q.Verb, q.Resource, q.Subresource = c.Route.EnvRight.Split()
-		if q.Namespace = c.Namespace; q.Resource == c.Route.Resource {
+		q.Namespace = c.Namespace
+		if q.Resource == c.Route.Resource {
 			q.Name = c.Object().Name
 		}
 		questions = append(questions, q)

@@ -35,7 +35,8 @@ func (f *follower) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		n, err := f.file.ReadAt(p, f.offset)
-		if f.offset += int64(n); n > 0 {
+		f.offset += int64(n)
+		if n > 0 {
 			return n, nil
 		} else if !errors.Is(err, io.EOF) {
 			return 0, err
@@ -46,7 +47,8 @@ func (f *follower) Read(p []byte) (int, error) {
 				return 0, err
 			}
 			_ = f.file.Close() // It was only read.
-			f.file, f.offset = next, 0
+			f.file = next
+			f.offset = 0
 			continue
 		}
 		select {

@@ -58,7 +58,8 @@ func (l *Log) open() error {
 	// Without O_NONBLOCK, a named pipe with no reader would block for ever.
 	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o600)
 	if err == nil {
-		l.out, l.torn = file, endsMidLine(file)
+		l.out = file
+		l.torn = endsMidLine(file)
 	}
 	return err
 }

@@ -19,7 +19,8 @@ func Read(r io.Reader) iter.Seq2[*Event, error] {
 		lines := bufio.NewReaderSize(r, 64<<10)
 		for number := 1; ; number++ {
 			line, err := lines.ReadBytes('\n')
-			if line = bytes.Trim(line, "\uFEFF \t\r\n"); len(line) > 0 && !yield(decode(line, number)) {
+			line = bytes.Trim(line, "\uFEFF \t\r\n")
+			if len(line) > 0 && !yield(decode(line, number)) {
 				return
 			}
 			if err != nil {

@@ -38,8 +38,9 @@ var (
 	urlQuery = regexp.MustCompile(`(://[^?\s]*\?)[^\s"']+`)
 	// secretName matches the names of variables and flags that announce a secret.
 	secretName  = `[\w.-]*(?:passw(?:or)?d|passphrase|_pass|pwd|secret|token|credentials?|[_-]key|apikey|authorization)`
-	secretValue = regexp.MustCompile(`(?i)(` + secretName + `=|--` + secretName + `\s+|\b(?:authorization:\s*\w+|bearer)\s+)("[^"]*"|'[^']*'|[^\s;"']+)`)
-	secretFlag  = regexp.MustCompile(`(?i)^--` + secretName + `$`)
+	secretValue = regexp.MustCompile(`(?i)(` + secretName + `=|--` + secretName +
+		`\s+|\b(?:authorization:\s*\w+|bearer)\s+)("[^"]*"|'[^']*'|[^\s;"']+)`)
+	secretFlag = regexp.MustCompile(`(?i)^--` + secretName + `$`)
 )
 
 // Clip bounds a client's text for a span, as it is bounded in an event.
@@ -97,7 +98,8 @@ func safeCommand(command []string) []string {
 			word = secretValue.ReplaceAllString(clip(word, maxSearched), "${1}"+hidden)
 		}
 		word = safeText(word, room)
-		safe, room = append(safe, word), room-len(word)-1
+		safe = append(safe, word)
+		room -= len(word) + 1
 	}
 	return safe
 }

@@ -65,7 +65,8 @@ func newObject(kind engine.Kind, name string, node *yaml.Node) (object, error) {
 		}
 		return o.fields[key].(map[string]any)
 	}
-	idKey, id := "ID", fmt.Sprintf("%x", sha256.Sum256([]byte(string(kind)+"/"+name)))
+	idKey := "ID"
+	id := fmt.Sprintf("%x", sha256.Sum256([]byte(string(kind)+"/"+name)))
 	switch kind {
 	case engine.Container:
 		idKey, o.fields["Name"] = "Id", "/"+name
@@ -110,7 +111,8 @@ func (d fileDaemon) list(kind engine.Kind) any {
 	list := []map[string]any{}
 	for _, o := range d[kind] {
 		if kind == engine.Container {
-			list = append(list, map[string]any{"Id": o.id, "Names": []string{"/" + o.name}, "Labels": o.fields["Config"].(map[string]any)["Labels"]})
+			labels := o.fields["Config"].(map[string]any)["Labels"]
+			list = append(list, map[string]any{"Id": o.id, "Names": []string{"/" + o.name}, "Labels": labels})
 		} else {
 			list = append(list, o.fields)
 		}

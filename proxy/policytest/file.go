@@ -80,7 +80,8 @@ func (f *File) prepare() error {
 
 func (c *Case) prepare(standard Caller) error {
 	if c.User == "" {
-		c.User, c.Namespace = standard.User, cmp.Or(c.Namespace, standard.Namespace)
+		c.User = standard.User
+		c.Namespace = cmp.Or(c.Namespace, standard.Namespace)
 		if c.Groups == nil {
 			c.Groups = standard.Groups
 		}
@@ -93,7 +94,8 @@ func (c *Case) prepare(standard Caller) error {
 	body, err := toJSON(&c.Body)
 	faults.Add("body", err)
 	method, target, _ := strings.Cut(strings.TrimSpace(c.Request.Value), " ")
-	if c.request, err = http.NewRequest(method, target, bytes.NewReader(body)); err != nil || !strings.HasPrefix(target, "/") { //nolint:noctx // It is never sent.
+	c.request, err = http.NewRequest(method, target, bytes.NewReader(body)) //nolint:noctx // It is never sent.
+	if err != nil || !strings.HasPrefix(target, "/") {
 		faults.Addf("request", `must be a method and a path, such as "POST /containers/create?name=web"`)
 	} else {
 		c.request.Header.Set("Content-Type", "application/json")

@@ -19,7 +19,10 @@ const allow, warn = "allow", "warn"
 
 // refusals are the other verdicts, by status.
 var refusals = map[int]string{
-	http.StatusForbidden: "deny", http.StatusNotFound: "not-found", http.StatusBadRequest: "invalid", http.StatusInternalServerError: "error",
+	http.StatusForbidden:           "deny",
+	http.StatusNotFound:            "not-found",
+	http.StatusBadRequest:          "invalid",
+	http.StatusInternalServerError: "error",
 }
 
 // Result is what became of a case.
@@ -44,9 +47,11 @@ func (f *File) Run(ctx context.Context, gateway *proxy.Gateway) []Result {
 		r := Result{Line: c.Request.Line, Name: cmp.Or(c.Name, c.User+" "+c.Request.Value), Expect: c.Expect, Got: allow}
 		if verdict, err := gateway.Decide(ctx, caller, c.request); err != nil {
 			refusal := engine.AsError(err)
-			r.Got, r.Message = cmp.Or(refusals[refusal.Status], fmt.Sprint("status ", refusal.Status)), refusal.Error()
+			r.Got = cmp.Or(refusals[refusal.Status], fmt.Sprint("status ", refusal.Status))
+			r.Message = refusal.Error()
 		} else if len(verdict.Warnings) > 0 {
-			r.Got, r.Message = warn, strings.Join(verdict.Warnings, "\n")
+			r.Got = warn
+			r.Message = strings.Join(verdict.Warnings, "\n")
 		}
 		if !strings.Contains(r.Message, c.Message) {
 			r.Lacks = c.Message

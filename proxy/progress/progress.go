@@ -81,7 +81,8 @@ func (o *Output) Aux(id string, value any) {
 func Stream(ctx context.Context, work func(context.Context, *Output) error) (*http.Response, error) {
 	reader, writer := io.Pipe()
 	ctx, cancel := context.WithCancel(ctx)
-	first, done := make(chan error, 1), make(chan struct{})
+	first := make(chan error, 1)
+	done := make(chan struct{})
 	var once sync.Once
 	out := &Output{pipe: writer, begin: func() { once.Do(func() { first <- nil }) }}
 	go func() {
@@ -106,7 +107,8 @@ func Stream(ctx context.Context, work func(context.Context, *Output) error) (*ht
 		body.end()
 		return nil, err
 	}
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body, ContentLength: -1}, nil
+	header := http.Header{"Content-Type": {"application/json"}}
+	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: body, ContentLength: -1}, nil
 }
 
 type streamBody struct {

@@ -127,7 +127,8 @@ func WhoCan(ctx context.Context, snapshot *policy.Snapshot, q Query) Holders {
 		for _, subject := range source.Subjects(q.Namespace) {
 			key := [2]string{subject.Name, cmp.Or(subject.Groups...)}
 			if answer := host.Ask(ctx, source, q.Attributes(subject, q.Namespace)); answer.Allowed() && !seen[key] {
-				seen[key], holders = true, append(holders, Holder{User: key[0], Group: key[1], Reason: answer.Reason})
+				seen[key] = true
+				holders = append(holders, Holder{User: key[0], Group: key[1], Reason: answer.Reason})
 			}
 		}
 	}

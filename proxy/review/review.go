@@ -134,19 +134,22 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Quer
 	}
 	a := q.Attributes(caller.User, within)
 	if within != "" && policy.Vocabulary().Check(a) == nil && !namespace.Offers(a) {
-		return Verdict{User: caller.Name, Namespace: within, Reason: a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")}
+		reason := a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")
+		return Verdict{User: caller.Name, Namespace: within, Reason: reason}
 	}
 	answer := host.Ask(ctx, snapshot.Chain, a)
 	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
 	if verdict.Allowed {
 		return verdict
 	}
-	verdict.Reason, verdict.Failure = a.Forbidden(answer.Reason), answer.Err
+	verdict.Reason = a.Forbidden(answer.Reason)
+	verdict.Failure = answer.Err
 	if answer.Err != nil {
 		verdict.Reason += "; an authorizer failed"
 	} else if answer.Decision == authz.NoOpinion && policy.Vocabulary().Check(a) == nil {
 		advice := authz.Answer{Attributes: a, Unbound: authz.Unbound(snapshot.Chain, a)}.Advice()
-		verdict.Notes, verdict.Fix = advice.Notes, advice.Command
+		verdict.Notes = advice.Notes
+		verdict.Fix = advice.Command
 	}
 	return verdict
 }
