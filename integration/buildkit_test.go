@@ -81,7 +81,7 @@ func TestBuildKitReportsMistakesAsUsual(t *testing.T) {
 	missing := testbed.NewRegistry(t, nil).Host + "/missing"
 	wantAbsent(t, "the failure", withBuildKit.build(t, user, "FROM "+missing).Fails(t, "failed to solve: "+missing+": ").Output(), "rpc error")
 	withBuildKit.build(t, user, "FROM busybox as lower", "--check").Fails(t, "FromAsCasing")
-	withBuildKit.build(t, user, "FROM scratch\nENV a=0123456789\n"+strings.Repeat("ENV a=$a$a$a$a\n", 20)).Fails(t, "limit of 256 MiB")
+	withBuildKit.build(t, user, "FROM scratch\nENV a=0123456789\n"+strings.Repeat("ENV a=$a$a$a$a\n", 20)).Fails(t, "limit of 96 MiB")
 	withBuildKit.build(t, user, markedImage).OK(t)
 }
 

@@ -86,7 +86,7 @@ func TestCoreClassicBuildsTakeAnyArchive(t *testing.T) {
 		"16 links":           contextArchive(t, map[string]string{"Dockerfile": "->Dockerfile"}),
 		"cannot read":        plain[:520],
 		"line 2":             contextArchive(t, map[string]string{"Dockerfile": "FROM busybox\nRUN <<END\n" + bad + "\nEND"}),
-		"limits for FROM":    contextArchive(t, map[string]string{"Dockerfile": "ARG a=0123456789\n" + strings.Repeat("ARG a=$a$a$a\n", 40) + "FROM $a"}),
+		"limit of 4096 KiB":  contextArchive(t, map[string]string{"Dockerfile": "ARG a=0123456789\n" + strings.Repeat("ARG a=$a$a$a\n", 40) + "FROM $a"}),
 		"gateway.test:1/v2/": twice(map[string]string{"Dockerfile": good}, map[string]string{"Dockerfile": bad}), // asked of the registry, not read from the host
 	} {
 		if reply := postContext(t, user, tag, archive); reply.Status == http.StatusOK || !strings.Contains(reply.Body, want) {
@@ -146,6 +146,8 @@ func TestAHugeClassicContextTakesNoMemoryAndLeavesNoFile(t *testing.T) {
 		if w.Header().Set("Api-Version", "1.51"); strings.HasSuffix(r.URL.Path, "/build") {
 			n, _ := io.Copy(io.Discard, r.Body)
 			received <- n
+		} else {
+			_, _ = io.WriteString(w, "{}")
 		}
 	}))
 	dir, err := os.MkdirTemp("/var/tmp", "dockgate-test-")

@@ -30,7 +30,7 @@ func init() {
 	var confirmed bool
 	clean := &cobra.Command{
 		Use:     "clean NAMESPACE",
-		Short:   "Remove a namespace's objects, running containers and volumes included",
+		Short:   "Remove a namespace's objects, running containers, volumes and build data included",
 		Example: "  dockgate namespace clean alice\n  dockgate namespace clean ci --older-than 24h --yes",
 		Args:    cobra.ExactArgs(1),
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, args []string) error {
@@ -113,19 +113,26 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 	if err != nil {
 		return err
 	}
-	if len(items) == 0 {
+	hasObjects := len(items) > 0
+	var builds *buildData
+	if olderThan > 0 {
+		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
+	} else {
+		builds, err = s.findBuildData(cmd.Context(), manager.ImageStore().Daemon, name)
+	}
+	if err != nil {
+		return err
+	}
+	if !hasObjects && builds.empty() {
 		if err := s.checkSpeltNamespace(name); err != nil {
 			return err
 		}
 	}
-	if olderThan > 0 {
-		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
-	}
-	if len(items) == 0 {
+	if len(items) == 0 && builds.empty() {
 		fmt.Printf("The namespace %q has nothing to remove on %s.\n", name, s.Upstream)
-		return nil
+		return builds.remove(cmd.Context())
 	}
-	if !confirmed && !s.confirmRemoval(name, items) {
+	if !confirmed && !s.confirmRemoval(name, items, builds) {
 		return errors.New("nothing was removed; --yes skips the question")
 	}
 	var failures []error
@@ -138,7 +145,7 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 			failures = append(failures, fmt.Errorf("%s/%s: %w", item.Kind, item.Name, err))
 		}
 	}
-	return errors.Join(failures...)
+	return errors.Join(append(failures, builds.remove(cmd.Context()))...)
 }
 
 // checkSpeltNamespace refuses a name that no file defines and that is close to one that a file does.
@@ -159,9 +166,12 @@ func (s *settings) checkSpeltNamespace(name string) error {
 	return nil
 }
 
-func (s *settings) confirmRemoval(name string, items []namespace.Item) bool {
+func (s *settings) confirmRemoval(name string, items []namespace.Item, builds *buildData) bool {
 	for _, item := range items {
 		fmt.Fprintf(os.Stderr, "  %s/%s\n", item.Kind, printable(item.Name))
+	}
+	if !builds.empty() {
+		fmt.Fprintf(os.Stderr, "  %s\n", builds)
 	}
 	fmt.Fprintf(os.Stderr, "Remove these %d objects of the namespace %q from %s, with their data? [y/N] ", len(items), name, s.Upstream)
 	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no input is a no

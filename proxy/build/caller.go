@@ -17,11 +17,17 @@ import (
 	"dockgate/proxy/images"
 )
 
+// MaxImageConfig bounds all of a built image's configuration, with its variables and its history.
+// The rest of it is held to [engine.MaxMetadata].
+const MaxImageConfig = 4 << 20
+
 // Caller is the user behind one build request. It is safe for concurrent use.
 type Caller struct {
 	User string
 	// Namespace is empty for a host-wide user, whose names are not mapped.
 	Namespace string
+	// Tenant owns the caller's build data.
+	Tenant Tenant
 	// Images has only its Store for a host-wide user.
 	Images images.View
 	// Defaults are the namespace's limits for a step that sets none.

@@ -81,7 +81,7 @@ func (s *Scope) build(ctx context.Context) (*api.Plan, error) {
 	caller := s.builder()
 	unchecked := host.UncheckedBuild.For("docker build")
 	if !caller.May(ctx, unchecked) {
-		return s.host.Builds.Prepare(s.call, caller, s.Text)
+		return s.host.Builds.Prepare(ctx, s.call, caller, s.Text)
 	}
 	if err := caller.Require(ctx, unchecked); err != nil { // for the record
 		return nil, err

@@ -174,6 +174,12 @@ func (v View) Keep(ctx context.Context, stored string) (id string, err error) {
 // Adopt gives the image with that full ID the namespace's hidden tag. It checks nothing.
 func (v View) Adopt(ctx context.Context, id string) error { return v.tag(ctx, id, v.Hidden(id)) }
 
+// Tag gives the image with that full ID a stored name. Like [View.Adopt], it checks nothing.
+func (v View) Tag(ctx context.Context, id, stored string) error {
+	_, err := v.name(ctx, record{names: names{ID: id}}, stored)
+	return err
+}
+
 // name gives the image a stored name, unless it has that already, and reports whether it was new.
 func (v View) name(ctx context.Context, found record, stored string) (changed bool, err error) {
 	if slices.Contains(found.RepoTags, stored) {

@@ -14,7 +14,7 @@ import (
 func (s *Scope) mediateBuild(ctx context.Context) (*api.Plan, error) {
 	caller := s.builds.NewCaller(s.Call, s.Images(ctx))
 	caller.Defaults = s.limits.Defaults
-	plan, err := s.builds.Prepare(s.Call, caller, s.Text)
+	plan, err := s.builds.Prepare(ctx, s.Call, caller, s.Text)
 	if err != nil {
 		return nil, err
 	}

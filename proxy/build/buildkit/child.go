@@ -25,9 +25,7 @@ const (
 	// FrontendCommand is the hidden subcommand under which the program must call [Frontend].
 	FrontendCommand = "dockerfile-frontend"
 
-	// A few lines of Dockerfile can expand to any size, which is why the frontend is a process.
-	maxFrontendMemory = 256 << 20
-	exitOutOfMemory   = 3
+	exitOutOfMemory = 3
 )
 
 // task is one Dockerfile to turn into steps.
@@ -35,6 +33,8 @@ type task struct {
 	Session string
 	Options map[string]string
 	Workers []client.WorkerInfo
+	// Memory is how many bytes the process may take meanwhile.
+	Memory int64
 }
 
 // Frontend is the child process. Its standard input is a socket, on which it gets one task after
@@ -44,6 +44,8 @@ func Frontend() error {
 	if err != nil {
 		return err
 	}
+	// If memory runs out between two looks of watch, the kernel ends this process and not the gateway.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0) // only Linux has it
 	for {
 		socket, err := receiveSocket(gateway)
 		if errors.Is(err, io.EOF) {
@@ -57,9 +59,6 @@ func Frontend() error {
 		}
 		if err := t.run(socket); err != nil {
 			return err
-		}
-		if memoryInUse() > maxFrontendMemory/4 { // it must not count against the next task
-			debug.FreeOSMemory()
 		}
 	}
 }
@@ -84,8 +83,9 @@ func receiveSocket(from *net.UnixConn) (net.Conn, error) {
 func (t task) run(socket net.Conn) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	go watch(ctx)
-	conn, err := connect(socket, grpc.WithUnaryInterceptor(withPlainErrors))
+	debug.SetMemoryLimit(t.Memory * 3 / 4)
+	go watch(ctx, t.Memory)
+	conn, err := connect(socket, unmetered(), grpc.WithUnaryInterceptor(withPlainErrors))
 	if err != nil {
 		return err
 	}
@@ -96,6 +96,7 @@ func (t task) run(socket net.Conn) error {
 	}
 	// The outcome goes over the bridge, and the gateway hangs up without an answer.
 	_ = c.Run(ctx, func(ctx context.Context, c client.Client) (*client.Result, error) {
+		enableLabs(t.Options["source"])
 		return dockerfile.Build(ctx, stockClient{c})
 	})
 	return nil
@@ -117,9 +118,9 @@ func (e plainError) GRPCStatus() *status.Status { return e.status }
 var gatewayPID = os.Getppid()
 
 // watch ends the process if its task takes too much memory, or outlives the gateway.
-func watch(ctx context.Context) {
+func watch(ctx context.Context, limit int64) {
 	for tick := time.Tick(10 * time.Millisecond); ctx.Err() == nil; <-tick {
-		if memoryInUse() > maxFrontendMemory || os.Getppid() != gatewayPID {
+		if memoryInUse() > uint64(limit) || os.Getppid() != gatewayPID {
 			os.Exit(exitOutOfMemory)
 		}
 	}
@@ -144,6 +145,7 @@ type stockClient struct{ client.Client }
 // the syntax line was followed.
 func (s stockClient) Solve(ctx context.Context, request client.SolveRequest) (*client.Result, error) {
 	if isStock(request.Frontend, request.FrontendOpt) {
+		enableLabs(request.FrontendOpt["source"])
 		return dockerfile.Build(ctx, s.Client)
 	}
 	return s.Client.Solve(ctx, request)

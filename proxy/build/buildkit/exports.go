@@ -1,20 +1,17 @@
 package buildkit
 
 import (
+	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/versions"
 	control "github.com/moby/buildkit/api/services/control"
 
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/build"
-	"dockgate/proxy/images"
 )
 
 // imageID is the key of a job's response that holds the ID of the image that it stored.
@@ -24,41 +21,34 @@ const imageID = "containerimage.digest"
 type exports struct {
 	image bool
 	tags  []string // as the daemon gets them
-
-	// In a namespace, prepare finds the images that had those tags, and the host's untagged ones,
-	// of which the shared cache can yield one again.
-	kept  []string
-	hosts images.Untagged
+	// staged is for a namespace on the containerd store.
+	staged []stagedImage
 }
 
 // prepare does what must come before the export.
-func (b *job) prepare(ctx context.Context) (err error) {
-	for _, tag := range b.exports.tags {
-		var id string
-		if b.Namespace == "" {
-			err = b.Images.Use(ctx, tag)
-		} else {
-			id, err = b.Images.Keep(ctx, tag)
-		}
-		if b.exports.kept = append(b.exports.kept, id); err != nil {
+func (b *job) prepare(ctx context.Context) (build.Result, error) {
+	if !b.exports.image {
+		return nil, nil
+	}
+	return b.BeginResult(ctx, b.exports.tags)
+}
+
+// adoptImages makes the images of a finished job the caller's.
+func (b *job) adoptImages(ctx context.Context, response map[string]string) error {
+	result, err := b.prepared()
+	if err != nil {
+		return err
+	}
+	for _, staged := range b.exports.staged {
+		if err := b.finishStaged(ctx, result, staged, response); err != nil {
 			return err
 		}
 	}
-	if b.Namespace != "" && b.exports.image {
-		b.exports.hosts, err = b.Images.Untagged(ctx)
+	id := response[imageID]
+	if id == "" || !b.exports.image || len(b.exports.staged) > 0 {
+		return nil
 	}
-	return err
-}
-
-// takeIn makes the image of a finished job the namespace's, and leaves it the host's too if it was.
-func (b *job) takeIn(ctx context.Context, id string) error {
-	err := b.prepared()
-	if err != nil || id == "" || !b.exports.image || slices.Contains(b.exports.kept, id) {
-		return err
-	}
-	if err = b.exports.hosts.Spare(context.WithoutCancel(ctx), id, b.exports.tags...); err == nil {
-		err = b.Adopt(ctx, id)
-	}
+	err = result.Adopt(ctx, id)
 	if engine.IsNotFound(err) { // the ID is that of an archive
 		return nil
 	}
@@ -70,21 +60,29 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 	if len(in.Exporters) == 0 && in.ExporterDeprecated != "" {
 		in.Exporters = []*control.Exporter{{Type: in.ExporterDeprecated, Attrs: in.ExporterAttrsDeprecated}}
 	}
+	attests := t.Namespace == ""
+	if !attests {
+		attests, err = t.canAttest(ctx)
+	}
+	if err != nil {
+		return s, err
+	}
+	if !attests {
+		dropAttestation(in, "provenance")
+	}
 	for _, exporter := range in.Exporters {
-		var pusher *control.Exporter
+		if err := checkImageMetadata(exporter.Attrs); err != nil {
+			return s, err
+		}
 		switch exporter.Type {
 		case "local", "tar", "oci", "docker": // files for the client
 		case "moby", "image":
-			pusher, err = t.admitImage(ctx, exporter)
-			s.image, s.tags = true, append(s.tags, namesOf(exporter)...)
+			err = t.admitImage(ctx, exporter, &s)
 		default:
 			err = build.Invalid("exporter %s could not be found", build.Quote(exporter.Type))
 		}
 		if err != nil {
 			return s, err
-		}
-		if pusher != nil { // at the end, as the client knows its exporters by their places
-			in.Exporters = append(in.Exporters, pusher)
 		}
 	}
 	// Engines before 26 read only this form.
@@ -109,14 +107,21 @@ func namesOf(exporter *control.Exporter) []string {
 	return strings.FieldsFunc(exporter.Attrs["name"], func(r rune) bool { return r == ',' })
 }
 
-// admitImage handles an exporter that stores an image. Such a one pushes under the names that it
-// stores, so in a namespace the push becomes a second exporter, which stores nothing.
-func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pusher *control.Exporter, err error) {
-	value, push := exporter.Attrs["push"]
-	if value != "" {
-		push, _ = strconv.ParseBool(value) // the daemon refuses other text
+// flag reads an exporter's attribute as the daemon does, which refuses other text.
+func flag(exporter *control.Exporter, key string, absent bool) bool {
+	text, given := exporter.Attrs[key]
+	if !given {
+		return absent
 	}
-	var names []string
+	value, _ := strconv.ParseBool(cmp.Or(text, "true"))
+	return value
+}
+
+// admitImage handles an exporter that stores an image, and adds what it will do to s.
+func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter, s *exports) error {
+	push := flag(exporter, "push", false)
+	var names []reference.Named
+	var tags []string
 	for _, name := range namesOf(exporter) {
 		named, err := t.Parse(name) // refuses "*", which leaves the name to the frontend
 		if err == nil && push {
@@ -126,38 +131,39 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter) (pu
 			name, err = t.Tag(named)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		names = append(names, name)
+		names, tags = append(names, named), append(tags, name)
 	}
-	if t.Namespace == "" || exporter.Attrs == nil {
-		return nil, nil
+	s.image = true
+	if t.Namespace == "" {
+		s.tags = append(s.tags, tags...)
+		return nil
 	}
 	delete(exporter.Attrs, "dangling-name-prefix")
 	delete(exporter.Attrs, "name-canonical")
-	if push {
-		if pusher, err = t.pusherFor(ctx, exporter); err != nil {
-			return nil, err
-		}
+	if len(tags) == 0 {
+		delete(exporter.Attrs, "push")
+		return nil
 	}
-	delete(exporter.Attrs, "push")
-	if len(names) > 0 {
-		exporter.Attrs["name"] = strings.Join(names, ",")
+	containerd, err := t.containerdStore(ctx)
+	if err != nil {
+		return err
 	}
-	return pusher, nil
-}
-
-func (t *Tunnel) pusherFor(ctx context.Context, exporter *control.Exporter) (*control.Exporter, error) {
-	if direct, err := t.containerdStore(ctx); !direct { // the client pushes afterwards, as docker push does
-		return nil, err
+	// Only BuildKit can push in these ways.
+	ownPush := push && (flag(exporter, "push-by-digest", false) || flag(exporter, "registry.insecure", false))
+	if containerd && (ownPush || !flag(exporter, "store", true)) {
+		exporter.Attrs["store"] = "false" // so its plain names move no tag
+		return nil
 	}
-	api, err := t.Lookups.APIVersion(ctx)
-	if err == nil && versions.LessThan(api, "1.45") {
-		err = build.Invalid("with the containerd image store, --push in a namespace needs Engine 26: upgrade, or build and then run docker push")
+	if containerd {
+		staged := stagedImage{temporary: t.temporaryTag(tags[0]), names: names, tags: tags, push: push}
+		s.staged, tags = append(s.staged, staged), []string{staged.temporary}
 	}
-	pusher := &control.Exporter{Type: "image", Attrs: maps.Clone(exporter.Attrs)}
-	pusher.Attrs["store"], pusher.Attrs["unpack"] = "false", "false"
-	return pusher, err
+	s.tags = append(s.tags, tags...)
+	delete(exporter.Attrs, "push") // on the classic store the client pushes afterwards
+	exporter.Attrs["name"] = strings.Join(tags, ",")
+	return nil
 }
 
 // requirePush demands what docker push would.

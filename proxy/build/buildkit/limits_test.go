@@ -1,12 +1,8 @@
 package buildkit
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/moby/buildkit/client/llb"
 	"github.com/moby/buildkit/solver/pb"
@@ -32,7 +28,7 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := &job{Tunnel: &Tunnel{Caller: &build.Caller{Namespace: "team", Defaults: policy.Defaults{Memory: 1 << 20, NanoCPUs: 5e8}}}}
+	b := &job{Tunnel: &Tunnel{meter: unmetered(), Caller: &build.Caller{Namespace: "team", Defaults: policy.Defaults{Memory: 1 << 20, NanoCPUs: 5e8}}}}
 	checked, err := b.admitSteps(t.Context(), asked.ToPB())
 	if err != nil || len(checked.Def) != 3 {
 		t.Fatal(checked, err)
@@ -51,39 +47,27 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 	}
 }
 
-func TestFrontendsAreLimitedForEachOwnerAndForAll(t *testing.T) {
+func TestAFrontendServesAgainUnlessItDied(t *testing.T) {
 	var f frontends
-	take := func(ctx context.Context, who owner) (*process, func(bool)) {
-		p, done, err := f.take(ctx, who)
+	take := func() (*process, func(bool)) {
+		p, done, err := f.take()
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { p.kill(); <-p.exited })
 		return p, done
 	}
-	wantWait := func(who owner) {
-		brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-		defer cancel()
-		if _, _, err := f.take(brief, who); !errors.Is(err, context.DeadlineExceeded) {
-			t.Fatalf("%s did not wait: %v", who, err)
-		}
-	}
-	for i := range maxFrontends - 1 {
-		if take(t.Context(), owner(fmt.Sprint(i/maxOwnFrontends))); i == maxOwnFrontends {
-			wantWait("0")
-		}
-	}
-	last, done := take(t.Context(), "alice")
-	wantWait("bob")
+	first, done := take()
 	done(true)
-	next, done := take(t.Context(), "bob")
-	if next != last {
+	next, done := take()
+	if next != first {
 		t.Error("a frontend that did well was not used again")
 	}
 	done(true)
-	last.kill()
-	<-last.exited
-	if next, _ = take(t.Context(), "bob"); next.ended() {
+	first.kill()
+	<-first.exited
+	next, _ = take()
+	if next.ended() {
 		t.Error("a spare that had died was handed out")
 	}
 }

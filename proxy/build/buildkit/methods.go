@@ -2,7 +2,6 @@ package buildkit
 
 import (
 	"context"
-	"net/http"
 	"strings"
 
 	content "github.com/containerd/containerd/api/services/content/v1"
@@ -39,7 +38,7 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 	case controlService + "Status":
 		return t.progress(c)
 	case controlService + "Session":
-		return t.session(c)
+		return t.tunneledSession(c)
 	case controlService + "ListenBuildHistory":
 		return relay(t, c, t.admitHistory, t.ownRecord)
 	case controlService + "UpdateBuildHistory":
@@ -117,23 +116,6 @@ func unknownMethod(c *call) error {
 	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\", which is root", build.Quote(c.method))
 }
 
-// session opens a session inside the tunnel, as bake does for a context that targets share.
-func (t *Tunnel) session(c *call) error {
-	header := http.Header{}
-	for _, key := range []string{"Uuid", "Name", "Sharedkey", "Grpc-Method"} {
-		header[sessionHeaders+key] = metadata.ValueFromIncomingContext(c.Context(), sessionHeaders+key)
-	}
-	if err := ClaimSession(t.Caller, header); err != nil {
-		return err
-	}
-	for key, values := range header {
-		for _, value := range values {
-			c.ctx = metadata.AppendToOutgoingContext(c.ctx, key, value)
-		}
-	}
-	return pass(t.daemon, c)
-}
-
 // wholeCache serves a call on the build cache, of which no part is a namespace's.
 func (t *Tunnel) wholeCache(c *call, need engine.Right, nothing func() error) error {
 	if err := t.RequireRight(c.ctx, need, ""); err != nil {
@@ -163,6 +145,12 @@ func (t *Tunnel) progress(c *call) error {
 		t.watchers.LoadOrStore(ref, func(more *control.StatusResponse) { _ = c.SendMsg(more) })
 		return t.plainStatus(progress)
 	})
+	if running, found := t.builds.Load(ref); found && err == nil { // the gateway may have a push to report
+		select {
+		case <-running.(*job).running.Done():
+		case <-ctx.Done():
+		}
+	}
 	if ctx.Err() != nil && c.Context().Err() == nil {
 		return nil
 	}

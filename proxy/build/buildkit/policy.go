@@ -28,13 +28,20 @@ func (b *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.P
 	if err != nil || !slices.ContainsFunc(pong.LLBCaps, func(c *caps.APICap) bool { return c.ID == string(pb.CapSourcePolicySession) }) {
 		return err
 	}
-	client, err := b.service.awaitSession(ctx, b.policySession)
-	if err != nil {
-		return err
+	client := b.service.awaitSession(ctx, b.policySession)
+	if client == nil {
+		return build.Invalid("the session with the build's policy is not open")
 	}
 	known := &bridge.ResolveSourceMetaResponse{Source: source}
 	for range maxPolicyRounds {
-		reply, err := policysession.NewPolicyVerifierClient(client).CheckPolicy(ctx, &policysession.CheckPolicyRequest{Platform: platform, Source: known})
+		var raw opaque
+		question := &policysession.CheckPolicyRequest{Platform: platform, Source: known}
+		if err := client.Invoke(ctx, policysession.PolicyVerifier_CheckPolicy_FullMethodName, question, &raw); err != nil {
+			return err
+		}
+		reply := &policysession.CheckPolicyResponse{}
+		release, err := b.meter.decode(ctx, raw.ProtoReflect().GetUnknown(), reply)
+		defer release()
 		switch decision := reply.GetDecision(); {
 		case err != nil:
 			return err

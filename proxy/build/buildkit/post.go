@@ -178,8 +178,9 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, solve *control.Solv
 		return grpchijack.Dialer(t.control)(ctx, protocol, header)
 	})
 	solve.FrontendAttrs["context"], solve.Session = address, cmp.Or(solve.Session, s.ID())
+	t.uploadSession = string(t.sessions) + s.ID()
 
-	holder := &job{Tunnel: t, ref: string(t.refs) + rand.Text(), session: string(t.sessions) + s.ID(), running: ctx}
+	holder := &job{Tunnel: t, ref: string(t.refs) + rand.Text(), session: t.uploadSession, running: ctx}
 	go t.control.Solve(ctx, &control.SolveRequest{Ref: holder.ref, Session: holder.session, Internal: true}) //nolint:errcheck // It ends by being cancelled.
 	source, _, _ := dockerui.DetectHTTPContext(address)
 	steps, err := source.Marshal(ctx)

@@ -1,7 +1,6 @@
 package buildkit
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net"
@@ -15,9 +14,8 @@ import (
 )
 
 const (
-	// maxFrontends is how many run at once, and maxOwnFrontends how many of those for one namespace
-	// or host-wide user. Others wait.
-	maxFrontends, maxOwnFrontends = 32, 4
+	// maxOwnFrontends is how many run at once for one namespace or host-wide user. Others wait.
+	maxOwnFrontends = 4
 	// spareLife is how long a frontend waits for a build.
 	spareLife = time.Minute
 )
@@ -25,23 +23,15 @@ const (
 // frontends hands out the child processes. Starting one costs as much as a small Dockerfile does,
 // so one that has done its task well stays for the next. The zero value is ready to use.
 type frontends struct {
-	turns sync.Map // of *semaphore.Weighted, by owner; everyone's are under ""
+	turns sync.Map // of *semaphore.Weighted, by owner
 
 	mu    sync.Mutex
 	spare *process
 	busy  int
 }
 
-// take waits for the owner's turn. The caller calls done, and says whether the process can serve again.
-func (f *frontends) take(ctx context.Context, who owner) (p *process, done func(reusable bool), err error) {
-	own, all := f.turnsOf(who, maxOwnFrontends), f.turnsOf("", maxFrontends)
-	if err := own.Acquire(ctx, 1); err != nil {
-		return nil, nil, err
-	}
-	if err := all.Acquire(ctx, 1); err != nil {
-		own.Release(1)
-		return nil, nil, err
-	}
+// take returns a frontend. The caller calls done, and says whether the process can serve again.
+func (f *frontends) take() (p *process, done func(reusable bool), err error) {
 	f.mu.Lock()
 	p, f.spare = f.spare, nil
 	f.busy++
@@ -49,22 +39,22 @@ func (f *frontends) take(ctx context.Context, who owner) (p *process, done func(
 	done = func(reusable bool) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.busy--; reusable {
+		f.busy--
+		if reusable {
 			f.keep(p)
 		}
-		all.Release(1)
-		own.Release(1)
 	}
 	if p == nil || !p.expiry.Stop() || p.ended() {
-		if p, err = startProcess(); err != nil {
+		p, err = startProcess()
+		if err != nil {
 			done(false)
 		}
 	}
 	return p, done, err
 }
 
-func (f *frontends) turnsOf(who owner, most int64) *semaphore.Weighted {
-	turns, _ := f.turns.LoadOrStore(who, semaphore.NewWeighted(most))
+func (f *frontends) turnsOf(who owner) *semaphore.Weighted {
+	turns, _ := f.turns.LoadOrStore(who, semaphore.NewWeighted(maxOwnFrontends))
 	return turns.(*semaphore.Weighted)
 }
 
@@ -110,7 +100,7 @@ func startProcess() (*process, error) {
 	defer theirs.Close()
 	p := &process{Cmd: exec.Command(self, FrontendCommand), tasks: ours, exited: make(chan struct{})}
 	// It mostly waits for the daemon, and most tasks are too small to need a collection.
-	p.Env, p.Stdin = []string{"GOMAXPROCS=1", "GOGC=400", "GOMEMLIMIT=128MiB"}, theirs
+	p.Env, p.Stdin = []string{"GOMAXPROCS=1", "GOGC=400"}, theirs
 	if err := p.Start(); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}

@@ -6,10 +6,15 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
+
+	"dockgate/internal/budget"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 )
@@ -20,7 +25,17 @@ type call struct {
 	method string
 	// ctx carries the metadata that the daemon is sent: none of the client's but its trace.
 	ctx     context.Context
+	meter   *meter
 	sending sync.Mutex
+}
+
+// receive reads the client's next message. The caller calls release as for [meter.decode].
+func (c *call) receive(into proto.Message) (release func(), err error) {
+	var raw opaque
+	if err := c.RecvMsg(&raw); err != nil {
+		return func() {}, err
+	}
+	return c.meter.decode(c.ctx, raw.ProtoReflect().GetUnknown(), into)
 }
 
 // SendMsg may be called from several goroutines.
@@ -36,12 +51,22 @@ func (c *call) header(key string) string {
 }
 
 // serve handles the calls on one connection, and returns when it and they have ended.
-func serve(conn net.Conn, handle func(*call) error, options ...grpc.ServerOption) {
+func serve(conn net.Conn, m *meter, handle func(*call) error, options ...grpc.ServerOption) {
+	var open atomic.Int64
 	server := grpc.NewServer(append([]grpc.ServerOption{
-		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxCalls), grpc.MaxHeaderListSize(64 << 10), grpc.WaitForHandlers(true),
+		grpc.MaxRecvMsgSize(maxMessage), grpc.MaxConcurrentStreams(maxCalls), grpc.MaxHeaderListSize(maxHeader),
 		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4 * window),
+		grpc.WaitForHandlers(true), grpc.StatsHandler(m),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-			c := &call{ServerStream: stream, ctx: stream.Context()}
+			c := &call{ServerStream: stream, meter: m, ctx: budget.NewContext(stream.Context(), budget.FromContext(m.ctx))}
+			defer open.Add(-1)
+			if open.Add(1) > freeCalls { // a call that waited would hold its memory meanwhile
+				reserved, err := budget.Reserve(withoutWaiting(c.ctx), budget.Memory, callCost, "a call of a build")
+				if err != nil {
+					return status.Error(codes.ResourceExhausted, "your builds have more calls open than your share of the gateway's memory allows")
+				}
+				defer reserved.Release()
+			}
 			c.method, _ = grpc.MethodFromServerStream(stream)
 			if trace := c.header("traceparent"); trace != "" {
 				c.ctx = metadata.AppendToOutgoingContext(c.ctx, "traceparent", trace)
@@ -50,15 +75,15 @@ func serve(conn net.Conn, handle func(*call) error, options ...grpc.ServerOption
 		}),
 	}, options...)...)
 	defer server.Stop()
-	_ = server.Serve(newListener(conn)) // reports only that the connection has ended
+	_ = server.Serve(newListener(m.server(conn))) // reports only that the connection has ended
 }
 
 // connect is the client's end of serve.
-func connect(conn net.Conn, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	once := newListener(conn)
+func connect(conn net.Conn, m *meter, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	once := newListener(m.client(conn))
 	return grpc.NewClient("passthrough:///docker", append(options,
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return once.Accept() }),
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0), grpc.WithStatsHandler(m),
 		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(4*window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))...)
 }
@@ -97,7 +122,9 @@ type opaque = emptypb.Empty
 // unary serves a call with one request and one reply.
 func unary[In, Out any](c *call, handle func(context.Context, *In) (*Out, error)) error {
 	in := new(In)
-	if err := c.RecvMsg(in); err != nil {
+	release, err := c.receive(any(in).(proto.Message))
+	defer release()
+	if err != nil {
 		return err
 	}
 	out, err := handle(c.ctx, in)
@@ -111,7 +138,9 @@ func unary[In, Out any](c *call, handle func(context.Context, *In) (*Out, error)
 // Both may change their message.
 func relay[In, Out any](t *Tunnel, c *call, admit func(*In) error, keep func(*Out) bool) error {
 	in := new(In)
-	if err := c.RecvMsg(in); err != nil {
+	release, err := c.receive(any(in).(proto.Message))
+	defer release()
+	if err != nil {
 		return err
 	}
 	if err := admit(in); err != nil {
@@ -135,7 +164,8 @@ func pass(to *grpc.ClientConn, c *call) error {
 	}
 	go func() {
 		for {
-			if in := new(opaque); c.RecvMsg(in) != nil || up.SendMsg(in) != nil {
+			in := new(opaque)
+			if c.RecvMsg(in) != nil || c.meter.send(up, in) != nil {
 				_ = up.CloseSend() // never fails
 				return
 			}
@@ -157,7 +187,7 @@ func copyReplies[Out any](c *call, up grpc.ClientStream, keep func(*Out) bool) e
 			return nil
 		}
 		if err == nil && keep(out) {
-			err = c.SendMsg(out)
+			err = c.meter.send(c, any(out).(proto.Message))
 		}
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package buildkit
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	control "github.com/moby/buildkit/api/services/control"
 	bridge "github.com/moby/buildkit/frontend/gateway/pb"
+	"github.com/moby/buildkit/solver/pb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -29,10 +31,10 @@ type job struct {
 	running context.Context
 	exports exports
 	// prepared waits for [build.prepare].
-	prepared func() error
+	prepared func() (build.Result, error)
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
-	// definitions holds the steps behind each result, by its ID, as they were asked for.
+	// definitions holds the steps behind each result, by its ID, as they were asked for and encoded.
 	definitions sync.Map
 	// firstStep is the digest of the step that came first, which in a Dockerfile's build reads that file.
 	firstStep atomic.Pointer[string]
@@ -59,12 +61,12 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	defer cancel()
 	b := &job{Tunnel: t, ref: in.Ref, session: in.Session, policySession: in.SourcePolicySession, running: ctx, exports: stores}
 	in.SourcePolicySession = "" // see askPolicy
-	b.prepared = sync.OnceValue(func() error { return b.prepare(ctx) })
+	b.prepared = sync.OnceValues(func() (build.Result, error) { return b.prepare(ctx) })
 	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
 		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
 	}
 	defer t.builds.Delete(b.ref)
-	driver.Go(func() { _ = b.prepared() }) // beside the first steps; finish reports a failure
+	driver.Go(func() { _, _ = b.prepared() }) // beside the first steps; finish reports a failure
 	if first.Definition != nil || first.Frontend != "" {
 		driver.Go(func() {
 			if b.drive(ctx, first) != nil {
@@ -73,11 +75,11 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		})
 	}
 	out, err := t.control.Solve(ctx, in)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		t.plainValues(out.ExporterResponse)
+		err = b.adoptImages(ctx, out.ExporterResponse)
 	}
-	t.plainValues(out.ExporterResponse)
-	return out, b.takeIn(ctx, out.ExporterResponse[imageID])
+	return out, cmp.Or(err, b.unstage(context.WithoutCancel(ctx)))
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
@@ -88,9 +90,7 @@ func takeSteps(job *control.SolveRequest) *bridge.SolveRequest {
 	}
 	job.Definition, job.Frontend, job.Cache = nil, "", &control.CacheOptions{Exports: job.Cache.GetExports()}
 	// Given these, the daemon runs a scanner's image itself. The frontend does it in sight.
-	maps.DeleteFunc(job.FrontendAttrs, func(key, _ string) bool {
-		return strings.EqualFold(key, "attest:sbom") || strings.EqualFold(key, "build-arg:BUILDKIT_ATTEST_SBOM")
-	})
+	dropAttestation(job, "sbom")
 	return first
 }
 
@@ -173,7 +173,8 @@ func (b *job) drive(ctx context.Context, step *bridge.SolveRequest) (err error) 
 
 // finish hands the daemon the result, which it then exports.
 func (b *job) finish(ctx context.Context, in *bridge.ReturnRequest) (*bridge.ReturnResponse, error) {
-	if err := b.prepared(); err != nil {
+	_, err := b.prepared()
+	if err := cmp.Or(err, checkImageMetadata(in.Result.GetMetadata())); err != nil {
 		in = &bridge.ReturnRequest{Error: status.Convert(b.explain(err)).Proto()}
 	}
 	return b.bridge.Return(ctx, in)
@@ -209,9 +210,17 @@ func (b *job) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge.S
 	out, err := b.bridge.Solve(ctx, in)
 	if ref := out.GetResult().GetRef(); ref.GetDef() != nil && ref.Id != "" {
 		ref.Def = asked // the client may build on it, and send it again
-		b.definitions.Store(ref.Id, asked)
+		b.keepDefinition(ref.Id, asked)
 	}
 	return out, err
+}
+
+// keepDefinition holds the steps behind a result until the job ends.
+func (b *job) keepDefinition(id string, steps *pb.Definition) {
+	encoded, _ := steps.MarshalVT() // it was decoded before, and takes far less memory so
+	b.definitions.Store(id, encoded)
+	b.meter.add(len(encoded) + messageCost)
+	context.AfterFunc(b.running, func() { b.meter.add(-len(encoded) - messageCost) })
 }
 
 // customFrontend lets the daemon run a frontend's image, whose steps nobody checks.
@@ -221,11 +230,11 @@ func (b *job) customFrontend(ctx context.Context, in *bridge.SolveRequest) (*bri
 		return nil, err
 	}
 	if source != "" {
-		name, _, err := b.image(ctx, source, "", nil)
+		from, err := b.locate(ctx, source, "", nil)
 		if err != nil {
 			return nil, err
 		}
-		in.FrontendOpt["source"] = name
+		in.FrontendOpt["source"] = from.name
 	}
 	return b.bridge.Solve(ctx, in)
 }

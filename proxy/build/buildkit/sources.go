@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -15,8 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"dockgate/authz/host"
+	"dockgate/engine"
 	"dockgate/proxy/build"
-	"dockgate/proxy/images"
 )
 
 const (
@@ -43,16 +44,9 @@ func (b *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb
 	scheme, rest, _ := strings.Cut(source.Identifier, "://")
 	switch scheme {
 	case "docker-image":
-		name, mode, err := b.image(ctx, rest, attrs[pb.AttrImageResolveMode], platform)
-		if err == nil && b.Namespace != "" && mode == pb.AttrImageResolveModeForcePull {
-			mode = pb.AttrImageResolveModePreferLocal
-			name, err = b.pull(ctx, name, platform)
-		}
-		if source.Identifier = imageScheme + name; mode != "" {
-			attrs[pb.AttrImageResolveMode] = mode
-		}
-		return err
+		return b.admitImageSource(ctx, source, rest, platform)
 	case "local":
+		source.Identifier += b.mark() // the session's relay takes it off again
 		return claimSession(pb.AttrLocalSessionID)
 	case "oci-layout":
 		if b.Namespace != "" { // the daemon cannot pull it, so nobody checks its layers
@@ -77,41 +71,6 @@ func (b *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb
 		return b.Require(ctx, host.RemoteFetch.For("fetching from "+build.Quote(server)))
 	}
 	return b.Unchecked(ctx, "a source of the kind "+build.Quote(scheme))
-}
-
-// image decides where an image comes from. It returns the name and the resolve mode for the daemon.
-func (b *job) image(ctx context.Context, text, mode string, wanted *pb.Platform) (name, newMode string, err error) {
-	named, err := b.Parse(text)
-	if err != nil {
-		return "", "", err
-	}
-	defer func() { // BuildKit reads a name of the host's whenever it comes to the step
-		if err == nil && images.Owner(name) == "" && (b.Namespace == "" || newMode != pb.AttrImageResolveModeForcePull) {
-			err = b.Images.Use(b.running, name)
-		}
-	}()
-	if mode != pb.AttrImageResolveModeForcePull {
-		platform, err := b.platform(ctx, wanted)
-		if err != nil {
-			return "", "", err
-		}
-		key := named.String() + " " + platforms.FormatAll(platform)
-		if name, known := b.found.Load(key); known {
-			return name.(string), pb.AttrImageResolveModePreferLocal, nil
-		}
-		image, err := b.Find(ctx, named.String(), &platform)
-		if err != nil {
-			return "", "", err
-		}
-		if image != nil {
-			b.found.Store(key, image.Name)
-			return image.Name, pb.AttrImageResolveModePreferLocal, nil
-		}
-	}
-	if b.Namespace != "" {
-		mode = pb.AttrImageResolveModeForcePull // the registry decides, even if the host has an image of that name
-	}
-	return named.String(), mode, b.RequireRegistry(ctx, "FROM", named.String())
 }
 
 // platform is the daemon's own if none is wanted.
@@ -142,10 +101,18 @@ func (b *job) admitCall(ctx context.Context, in bridgeCall) error {
 // maxLookup is how long one user can keep the others from asking a registry about an image.
 const maxLookup = time.Minute
 
+// maxLookupWait is how long a build waits for all who are ahead of it.
+const maxLookupWait = 2 * maxLookup
+
 // takeTurn waits until no other user asks about name. BuildKit gives one answer to all who ask at
 // the same moment, and gets it with the credentials of the first.
 func (b *job) takeTurn(ctx context.Context, name string) (during context.Context, leave func(), err error) {
-	lock, err := b.service.lookups.Acquire(ctx, name, string(b.sessions))
+	waiting, stop := context.WithTimeout(ctx, maxLookupWait)
+	defer stop()
+	lock, err := b.service.lookups.Acquire(waiting, name, string(b.sessions))
+	if err != nil && ctx.Err() == nil {
+		err = engine.Errorf(http.StatusTooManyRequests, "other users' builds have been asking about %s for %v: try again", name, maxLookupWait)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -172,8 +139,12 @@ func (b *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRe
 	case asked == nil:
 		err = build.Invalid("source is required")
 	case isImage:
-		name, in.ResolveMode, err = b.image(ctx, name, in.ResolveMode, in.Platform)
-		in.Source = &pb.SourceOp{Identifier: imageScheme + name}
+		var from origin
+		from, err = b.locate(ctx, name, in.ResolveMode, in.Platform)
+		in.Source, in.ResolveMode = &pb.SourceOp{Identifier: imageScheme + from.name}, from.mode
+		if err == nil {
+			err = b.hideStoredName(ctx, in.Source, from)
+		}
 	default:
 		err = b.admitSource(ctx, in.Source, in.Platform)
 	}
@@ -201,7 +172,9 @@ func (b *job) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageCon
 	}
 	// Also for an OCI layout, as the oldest engines take any request for one to a registry.
 	if err == nil {
-		in.Ref, in.ResolveMode, err = b.image(ctx, in.Ref, in.ResolveMode, in.Platform)
+		var from origin
+		from, err = b.locate(ctx, in.Ref, in.ResolveMode, in.Platform)
+		in.Ref, in.ResolveMode = from.name, from.mode
 	}
 	if err != nil {
 		return nil, err

@@ -16,6 +16,9 @@ import (
 	"dockgate/proxy/build"
 )
 
+// maxStep bounds one encoded step. Linux starts no process with more than 2 MiB of variables.
+const maxStep = 2 << 20
+
 // admitSteps checks each step of a definition, and returns the definition for the daemon. Steps
 // name each other by digest, so a change to one carries on to those that come after it.
 func (b *job) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Definition, error) {
@@ -23,19 +26,10 @@ func (b *job) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Definit
 		return nil, nil
 	}
 	checked, renamed := &pb.Definition{}, map[string]string{}
-	var runs []string
+	var runs, copiers []string
 	for _, data := range asked.Def {
 		op := &pb.Op{}
-		if err := proto.Unmarshal(data, op); err != nil {
-			return nil, build.Invalid("failed to parse llb proto op: %v", err)
-		}
-		if err := b.admitStep(ctx, op); err != nil {
-			return nil, err
-		}
-		for _, input := range op.Inputs {
-			input.Digest = cmp.Or(renamed[input.Digest], input.Digest)
-		}
-		rewritten, err := proto.MarshalOptions{Deterministic: true}.Marshal(op)
+		rewritten, err := b.rewriteStep(ctx, data, op, renamed)
 		if err != nil {
 			return nil, err
 		}
@@ -45,16 +39,43 @@ func (b *job) admitSteps(ctx context.Context, asked *pb.Definition) (*pb.Definit
 		b.firstStep.CompareAndSwap(nil, &name)
 		if op.GetExec() != nil {
 			runs = append(runs, name)
+		} else if copies(op) {
+			copiers = append(copiers, name)
 		}
 	}
 	checked.Metadata = rekey(asked.Metadata, renamed)
 	for _, name := range runs {
 		checked.Metadata[name] = withLimits(checked.Metadata[name], b.Defaults)
 	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(copiers))) {
+		if step := checked.Metadata[name]; step != nil {
+			checked.Metadata[name] = withMark(step, b.mark())
+		}
+	}
 	if source := asked.Source; source != nil {
 		checked.Source = &pb.Source{Infos: source.Infos, Locations: rekey(source.Locations, renamed)}
 	}
 	return checked, nil
+}
+
+// rewriteStep decodes a step into op, checks it, and encodes it for the daemon.
+func (b *job) rewriteStep(ctx context.Context, data []byte, op *pb.Op, renamed map[string]string) ([]byte, error) {
+	if len(data) > maxStep {
+		return nil, build.Invalid("a step, with its variables and here-documents, takes %d KiB, more than the limit of %d KiB",
+			len(data)>>10, maxStep>>10)
+	}
+	release, err := b.meter.decode(ctx, data, op)
+	defer release()
+	if err != nil {
+		return nil, err
+	}
+	if err := b.admitStep(ctx, op); err != nil {
+		return nil, err
+	}
+	for _, input := range op.Inputs {
+		input.Digest = cmp.Or(renamed[input.Digest], input.Digest)
+	}
+	return proto.MarshalOptions{Deterministic: true}.Marshal(op)
 }
 
 // withLimits gives a step the namespace's memory and CPU limits, unless it sets its own. Engines
@@ -112,7 +133,7 @@ func (b *job) admitRun(ctx context.Context, run *pb.ExecOp) error {
 		needs = append(needs, host.UlimitNeeds(limit.Name, limit.Soft, limit.Hard)...)
 	}
 	if b.Namespace != "" && run.Meta != nil {
-		confine(run, b.Namespace)
+		confine(run, b.Tenant)
 	}
 	return b.Require(ctx, needs...)
 }
@@ -120,19 +141,21 @@ func (b *job) admitRun(ctx context.Context, run *pb.ExecOp) error {
 // confine gives a step the namespace's own cache mounts. It also keeps the step's result to the
 // namespace if that depends on something which BuildKit leaves out of the cache key: else one
 // namespace could read what another's secret produced, or plant a result for it.
-func confine(run *pb.ExecOp, namespace string) {
+func confine(run *pb.ExecOp, tenant build.Tenant) {
 	private := len(run.Secretenv) > 0 || len(run.Meta.ExtraHosts) > 0 || proto.Size(run.Meta.ProxyEnv) > 0
 	for _, mount := range run.Mounts {
 		if cache := mount.CacheOpt; cache != nil {
-			cache.ID = "dockgate/" + namespace + "/" + cmp.Or(cache.ID, mount.Dest)
+			cache.ID = cacheMountPrefix(tenant) + cmp.Or(cache.ID, mount.Dest)
 		}
 		private = private || mount.MountType != pb.MountType_BIND && mount.MountType != pb.MountType_TMPFS
 	}
 	// A step that sets the variable itself must not pass for another namespace's.
 	if private || hasVariable(run.Meta.Env, cacheScope) {
-		run.Meta.Env = append(run.Meta.Env, cacheScope+namespace)
+		run.Meta.Env = append(run.Meta.Env, cacheScope+string(tenant))
 	}
 }
+
+func cacheMountPrefix(tenant build.Tenant) string { return "dockgate/" + string(tenant) + "/" }
 
 const cacheScope = "DOCKGATE_CACHE_SCOPE="
 

@@ -39,6 +39,10 @@ const (
 	maxMessage = 16 << 20
 	// maxCalls bounds the calls that are open on one tunnel. A build holds about four.
 	maxCalls = 1024
+	// freeCalls is how many of them a connection's own reservation covers. Each further one takes callCost.
+	freeCalls, callCost = 8, 64 << 10
+	// maxHeader bounds the metadata of a call.
+	maxHeader = 32 << 10
 	// window is how much of a call may be in flight. A fixed one saves the pings that size it.
 	window = 1 << 20
 )
@@ -54,20 +58,20 @@ type Service struct {
 // owner is the prefix of the IDs that belong to someone. All have one length.
 type owner string
 
-func ownerOf(namespace, user string) owner {
-	sum := sha256.Sum256([]byte(namespace + "/" + user))
+func ownerOf(tenant build.Tenant, user string) owner {
+	sum := sha256.Sum256([]byte(string(tenant) + "/" + user))
 	return owner("dockgate-" + hex.EncodeToString(sum[:12]) + "-")
 }
 
 // sessionsOf is the user: a session serves files and credentials, which colleagues do not share.
-func sessionsOf(c *build.Caller) owner { return ownerOf(c.Namespace, c.User) }
+func sessionsOf(c *build.Caller) owner { return ownerOf(c.Tenant, c.User) }
 
 // refsOf is the namespace, whose members share a history.
 func refsOf(c *build.Caller) owner {
 	if c.Namespace == "" {
 		return sessionsOf(c)
 	}
-	return ownerOf(c.Namespace, "")
+	return ownerOf(c.Tenant, "")
 }
 
 // A colon is not among these, as BuildKit drops what is before it when it looks a session up.
@@ -101,12 +105,20 @@ type Tunnel struct {
 	log            *slog.Logger
 	refs, sessions owner
 
+	meter   *meter
 	daemon  *grpc.ClientConn
 	control control.ControlClient
 	bridge  bridge.LLBBridgeClient
 	// The latest replies that describe the builder.
 	workers atomic.Pointer[control.ListWorkersResponse]
 	pong    atomic.Pointer[bridge.PongResponse]
+
+	// contentSession opens the session of [Tunnel.serveContent] on its first call, and returns its ID.
+	contentSession func() (string, error)
+	// uploadSession is the session of [Tunnel.upload], which is the gateway's own.
+	uploadSession string
+	// attests is [Tunnel.canAttest], once it is known.
+	attests atomic.Pointer[bool]
 
 	builds   sync.Map // of *job, by owned ref: those that this tunnel started and that still run
 	verdicts sync.Map // of verdict, by owned ref
@@ -115,16 +127,23 @@ type Tunnel struct {
 }
 
 // Open takes over a connection that the daemon has upgraded for /grpc. The caller closes the Tunnel.
-func (s *Service) Open(caller *build.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
-	go s.frontends.prepare()
-	conn, err := connect(daemon)
+// Its memory is charged to the request that ctx belongs to.
+func (s *Service) Open(ctx context.Context, caller *build.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
+	m, err := newMeter(ctx)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, daemon.Close())
 	}
-	return &Tunnel{
+	go s.frontends.prepare()
+	conn, err := connect(daemon, m)
+	if err != nil {
+		return nil, errors.Join(err, daemon.Close())
+	}
+	t := &Tunnel{
 		Caller: caller, service: s, log: log, refs: refsOf(caller), sessions: sessionsOf(caller),
-		daemon: conn, control: control.NewControlClient(conn), bridge: bridge.NewLLBBridgeClient(conn),
-	}, nil
+		meter: m, daemon: conn, control: control.NewControlClient(conn), bridge: bridge.NewLLBBridgeClient(conn),
+	}
+	t.contentSession = sync.OnceValues(t.serveContent)
+	return t, nil
 }
 
 func (t *Tunnel) listWorkers(ctx context.Context, in *control.ListWorkersRequest) (*control.ListWorkersResponse, error) {
@@ -150,16 +169,24 @@ func (t *Tunnel) worker(ctx context.Context) (*apitypes.WorkerRecord, error) {
 
 // Dial is [Service.Open] on a new connection, which ends with ctx.
 func (s *Service) Dial(ctx context.Context, caller *build.Caller, log *slog.Logger) (*Tunnel, error) {
-	upgrade := daemon.Request{Method: http.MethodPost, Path: "/grpc", Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}}
-	reply, err := caller.Daemon.Send(ctx, upgrade) //nolint:bodyclose // It is the tunnel, or ReadError closes it.
+	upgraded, err := upgrade(ctx, caller.Daemon)
 	if err != nil {
 		return nil, err
 	}
-	daemon := daemon.Hijacked(reply)
-	if daemon == nil {
-		return nil, engine.ReadError(reply)
+	return s.Open(ctx, caller, upgraded, log)
+}
+
+// upgrade opens a connection to the daemon's BuildKit.
+func upgrade(ctx context.Context, upstream *daemon.Client) (net.Conn, error) {
+	request := daemon.Request{Method: http.MethodPost, Path: "/grpc", Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}}
+	reply, err := upstream.Send(ctx, request) //nolint:bodyclose // It is the tunnel, or ReadError closes it.
+	if err != nil {
+		return nil, err
 	}
-	return s.Open(caller, daemon, log)
+	if upgraded := daemon.Hijacked(reply); upgraded != nil {
+		return upgraded, nil
+	}
+	return nil, engine.ReadError(reply)
 }
 
 // Close ends the connection to the daemon, which cancels the builds on it.
@@ -167,13 +194,13 @@ func (t *Tunnel) Close() { _ = t.daemon.Close() } // fails only the second time
 
 // Serve answers the client's calls until it leaves.
 func (t *Tunnel) Serve(client net.Conn) {
-	serve(client, func(c *call) error { return t.explain(t.dispatch(c)) })
+	serve(client, t.meter, func(c *call) error { return t.explain(t.dispatch(c)) })
 }
 
 // Refuse answers every call of a client with the refusal. buildx shows that, and would hide a
 // refused upgrade.
 func Refuse(client net.Conn, refusal string) {
-	serve(client, func(*call) error { return status.Error(codes.PermissionDenied, refusal) })
+	serve(client, unmetered(), func(*call) error { return status.Error(codes.PermissionDenied, refusal) })
 }
 
 // explain turns any failure into one for the client, with plain names.

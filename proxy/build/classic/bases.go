@@ -51,14 +51,39 @@ func (j *judge) image(command string, wanted base) (image *build.Image, err erro
 	if isID || !j.Bool("pull") {
 		image, err = j.Find(j.ctx, wanted.name, platform)
 	}
-	if err == nil && image == nil && !isID {
-		image, err = j.pull(command, wanted)
+	switch {
+	case err != nil || isID:
+	case image == nil:
+		image, err = j.pull(command, wanted, platform)
+	case platform == nil && image.Pulled:
+		image, err = j.preferNative(command, wanted, image)
 	}
 	if err == nil && image == nil {
 		err = engine.Errorf(http.StatusNotFound, "No such image: %s", wanted.name)
 	}
+	// The containerd store would run the steps on its own platform's part, whichever the build names.
+	if err == nil && image.Part != nil {
+		image.ID = image.Part.Digest.String()
+		err = j.AddImage(j.ctx, *image.Part, nil)
+	}
 	j.bases[wanted] = image
 	return image, err
+}
+
+// preferNative serves a build that names no platform, when an earlier one may have left the name on
+// an image for another. If the registry gives none, the build takes the local image's platform, as in the daemon.
+func (j *judge) preferNative(command string, wanted base, local *build.Image) (*build.Image, error) {
+	var daemon struct{ Arch string }
+	if err := j.Daemon.Get(j.ctx, "/version", nil, &daemon); err != nil {
+		return nil, err
+	}
+	if platforms.Normalize(local.Platform).Architecture == daemon.Arch {
+		return local, nil
+	}
+	if native, _ := j.pull(command, wanted, nil); native != nil {
+		return native, nil
+	}
+	return local, nil
 }
 
 // sameOnHost reports whether the daemon, given the name as it is, would find the caller's image.
@@ -71,7 +96,7 @@ func (j *judge) sameOnHost(name string, image *build.Image) (bool, error) {
 }
 
 // pull is done ahead of the build, as an image's ONBUILD instructions need checking too.
-func (j *judge) pull(command string, wanted base) (*build.Image, error) {
+func (j *judge) pull(command string, wanted base, platform *ocispec.Platform) (*build.Image, error) {
 	named, err := j.Parse(wanted.name)
 	if err != nil {
 		return nil, err
@@ -79,12 +104,10 @@ func (j *judge) pull(command string, wanted base) (*build.Image, error) {
 	if err := j.RequireRegistry(j.ctx, command, named.String()); err != nil {
 		return nil, err
 	}
-	transfer := images.Transfer{Header: http.Header{"X-Registry-Auth": {credentials(j.Header, named)}}, Platform: wanted.platform, Progress: func(line []byte) (err error) {
-		if !j.quiet {
-			err = j.out.WriteSoon(line)
-		}
-		return err
-	}}
+	transfer := images.Transfer{User: j.User, Header: http.Header{"X-Registry-Auth": {credentials(j.Header, named)}}, Platform: wanted.platform}
+	if !j.quiet {
+		transfer.Progress = j.out.WriteSoon
+	}
 	pulled := named.String()
 	if j.Namespace != "" {
 		pulled, err = j.Images.Pull(j.ctx, pulled, transfer)
@@ -94,7 +117,7 @@ func (j *judge) pull(command string, wanted base) (*build.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return j.Inspect(j.ctx, pulled, nil)
+	return j.Inspect(j.ctx, pulled, platform)
 }
 
 // credentials picks, from the logins that a build comes with, the one for an image's registry.

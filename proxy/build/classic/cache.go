@@ -3,52 +3,17 @@ package classic
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"regexp"
-	"slices"
 	"strings"
-	"sync"
 
 	"dockgate/engine"
 	"dockgate/proxy/build"
 )
 
-// maxRemembered is how many stages of a namespace's builds serve as its cache.
-const maxRemembered = 128
-
-// Cache remembers the stages that each namespace has built. Left alone, the daemon takes a step from
-// any image that claims to be its result, and anyone can make one with docker commit. Given a list
-// of images, it takes steps from those alone. The zero value is ready to use.
-type Cache struct {
-	mu sync.Mutex
-	// stages holds the newest first. The daemon does not compare the platforms of listed images.
-	stages map[string][]stageImage
-}
-
-type stageImage struct{ id, platform string }
-
-func (c *Cache) add(namespace string, image stageImage) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stages == nil {
-		c.stages = map[string][]stageImage{}
-	}
-	older := slices.DeleteFunc(c.stages[namespace], func(other stageImage) bool { return other == image })
-	c.stages[namespace] = slices.Insert(older[:min(len(older), maxRemembered-1)], 0, image)
-}
-
-func (c *Cache) list(namespace, platform string) (ids []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, image := range c.stages[namespace] {
-		if image.platform == platform {
-			ids = append(ids, image.id)
-		}
-	}
-	return ids
-}
-
 // confineCache lists the images that steps may come from: those of --cache-from that the caller
-// has, or else what the namespace has built. Host-wide users count as one namespace.
+// has, or else what the namespace has built. Host-wide users count as one namespace. Left alone, the
+// daemon takes a step from any image that claims to be its result, and anyone can make one with docker commit.
 func (b *Build) confineCache(ctx context.Context) error {
 	var asked, sources []string
 	if err := build.DecodeParameter(b.Request, "cachefrom", &asked); err != nil {
@@ -60,7 +25,15 @@ func (b *Build) confineCache(ctx context.Context) error {
 		}
 	}
 	if len(sources) == 0 {
-		sources = b.Cache.list(b.Namespace, b.Query.Get("platform"))
+		stages, err := b.State.Stages(b.Tenant)
+		if err != nil {
+			return err
+		}
+		for _, stage := range stages {
+			if stage.Platform == b.Query.Get("platform") {
+				sources = append(sources, stage.ID)
+			}
+		}
 	}
 	if len(sources) == 0 { // an empty list would stand for every image
 		b.SetQuery("nocache", "1")
@@ -82,6 +55,9 @@ func (b *Build) remember(id string) {
 		}
 	}
 	if id != "" {
-		b.Cache.add(b.Namespace, stageImage{"sha256:" + id, b.Query.Get("platform")})
+		stage := build.Stage{ID: "sha256:" + id, Platform: b.Query.Get("platform")}
+		if err := b.State.AddStage(b.Tenant, stage); err != nil {
+			slog.Warn("a stage of a classic build is not kept for the cache", "error", err)
+		}
 	}
 }

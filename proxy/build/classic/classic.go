@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 	"dockgate/proxy/build"
 	"dockgate/proxy/progress"
 )
@@ -25,23 +26,32 @@ type Build struct {
 	// Request is changed until Send passes it on.
 	*engine.Request
 	Send  engine.Send
-	Cache *Cache
+	State *build.State
 	// Plain maps the stored names in a message of the daemon's.
 	Plain func(string) string
 
 	out    *progress.Output
 	bases  map[base]*build.Image
 	script *script
+	result build.Result
 	quiet  bool
 }
+
+// bufferCost covers the buffers of the spool, the text of .dockerignore, and a quiet build's output.
+const bufferCost = 2 << 20
 
 // Run carries the build out.
 func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	return progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
 		b.out, b.bases, b.script = out, map[base]*build.Image{}, &script{}
 		b.quiet = b.Bool("q")
+		buffers, err := budget.Reserve(ctx, budget.Memory, bufferCost, "a build")
+		if err != nil {
+			return err
+		}
+		defer buffers.Release()
 		if b.Query.Get("remote") == "" { // else admission has demanded unchecked-build
-			upload, err := spoolContext(cmp.Or[io.Reader](b.Upload, http.NoBody), MaxContext)
+			upload, err := spoolContext(ctx, cmp.Or[io.Reader](b.Upload, http.NoBody), MaxContext)
 			if err != nil {
 				return err
 			}
@@ -65,6 +75,10 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	})
 }
 
+// parseCost is the most memory that one byte of a Dockerfile takes while it is parsed, and
+// scriptCost while it is built.
+const parseCost, scriptCost = 128, 16
+
 // check makes the upload the spooled context with the Dockerfile that passed.
 func (b *Build) check(ctx context.Context, upload *spool) error {
 	source, err := upload.dockerfile(b.Query.Get("dockerfile"))
@@ -75,9 +89,18 @@ func (b *Build) check(ctx context.Context, upload *spool) error {
 	if err := build.DecodeParameter(b.Request, "buildargs", &options.args); err != nil {
 		return err
 	}
-	if b.script, err = rewrite(source.text, options, &judge{b, ctx}); err != nil {
+	if err := build.DecodeParameter(b.Request, "labels", &options.labels); err != nil {
 		return err
 	}
+	parsing, err := budget.Reserve(ctx, budget.Memory, parseCost*int64(len(source.text)), "reading a Dockerfile")
+	if err != nil {
+		return err
+	}
+	b.script, err = rewrite(source.text, options, &judge{b, ctx})
+	if err != nil {
+		return err
+	}
+	parsing.Shrink(scriptCost * int64(len(source.text))) // the rest goes with the request
 	if b.Upload, b.UploadLength, err = upload.with(source, b.script.text); err != nil {
 		return err
 	}
@@ -91,7 +114,7 @@ func (b *Build) mapParameters(ctx context.Context) error {
 		b.Version = "1.30"
 	}
 	b.SetQuery("q") // it would hide the IDs of the stages
-	if err := b.confineCache(ctx); err != nil || b.Namespace == "" {
+	if err := b.confineCache(ctx); err != nil {
 		return err
 	}
 	var tags []string
@@ -104,16 +127,19 @@ func (b *Build) mapParameters(ctx context.Context) error {
 			return err
 		}
 		stored, err := b.Tag(named)
-		if err == nil {
-			_, err = b.Images.Keep(ctx, stored)
-		}
 		if err != nil {
 			return err
 		}
 		tags = append(tags, stored)
 	}
+	var err error
+	if b.Namespace == "" { // the gateway holds a host-wide user's tags already
+		b.result, err = b.BeginResult(ctx, nil)
+		return err
+	}
 	b.SetQuery("t", tags...)
-	return nil
+	b.result, err = b.BeginResult(ctx, tags)
+	return err
 }
 
 // maxHeld is how much of a quiet build's output is kept, to be shown if it fails.
@@ -156,7 +182,8 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 		b.remember(unfinished)
 		return err
 	}
-	if err = b.Adopt(ctx, built.ID); b.quiet && err == nil {
+	err = b.result.Adopt(ctx, built.ID)
+	if b.quiet && err == nil {
 		b.out.Print(built.ID + "\n")
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 	"github.com/moby/patternmatcher/ignorefile"
 
 	"dockgate/engine"
+	"dockgate/internal/budget"
 	"dockgate/internal/decompress"
 	"dockgate/proxy/build"
 )
@@ -41,47 +43,61 @@ const (
 type spool struct {
 	*os.File
 	size, limit int64
+	reserved    budget.Reservation
+	// out writes to the file what the user's budget has room for.
+	out io.Writer
+}
+
+// Close frees the space.
+func (s *spool) Close() error {
+	defer s.reserved.Release()
+	return s.File.Close()
 }
 
 func (s *spool) Write(p []byte) (int, error) {
 	if s.size += int64(len(p)); s.size > s.limit {
 		return 0, engine.Errorf(http.StatusRequestEntityTooLarge, "the build context is larger than the limit of %d bytes: leave files out with .dockerignore, or build with BuildKit", s.limit)
 	}
-	n, err := s.File.Write(p)
+	n, err := s.out.Write(p)
 	return n, diskError(err)
 }
 
 func diskError(err error) error {
-	if err == nil {
-		return nil
+	if _, failed := errors.AsType[*fs.PathError](err); !failed {
+		return err
 	}
 	return &engine.Error{Status: http.StatusInsufficientStorage, Message: "the gateway cannot store the build context in its TMPDIR; its log has the cause", Cause: err}
 }
 
-func spoolContext(upload io.Reader, limit int64) (*spool, error) {
+func spoolContext(ctx context.Context, upload io.Reader, limit int64) (*spool, error) {
 	file, err := os.CreateTemp("", "dockgate-context-")
 	if err != nil {
 		return nil, diskError(err)
 	}
-	s := &spool{File: file, limit: limit}
-	if err = diskError(os.Remove(file.Name())); err == nil {
-		err = s.fill(upload)
+	s := &spool{File: file, limit: limit, reserved: budget.FromContext(ctx).Reservation(budget.Spool, "a build context")}
+	s.out = s.reserved.Writer(ctx, file)
+	err = diskError(os.Remove(file.Name()))
+	if err == nil {
+		err = s.fill(ctx, upload)
 	}
 	if err == nil {
 		return s, nil
 	}
-	_ = file.Close() // nothing of it is needed
-	if _, told := errors.AsType[*engine.Error](err); !told {
+	_ = s.Close() // nothing of it is needed
+	_, told := errors.AsType[*engine.Error](err)
+	_, overBudget := errors.AsType[*budget.Error](err)
+	if !told && !overBudget {
 		err = build.Invalid("cannot read the build context: %v", err)
 	}
 	return nil, err
 }
 
-func (s *spool) fill(upload io.Reader) error {
-	plain, err := decompress.Stream(upload)
+func (s *spool) fill(ctx context.Context, upload io.Reader) error {
+	plain, err := decompress.Open(ctx, upload)
 	if err != nil {
 		return err
 	}
+	defer plain.Close()
 	buffered, chunk := bufio.NewWriterSize(s, 256<<10), make([]byte, 256<<10)
 	// Headers that are not copied take nothing of the spool, and must end all the same.
 	in, out := tar.NewReader(io.LimitReader(plain, 2*s.limit)), tar.NewWriter(buffered)

@@ -50,7 +50,7 @@ func zipped(t testing.TB, data []byte) []byte {
 
 // forDaemon returns the Dockerfile that was found, and the entries that the daemon would unpack.
 func forDaemon(t *testing.T, archive []byte) (found string, entries []string, err error) {
-	upload, err := spoolContext(bytes.NewReader(archive), 1<<20)
+	upload, err := spoolContext(t.Context(), bytes.NewReader(archive), 1<<20)
 	if err != nil {
 		return "", nil, err
 	}

@@ -29,6 +29,7 @@ type authority interface {
 // options are the parameters of a build that decide what its Dockerfile reads.
 type options struct {
 	args             map[string]*string
+	labels           map[string]string
 	target, platform string
 }
 
@@ -46,6 +47,7 @@ type step struct{ typed, sent string }
 type stage struct {
 	name     string
 	triggers []string // its own ONBUILD instructions
+	size     stageSize
 }
 
 // rewriter reads a Dockerfile from the top, as the daemon will.
@@ -54,6 +56,7 @@ type rewriter struct {
 	options
 	*script
 	globals          *globals
+	growth           *growth
 	stages           []stage
 	named            map[string]int // the stages before the last
 	images, triggers int            // how many it has checked
@@ -64,7 +67,10 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 	if err != nil {
 		return nil, build.Invalid("failed to parse Dockerfile: %v", err)
 	}
-	r := &rewriter{authority: a, options: o, script: &script{}, globals: newGlobals(shell.NewLex(file.EscapeToken), o.args), named: map[string]int{}}
+	r := &rewriter{
+		authority: a, options: o, script: &script{}, named: map[string]int{},
+		globals: newGlobals(shell.NewLex(file.EscapeToken), o.args), growth: newGrowth(o.args),
+	}
 	if file.EscapeToken != parser.DefaultEscapeToken {
 		r.text = []byte("# escape=" + string(file.EscapeToken))
 	}
@@ -77,6 +83,9 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 		if _, next := instruction.(*instructions.Stage); next && o.target != "" && len(r.stages) > 0 && strings.EqualFold(r.stages[len(r.stages)-1].name, o.target) {
 			break // the daemon stops at the target
 		}
+		if err := r.growth.add(node, instruction); err != nil {
+			return nil, err
+		}
 		sent, err := r.instruction(node, instruction)
 		if err != nil {
 			return nil, err
@@ -85,7 +94,7 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 		r.text, line = append(append(r.text, strings.Repeat("\n", breaks)...), sent...), line+breaks
 		r.steps = append(r.steps, step{strings.TrimSpace(node.Original), sent})
 	}
-	return r.script, nil
+	return r.script, r.growth.checkStage(o.labels)
 }
 
 // instruction returns the line that the daemon gets.
@@ -116,9 +125,22 @@ func (r *rewriter) pin(command string, wanted base) (*build.Image, error) {
 	return r.image(command, wanted)
 }
 
-func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
-	if last := len(r.stages) - 1; last >= 0 && r.stages[last].name != "" {
+// endStage makes the last stage, if there is one, available to those that follow.
+func (r *rewriter) endStage() error {
+	last := len(r.stages) - 1
+	if last < 0 {
+		return nil
+	}
+	r.stages[last].size = r.growth.stage
+	if r.stages[last].name != "" {
 		r.named[r.stages[last].name] = last
+	}
+	return r.growth.checkStage(nil)
+}
+
+func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
+	if err := r.endStage(); err != nil {
+		return "", err
 	}
 	name, err := r.globals.expand(in.BaseName)
 	if err != nil {
@@ -134,16 +156,25 @@ func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
 		}
 	}
 	var triggers []string
-	if earlier, isStage := r.named[strings.ToLower(name)]; isStage {
+	earlier, isStage := r.named[strings.ToLower(name)]
+	switch {
+	case isStage:
 		name, triggers = r.stages[earlier].name, r.stages[earlier].triggers
-	} else if name == "" {
-		return "", build.Invalid("base name (%s) should not be blank", in.BaseName)
-	} else if name != "scratch" {
-		image, err := r.pin("FROM", base{name, cmp.Or(platform, r.platform)})
-		if err != nil {
-			return "", err
+		err = r.growth.fromStage(r.stages[earlier].size)
+	case name == "":
+		err = build.Invalid("base name (%s) should not be blank", in.BaseName)
+	case name == "scratch":
+		err = r.growth.fromStage(stageSize{})
+	default:
+		var image *build.Image
+		image, err = r.pin("FROM", base{name, cmp.Or(platform, r.platform)})
+		if err == nil {
+			name, triggers = image.ID, image.Config.OnBuild
+			err = r.growth.fromImage(&image.Config)
 		}
-		name, triggers = image.ID, image.Config.OnBuild
+	}
+	if err != nil {
+		return "", err
 	}
 	r.stages = append(r.stages, stage{name: in.Name})
 	for _, trigger := range triggers {
@@ -187,8 +218,8 @@ func transfer(command string, flags []string, files instructions.SourcesAndDest)
 // urlness tells whether a source of ADD is a URL, or may be one once the daemon has expanded it.
 func urlness(source string) (is, may bool) {
 	literal := source
-	if special := strings.IndexAny(source, "$\"'\\`"); special >= 0 {
-		literal = source[:special]
+	if at := strings.IndexAny(source, special); at >= 0 {
+		literal = source[:at]
 	}
 	for _, scheme := range []string{"http://", "https://"} {
 		is = is || strings.HasPrefix(literal, scheme)
@@ -228,6 +259,9 @@ func (r *rewriter) trigger(text string) error {
 	instruction, err := parse(file.AST.Children[0], file.EscapeToken)
 	if err != nil {
 		return r.require(unchecked)
+	}
+	if err := r.growth.add(file.AST.Children[0], instruction); err != nil {
+		return err
 	}
 	switch in := instruction.(type) {
 	case *instructions.AddCommand:

@@ -21,10 +21,10 @@ import (
 type Mediator struct {
 	// Daemon does what an allowed build implies.
 	Daemon *daemon.Client
+	State  *build.State
 	Log    *slog.Logger
 
 	buildkit buildkit.Service
-	stages   classic.Cache
 }
 
 // NewCaller describes the user behind a build request, who sees the images in view.
@@ -38,6 +38,8 @@ func (m *Mediator) NewCaller(call *api.Call, view images.View) *build.Caller {
 // request is one call of a build route.
 type request struct {
 	*Mediator
+	// ctx lasts as long as the request, and has its budget.
+	ctx    context.Context
 	call   *api.Call
 	caller *build.Caller
 	text   func(string) string // puts the daemon's messages in the user's view
@@ -51,12 +53,16 @@ var handlers = engine.Table(map[string]func(request, *api.Plan) error{
 })
 
 // Prepare is the [api.Handler] of the build routes.
-func (m *Mediator) Prepare(call *api.Call, caller *build.Caller, text func(string) string) (*api.Plan, error) {
+func (m *Mediator) Prepare(ctx context.Context, call *api.Call, caller *build.Caller, text func(string) string) (*api.Plan, error) {
 	plan, err := call.NewPlan()
 	if err != nil {
 		return nil, err
 	}
-	return plan, handlers[call.Route](request{m, call, caller, text}, plan)
+	caller.Tenant, err = m.State.Tenant(call.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	return plan, handlers[call.Route](request{m, ctx, call, caller, text}, plan)
 }
 
 // UsesBuildKit reports whether a POST /build is for BuildKit, and not the classic builder.
@@ -64,7 +70,7 @@ func UsesBuildKit(r *engine.Request) bool { return r.Query.Get("version") == "2"
 
 func (r request) build(plan *api.Plan) error {
 	if !UsesBuildKit(r.call.Request) {
-		job := &classic.Build{Caller: r.caller, Request: plan.Request, Cache: &r.stages, Plain: r.text, Send: plan.Call}
+		job := &classic.Build{Caller: r.caller, Request: plan.Request, State: r.State, Plain: r.text, Send: plan.Call}
 		plan.Call = job.Run
 		return nil
 	}
@@ -93,7 +99,7 @@ func (r request) cancel(plan *api.Plan) error {
 
 func (r request) tunnel(plan *api.Plan) error {
 	plan.Join = func(client, upstream daemon.Duplex) error {
-		tunnel, err := r.buildkit.Open(r.caller, upstream, r.Log)
+		tunnel, err := r.buildkit.Open(r.ctx, r.caller, upstream, r.Log)
 		if err != nil {
 			return errors.Join(err, client.Close())
 		}
@@ -111,7 +117,9 @@ func (r request) session(plan *api.Plan) error {
 		return err
 	}
 	if buildkit.NeedsRelay(r.caller, header) {
-		plan.Join = func(client, upstream daemon.Duplex) error { return r.buildkit.Relay(header, client, upstream) }
+		plan.Join = func(client, upstream daemon.Duplex) error {
+			return r.buildkit.Relay(r.ctx, r.caller, header, client, upstream)
+		}
 	}
 	return nil
 }
