@@ -114,6 +114,15 @@ func (r *Route) OnResource() bool { return r.Resource != "" }
 // Inspects reports whether the route returns the description of one object.
 func (r *Route) Inspects() bool { return r.Verb == "get" && r.OnResource() && r.Subresource == "" }
 
+// On reports whether the route's right is on objects of that kind.
+func (r *Route) On(kind Kind) bool { return r.Resource == string(kind) }
+
+// Creates reports whether the route makes something, such as a container or an image.
+func (r *Route) Creates() bool { return r.Verb == "create" }
+
+// Prunes reports whether the route removes objects that the request does not name.
+func (r *Route) Prunes() bool { return r.Verb == "deletecollection" }
+
 // Lists reports whether the route returns a list.
 func (r *Route) Lists() bool { return r.Verb == "list" }
 

@@ -15,14 +15,30 @@ func rightTo(need engine.Right) right {
 	return right{verb: verb, resource: resource, subresource: subresource}
 }
 
+// The old proxy went by paths, which differ from rights in these rows.
+var (
+	// execRoutes are one right here, and took three switches there.
+	execRoutes = engine.Table(map[string]bool{
+		"POST /containers/{*}/exec": true, "POST /exec/{*}/start": true, "POST /exec/{*}/resize": true, "GET /exec/{*}/json": true,
+	})
+	// askedByName says whether a section's switch asks for the route by name, where its right says otherwise.
+	askedByName = engine.Table(map[string]bool{
+		"GET /distribution/{*}/json": true,  // the only route of its section
+		"GET /swarm":                 false, // which shows the join tokens
+	})
+)
+
 // opens reports whether the old proxy passed the route, and whether a switch asked for it by name.
 func (s Switches) opens(route *engine.Route) (open, byName bool) {
 	section, _, _ := strings.Cut(route.Path[1:], "/")
 	open = s.on(strings.ToUpper(section)) && (route.Method == http.MethodGet || route.Method == http.MethodHead || s.on("POST"))
-	if route.Resource != "containers" {
-		return open, route.Subresource == "" && route.Resource != "swarm"
+	if asked, listed := askedByName[route]; listed {
+		return open, asked
 	}
-	if route.Subresource == "exec" { // the old proxy took three switches for what is one right here
+	if !route.On(engine.Container) {
+		return open, rightTo(route.Right).subresource == ""
+	}
+	if execRoutes[route] {
 		return s.on("CONTAINERS") && s.on("EXEC") && s.on("POST"), true
 	}
 	for name, subresources := range actions {
@@ -43,12 +59,12 @@ func (s Switches) translate() (granted, withheld, added rights) {
 	implied := rights{}
 	for _, route := range engine.Routes {
 		open, byName := s.opens(route)
-		if !open || route.Resource == "" {
+		if !open || !route.OnResource() {
 			continue
 		}
 		// Without POST the intent is to look, so files, logs, shells and keys must be asked for.
 		own := rightTo(route.Right)
-		if !s.on("POST") && !byName && !viewMay(own.of("")) && !strings.HasPrefix(route.Path, "/distribution/") {
+		if !s.on("POST") && !byName && !viewMay(own.of("")) {
 			withheld[own] = true
 			continue
 		}

@@ -96,7 +96,7 @@ func (s *survey) held(ref *engine.Ref, object *engine.Object) {
 		s.heldByVolume(object.JSON, !s.written[ref.Typed])
 	case engine.Network:
 		s.heldByNetwork(object.JSON)
-		if s.call.Route.Resource == string(engine.Service) {
+		if s.call.Route.On(engine.Service) {
 			s.call.Objects.Pin(ref) // should it go, its name could be the start of a Swarm network's ID
 		}
 		s.lookalikes(ref.Address)

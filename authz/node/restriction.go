@@ -21,8 +21,9 @@ func (n *Authorizer) Admit(ctx context.Context, call *authz.Call) error {
 	if n == nil || !ok {
 		return nil
 	}
-	changesNode := call.Route.Resource == string(engine.Node) && !call.Route.Reads()
-	if !changesNode && call.Route.Right != listTasks {
+	changesNode := call.Route.On(engine.Node) && !call.Route.Reads()
+	listsTasks := call.Route.On(engine.Task) && call.Route.Lists()
+	if !changesNode && !listsTasks {
 		return nil
 	}
 	self, _, doubt, err := findNode(ctx, call.Daemon, name)

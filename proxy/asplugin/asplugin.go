@@ -80,10 +80,13 @@ func (p *Plugin) decide(ctx context.Context, m *plugin.Message) (*authz.Call, er
 	return verdict.Call, enforceable(ctx, verdict, err, blind)
 }
 
+// describesScope holds the routes on no resource whose reply is different in a namespace.
+var describesScope = engine.Table(map[string]bool{"GET /info": true})
+
 // enforceable turns the gateway's verdict, and its refusal err, into what a plugin can answer.
 func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bool) error {
 	switch {
-	case verdict.InNamespace && verdict.Route.Resource != "", verdict.InNamespace && verdict.Path == "/info":
+	case verdict.InNamespace && (verdict.Route.OnResource() || describesScope[verdict.Route]):
 		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", verdict.User.Name, verdict.Namespace)
 	case err != nil && !inspectsMissing(verdict.Call, err):
 		return err
@@ -111,7 +114,7 @@ func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bo
 // inspectsMissing lets the daemon give its own 404 to an inspect, which is how clients probe.
 // Any other call on a missing object is refused, as admission has not seen it.
 func inspectsMissing(call *authz.Call, err error) bool {
-	return engine.IsNotFound(err) && call.Request != nil && call.Missing() != nil && call.Route.Verb == "get" && call.Route.Subresource == ""
+	return engine.IsNotFound(err) && call.Request != nil && call.Missing() != nil && call.Route.Inspects()
 }
 
 func needsProxy(format string, args ...any) error {

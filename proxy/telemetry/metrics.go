@@ -1,9 +1,11 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
+	"path"
 	"sync"
 	"time"
 
@@ -128,12 +130,7 @@ func (m *Metrics) labelsOf(o Outcome) *labels {
 	if route == nil {
 		route = &engine.Route{Method: "_OTHER"}
 	}
-	resource := route.Resource
-	if route.Subresource != "" {
-		resource += "/" + route.Subresource
-	} else if resource == "" {
-		resource = route.Path
-	}
+	resource := cmp.Or(path.Join(route.Resource, route.Subresource), route.Path)
 	l := &labels{
 		decision: []metric.AddOption{metric.WithAttributes(
 			attribute.String("verb", route.Verb), attribute.String("resource", resource), attribute.String("decision", o.Decision()))},
