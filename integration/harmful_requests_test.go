@@ -2,6 +2,7 @@ package integration
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,4 +37,22 @@ func TestCoreRequestsThatWouldHarmTheDaemonNeverReachIt(t *testing.T) {
 		}
 		user.Docker(t, "rm", user.Docker(t, "inspect", "--format", "{{.Id}}", name))
 	}
+}
+
+func TestChangesOfACommitOrImportCannotGrowWithoutLimit(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	user := hostWideEditor(t, gate)
+	source := user.Docker(t, "create", "--env", "BIG="+strings.Repeat("a", 100<<10), testbed.Image)
+	defer user.Docker(t, "rm", source)
+	doubling := append([]string{"-c", "ENV a=aaaaaaaa"}, slices.Repeat([]string{"-c", "ENV a=$a$a"}, 21)...)
+	name := testbed.Name("grown")
+
+	user.Refused(t, "more than the limit", slices.Concat([]string{"commit"}, doubling, []string{source, name})...)
+	user.Refused(t, "more than the limit", slices.Concat([]string{"import"}, doubling, []string{"-", name})...)
+	user.Refused(t, "more than the limit", "commit", "-c", "LABEL a="+strings.Repeat("$BIG", 10), source, name)
+	gate.Engine.NeverSaw(t, name)
+
+	user.Docker(t, "commit", "-c", "ENV PATH=/app:$PATH", "-c", "LABEL a=$BIG", source, name)
+	user.Docker(t, "rmi", name)
 }

@@ -73,6 +73,9 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := checkChanges(x.ctx, call); err != nil {
+		return err
+	}
 	return x.policy.AdmissionPolicies.Admit(x.ctx, call)
 }
 
