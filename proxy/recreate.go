@@ -39,7 +39,8 @@ func (g *Gateway) authorizeRecreate(x *exchange) (allowed bool, err error) {
 	if cause.Status >= http.StatusInternalServerError || cause.Status == http.StatusTooManyRequests {
 		return false, err
 	}
-	return false, engine.Errorf(http.StatusForbidden, "User %q may end the container %q only to recreate it, and could not create it again: %s",
+	return false, engine.Errorf(http.StatusForbidden,
+		"User %q may end the container %q only to recreate it, and could not create it again: %s",
 		x.User.Name, target.Name(), cause.Message)
 }
 

@@ -56,7 +56,8 @@ func (a *Authority) Locked(change func() error) error {
 	if err != nil {
 		return err
 	}
-	if err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err == nil {
+	err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX)
+	if err == nil {
 		err = change()
 	}
 	return errors.Join(err, dir.Close())
@@ -88,7 +89,8 @@ func (a *Authority) Create() error {
 		return nil
 	}
 	if a.HasServer() {
-		return fmt.Errorf("%s is missing: restore it, or remove %s to start again with a new CA and new users", a.path(caCertFile), a.path("pki"))
+		return fmt.Errorf("%s is missing: restore it, or remove %s to start again with a new CA and new users", a.path(caCertFile),
+			a.path("pki"))
 	}
 	for _, dir := range []string{issuedDir, revokedDir} {
 		if err := os.MkdirAll(a.path(dir), publicDir); err != nil {
@@ -147,12 +149,15 @@ func (a *Authority) signer() (*tls.Certificate, error) {
 }
 
 // signLeaf completes template as the certificate of a client or server. It never outlives the CA.
-func (a *Authority) signLeaf(template *x509.Certificate, key crypto.PublicKey, usage x509.ExtKeyUsage, life time.Duration) (*x509.Certificate, error) {
+func (a *Authority) signLeaf(
+	template *x509.Certificate, key crypto.PublicKey, usage x509.ExtKeyUsage, life time.Duration,
+) (*x509.Certificate, error) {
 	ca, err := a.signer()
 	if err != nil {
 		return nil, err
 	}
-	if template.NotAfter = time.Now().Add(life); template.NotAfter.After(ca.Leaf.NotAfter) {
+	template.NotAfter = time.Now().Add(life)
+	if template.NotAfter.After(ca.Leaf.NotAfter) {
 		template.NotAfter = ca.Leaf.NotAfter
 	}
 	template.KeyUsage = x509.KeyUsageDigitalSignature
@@ -165,7 +170,11 @@ func (a *Authority) signLeaf(template *x509.Certificate, key crypto.PublicKey, u
 // host, if not empty, is one of them and becomes the answer of PreferredHost.
 func (a *Authority) EnsureServer(preferred string, hosts []string) error {
 	certify := func(old *x509.Certificate, key crypto.Signer) (*x509.Certificate, error) {
-		next := &x509.Certificate{Subject: pkix.Name{CommonName: old.Subject.CommonName}, DNSNames: old.DNSNames, IPAddresses: old.IPAddresses}
+		next := &x509.Certificate{
+			Subject:     pkix.Name{CommonName: old.Subject.CommonName},
+			DNSNames:    old.DNSNames,
+			IPAddresses: old.IPAddresses,
+		}
 		if preferred != "" {
 			next.Subject.CommonName = preferred
 		}

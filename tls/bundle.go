@@ -64,7 +64,8 @@ func (b bundle) write(dir string, record func() error) error {
 		return err
 	}
 	lineWithSerial := bytes.SplitN(b.cert, []byte("\n"), 3)[1]
-	script := fmt.Appendf(nil, envScript, shellescape.Quote(dir), shellescape.Quote(string(lineWithSerial)), shellescape.Quote("tcp://"+b.address))
+	script := fmt.Appendf(nil, envScript, shellescape.Quote(dir), shellescape.Quote(string(lineWithSerial)),
+		shellescape.Quote("tcp://"+b.address))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -74,7 +75,12 @@ func (b bundle) write(dir string, record func() error) error {
 	if err := record(); err != nil {
 		return err
 	}
-	for _, f := range []file{{bundleKey, b.key, privateFile}, {bundleCert, b.cert, publicFile}, {EnvFile, script, publicFile}, {ContextFile, context, privateFile}} {
+	for _, f := range []file{
+		{bundleKey, b.key, privateFile},
+		{bundleCert, b.cert, publicFile},
+		{EnvFile, script, publicFile},
+		{ContextFile, context, privateFile},
+	} {
 		if err := atomicwriter.WriteFile(filepath.Join(dir, f.name), f.content, f.mode); err != nil {
 			return err
 		}
@@ -96,7 +102,12 @@ func (b bundle) context() ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	const keys = "tls/docker/"
-	for _, f := range []file{{"meta.json", meta, publicFile}, {keys + bundleCA, b.ca, publicFile}, {keys + bundleCert, b.cert, publicFile}, {keys + bundleKey, b.key, privateFile}} {
+	for _, f := range []file{
+		{"meta.json", meta, publicFile},
+		{keys + bundleCA, b.ca, publicFile},
+		{keys + bundleCert, b.cert, publicFile},
+		{keys + bundleKey, b.key, privateFile},
+	} {
 		headerErr := archive.WriteHeader(&tar.Header{Name: f.name, Mode: int64(f.mode), Size: int64(len(f.content))})
 		if _, err := archive.Write(f.content); headerErr != nil || err != nil {
 			return nil, errors.Join(headerErr, err)

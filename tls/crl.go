@@ -49,7 +49,8 @@ func readRevocations(path string, cas []*x509.Certificate) (revocations, error) 
 		if err != nil {
 			return nil, fmt.Errorf("%s holds no revocation list in PEM or DER", path)
 		}
-		list, content := revocationList{signed, map[string]bool{}}, signed.TBSCertList
+		list := revocationList{signed, map[string]bool{}}
+		content := signed.TBSCertList
 		issuer := canonicalName(content.Issuer)
 		named := slices.DeleteFunc(slices.Clone(cas), func(ca *x509.Certificate) bool { return nameOf(ca.RawSubject) != issuer })
 		if len(named) > 0 && !slices.ContainsFunc(named, list.signedBy) {

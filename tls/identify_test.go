@@ -122,7 +122,8 @@ func BenchmarkNewConnection(b *testing.B) {
 	_, cert := issue(a, Claims{User: "alice"})
 	s := open(b, Options{Authority: a})
 	serverConfig := s.Config()
-	clientConfig := &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{*cert}, MinVersion: tls.VersionTLS13}
+	clientConfig := &tls.Config{ServerName: "localhost", RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{*cert},
+		MinVersion: tls.VersionTLS13}
 	clientConfig.RootCAs.AppendCertsFromPEM(must(os.ReadFile(a.path(caCertFile))))
 	for b.Loop() {
 		near, far := net.Pipe()

@@ -125,7 +125,14 @@ func (a *Authority) Issue(r Request) (Record, error) {
 		return Record{}, err
 	}
 	dir := a.BundleDir(r.User, r.Bundle)
-	record := Record{Claims: r.Claims, Serial: serialOf(cert), Issued: time.Now().UTC(), Expires: cert.NotAfter, Bundle: dir, Replaces: r.Replaces}
+	record := Record{
+		Claims:   r.Claims,
+		Serial:   serialOf(cert),
+		Issued:   time.Now().UTC(),
+		Expires:  cert.NotAfter,
+		Bundle:   dir,
+		Replaces: r.Replaces,
+	}
 	if inside, err := filepath.Rel(a.Dir, dir); err == nil && filepath.IsLocal(inside) {
 		record.Bundle = inside
 	}

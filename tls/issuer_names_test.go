@@ -32,7 +32,8 @@ func TestAListRevokesHoweverItSpellsItsIssuer(t *testing.T) {
 		spelled(root, asn1.TagBMPString, "\x00m\x00y\x00 \x00C\x00A"),
 	} {
 		// The second CA is trusted without its root, so only the name ties it to the list.
-		for trusted, c := range map[*x509.Certificate]struct{ listed, presented *tls.Certificate }{root.Leaf: {alice, alice}, east.Leaf: {east, carol}} {
+		for trusted, c := range map[*x509.Certificate]struct{ listed, presented *tls.Certificate }{root.Leaf: {alice, alice},
+			east.Leaf: {east, carol}} {
 			s := open(t, Options{Authority: a, ClientCA: save(t, encodeCertificates(trusted)), CRL: save(t, list(issuer, c.listed))})
 			if _, err := s.Identify(chain(c.presented)); !errors.Is(err, ErrRevoked) {
 				t.Errorf("%s under the issuer %q: %v", c.presented.Leaf.Subject, issuer.Leaf.RawSubject, err)

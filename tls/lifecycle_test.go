@@ -253,7 +253,8 @@ func TestACopyOfARecordHidesNoCertificate(t *testing.T) {
 
 func TestEveryNameThatCanBeIssuedCanBeRevoked(t *testing.T) {
 	a := newAuthority(t)
-	for _, name := range []string{"a.json", "a.", "a.b@c.d", "a b", "*", "%s", strings.Repeat("界", maxName), strings.Repeat("😀", maxUserBytes/4)} {
+	for _, name := range []string{"a.json", "a.", "a.b@c.d", "a b", "*", "%s", strings.Repeat("界", maxName),
+		strings.Repeat("😀", maxUserBytes/4)} {
 		record, cert := issue(a, Claims{User: name})
 		own := must(a.Current(name))
 		if len(own) != 1 || own[0].Serial != record.Serial {

@@ -51,24 +51,29 @@ func (a *Authority) RecordsOf(user string) ([]Record, error) {
 
 func (a *Authority) records(wanted func(user string) bool) ([]Record, error) {
 	byFile := map[string]Record{}
-	replaced, revoked := map[string]bool{}, map[string]bool{} // by serial
-	for _, dir := range []string{issuedDir, revokedDir} {     // in the order in which a record moves
+	replaced := map[string]bool{}
+	revoked := map[string]bool{} // by serial, as is replaced
+	// A record moves from the first folder to the second, so one that moves meanwhile is not missed.
+	for _, dir := range []string{issuedDir, revokedDir} {
 		names, err := a.namesIn(dir)
 		if err != nil {
 			return nil, err
 		}
 		for _, named := range names {
-			if revoked[named.Serial] = dir == revokedDir; !wanted(named.User) {
+			revoked[named.Serial] = dir == revokedDir
+			if !wanted(named.User) {
 				continue
 			}
 			if r := a.readRecord(dir, named); !errors.Is(r.Damage, fs.ErrNotExist) {
-				byFile[r.fileName()], replaced[r.Replaces] = r, true
+				byFile[r.fileName()] = r
+				replaced[r.Replaces] = true
 			}
 		}
 	}
 	records := make([]Record, 0, len(byFile))
 	for _, r := range byFile {
-		r.Renewed, r.Revoked = replaced[r.Serial], revoked[r.Serial]
+		r.Renewed = replaced[r.Serial]
+		r.Revoked = revoked[r.Serial]
 		records = append(records, r)
 	}
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(cmp.Compare(a.User, b.User), a.Issued.Compare(b.Issued)) })
@@ -136,7 +141,8 @@ func (a *Authority) namesIn(dir string) (names []Record, err error) {
 }
 
 func (a *Authority) readRecord(dir string, named Record) Record {
-	r, path := named, a.path(dir, named.fileName())
+	r := named
+	path := a.path(dir, named.fileName())
 	data, err := os.ReadFile(path)
 	if err == nil {
 		err = json.Unmarshal(withoutBOM(data), &r)
@@ -145,7 +151,8 @@ func (a *Authority) readRecord(dir string, named Record) Record {
 		err = errors.New("it does not describe that certificate")
 	}
 	if err != nil {
-		named.Damage = fmt.Errorf("%s is damaged (%w): restore it, or run: dockgate user revoke %s --serial %s", path, err, shellescape.Quote(named.User), named.Serial)
+		named.Damage = fmt.Errorf("%s is damaged (%w): restore it, or run: dockgate user revoke %s --serial %s", path, err,
+			shellescape.Quote(named.User), named.Serial)
 		return named
 	}
 	return r

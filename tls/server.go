@@ -157,9 +157,11 @@ func (s *Server) reloadTrust(whole reload.WholeFunc) error {
 	}
 	// A folder that is being restored, or a file that is half-written, lacks revocations that still hold.
 	if revoked, err := s.options.Authority.namesIn(revokedDir); good(err) {
-		files.revoked, files.revokedUsers = overlay(files.revoked, nil), overlay(files.revokedUsers, nil)
+		files.revoked = overlay(files.revoked, nil)
+		files.revokedUsers = overlay(files.revokedUsers, nil)
 		for _, r := range revoked {
-			files.revoked[r.Serial], files.revokedUsers[r.User] = true, true
+			files.revoked[r.Serial] = true
+			files.revokedUsers[r.User] = true
 		}
 	}
 	if fresh, err := s.options.Authority.cutoffs(); good(err) {

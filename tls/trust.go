@@ -50,7 +50,8 @@ func newTrust(files trustFiles, o Options) (*trust, error) {
 }
 
 func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
-	hash, size := sha256.New(), 0
+	hash := sha256.New()
+	size := 0
 	for _, cert := range chain {
 		hash.Write(cert.Raw)
 		size += len(cert.Raw)

@@ -39,7 +39,8 @@ func (s *Set) Admit(ctx context.Context, call *authz.Call) error {
 	ctx, traced := span.Start(ctx, "admission policies")
 	defer traced.End() // without the error, whose message may quote the body
 	j := &judge{input: input{Call: call, ctx: ctx, namespaceLabels: s.namespaces[call.Namespace], values: map[string]ref.Val{}}}
-	for _, j.binding = range bindings {
+	for _, binding := range bindings {
+		j.binding = binding
 		j.runBinding()
 	}
 	if j.audited != nil {
@@ -52,14 +53,14 @@ func (s *Set) Admit(ctx context.Context, call *authz.Call) error {
 	return j.stopped
 }
 
-// judge takes one request through the bindings. It is the activation of their expressions.
+// judge takes one request through the bindings. As a [cel.Activation], it gives their expressions their variables.
 type judge struct {
 	input
 	denials []string
 	audited []auditEntry
 	stopped error // a look-up that left a binding without a verdict
 
-	// The binding and params in hand.
+	// The binding that is being run, with its params and the cost so far.
 	binding   *binding
 	params    *Params
 	variables map[string]ref.Val
@@ -113,7 +114,8 @@ func (j *judge) runBinding() {
 		params, err = j.binding.paramsFor(j.Namespace)
 	}
 	j.failed(0, err)
-	for _, j.params = range params {
+	for _, selected := range params {
+		j.params = selected
 		clear(j.variables)
 		j.spent = 0
 		if matches, err := j.binding.conditions.Match(j); matches {
@@ -162,9 +164,10 @@ func (j *judge) failed(index int, err error) {
 	}
 }
 
-// act takes the binding's actions on a failed validation.
+// act takes the binding's actions on an expression that is false or fails.
 func (j *judge) act(index int, message string) {
-	b, message := j.binding, shown(message)
+	b := j.binding
+	message = shown(message)
 	who := fmt.Sprintf("ValidatingAdmissionPolicy '%s' with binding '%s'", b.Policy.name, b.name)
 	if b.takes(deny) {
 		j.denials = append(j.denials, who+" denied request: "+message)

@@ -21,15 +21,20 @@ func TestWhatExpressionsSee(t *testing.T) {
 		{create, "has(object.HostConfig.PidsLimit) && has(object.NetworkingConfig) && !has(object.User) && !has(object.TaskTemplate)"},
 		{create, "oldObject == null && request.namespace == '' && request.name == 'new' && request.query.name == 'new'"},
 		{create, "request.operation == 'CREATE' && request.userInfo.username == 'alice' && request.path == '/containers/create'"},
-		{"DELETE /containers/abc?force=off", "object.force && !object.v && request.name == 'web' && oldObject.Config.Labels.tier == 'front'"},
+		{"DELETE /containers/abc?force=off",
+			"object.force && !object.v && request.name == 'web' && oldObject.Config.Labels.tier == 'front'"},
 		{"POST /build?t=a&t=b", "object.t == ['a', 'b'] && object.remote == ''"},
 		{`POST /plugins/p/set ["A=1"]`, "object.Items == ['A=1']"},
 		{`POST /secrets/create {"Name": "s", "Data": "aGk="}`, "request.name == 's' && !has(dyn(object).Data)"},
 		{`POST /auth {"serveraddress": "r", "password": "p"}`, "object.serveraddress == 'r' && !has(dyn(object).Password)"},
-		{"POST /images/create?fromImage=app&tag=1", "image(request.name).name == 'docker.io/library/app' && image(request.name).tag == '1'"},
-		{"GET /volumes", "image('r:5/a/b').registry == 'r:5' && image('r:5/a/b').repository == 'a/b' && image('a/b').tag == 'latest' && image('cafe').name == ''"},
-		{"GET /volumes", "image('app@sha256:" + strings.Repeat("0", 64) + "').digest.startsWith('sha256:') && cidr('10.0.0.0/8').containsIP('10.1.1.1')"},
-		{"GET /volumes", "authorizer.group('').resource('containers').subresource('logs').name('x').check('get').reason() == 'containers/logs x'"},
+		{"POST /images/create?fromImage=app&tag=1",
+			"image(request.name).name == 'docker.io/library/app' && image(request.name).tag == '1'"},
+		{"GET /volumes", "image('r:5/a/b').registry == 'r:5' && image('r:5/a/b').repository == 'a/b' && image('a/b').tag == 'latest' " +
+			"&& image('cafe').name == ''"},
+		{"GET /volumes", "image('app@sha256:" + strings.Repeat("0", 64) +
+			"').digest.startsWith('sha256:') && cidr('10.0.0.0/8').containsIP('10.1.1.1')"},
+		{"GET /volumes",
+			"authorizer.group('').resource('containers').subresource('logs').name('x').check('get').reason() == 'containers/logs x'"},
 		{"GET /volumes", "authorizer.path('/info').check('get').allowed() && !authorizer.resource('secrets').check('get').allowed()"},
 		{"POST /containers/abc/stop", "authorizer.requestResource.check('get').reason() == 'containers/stop web'"},
 	} {
@@ -54,13 +59,17 @@ func TestWhichRequestsMatch(t *testing.T) {
 		{rule("CREATE", "containers/exec/start"), denies, "", "POST /exec/e/start", "POST /exec/e/resize"},
 		{rule(`"*"`, `"containers/*"`), denies, "", "POST /exec/e/resize", "GET /volumes"},
 		{everything, denies, "", "GET /events", "GET /_ping"},
-		{everything, narrow("resourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/abc/stop", "POST /containers/create?name=db"},
-		{everything, narrow("excludeResourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/create?name=db", "POST /containers/abc/stop"},
+		{everything, narrow("resourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/abc/stop",
+			"POST /containers/create?name=db"},
+		{everything, narrow("excludeResourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/create?name=db",
+			"POST /containers/abc/stop"},
 		{everything, narrow("objectSelector: {matchLabels: {tier: front}}"), "", "POST /containers/web/stop", "POST /volumes/create {}"},
 		{everything, narrow("objectSelector: {matchLabels: {tier: front}}"), "", "POST /volumes/prune", "GET /volumes"},
-		{everything, narrow("resourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/prune", "POST /volumes/prune"},
+		{everything, narrow("resourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/prune",
+			"POST /volumes/prune"},
 		{everything, narrow("excludeResourceRules: [{" + containers + ", resourceNames: [web]}]"), "", "POST /containers/prune", ""},
-		{everything, narrow("objectSelector: {matchLabels: {a: b}}"), "", `POST /volumes/create {"Labels": {"a": "b"}}`, "POST /containers/web/stop"},
+		{everything, narrow("objectSelector: {matchLabels: {a: b}}"), "", `POST /volumes/create {"Labels": {"a": "b"}}`,
+			"POST /containers/web/stop"},
 		{everything, narrow("resourceRules: [{" + containers + ", scope: Cluster}]"), "", "GET /containers/json", ""},
 		{everything, narrow("resourceRules: [{" + containers + ", scope: Cluster}]"), "a", "", "GET /containers/json"},
 		{everything, narrow("namespaceSelector: {matchLabels: {env: prod, kubernetes.io/metadata.name: a}}"), "a", "GET /volumes", ""},
@@ -68,7 +77,8 @@ func TestWhichRequestsMatch(t *testing.T) {
 		{everything, narrow("namespaceSelector: {matchLabels: {env: prod}}"), "", "GET /volumes", ""},
 		{everything, narrow("namespaceSelector: {matchLabels: {env: prod}}, resourceRules: [{" + containers + ", scope: Namespaced}]"),
 			"", "", "GET /containers/json"},
-		{everything + `matchConditions: [{name: a, expression: "object.Image == 'x'"}, {name: b, expression: "request.verb == 'create'"}], `,
+		{everything +
+			`matchConditions: [{name: a, expression: "object.Image == 'x'"}, {name: b, expression: "request.verb == 'create'"}], `,
 			denies, "", `POST /containers/create {"Image": "x"}`, "GET /volumes"},
 	} {
 		snapshot := mustLoad(t, manifest(c.rule+validates("false"), c.binding)+"kind: Namespace\nmetadata: {name: a, labels: {env: prod}}")
@@ -86,7 +96,8 @@ func TestWhichRequestsMatch(t *testing.T) {
 }
 
 func TestObjectsAreLookedUpOnceAndOnlyIfRead(t *testing.T) {
-	for expression, want := range map[string]int{"request.verb == 'update' || oldObject.Name == ''": 0, "oldObject.Id == named.containers[0].Id": 1} {
+	for expression, want := range map[string]int{"request.verb == 'update' || oldObject.Name == ''": 0,
+		"oldObject.Id == named.containers[0].Id": 1} {
 		call := newCall(t, "POST /containers/web/stop")
 		err := mustLoad(t, manifest(everything+validates(expression), denies)).AdmissionPolicies.Admit(t.Context(), call)
 		if got := call.Daemon.Transport.(*fakeDaemon).lookups; err != nil || got != want {
@@ -114,7 +125,8 @@ func TestFailuresFollowTheFailurePolicy(t *testing.T) {
 		for failurePolicy, want := range map[string]int{"Fail": c.fail, "Ignore": c.ignore} {
 			call := newCall(t, c.request)
 			call.Daemon.Transport.(*fakeDaemon).down = c.down
-			err := mustLoad(t, manifest(everything+validates(c.expression)+", failurePolicy: "+failurePolicy, denies)).AdmissionPolicies.Admit(t.Context(), call)
+			err := mustLoad(t, manifest(everything+validates(c.expression)+", failurePolicy: "+failurePolicy,
+				denies)).AdmissionPolicies.Admit(t.Context(), call)
 			if status(err) != want || err != nil && !strings.Contains(err.Error(), c.message) {
 				t.Errorf("%s, %s: got %v, want %d %s", c.expression, failurePolicy, err, want, c.message)
 			}
@@ -129,14 +141,16 @@ func TestADenialSaysWhoWhatAndEveryReason(t *testing.T) {
 		{expression: "1 > 2"}]`, denies))
 	err := snapshot.AdmissionPolicies.Admit(t.Context(), newCall(t, `POST /containers/create?name=db {"Image": "a\n\u001b[2J"}`))
 	const by = "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: "
-	want := `containers "db" is forbidden: User "alice" cannot create resource "containers": ` + by + "no a [2J\n" + by + "plain\n" + by + "failed expression: 1 > 2"
+	want := `containers "db" is forbidden: User "alice" cannot create resource "containers": ` + by + "no a [2J\n" + by + "plain\n" + by +
+		"failed expression: 1 > 2"
 	if status(err) != http.StatusForbidden || engine.AsError(err).Message != want {
 		t.Errorf("got  %v\nwant %s", err, want)
 	}
 }
 
 func TestWarnAndAuditLetTheRequestPass(t *testing.T) {
-	snapshot := mustLoad(t, manifest(creates+`validations: [{expression: "true"}, {expression: "false", message: careful}]`, "validationActions: [Warn, Audit]"))
+	snapshot := mustLoad(t, manifest(creates+`validations: [{expression: "true"}, {expression: "false", message: careful}]`,
+		"validationActions: [Warn, Audit]"))
 	call := newCall(t, `POST /containers/create {"Image": "app"}`)
 	err := snapshot.AdmissionPolicies.Admit(t.Context(), call)
 	got := fmt.Sprint(err, call.Warnings, call.Annotations)
@@ -152,7 +166,8 @@ func TestEverySelectedParameterMustPass(t *testing.T) {
 - {kind: ConfigMap, metadata: {name: max, namespace: a, labels: {use: max}}, data: {n: 5}}
 - {kind: ConfigMap, metadata: {name: max, namespace: b}, data: {n: 1}}
 - {kind: ConfigMap, metadata: {name: all, labels: {use: max}}, data: {n: 3}}`
-	spec := creates + "paramKind: {kind: ConfigMap}, variables: [{name: n, expression: int(params.data.n)}], " + validates("4 < variables.n")
+	spec := creates + "paramKind: {kind: ConfigMap}, variables: [{name: n, expression: int(params.data.n)}], " +
+		validates("4 < variables.n")
 	for _, c := range []struct {
 		ref, namespace string
 		want           int
@@ -164,7 +179,8 @@ func TestEverySelectedParameterMustPass(t *testing.T) {
 	} {
 		call := newCall(t, "POST /containers/create")
 		call.Namespace = c.namespace
-		if err := mustLoad(t, manifest(spec, denies+", paramRef: {"+c.ref+"}")+params).AdmissionPolicies.Admit(t.Context(), call); status(err) != c.want {
+		if err := mustLoad(t, manifest(spec, denies+", paramRef: {"+c.ref+"}")+params).AdmissionPolicies.Admit(t.Context(),
+			call); status(err) != c.want {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}

@@ -33,7 +33,8 @@ func tenPolicies(b *testing.B) (text string) {
 		"object.Env.all(e, !e.startsWith('PASSWORD='))", "request.name.startsWith('web')",
 	} {
 		name := fmt.Sprint("p", i)
-		text += strings.NewReplacer("name: p", "name: "+name, "name: b", "name: "+name, "Name: p", "Name: "+name).Replace(manifest(creates+validates(expression), denies))
+		text += strings.NewReplacer("name: p", "name: "+name, "name: b", "name: "+name, "Name: p", "Name: "+name).Replace(manifest(creates+
+			validates(expression), denies))
 	}
 	if n := strings.Count(text, "policyName:"); n != 10 {
 		b.Fatalf("%d policies", n)

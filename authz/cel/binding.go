@@ -41,7 +41,7 @@ type Metadata struct {
 	Labels    map[string]string `json:"labels"`
 }
 
-// The actions that a binding can take on a failed validation.
+// The actions that a binding can take on a request that its policy does not admit.
 const (
 	deny  = "Deny"
 	warn  = "Warn"
@@ -91,7 +91,9 @@ func (s *Set) Bind(name string, spec BindingSpec, policy *Policy, params []*Para
 	} else if policy.takesParams {
 		found.Addf("paramRef", "is missing; the policy %q takes parameters", policy.name)
 	}
-	routes := slices.DeleteFunc(slices.Clone(engine.Routes), func(r *engine.Route) bool { return !policy.match.covers(r) || !b.narrow.covers(r) })
+	routes := slices.DeleteFunc(slices.Clone(engine.Routes), func(r *engine.Route) bool {
+		return !policy.match.covers(r) || !b.narrow.covers(r)
+	})
 	if len(found) == 0 && len(routes) == 0 {
 		found.Addf("matchResources", "leaves none of the calls that the policy %q matches", policy.name)
 	}
@@ -110,7 +112,8 @@ func (s *Set) Bind(name string, spec BindingSpec, policy *Policy, params []*Para
 func (b *binding) takes(action string) bool { return slices.Contains(b.actions, action) }
 
 func (b *binding) selectParams(all []*Params, found *authz.Faults) {
-	ref, before := b.paramRef, len(*found)
+	ref := b.paramRef
+	before := len(*found)
 	switch {
 	case !b.takesParams:
 		found.Addf("paramRef", "the policy %q has no paramKind", b.Policy.name)
@@ -127,7 +130,8 @@ func (b *binding) selectParams(all []*Params, found *authz.Faults) {
 		if ref.Namespace != "" && p.Metadata.Namespace != ref.Namespace {
 			continue
 		}
-		if names = append(names, p.Metadata.Name); p.Metadata.Name == ref.Name || ref.Selector != nil && ref.Selector.Matches(p.Metadata.Labels) {
+		names = append(names, p.Metadata.Name)
+		if p.Metadata.Name == ref.Name || ref.Selector != nil && ref.Selector.Matches(p.Metadata.Labels) {
 			b.params = append(b.params, p)
 		}
 	}

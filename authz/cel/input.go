@@ -135,7 +135,7 @@ func (in *input) object() (any, error) {
 		return in.query(), nil
 	case in.Route.Body.Kind() == reflect.Slice:
 		return &listBody{in.Body}, nil
-	case in.Route.Right == "update services" && in.Query.Get("rollback") == "previous":
+	case routeFacts[in.Route].rollsBack && in.Query.Get("rollback") == "previous":
 		// The daemon ignores the body and goes back to the spec before this one.
 		old, err := in.oldObject()
 		if service, ok := old.(*swarm.Service); !ok || service.PreviousSpec == nil {
@@ -212,7 +212,7 @@ func all[T any](in *input) expression.Lazy[[]*T] {
 
 // subject reports whether r is what the request acts on, or the name of what it creates.
 func (in *input) subject(r *engine.Ref) bool {
-	return r.Main || r.Intent == engine.New && in.Route.Verb == "create"
+	return r.Main || r.Intent == engine.New && operations[in.Route.Verb] == "CREATE"
 }
 
 // names are the real names of the request's subjects, however it addressed them.
@@ -244,7 +244,13 @@ func (in *input) name() (string, error) {
 
 // attributes says what the request is, with no look-up.
 func (in *input) attributes() authz.Attributes {
-	a := authz.Attributes{User: in.User, Namespace: in.Namespace, Verb: in.Route.Verb, Resource: in.Route.Resource, Subresource: in.Route.Subresource}
+	a := authz.Attributes{
+		User:        in.User,
+		Namespace:   in.Namespace,
+		Verb:        in.Route.Verb,
+		Resource:    in.Route.Resource,
+		Subresource: in.Route.Subresource,
+	}
 	if i := slices.IndexFunc(in.Refs, in.subject); i >= 0 {
 		a.Name = in.Refs[i].Name()
 	}
@@ -254,7 +260,8 @@ func (in *input) attributes() authz.Attributes {
 // labelsOf finds the labels of a body or an inspect reply, if it is of a kind that has them.
 func labelsOf(object any) (labels map[string]string, labelled bool) {
 	for _, path := range [][]string{{"Spec", "Labels"}, {"Config", "Labels"}, {"Labels"}} {
-		if labels, labelled = fieldOf[map[string]string](object, path...); labelled {
+		labels, labelled = fieldOf[map[string]string](object, path...)
+		if labelled {
 			break
 		}
 	}
@@ -264,7 +271,8 @@ func labelsOf(object any) (labels map[string]string, labelled bool) {
 func fieldOf[T any](object any, path ...string) (value T, found bool) {
 	v := reflect.ValueOf(object)
 	for _, name := range path {
-		if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+		v = reflect.Indirect(v)
+		if v.Kind() != reflect.Struct {
 			return value, false
 		}
 		v = v.FieldByName(name)

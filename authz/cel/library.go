@@ -59,7 +59,8 @@ func (functions) CompileOptions() []cel.EnvOption {
 			return q, nil
 		}),
 		method("name", func(q question, name string) (question, error) {
-			q.about.Name, q.ownName = name, false
+			q.about.Name = name
+			q.ownName = false
 			return q, nil
 		}),
 		method("check", question.ask),
@@ -78,8 +79,10 @@ func (functions) ProgramOptions() []cel.ProgramOption {
 }
 
 func (q question) ask(verb string) (_ answer, err error) {
-	if q.about.Verb = verb; q.ownName {
-		if q.about.Name, err = q.in.name(); err != nil {
+	q.about.Verb = verb
+	if q.ownName {
+		q.about.Name, err = q.in.name()
+		if err != nil {
 			return answer{}, err
 		}
 	}
@@ -99,8 +102,9 @@ func function[Out any](name string, f func(string) (Out, error)) cel.EnvOption {
 }
 
 func method[In, Out any](name string, f func(In, string) (Out, error)) cel.EnvOption {
-	return cel.Function(name, cel.MemberOverload("dockgate_"+name, []*cel.Type{expression.TypeFor[In](), cel.StringType}, expression.TypeFor[Out](),
-		cel.BinaryBinding(func(in, text ref.Val) ref.Val { return result(f(in.Value().(In), string(text.(types.String)))) })))
+	return cel.Function(name,
+		cel.MemberOverload("dockgate_"+name, []*cel.Type{expression.TypeFor[In](), cel.StringType}, expression.TypeFor[Out](),
+			cel.BinaryBinding(func(in, text ref.Val) ref.Val { return result(f(in.Value().(In), string(text.(types.String)))) })))
 }
 
 func getter[In, Out any](name string, f func(In) Out) cel.EnvOption {
@@ -129,7 +133,9 @@ func parseImage(text string) (parts imageReference, _ error) {
 	if err != nil {
 		return parts, fmt.Errorf("%.80q is not an image name", text)
 	}
-	parts.Name, parts.Registry, parts.Repository = name.Name(), reference.Domain(name), reference.Path(name)
+	parts.Name = name.Name()
+	parts.Registry = reference.Domain(name)
+	parts.Repository = reference.Path(name)
 	if tagged, ok := reference.TagNameOnly(name).(reference.Tagged); ok {
 		parts.Tag = tagged.Tag()
 	}

@@ -14,7 +14,8 @@ import (
 func TestMistakesStopTheLoadWithTheirLine(t *testing.T) {
 	fine := creates + validates("true")
 	for _, c := range []struct{ spec, binding, want string }{
-		{creates + validates("object.HostConfig.Priviledged"), denies, `p.yaml:3: spec.validations[0].expression: column 18: undefined field 'Priviledged'; did you mean "Privileged"?`},
+		{creates + validates("object.HostConfig.Priviledged"), denies,
+			`p.yaml:3: spec.validations[0].expression: column 18: undefined field 'Priviledged'; did you mean "Privileged"?`},
 		{creates + validates("object.TaskTemplate.Runtime == ''"), denies, "undefined field 'TaskTemplate'"},
 		{creates + validates("object.labels == ''"), denies, `did you mean "Labels"`},
 		{rule("CREATE", "containers, services") + validates("object.TaskTemplate.Runtim == ''"), denies, `did you mean "Runtime"`},
@@ -27,8 +28,10 @@ func TestMistakesStopTheLoadWithTheirLine(t *testing.T) {
 		{creates + validates("params.data.x == ''"), denies, "undeclared reference to 'params'"},
 		{creates + validates("request.user == ''"), denies, "undefined field 'user'"},
 		{creates + "variables: [{name: a, expression: variables.a}], " + validates("true"), denies, "variables[0].expression"},
-		{creates + "variables: [{name: a, expression: object.HostConfig}], " + validates("variables.a.Memry > 0"), denies, `did you mean "Memory"`},
-		{creates + "matchConditions: [{name: a, expression: object.Nope}], " + validates("true"), denies, "spec.matchConditions[0].expression"},
+		{creates + "variables: [{name: a, expression: object.HostConfig}], " + validates("variables.a.Memry > 0"), denies,
+			`did you mean "Memory"`},
+		{creates + "matchConditions: [{name: a, expression: object.Nope}], " + validates("true"), denies,
+			"spec.matchConditions[0].expression"},
 		{rule("CREATE", "container") + validates("true"), denies, `unknown resource "container"; did you mean "containers"?`},
 		{rule("POST", "containers") + validates("true"), denies, `unknown operation "POST"`},
 		{rule("CREATE", "containers/start") + validates("true"), denies, "it has UPDATE"},
@@ -38,8 +41,10 @@ func TestMistakesStopTheLoadWithTheirLine(t *testing.T) {
 		{fine, "validationActions: [Deny, Warn]", "p.yaml:7: spec.validationActions"},
 		{fine, "", "p.yaml:7: spec.validationActions"},
 		{fine, denies + ", matchResources: {resourceRules: [{operations: [CREATE], resources: [volumes]}]}", "leaves none of the calls"},
-		{fine, denies + ", matchResources: {objectSelector: {matchExpressions: [{key: a, operator: Is}]}}", "spec.matchResources.objectSelector.matchExpressions[0].operator"},
-		{fine, denies + ", matchResources: {excludeResourceRules: [{operations: [CREATE], resources: [containers], scope: Cluster, resourceNames: []}]}", "a name is missing"},
+		{fine, denies + ", matchResources: {objectSelector: {matchExpressions: [{key: a, operator: Is}]}}",
+			"spec.matchResources.objectSelector.matchExpressions[0].operator"},
+		{fine, denies + ", matchResources: {excludeResourceRules: [{operations: [CREATE], resources: [containers], scope: " +
+			"Cluster, resourceNames: []}]}", "a name is missing"},
 		{fine, denies + ", paramRef: {name: x}", "has no paramKind"},
 		{fine + ", paramKind: {kind: ConfigMap}", denies, "paramRef: is missing"},
 		{fine + ", paramKind: {kind: ConfigMap}", denies + ", paramRef: {name: x}", "no file defines such a ConfigMap"},
@@ -58,7 +63,8 @@ func TestMistakesStopTheLoadWithTheirLine(t *testing.T) {
 
 func TestABindingNeedsItsPolicyAndAPolicyWithoutOneIsReported(t *testing.T) {
 	text := manifest(creates+validates("true"), denies)
-	if _, err := load(t, strings.Replace(text, "policyName: p", "policyName: q", 1)); err == nil || !strings.Contains(err.Error(), "p.yaml:7: spec.policyName") {
+	if _, err := load(t, strings.Replace(text, "policyName: p", "policyName: q", 1)); err == nil ||
+		!strings.Contains(err.Error(), "p.yaml:7: spec.policyName") {
 		t.Errorf("got %v", err)
 	}
 	unbound, _, _ := strings.Cut(text, "---")

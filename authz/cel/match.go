@@ -1,6 +1,7 @@
 package cel
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -32,31 +33,64 @@ type Rule struct {
 	APIVersions []string `yaml:"apiVersions"`
 }
 
+// The scopes of a rule. A host-wide call is what Kubernetes calls cluster-scoped.
+const (
+	clusterScope    = "Cluster"
+	namespacedScope = "Namespaced"
+)
+
+func (r Rule) hasEveryScope() bool { return r.Scope == "" || r.Scope == "*" }
+
 // operations maps a route's verb to its operation.
 var operations = map[string]string{
 	"create": "CREATE", "update": "UPDATE", "delete": "DELETE", "deletecollection": "DELETE",
 	"get": "READ", "list": "READ", "watch": "READ",
 }
 
-// subresource is the route's own, except that the calls on an exec that already exists have one
-// each. So a policy on containers/exec meets only the body that says what is to run.
+// routeFact is what admission policies know of a route beyond its right.
+type routeFact struct {
+	// subresource, if set, replaces the route's own. The calls on an exec that exists have one each,
+	// so that a policy on containers/exec meets only the body that says what is to run.
+	subresource string
+	// connects marks the calls that Kubernetes gives the operation CONNECT.
+	connects bool
+	// prunes marks a call that names no object and may remove any. So a policy that selects
+	// objects by name or label applies to it.
+	prunes bool
+	// rollsBack marks a call whose body the daemon ignores under ?rollback=previous.
+	rollsBack bool
+}
+
+var routeFacts = engine.Table(map[string]routeFact{
+	"POST /exec/{*}/start":          {subresource: "exec/start"},
+	"POST /exec/{*}/resize":         {subresource: "exec/resize"},
+	"GET /exec/{*}/json":            {subresource: "exec/json"},
+	"POST /containers/{*}/exec":     {connects: true},
+	"POST /containers/{*}/attach":   {connects: true},
+	"GET /containers/{*}/attach/ws": {connects: true},
+	"POST /containers/{*}/resize":   {connects: true},
+	"POST /containers/prune":        {prunes: true},
+	"POST /images/prune":            {prunes: true},
+	"POST /volumes/prune":           {prunes: true},
+	"POST /networks/prune":          {prunes: true},
+	"POST /build/prune":             {prunes: true},
+	"POST /services/{}/update":      {rollsBack: true},
+})
+
 func subresource(route *engine.Route) string {
-	if strings.HasPrefix(route.Path, "/exec/") {
-		return "exec/" + path.Base(route.Path)
-	}
-	return route.Subresource
+	return cmp.Or(routeFacts[route].subresource, route.Subresource)
 }
 
 func hasOperation(route *engine.Route, operation string) bool {
-	if operation == "CONNECT" { // as Kubernetes calls these two
-		return subresource(route) == "exec" || subresource(route) == "attach"
+	if operation == "CONNECT" {
+		return routeFacts[route].connects
 	}
 	return operation == "*" || operation == operations[route.Verb]
 }
 
 func hasResource(route *engine.Route, pattern string) bool {
 	resource, sub, _ := strings.Cut(pattern, "/")
-	return route.Resource != "" && (resource == "*" || resource == route.Resource) && (sub == "*" || sub == subresource(route))
+	return route.OnResource() && (resource == "*" || resource == route.Resource) && (sub == "*" || sub == subresource(route))
 }
 
 func (r Rule) covers(route *engine.Route) bool {
@@ -71,14 +105,15 @@ func (r Rule) check(field string, found *authz.Faults) {
 		found.Addf(field, "needs both operations and resources")
 	}
 	for i, operation := range r.Operations {
-		found.Add(authz.Item(field+".operations", i), suggest.OneOf("operation", operation, "CREATE", "UPDATE", "DELETE", "READ", "CONNECT", "*"))
+		found.Add(authz.Item(field+".operations", i),
+			suggest.OneOf("operation", operation, "CREATE", "UPDATE", "DELETE", "READ", "CONNECT", "*"))
 	}
 	// Deleting the last name of an exclusion must not exempt every object.
 	if r.ResourceNames != nil && len(r.ResourceNames) == 0 {
 		found.Addf(field+".resourceNames", "a name is missing; list the names, or leave resourceNames out to match every name")
 	}
 	if r.Scope != "" {
-		found.Add(field+".scope", suggest.OneOf("scope", r.Scope, "Cluster", "Namespaced", "*"))
+		found.Add(field+".scope", suggest.OneOf("scope", r.Scope, clusterScope, namespacedScope, "*"))
 	}
 	for i, pattern := range r.Resources {
 		var known, offered []string
@@ -88,7 +123,8 @@ func (r Rule) check(field string, found *authz.Faults) {
 				offered = append(offered, operations[route.Verb])
 			}
 		}
-		at, one := authz.Item(field+".resources", i), Rule{Operations: r.Operations, Resources: []string{pattern}}
+		at := authz.Item(field+".resources", i)
+		one := Rule{Operations: r.Operations, Resources: []string{pattern}}
 		if offered == nil {
 			found.Add(at, suggest.Unknown("resource", pattern, slices.DeleteFunc(known, func(name string) bool { return name == "" })))
 		} else if len(*found) == before && !slices.ContainsFunc(engine.Routes, one.covers) {
@@ -136,14 +172,14 @@ func (m Match) compile(field string, found *authz.Faults) *matcher {
 // covers reports whether any request on the route can match.
 func (m *matcher) covers(route *engine.Route) bool {
 	return m.include[route] != nil && !slices.ContainsFunc(m.exclude[route], func(r Rule) bool {
-		return len(r.ResourceNames) == 0 && (r.Scope == "" || r.Scope == "*")
+		return len(r.ResourceNames) == 0 && r.hasEveryScope()
 	})
 }
 
 // matches leaves for last what may need a look-up.
 func (m *matcher) matches(in *input) (bool, error) {
 	// As in Kubernetes, the selector never exempts a host-wide call, which can reach every namespace.
-	if m.namespaces != nil && in.Namespace != "" && !m.namespaces.Matches(in.namespaceLabels) {
+	if m.namespaces != nil && in.scope() == namespacedScope && !m.namespaces.Matches(in.namespaceLabels) {
 		return false, nil
 	}
 	// An object with several names is included by any of them, and excluded only by all.
@@ -153,7 +189,7 @@ func (m *matcher) matches(in *input) (bool, error) {
 	if excluded, err := anyRule(m.exclude[in.Route], in, true); excluded || err != nil {
 		return false, err
 	}
-	if m.labels == nil || in.reachesAnyObject() {
+	if m.labels == nil || routeFacts[in.Route].prunes {
 		return true, nil
 	}
 	for _, read := range []func() (any, error){in.object, in.oldObject} {
@@ -165,16 +201,20 @@ func (m *matcher) matches(in *input) (bool, error) {
 	return false, nil
 }
 
-// reachesAnyObject reports whether the call is a prune. That names no object, and may remove those
-// that a policy selects by name or label, so the policy applies to it.
-func (in *input) reachesAnyObject() bool { return in.Route.Verb == "deletecollection" }
+// scope is the call's, in a rule's words.
+func (in *input) scope() string {
+	if in.Namespace == "" {
+		return clusterScope
+	}
+	return namespacedScope
+}
 
 func anyRule(rules []Rule, in *input, everyName bool) (bool, error) {
 	for _, rule := range rules {
-		if rule.Scope == "Cluster" && in.Namespace != "" || rule.Scope == "Namespaced" && in.Namespace == "" {
+		if !rule.hasEveryScope() && rule.Scope != in.scope() {
 			continue
 		}
-		if len(rule.ResourceNames) == 0 || in.reachesAnyObject() && !everyName {
+		if len(rule.ResourceNames) == 0 || routeFacts[in.Route].prunes && !everyName {
 			return true, nil
 		}
 		names, err := in.names()

@@ -90,18 +90,21 @@ func Compile(name string, spec PolicySpec) (*Policy, error) {
 	if len(spec.MatchConstraints.ResourceRules) == 0 {
 		c.Addf("matchConstraints.resourceRules", "is missing; list rules such as {operations: [CREATE], resources: [containers]}")
 	}
-	if p.match = spec.MatchConstraints.compile("matchConstraints", &c.Faults); len(c.Faults) > 0 {
+	p.match = spec.MatchConstraints.compile("matchConstraints", &c.Faults)
+	if len(c.Faults) > 0 {
 		return nil, c.Err() // the expressions' types depend on these
 	}
 	var err error
-	if c.env, err = p.environment(); err == nil {
+	c.env, err = p.environment()
+	if err == nil {
 		p.variables, err = c.variables(spec.Variables)
 	}
 	if err != nil {
 		return nil, err
 	}
 	p.checks = c.checks(spec.Validations)
-	if p.conditions = expression.CompileConditions(c.env, spec.MatchConditions, &c.Faults); len(c.Faults) > 0 {
+	p.conditions = expression.CompileConditions(c.env, spec.MatchConditions, &c.Faults)
+	if len(c.Faults) > 0 {
 		return nil, c.Err()
 	}
 	return p, nil
@@ -138,16 +141,19 @@ var identifier = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
 func (c *compiler) variables(list []expression.Named) (programs map[string]*expression.Program, err error) {
 	programs = map[string]*expression.Program{}
 	for i, variable := range list {
-		field, name := authz.Item("variables", i), "variables."+variable.Name
+		field := authz.Item("variables", i)
+		name := "variables." + variable.Name
 		if _, taken := programs[name]; taken || !identifier.MatchString(variable.Name) {
 			c.Addf(field+".name", "must be a word of letters, digits and _ that no other variable has")
 			continue
 		}
 		result := cel.DynType
-		if programs[name] = c.compile(field+".expression", variable.Expression); programs[name] != nil {
+		programs[name] = c.compile(field+".expression", variable.Expression)
+		if programs[name] != nil {
 			result = programs[name].Type
 		}
-		if c.env, err = c.env.Extend(cel.Variable(name, result)); err != nil {
+		c.env, err = c.env.Extend(cel.Variable(name, result))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -158,7 +164,10 @@ func (c *compiler) checks(list []Validation) []check {
 	checks := make([]check, len(list))
 	for i, v := range list {
 		field := authz.Item("validations", i)
-		checks[i] = check{Program: c.compile(field+".expression", v.Expression, cel.BoolType), message: strings.Join(strings.Fields(v.Message), " ")}
+		checks[i] = check{
+			Program: c.compile(field+".expression", v.Expression, cel.BoolType),
+			message: strings.Join(strings.Fields(v.Message), " "),
+		}
 		if v.MessageExpression != "" {
 			checks[i].messageFrom = c.compile(field+".messageExpression", v.MessageExpression, cel.StringType)
 		}

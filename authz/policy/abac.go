@@ -32,7 +32,8 @@ func buildABAC(l *loader, _ string, settings yamlfile.Section) authz.Authorizer 
 	var policies []abac.Policy
 	at := l.Root(path, nil)
 	for number, line := range yamlfile.Lines(string(data)) {
-		if at.Line = number; !at.Full() {
+		at.Line = number
+		if !at.Full() {
 			policies = append(policies, l.readABACLine(at, []byte(line)))
 		}
 	}

@@ -14,7 +14,8 @@ import (
 const abacChain = chainHead + "- {type: ABAC, name: legacy, abac: {policyFile: abac.jsonl}}\n"
 
 func TestABAC(t *testing.T) {
-	chain := mustLoad(t, fixture.Folder(t, "chain.yaml", abacChain, "abac.jsonl", "\ufeff# old rules\r\n# more\r"+`{"apiVersion":"abac.authorization.kubernetes.io/v1beta1","kind":"Policy","spec":{"user":"root","namespace":"*","resource":"*","apiGroup":"*"}}
+	chain := mustLoad(t, fixture.Folder(t, "chain.yaml", abacChain, "abac.jsonl", "\ufeff# old rules\r\n# more\r"+
+		`{"apiVersion":"abac.authorization.kubernetes.io/v1beta1","kind":"Policy","spec":{"user":"root","namespace":"*","resource":"*","apiGroup":"*"}}
 {"spec": {"user": "reader", "resource": "*", "readonly": true}}
 {"spec": {"user": "alice", "namespace": "a", "resource": "containers"}}
 {"spec": {"user": "*", "nonResourcePath": "*", "readonly": true}}
@@ -45,15 +46,19 @@ func TestABACMistakesGiveTheirLine(t *testing.T) {
 {"spec": {"resource": "containers/exec"}}
 {"spec": {"user": "a", "reso
 {"spec": {"user": "a", "resource": "*", "readonly": null}}`)})
-	fixture.Contains(t, fmt.Sprint(err), `abac.jsonl:2: spec: unknown key "readOnly"; did you mean "readonly"?`, `abac.jsonl:3: spec.resource: unknown resource`,
-		"abac.jsonl:4: spec.resource: ABAC never grants", "abac.jsonl:5: spec.user: is missing", "abac.jsonl:5: spec.resource", "abac.jsonl:6: not a JSON object",
+	fixture.Contains(t, fmt.Sprint(err), `abac.jsonl:2: spec: unknown key "readOnly"; did you mean "readonly"?`,
+		`abac.jsonl:3: spec.resource: unknown resource`,
+		"abac.jsonl:4: spec.resource: ABAC never grants", "abac.jsonl:5: spec.user: is missing", "abac.jsonl:5: spec.resource",
+		"abac.jsonl:6: not a JSON object",
 		"abac.jsonl:7: spec.readonly: expected true or false")
 }
 
 func TestABACWarnsOfLinesThatMatchNothing(t *testing.T) {
-	snapshot := mustLoad(t, fixture.Folder(t, "chain.yaml", abacChain, "abac.jsonl", `{"spec": {"user": "a", "namespace": "gone", "resource": "*"}}
+	snapshot := mustLoad(t,
+		fixture.Folder(t, "chain.yaml", abacChain, "abac.jsonl", `{"spec": {"user": "a", "namespace": "gone", "resource": "*"}}
 {"spec": {"user": "zoe\u0308", "resource": "*"}}`))
-	fixture.Contains(t, snapshot.Warnings.Error(), `abac.jsonl:1: spec.namespace: no file defines the Namespace "gone"`, `abac.jsonl:2: spec.user: "zoe\u0308" has an accent`)
+	fixture.Contains(t, snapshot.Warnings.Error(), `abac.jsonl:1: spec.namespace: no file defines the Namespace "gone"`,
+		`abac.jsonl:2: spec.user: "zoe\u0308" has an accent`)
 }
 
 // Its folder may be /etc, or hold a busy log.

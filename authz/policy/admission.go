@@ -19,14 +19,19 @@ func (l *loader) compileAdmissionPolicies() {
 			Immutable bool
 		}
 		if d.Decode(&body) && d.named(d.Namespace != "") {
-			params = append(params, &cel.Params{Metadata: cel.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels}, Data: body.Data})
+			params = append(params, &cel.Params{
+				Metadata: cel.Metadata{Name: d.Name, Namespace: d.Namespace, Labels: d.Labels},
+				Data:     body.Data,
+			})
 		}
 		d.At("metadata.namespace").Warn(l.snapshot.CheckNamespace(d.Namespace))
 	}
-	documents, policies := l.take(kindAdmissionPolicy), map[string]*cel.Policy{} // nil for one with a mistake
+	documents := l.take(kindAdmissionPolicy)
+	policies := map[string]*cel.Policy{} // nil for one with a mistake
 	for _, d := range documents {
 		var body struct{ Spec cel.PolicySpec }
-		if policies[d.Name] = nil; d.Decode(&body) && d.named(false) {
+		policies[d.Name] = nil
+		if d.Decode(&body) && d.named(false) {
 			var err error
 			policies[d.Name], err = cel.Compile(d.Name, body.Spec)
 			d.At("spec").Fail(err)

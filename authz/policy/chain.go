@@ -47,7 +47,10 @@ func (l *loader) compileChain() {
 	for i, d := range l.take("AuthorizationConfiguration") {
 		if i > 0 {
 			d.Failf("there is already an AuthorizationConfiguration at %s:%d; merge the two", config.File, config.Line)
-		} else if config = d.Section; !d.Decode(&body) {
+			continue
+		}
+		config = d.Section
+		if !d.Decode(&body) {
 			body.Plugins = nil // or a misshapen entry is also reported as empty
 		}
 	}
@@ -63,7 +66,10 @@ func (l *loader) compileChain() {
 	}
 	l.snapshot.Chain = chain
 	// AlwaysDeny only marks the end of a chain, which must not cut off the gateway's own role.
-	end := slices.IndexFunc(chain, func(link authz.Link) bool { _, always := link.Authorizer.(authz.Always); return always })
+	end := slices.IndexFunc(chain, func(link authz.Link) bool {
+		_, always := link.Authorizer.(authz.Always)
+		return always
+	})
 	if end < 0 {
 		end = len(chain)
 	}
@@ -79,7 +85,8 @@ func (l *loader) listedChain(listed yamlfile.Section) (chain authz.Chain) {
 	for _, t := range authorizerTypes {
 		typeNames = append(typeNames, t.name)
 	}
-	usedTypes, usedNames := map[string]bool{}, map[string]bool{}
+	usedTypes := map[string]bool{}
+	usedNames := map[string]bool{}
 	for _, item := range listed.Items() {
 		var entry struct{ Type, Name string }
 		item.At("type").Decode(&entry.Type)
@@ -101,7 +108,8 @@ func (l *loader) listedChain(listed yamlfile.Section) (chain authz.Chain) {
 		default:
 			chain = append(chain, authz.Link{Name: name, Authorizer: t.build(l, name, settings)})
 		}
-		usedTypes[t.name], usedNames[name] = true, true
+		usedTypes[t.name] = true
+		usedNames[name] = true
 	}
 	return chain
 }
@@ -116,7 +124,9 @@ func buildWebhook(l *loader, name string, settings yamlfile.Section) authz.Autho
 	if !settings.Decode(&config) {
 		return nil
 	}
-	config.CAFile, config.CertFile, config.KeyFile = l.resolve(config.CAFile), l.resolve(config.CertFile), l.resolve(config.KeyFile)
+	config.CAFile = l.resolve(config.CAFile)
+	config.CertFile = l.resolve(config.CertFile)
+	config.KeyFile = l.resolve(config.KeyFile)
 	authorizer, err := webhook.New(name, config)
 	settings.Fail(err)
 	return authorizer

@@ -85,7 +85,8 @@ func findFiles(dir string) *policyFiles {
 	found.walk(filepath.Clean(dir), 0)
 	if found.size > maxFolderSize {
 		found.paths = nil
-		found.fail(dir, fmt.Errorf("the policy files are larger than %d MiB in all; move what is not policy out of the folder", maxFolderSize>>20))
+		found.fail(dir,
+			fmt.Errorf("the policy files are larger than %d MiB in all; move what is not policy out of the folder", maxFolderSize>>20))
 	}
 	return found
 }

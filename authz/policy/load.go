@@ -149,7 +149,8 @@ func (l *loader) add(file *Source, root *yaml.Node) {
 		return
 	}
 	if d.Kind == "" {
-		d.Failf(`kind is missing; start each document with a line such as "kind: ClusterRole", and keep other files out of the policy folder`)
+		d.Failf(`kind is missing; start each document with a line such as "kind: ClusterRole", ` +
+			`and keep other files out of the policy folder`)
 		return
 	}
 	if !d.At("metadata").Decode(&d.Metadata, serverMetadata...) && d.Name == "" {
@@ -161,5 +162,6 @@ func (l *loader) add(file *Source, root *yaml.Node) {
 		}
 		return
 	}
-	l.documents, l.byID[d.id()] = append(l.documents, d), d
+	l.documents = append(l.documents, d)
+	l.byID[d.id()] = d
 }

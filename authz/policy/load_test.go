@@ -94,7 +94,8 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 	} {
 		_, err := Load(Options{Dir: fixture.Folder(t, "p.yaml", c.text)})
 		problems, _ := errors.AsType[Problems](err)
-		if len(problems) != 1 || filepath.Base(problems[0].File) != "p.yaml" || problems[0].Line != c.line || !strings.Contains(problems[0].Message, c.want) {
+		if len(problems) != 1 || filepath.Base(problems[0].File) != "p.yaml" || problems[0].Line != c.line ||
+			!strings.Contains(problems[0].Message, c.want) {
 			t.Errorf("%.200q\nwant only line %d: %s\ngot %v", c.text, c.line, c.want, err)
 		}
 	}
@@ -119,7 +120,8 @@ subjects:
 # - {kind: User, name: bob}
 `))
 	fixture.Contains(t, snapshot.Warnings.Error(), "its verbs are: create", "no wildcard", `did you mean "privileged"`,
-		`"gpus " starts or ends with a space`, `write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`, `a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
+		`"gpus " starts or ends with a space`, `write "/srv"`, `write "NET_ADMIN"`, `write "nginx:latest"`,
+		`a.yaml:12: roleRef.name: there is no ClusterRole "veiw"; did you mean "view"?`, `Namespace "gone"`)
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -127,7 +129,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, unit := range utf16.Encode([]rune("\ufeff" + bobLists)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
-	const asJSON = `{"kind": "ClusterRole", "metadata": {"name": "r"},` + "\n\t" + `"rules": [{"verbs": ["list"], "resources": ["images"]}, {"verbs": ["get"], "nonResourceURLs": ["\/x\ud83d\ude00\\/"]}]},
+	const asJSON = `{"kind": "ClusterRole", "metadata": {"name": "r"},` + "\n\t" +
+		`"rules": [{"verbs": ["list"], "resources": ["images"]}, {"verbs": ["get"], "nonResourceURLs": ["\/x\ud83d\ude00\\/"]}]},
 {"kind": "ClusterRoleBinding", "metadata": {"name": "b"}, "roleRef": {"kind": "ClusterRole", "name": "r"}, "subjects": [{"kind": "User", "name": "bob"}]}`
 	for name, text := range map[string]string{
 		"crlf.yaml":     "\ufeff" + strings.ReplaceAll(bobLists, "\n", "\r\n"),
@@ -135,7 +138,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"sub/UPPER.YML": "---\n# nothing\n---\n" + bobLists + "---\n...\n",
 		"list.json":     `{"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}, "items": [` + asJSON + "]}",
 		"array.json":    "[" + asJSON + "]",
-		"merge.yaml":    roleHead + "- &base {verbs: [list], resources: [volumes]}\n- {<<: *base, resources: [images]}\n---\n" + bobsBinding,
+		"merge.yaml": roleHead + "- &base {verbs: [list], resources: [volumes]}\n- {<<: *base, resources: [images]}\n---\n" +
+			bobsBinding,
 		"exported.yaml": `apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -154,7 +158,8 @@ rules: [{apiGroups: [""], resources: [images], verbs: [get, list, watch]}]
 ` + strings.ReplaceAll(bobsBinding, "{kind:", "{apiGroup: rbac.authorization.k8s.io, kind:"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := fixture.Folder(t, name, text, ".p.yaml.swp", "[", ".#p.yaml", "[", "p.yaml~", "[", "..data/p.yaml", "[", "README.md", "[", "empty.yaml", "")
+			dir := fixture.Folder(t, name, text, ".p.yaml.swp", "[", ".#p.yaml", "[", "p.yaml~", "[", "..data/p.yaml", "[", "README.md",
+				"[", "empty.yaml", "")
 			fixture.Expect(t, mustLoad(t, dir).Chain, "bob list images", "!bob list containers")
 		})
 	}
@@ -172,7 +177,8 @@ func TestOddFolders(t *testing.T) {
 }
 
 func bind(role string) string {
-	return fmt.Sprintf("{kind: ClusterRoleBinding, metadata: {name: %s}, roleRef: {kind: ClusterRole, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}\n---\n", role)
+	return fmt.Sprintf("{kind: ClusterRoleBinding, metadata: {name: %s}, roleRef: {kind: ClusterRole, name: %[1]s}, subjects: [{kind: "+
+		"User, name: %[1]s}]}\n---\n", role)
 }
 
 func TestBuiltInRoles(t *testing.T) {
@@ -180,12 +186,16 @@ func TestBuiltInRoles(t *testing.T) {
 	if len(snapshot.Warnings) > 0 {
 		t.Error(snapshot.Warnings)
 	}
-	fixture.Expect(t, snapshot.Chain, "edit create containers/exec", "edit list containers", "edit update services", "edit create system/login", "edit list nodes",
-		"!edit get swarm", "!edit update nodes", "!edit create plugins/pull", "!edit get /debug/vars", "cluster-admin use privileges privileged",
+	fixture.Expect(t, snapshot.Chain, "edit create containers/exec", "edit list containers", "edit update services",
+		"edit create system/login", "edit list nodes",
+		"!edit get swarm", "!edit update nodes", "!edit create plugins/pull", "!edit get /debug/vars",
+		"cluster-admin use privileges privileged",
 		"cluster-admin get /debug/vars", "anyone get /info", "!"+lookupUser+" list containers")
-	fixture.Expect(t, snapshot.Lookups, lookupUser+" get containers/env", lookupUser+" watch events", "!"+lookupUser+" create containers", "!anyone list containers")
+	fixture.Expect(t, snapshot.Lookups, lookupUser+" get containers/env", lookupUser+" watch events", "!"+lookupUser+" create containers",
+		"!anyone list containers")
 	for _, route := range engine.Routes {
-		if route.Resource != "" && (route.Is&engine.Sensitive != 0 || route.Verb != "get" && route.Verb != "list" && route.Verb != "watch") {
+		if route.Resource != "" &&
+			(route.Is&engine.Sensitive != 0 || route.Verb != "get" && route.Verb != "list" && route.Verb != "watch") {
 			fixture.Expect(t, snapshot.Chain, "!view "+string(route.Right))
 		}
 		if route.EnvRight != "" {
@@ -198,9 +208,12 @@ func TestBuiltInRoles(t *testing.T) {
 }
 
 func TestBuiltInRolesCanBeExtendedOrReplaced(t *testing.T) {
-	extra := "kind: ClusterRole\nmetadata: {name: x, labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}}\nrules: [{verbs: [list], resources: [plugins/env, swarm, secrets]}]\n"
-	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("edit")+bind("view")+extra)).Chain, "view list secrets", "edit list swarm")
-	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("view")+"kind: ClusterRole\nmetadata: {name: view}\n")).Chain, "!view list containers")
+	extra := "kind: ClusterRole\nmetadata: {name: x, labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}}\n" +
+		"rules: [{verbs: [list], resources: [plugins/env, swarm, secrets]}]\n"
+	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("edit")+bind("view")+extra)).Chain, "view list secrets",
+		"edit list swarm")
+	fixture.Expect(t, mustLoad(t, fixture.Folder(t, "p.yaml", bind("view")+"kind: ClusterRole\nmetadata: {name: view}\n")).Chain,
+		"!view list containers")
 }
 
 func TestChainFollowsTheConfiguredOrder(t *testing.T) {
@@ -222,14 +235,16 @@ func TestNamespaceLimitsAndSelection(t *testing.T) {
 {kind: Namespace, metadata: {name: b}, spec: {defaultFor: [{kind: Group, name: ops}]}}
 `))
 	a := snapshot.Namespaces()[0]
-	if q := a.Quota; *q.Containers != 0 || *q.Volumes != 1000 || q.Networks != nil || *q.Memory != 3<<29 || *q.NanoCPUs != 15e8 || a.Defaults != (Defaults{5e8, 5e8, 1024}) {
+	if q := a.Quota; *q.Containers != 0 || *q.Volumes != 1000 || q.Networks != nil || *q.Memory != 3<<29 || *q.NanoCPUs != 15e8 ||
+		a.Defaults != (Defaults{5e8, 5e8, 1024}) {
 		t.Errorf("%+v", a)
 	}
 	for _, c := range []struct{ user, groups, certificate, want string }{
 		{"bob", "dev", "", "&{a "}, {"bob", "dev ops", "b", "&{b "}, {"dev", "bob", "", "<nil> <nil>"},
 		{"bob", "ops", "", "ambiguous"}, {"bob", "", "c", "does not exist"},
 	} {
-		fixture.Contains(t, fmt.Sprint(snapshot.NamespaceFor(authz.User{Name: c.user, Groups: strings.Fields(c.groups)}, c.certificate)), c.want)
+		fixture.Contains(t, fmt.Sprint(snapshot.NamespaceFor(authz.User{Name: c.user, Groups: strings.Fields(c.groups)}, c.certificate)),
+			c.want)
 	}
 }
 
@@ -260,7 +275,8 @@ func TestStoreKeepsTheLastGoodPolicyAndSeesNewFilesAtOnce(t *testing.T) {
 }
 
 func FuzzManifest(f *testing.F) {
-	for _, seed := range []string{bobLists, spaceHead + "  quota: {cpus: 1}\n", chainHead + "- {type: RBAC}\n", "a: &a {b: 1}\nc: {<<: [*a]}\n", `{"spec": {"user": "a", "resource": "*"}}`} {
+	for _, seed := range []string{bobLists, spaceHead + "  quota: {cpus: 1}\n", chainHead + "- {type: RBAC}\n",
+		"a: &a {b: 1}\nc: {<<: [*a]}\n", `{"spec": {"user": "a", "resource": "*"}}`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -279,7 +295,8 @@ func BenchmarkLoad10000Bindings(b *testing.B) {
 		b.Run(fmt.Sprint("files=", files), func(b *testing.B) {
 			dir, texts := b.TempDir(), make([][]byte, files)
 			for i := range 10000 {
-				texts[i%files] = fmt.Appendf(texts[i%files], "---\nkind: ClusterRoleBinding\nmetadata: {name: b%d}\nroleRef: {kind: ClusterRole, name: edit}\nsubjects: [{kind: User, name: u%[1]d}]\n", i)
+				texts[i%files] = fmt.Appendf(texts[i%files], "---\nkind: ClusterRoleBinding\nmetadata: {name: b%d}\n"+
+					"roleRef: {kind: ClusterRole, name: edit}\nsubjects: [{kind: User, name: u%[1]d}]\n", i)
 			}
 			for i, text := range texts {
 				fixture.Check(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".yaml")), text, 0o600))

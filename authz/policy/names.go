@@ -75,11 +75,13 @@ func CheckName(a authz.Attributes) error {
 // checkNames blames each name of a valid rule that matches nothing on any of the rule's resources.
 func checkNames(rule rbac.Rule) error {
 	var faults authz.Faults
-	rule.Verbs, rule.Resources = slices.Compact(slices.Sorted(slices.Values(rule.Verbs))), slices.Compact(slices.Sorted(slices.Values(rule.Resources)))
+	rule.Verbs = slices.Compact(slices.Sorted(slices.Values(rule.Verbs)))
+	rule.Resources = slices.Compact(slices.Sorted(slices.Values(rule.Resources)))
 	for i, name := range rule.ResourceNames {
 		var fault error
 		for a := range (rbac.Rule{Verbs: rule.Verbs, Resources: rule.Resources, ResourceNames: []string{name}}).Questions() {
-			if fault = CheckName(a); fault == nil {
+			fault = CheckName(a)
+			if fault == nil {
 				break
 			}
 		}

@@ -54,12 +54,14 @@ func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Nam
 			return found, nil
 		}
 		// The caller reads this, so it suggests no other namespace's name.
-		return nil, fmt.Errorf("user %q acts in the namespace %q, which does not exist: an administrator can define it in the policy folder (kind: Namespace)", user.Name, fromCertificate)
+		return nil, fmt.Errorf("user %q acts in the namespace %q, which does not exist: "+
+			"an administrator can define it in the policy folder (kind: Namespace)", user.Name, fromCertificate)
 	}
 	var found, other *Namespace
 	consider := func(kind, name string) {
 		for _, candidate := range n.defaultFor[rbac.Ref{Kind: kind, Name: name}] {
-			if found = cmp.Or(found, candidate); candidate != found {
+			found = cmp.Or(found, candidate)
+			if candidate != found {
 				other = candidate
 			}
 		}
@@ -69,7 +71,8 @@ func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Nam
 		consider(rbac.KindGroup, group)
 	}
 	if other != nil {
-		return nil, fmt.Errorf("user %q is ambiguous between the namespaces %q and %q: an administrator can remove one defaultFor entry, or issue a certificate with --namespace", user.Name, found.Name, other.Name)
+		return nil, fmt.Errorf("user %q is ambiguous between the namespaces %q and %q: "+
+			"an administrator can remove one defaultFor entry, or issue a certificate with --namespace", user.Name, found.Name, other.Name)
 	}
 	return found, nil
 }

@@ -30,7 +30,8 @@ func (d *Document) role() (role rbac.Role, ok bool) {
 // binding decodes a RoleBinding or ClusterRoleBinding, and reports its problems. ok says that it can be used.
 func (d *Document) binding() (binding rbac.Binding, ok bool) {
 	binding = rbac.Binding{Name: d.Name, Namespace: d.Namespace}
-	named, decoded := d.named(d.Kind == rbac.KindRoleBinding), d.Decode(&binding)
+	named := d.named(d.Kind == rbac.KindRoleBinding)
+	decoded := d.Decode(&binding)
 	if named && decoded {
 		d.Fail(binding.Validate())
 	}
@@ -48,7 +49,8 @@ func (l *loader) compileRBAC() {
 	var sources []*Document
 	for _, d := range l.take(rbac.KindRoleBinding, rbac.KindClusterRoleBinding) {
 		if binding, ok := d.binding(); ok {
-			bindings, sources = append(bindings, binding), append(sources, d)
+			bindings = append(bindings, binding)
+			sources = append(sources, d)
 		}
 	}
 	l.rbac = rbac.New(roles, bindings)

@@ -39,5 +39,6 @@ func (s *settings) inheritListeners() {
 // names reports whether a setting has the address of l.
 func (s *settings) names(l net.Listener) bool {
 	pinned := slices.ContainsFunc(s.pins, func(pin authn.Pin) bool { return socket.ListensAt(l, pin.Network, pin.Address) })
-	return pinned || socket.ListensAt(l, "tcp", s.Listen) || socket.ListensAt(l, "tcp", s.MetricsListen) || socket.ListensAt(l, "unix", s.Socket)
+	return pinned || socket.ListensAt(l, "tcp", s.Listen) || socket.ListensAt(l, "tcp", s.MetricsListen) ||
+		socket.ListensAt(l, "unix", s.Socket)
 }

@@ -28,7 +28,8 @@ type asker struct {
 }
 
 func (a *asker) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&a.user, "as", "", "answer for this user from the policy files (default: ask the gateway at DOCKER_HOST about yourself)")
+	cmd.Flags().StringVar(&a.user, "as", "",
+		"answer for this user from the policy files (default: ask the gateway at DOCKER_HOST about yourself)")
 	cmd.Flags().StringArrayVar(&a.groups, "as-group", nil, "a group beside those of the user's certificate (repeatable)")
 }
 
@@ -37,7 +38,7 @@ func (a *asker) caller(s *settings) (review.Subject, error) {
 	if a.user == asplugin.Anonymous.User { // who alone is not in system:authenticated
 		return review.Subject{User: authz.User{Name: a.user, Groups: slices.Concat(asplugin.Anonymous.Groups, a.groups)}}, nil
 	}
-	records, err := s.standing(a.user)
+	records, err := s.claimsOf(a.user)
 	if err != nil {
 		return review.Subject{}, err
 	}

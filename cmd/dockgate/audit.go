@@ -47,7 +47,8 @@ func init() {
 	flags.StringVar(&v.user, "user", "", "only this user's calls")
 	flags.StringVarP(&v.namespace, "namespace", "n", "", "only calls in this namespace")
 	flags.StringVar(&v.verb, "verb", "", "only calls that asked for this verb, such as delete or use")
-	flags.StringVar(&v.resource, "resource", "", "only calls that asked for this resource, such as containers, containers/exec or privileges")
+	flags.StringVar(&v.resource, "resource", "",
+		"only calls that asked for this resource, such as containers, containers/exec or privileges")
 	flags.StringVar(&v.name, "name", "", "only calls that asked for this name")
 	flags.Var(&v.since, "since", "only the last stretch of time, such as 15m or 7d")
 	flags.BoolVar(&v.refused, "refused", false, "only refusals")
@@ -60,7 +61,8 @@ func (v *auditView) run(cmd *cobra.Command, s *settings, files []string) error {
 	if err := readAudit(cmd.Context(), s, files, v.follow, v.show); err != nil {
 		return err
 	}
-	for _, e := range slices.SortedFunc(maps.Values(v.waiting), func(a, b *audit.Event) int { return a.Received.Compare(b.Received.Time) }) {
+	oldestFirst := func(a, b *audit.Event) int { return a.Received.Compare(b.Received.Time) }
+	for _, e := range slices.SortedFunc(maps.Values(v.waiting), oldestFirst) {
 		if err := v.printRow(e, "no end"); err != nil {
 			return err
 		}
@@ -73,7 +75,8 @@ func (v *auditView) run(cmd *cobra.Command, s *settings, files []string) error {
 func readAudit(ctx context.Context, s *settings, files []string, follow bool, visit func(*audit.Event) error) error {
 	if len(files) == 0 {
 		if stdin, err := os.Stdin.Stat(); s.AuditLog == audit.Stdout && (err != nil || stdin.Mode()&os.ModeCharDevice != 0) {
-			return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: name a file, or pipe the log in")
+			return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: " +
+				"name a file, or pipe the log in")
 		}
 		files = []string{s.AuditLog}
 	}
@@ -82,7 +85,8 @@ func readAudit(ctx context.Context, s *settings, files []string, follow bool, vi
 		var err error
 		switch {
 		case name == "-":
-			source, name = io.NopCloser(os.Stdin), "standard input"
+			source = io.NopCloser(os.Stdin)
+			name = "standard input"
 		case follow && i == len(files)-1:
 			source, err = audit.Follow(ctx, name)
 		default:

@@ -23,7 +23,8 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "can-i VERB RESOURCE[/NAME] | VERB /URL | --list",
 		Short: "Say whether the authorizers allow something, and why",
-		Long:  "Say whether the authorizers allow something, and why. The exit code is 0 for yes and 1 for no or an error.\nAdmission policies and plugins are not asked.",
+		Long: "Say whether the authorizers allow something, and why. The exit code is 0 for yes and 1 for no or an error.\n" +
+			"Admission policies and plugins are not asked.",
 		Example: `  dockgate can-i create containers
   dockgate can-i create containers/web --subresource exec --as alice
   dockgate can-i use privileges/privileged
@@ -80,7 +81,8 @@ func printVerdict(verdict review.Verdict) {
 }
 
 func (o *canI) listRules(cmd *cobra.Command, s *settings) error {
-	list, err := askReview(cmd.Context(), s, &o.asker, review.Query{Namespace: o.namespace, HostWide: o.hostWide}, review.RulesPath, review.Rules)
+	list, err := askReview(cmd.Context(), s, &o.asker, review.Query{Namespace: o.namespace, HostWide: o.hostWide}, review.RulesPath,
+		review.Rules)
 	if err != nil {
 		return err
 	}

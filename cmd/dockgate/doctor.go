@@ -18,8 +18,9 @@ func init() {
 	rootCmd.AddCommand(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check the daemon, certificates, policy and plugins, and say how to fix them",
-		Long:  "Check what `dockgate serve` needs, with the settings of its last start and any given here. Use the same account.\nExits with 1 if a check fails; warnings do not count.",
-		Args:  cobra.NoArgs,
+		Long: "Check what `dockgate serve` needs, with the settings of its last start and any given here. Use the same account.\n" +
+			"Exits with 1 if a check fails; warnings do not count.",
+		Args: cobra.NoArgs,
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, _ []string) error {
 			d := &doctor{settings: s, out: cmd.OutOrStdout()}
 			primary := d.checkDaemons(cmd.Context())
@@ -93,7 +94,8 @@ func (d *doctor) checkCertificates() {
 	}
 	d.checkExpiry("the server's, for "+strings.Join(hosts, ", ")+",", server.NotAfter, fix)
 	for _, ca := range pki.ClientCAs() {
-		d.checkExpiry(fmt.Sprintf("the client CA %q", ca.Subject.CommonName), ca.NotAfter, "replace the CA, and issue its users new certificates")
+		d.checkExpiry(fmt.Sprintf("the client CA %q", ca.Subject.CommonName), ca.NotAfter,
+			"replace the CA, and issue its users new certificates")
 	}
 	records, err := d.authority().Records()
 	if err != nil {
@@ -103,7 +105,8 @@ func (d *doctor) checkCertificates() {
 		if record.Damage != nil && !record.Revoked {
 			d.fail("certificates", "do not delete that file, as the certificate could then not be revoked", "%v", record.Damage)
 		} else if record.Current() && expiresSoon(record) {
-			d.warn("certificates", "renew it with `dockgate user renew`, or drop it with `dockgate user revoke`", "that of user %q ends on %s", record.User, record.Expires.Format(time.DateOnly))
+			d.warn("certificates", "renew it with `dockgate user renew`, or drop it with `dockgate user revoke`",
+				"that of user %q ends on %s", record.User, record.Expires.Format(time.DateOnly))
 		}
 	}
 }
@@ -135,7 +138,8 @@ func (d *doctor) checkPolicy(ctx context.Context, upstream *daemon.Client) {
 	}
 	for _, plugin := range snapshot.Plugins {
 		if err := plugin.Check(ctx); err != nil {
-			d.fail("plugin", "start it, let this account open its socket, or take it off the list; until then every request is refused", "%s: %v", plugin, err)
+			d.fail("plugin", "start it, let this account open its socket, or take it off the list; until then every request is refused",
+				"%s: %v", plugin, err)
 		} else {
 			d.ok("plugin", "%s answers", plugin)
 		}

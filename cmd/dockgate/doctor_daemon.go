@@ -24,12 +24,14 @@ const (
 	doctorTimeout = 10 * time.Second
 	// stockNetworks is how many networks Docker's own address pools have room for.
 	stockNetworks = 31
-	poolsFix      = `set "default-address-pools": [{"base": "10.200.0.0/14", "size": 24}], or another free range, in daemon.json and restart the daemon`
+	poolsFix      = `set "default-address-pools": [{"base": "10.200.0.0/14", "size": 24}], ` +
+		`or another free range, in daemon.json and restart the daemon`
 )
 
 // checkDaemons returns the primary node's client, if it answers.
 func (d *doctor) checkDaemons(ctx context.Context) (primary *daemon.Client) {
-	addresses, swarmID := d.upstreams(), ""
+	addresses := d.upstreams()
+	swarmID := ""
 	for i, address := range addresses {
 		ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 		upstream, info := d.checkDaemon(ctx, address)
@@ -58,7 +60,8 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Clien
 		d.fail("daemon", "correct DOCKGATE_UPSTREAM or DOCKGATE_UPSTREAM_CERT_PATH", "%v", err)
 		return nil, nil
 	}
-	upstream, info := &daemon.Client{Transport: transport}, &system.Info{}
+	upstream := &daemon.Client{Transport: transport}
+	info := &system.Info{}
 	api, err := upstream.APIVersion(ctx)
 	if err == nil {
 		err = upstream.Get(ctx, "/info", nil, info)
@@ -69,7 +72,8 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Clien
 	}
 	d.ok("daemon", "%s is Engine %s, API %s", address, info.ServerVersion, api)
 	if versions.LessThan(api, "1.45") {
-		d.warn("daemon", "upgrade to Engine 26 or later", "below API 1.45 a hostpaths grant covers only the exact path, not what is below it")
+		d.warn("daemon", "upgrade to Engine 26 or later",
+			"below API 1.45 a hostpaths grant covers only the exact path, not what is below it")
 	}
 	if path, local := strings.CutPrefix(address, "unix://"); local {
 		if socket, err := os.Stat(path); err == nil && socket.Mode().Perm()&0o002 != 0 {
@@ -78,7 +82,8 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Clien
 	}
 	for _, warning := range info.Warnings {
 		if strings.Contains(warning, "without encryption") || strings.Contains(warning, "without TLS client verification") {
-			d.warn("daemon", "remove the daemon's tcp:// host, or give it --tlsverify", "it also listens on TCP without checking clients, which goes round the gateway")
+			d.warn("daemon", "remove the daemon's tcp:// host, or give it --tlsverify",
+				"it also listens on TCP without checking clients, which goes round the gateway")
 		}
 	}
 	return upstream, info
@@ -104,7 +109,8 @@ func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client, info *
 		d.fail("address pools", daemonFix(err), "cannot list the networks: %v", err)
 		return
 	}
-	room, used := 0, 0
+	room := 0
+	used := 0
 	for _, pool := range info.DefaultAddressPools {
 		if base, err := netip.ParsePrefix(pool.Base); err == nil && base.Addr().Is4() {
 			room += 1 << max(pool.Size-base.Bits(), 0)
@@ -115,12 +121,14 @@ func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client, info *
 			used++
 		}
 		if n.Name == network.NetworkBridge && n.Options["com.docker.network.bridge.enable_icc"] != "false" {
-			d.warn("daemon", `set "icc": false in daemon.json and restart the daemon`, "BuildKit runs every user's steps on the default bridge, where they reach each other and the host's containers")
+			d.warn("daemon", `set "icc": false in daemon.json and restart the daemon`,
+				"BuildKit runs every user's steps on the default bridge, where they reach each other and the host's containers")
 		}
 	}
 	switch {
 	case room == 0:
-		d.warn("address pools", poolsFix, "Docker's own pools end at about %d networks, %d are in use, and each namespace takes one", stockNetworks, used)
+		d.warn("address pools", poolsFix, "Docker's own pools end at about %d networks, %d are in use, and each namespace takes one",
+			stockNetworks, used)
 	case used*5 >= room*4:
 		d.warn("address pools", "remove unused networks, or "+poolsFix, "%d of about %d networks are in use", used, room)
 	default:

@@ -21,7 +21,8 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "grant USER VERB RESOURCE [NAME]",
 		Short: "Add one rule to a user's policy file",
-		Long:  "Add one rule to a user's policy file. Without a NAME it covers every object.\nRules with the verb use, and rules on URLs, are always host-wide.",
+		Long: "Add one rule to a user's policy file. Without a NAME it covers every object.\n" +
+			"Rules with the verb use, and rules on URLs, are always host-wide.",
 		Example: `  dockgate grant ci update containers/restart web
   dockgate grant alice use hostpaths /srv/alice
   dockgate grant bob get containers/logs -n team-a
@@ -53,17 +54,23 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, scope := "can now", "host-wide"
+	result := "can now"
+	scope := "host-wide"
 	if change.Result == edit.Unchanged {
 		result = "could already"
 	}
-	if a.Namespace = change.Namespace; a.Namespace != "" {
+	a.Namespace = change.Namespace
+	if a.Namespace != "" {
 		scope = "in the namespace " + a.Namespace
 		if !namespace.Offers(a) {
-			warnf("%s concerns the whole host, so the rule has no effect in a namespace; it takes a certificate and a grant with --host-wide", a.FullResource())
+			warnf("%s concerns the whole host, so the rule has no effect in a namespace; "+
+				"it takes a certificate and a grant with --host-wide", a.FullResource())
 		}
 	}
 	fmt.Println(printable(fmt.Sprintf("%s %s %s, %s (%s).", args[0], result, strings.Join(args[1:], " "), scope, change.File)))
+	if a.Root() {
+		warnf("this grant amounts to root on the host; to take it back, delete its rule")
+	}
 	return nil
 }
 
@@ -71,16 +78,21 @@ func grantOperands(args []string) (a authz.Attributes, err error) {
 	if slices.Contains(args, "") { // as from an unset shell variable, where no NAME would mean all
 		return a, errors.New("an operand is empty")
 	}
-	a.User.Name, a.Verb = args[0], args[1]
+	a.User.Name = args[0]
+	a.Verb = args[1]
 	if len(args) > 3 {
 		a.Name = args[3]
 	}
-	if !strings.HasPrefix(args[2], "/") {
+	if strings.HasPrefix(args[2], "/") {
+		a.Path = args[2]
+	} else {
 		a.Resource, a.Subresource, _ = strings.Cut(args[2], "/")
-	} else if a.Path = args[2]; a.Name != "" {
+	}
+	if a.Path != "" && a.Name != "" {
 		return a, errors.New("a URL takes no name")
 	}
-	if err = policy.Vocabulary().Check(a); err == nil && (a.Verb == authz.Use || policy.Nameless(a)) {
+	err = policy.Vocabulary().Check(a)
+	if err == nil && (a.Verb == authz.Use || policy.Nameless(a)) {
 		err = policy.CheckName(a)
 	}
 	return a, err
@@ -94,7 +106,7 @@ func (p *place) of(s *settings, snapshot *policy.Snapshot, user string) (string,
 	if user == asplugin.Anonymous.User {
 		return "", nil
 	}
-	records, err := s.standing(user)
+	records, err := s.claimsOf(user)
 	if err != nil {
 		return "", err
 	}

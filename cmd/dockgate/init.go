@@ -52,7 +52,8 @@ func init() {
 			return nil
 		}),
 	}
-	cmd.Flags().StringSliceVar(&hosts, "host", nil, "a name or address that clients use for the gateway; bundles get the first (repeatable)")
+	cmd.Flags().StringSliceVar(&hosts, "host", nil,
+		"a name or address that clients use for the gateway; bundles get the first (repeatable)")
 	rootCmd.AddCommand(cmd)
 }
 
@@ -95,7 +96,8 @@ func (s *settings) setUp(hosts ...string) error {
 		} else if err != nil {
 			return err
 		}
-		fmt.Fprintf(os.Stderr, "Created a CA, a policy folder and the user admin in %s.\n%s\nTo add a user with a Docker of their own:\n\n  dockgate user add alice\n\n",
+		fmt.Fprintf(os.Stderr, "Created a CA, a policy folder and the user admin in %s.\n%s\n"+
+			"To add a user with a Docker of their own:\n\n  dockgate user add alice\n\n",
 			s.Dir, connectHelp(ca.BundleDir(record.User, record.Bundle)))
 		return nil
 	})
@@ -132,7 +134,8 @@ func listenHost(address string) string {
 
 func machineName() string {
 	name, err := os.Hostname()
-	if name = strings.ToLower(name); err != nil || !hostName.MatchString(name) {
+	name = strings.ToLower(name)
+	if err != nil || !hostName.MatchString(name) {
 		return "localhost"
 	}
 	return name

@@ -40,7 +40,8 @@ func init() {
 			return s.cleanNamespace(cmd, args[0], time.Duration(olderThan), confirmed)
 		}),
 	}
-	clean.Flags().Var(&olderThan, "older-than", "only what was created longer ago than this, such as 12h or 7d, and is not in use by something newer")
+	clean.Flags().Var(&olderThan, "older-than",
+		"only what was created longer ago than this, such as 12h or 7d, and is not in use by something newer")
 	clean.Flags().BoolVarP(&confirmed, "yes", "y", false, "do not ask first")
 	group("namespace", "Show and clean namespaces").AddCommand(clean, &cobra.Command{
 		Use:   "list",
@@ -79,7 +80,9 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 		used := cmp.Or(usages[defined.Name], &namespace.Usage{})
 		row := []string{defined.Name}
 		for _, kind := range namespace.Kinds {
-			row = append(row, outOf(used.Objects[kind.Name], kind.Limit(defined.Quota), func(n int64) string { return strconv.FormatInt(n, 10) }))
+			row = append(row, outOf(used.Objects[kind.Name], kind.Limit(defined.Quota), func(n int64) string {
+				return strconv.FormatInt(n, 10)
+			}))
 			if kind.Name == engine.Container {
 				row = append(row,
 					outOf(used.Memory, defined.Quota.Memory, namespace.FormatBytes),

@@ -18,7 +18,8 @@ import (
 
 // startObserving gives the gateway its audit log, traces and metrics.
 func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, upstream http.RoundTripper, pki *tls.Server) (err error) {
-	if gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads); err != nil {
+	gateway.Audit, err = audit.Open(s.AuditLog, s.AuditReads)
+	if err != nil {
 		return fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
 	}
 	gateway.Tracing = telemetry.StartTracing(ctx, version)

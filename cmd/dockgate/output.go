@@ -26,7 +26,8 @@ func (o *output) Type() string   { return "format" }
 func (o *output) String() string { return "" }
 
 func (o *output) Set(format string) error {
-	if o.json = format == "json"; !o.json {
+	o.json = format == "json"
+	if !o.json {
 		return errors.New("the only format is json")
 	}
 	return nil

@@ -50,11 +50,13 @@ func (s *settings) servePlugin(ctx context.Context, path string) error {
 		return err
 	}
 	judge := &asplugin.Plugin{Lookups: &asplugin.Lookups{Daemon: upstream}, Log: telemetry.Throttled(slog.Default())}
-	if judge.PKI, err = s.openTLS(); err != nil {
+	judge.PKI, err = s.openTLS()
+	if err != nil {
 		return err
 	}
 	go judge.PKI.KeepRenewed(ctx)
-	if judge.Gateway, err = s.openGateway(judge.Lookups); err != nil {
+	judge.Gateway, err = s.openGateway(judge.Lookups)
+	if err != nil {
 		return err
 	}
 	if len(judge.Gateway.Policy.Current().Plugins) > 0 {

@@ -44,7 +44,9 @@ func (o *policyCheck) run(_ *cobra.Command, s *settings, args []string) error {
 		Warnings policy.Problems `json:"warnings,omitempty"`
 	}
 	if snapshot, err := policy.Load(policy.Options{Dir: dir, LookupUser: s.LookupUser}); err == nil {
-		report.Valid, report.Objects, report.Warnings = !o.strict || len(snapshot.Warnings) == 0, snapshot.Objects, snapshot.Warnings
+		report.Valid = !o.strict || len(snapshot.Warnings) == 0
+		report.Objects = snapshot.Objects
+		report.Warnings = snapshot.Warnings
 	} else if !errors.As(err, &report.Problems) {
 		return err
 	}

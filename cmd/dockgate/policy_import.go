@@ -15,7 +15,8 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "import [ENV-FILE]",
 		Short: "Turn the switches of a docker-socket-proxy into a role",
-		Long:  "Turn the switches of Tecnativa's or LinuxServer's docker-socket-proxy into a role, and say what differs.\nThey come from a file, from standard input (-), or else from the environment.",
+		Long: "Turn the switches of Tecnativa's or LinuxServer's docker-socket-proxy into a role, and say what differs.\n" +
+			"They come from a file, from standard input (-), or else from the environment.",
 		Example: `  dockgate policy import --user traefik proxy.env > traefik.yaml
   CONTAINERS=1 ALLOW_RESTARTS=1 dockgate policy import --user autoheal`,
 		Args: cobra.MaximumNArgs(1),

@@ -16,7 +16,8 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "learn --user NAME [AUDIT-FILE]...",
 		Short: "Print the smallest role that covers what a user did or was refused",
-		Long:  "Print the smallest role that covers what a user did or was refused.\nPlain reads are in the log only if they were refused, or if DOCKGATE_AUDIT_READS was set.",
+		Long: "Print the smallest role that covers what a user did or was refused.\n" +
+			"Plain reads are in the log only if they were refused, or if DOCKGATE_AUDIT_READS was set.",
 		Example: `  dockgate policy learn --user ci audit.log > ci.yaml
   dockgate policy reconcile -f ci.yaml`,
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, files []string) error { return learn(cmd, s, &learner, files) }),
@@ -48,7 +49,8 @@ func learn(cmd *cobra.Command, s *settings, learner *derive.Learner, files []str
 		return err
 	}
 	if !seen {
-		return fmt.Errorf("the log has no call by %q; check the name, and set DOCKGATE_AUDIT_READS=true if the tool only reads", learner.User)
+		return fmt.Errorf("the log has no call by %q; check the name, and set DOCKGATE_AUDIT_READS=true if the tool only reads",
+			learner.User)
 	}
 	manifest, dangers, err := learner.Manifest()
 	if err != nil {

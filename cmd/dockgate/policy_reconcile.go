@@ -25,9 +25,10 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "reconcile -f FILE",
 		Short: "Add the roles and bindings in a file to the policy folder",
-		Long:  "Add the roles, rules, bindings and subjects that the policy folder lacks. Objects are changed\nin the files that hold them, comments stay, and a second run changes nothing.",
-		Args:  cobra.NoArgs,
-		RunE:  withSettings(o.run),
+		Long: "Add the roles, rules, bindings and subjects that the policy folder lacks. Objects are changed\n" +
+			"in the files that hold them, comments stay, and a second run changes nothing.",
+		Args: cobra.NoArgs,
+		RunE: withSettings(o.run),
 	}
 	o.addFlag(cmd)
 	flags := cmd.Flags()
@@ -91,7 +92,8 @@ func (o *policyReconcile) describe(change edit.Change) string {
 	list := func(sign string, rules []rbac.Rule, subjects []rbac.Ref) {
 		for _, rule := range rules {
 			targets := strings.Join(slices.Concat(rule.Resources, rule.NonResourceURLs), ",")
-			text.WriteString("\n  " + strings.TrimSpace(sign+strings.Join(rule.Verbs, ",")+" "+targets+" "+strings.Join(rule.ResourceNames, ",")))
+			text.WriteString("\n  " +
+				strings.TrimSpace(sign+strings.Join(rule.Verbs, ",")+" "+targets+" "+strings.Join(rule.ResourceNames, ",")))
 		}
 		for _, subject := range subjects {
 			text.WriteString("\n  " + sign + subject.String())

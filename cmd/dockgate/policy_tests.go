@@ -54,7 +54,8 @@ func (s *settings) testPolicy(ctx context.Context, path, folder string) (results
 	gateway := proxy.New(file.Daemon, s.LookupUser, s.Dir, slog.Default())
 	gateway.Workloads = s.workloads()
 	options := policy.Options{Dir: cmp.Or(folder, file.Policy, s.policyDir()), LookupUser: s.LookupUser, Daemon: gateway.Lookups}
-	if gateway.Policy, err = policy.Open(options); err != nil {
+	gateway.Policy, err = policy.Open(options)
+	if err != nil {
 		return nil, err
 	}
 	for _, result := range file.Run(ctx, gateway) {

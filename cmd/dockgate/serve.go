@@ -40,7 +40,12 @@ func init() {
 func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gateway, err error) {
 	gateway = proxy.New(upstream, s.LookupUser, s.Dir, telemetry.Throttled(slog.Default()))
 	gateway.Limits = proxy.LimitsFor(s.memory)
-	gateway.Policy, err = policy.Open(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser, Plugins: s.Plugins, Daemon: gateway.Lookups})
+	gateway.Policy, err = policy.Open(policy.Options{
+		Dir:        s.policyDir(),
+		LookupUser: s.LookupUser,
+		Plugins:    s.Plugins,
+		Daemon:     gateway.Lookups,
+	})
 	return gateway, err
 }
 

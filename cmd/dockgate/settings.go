@@ -50,7 +50,9 @@ type settings struct {
 	pins          []authn.Pin
 }
 
-var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool { return !f.IsExported() })
+var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool {
+	return !f.IsExported()
+})
 
 // showsAllSettings names the commands whose help lists every setting. Others list only --dir.
 var showsAllSettings = []string{"serve", "init", "doctor"}
@@ -88,14 +90,17 @@ func loadSettings(cmd *cobra.Command) (*settings, error) {
 		return nil, usageError{err}
 	}
 	dir := given[envPrefix+"DIR"]
-	if delete(given, envPrefix+"DIR"); dir == "" {
-		if dir, err = defaultDir(); err != nil {
+	delete(given, envPrefix+"DIR")
+	if dir == "" {
+		dir, err = defaultDir()
+		if err != nil {
 			return nil, usagef("%w: set DOCKGATE_DIR", err)
 		}
 	}
 	var lost error
 	if !slices.Contains(startsGateway, cmd.Name()) {
-		if given, lost = overLastStart(dir, given); lost != nil {
+		given, lost = overLastStart(dir, given)
+		if lost != nil {
 			warnf("%v", lost)
 		}
 	}
@@ -105,10 +110,13 @@ func loadSettings(cmd *cobra.Command) (*settings, error) {
 		name := envPrefix + field.Tag.Get("env")
 		return nil, usagef("%s: %q is not a valid %s", name, given[name], field.Type)
 	}
-	if err = errors.Join(err, s.check()); err != nil {
+	err = errors.Join(err, s.check())
+	if err != nil {
 		return nil, usageError{err}
 	}
-	s.Dir, s.given, s.lastStartLost = dir, given, lost != nil
+	s.Dir = dir
+	s.given = given
+	s.lastStartLost = lost != nil
 	return &s, nil
 }
 
@@ -124,7 +132,9 @@ func givenSettings() (map[string]string, error) {
 		value, set := os.LookupEnv(name)
 		source := name
 		if flag := flags.Lookup(flagName(field)); flag.Changed {
-			value, set, source = flag.Value.String(), true, "--"+flag.Name
+			value = flag.Value.String()
+			set = true
+			source = "--" + flag.Name
 			if list, ok := flag.Value.(interface{ GetSlice() []string }); ok {
 				value = strings.Join(list.GetSlice(), ",")
 			}
@@ -142,9 +152,11 @@ func givenSettings() (map[string]string, error) {
 		if slices.Contains(items, "") {
 			problems = append(problems, emptyValue(source))
 		}
-		if given[name] = strings.Join(items, ","); field.Tag.Get("path") != "" && given[name] != audit.Stdout {
+		given[name] = strings.Join(items, ",")
+		if field.Tag.Get("path") != "" && given[name] != audit.Stdout {
 			path, err := filepath.Abs(given[name])
-			given[name], problems = path, append(problems, err)
+			given[name] = path
+			problems = append(problems, err)
 		}
 	}
 	warnOfUnknown(known)
@@ -195,5 +207,12 @@ func (s *settings) authority() *tls.Authority {
 
 // openTLS reads the server certificate and what decides which clients count.
 func (s *settings) openTLS() (*tls.Server, error) {
-	return tls.Open(tls.Options{Authority: s.authority(), Cert: s.TLSCert, Key: s.TLSKey, ClientCA: s.TLSClientCA, CRL: s.TLSCRL, LookupUser: s.LookupUser})
+	return tls.Open(tls.Options{
+		Authority:  s.authority(),
+		Cert:       s.TLSCert,
+		Key:        s.TLSKey,
+		ClientCA:   s.TLSClientCA,
+		CRL:        s.TLSCRL,
+		LookupUser: s.LookupUser,
+	})
 }

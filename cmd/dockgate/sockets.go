@@ -38,10 +38,16 @@ func (s *settings) workloads() *workload.Workloads {
 }
 
 // serveSockets starts the listeners that need no certificate. It must come before the TLS listener.
-func (s *settings) serveSockets(ctx context.Context, listeners *errgroup.Group, server *proxy.Server, gateway *proxy.Gateway, upstream http.RoundTripper, pki *tls.Server) error {
+func (s *settings) serveSockets(
+	ctx context.Context, listeners *errgroup.Group, server *proxy.Server, gateway *proxy.Gateway,
+	upstream http.RoundTripper, pki *tls.Server,
+) error {
 	users := &authn.Users{PKI: pki, Pins: s.pins}
 	if w := s.workloads(); w != nil {
-		w.Records, w.Users, w.Lookups, w.Daemon = filepath.Join(s.Dir, "workloads"), users, gateway.Lookups, &daemon.Client{Transport: upstream}
+		w.Records = filepath.Join(s.Dir, "workloads")
+		w.Users = users
+		w.Lookups = gateway.Lookups
+		w.Daemon = &daemon.Client{Transport: upstream}
 		w.Serve = func(l net.Listener, authenticator authn.Authenticator) error { return server.Serve(l, authenticator) }
 		w.Journal = gateway.Journal()
 		gateway.Workloads = w

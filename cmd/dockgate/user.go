@@ -75,7 +75,8 @@ func certificatesOf(all []tls.Record, user, serial string) ([]tls.Record, error)
 	}
 	records = slices.DeleteFunc(records, func(r tls.Record) bool { return !strings.HasPrefix(r.Serial, strings.ToUpper(serial)) })
 	if serial != "" && len(records) != 1 {
-		return nil, fmt.Errorf("%d certificates of %q have a serial that starts with %q: see 'dockgate user list'", len(records), user, serial)
+		return nil, fmt.Errorf("%d certificates of %q have a serial that starts with %q: see 'dockgate user list'", len(records), user,
+			serial)
 	}
 	return records, nil
 }
@@ -92,7 +93,8 @@ func holders(records []tls.Record) (users []string) {
 func (s *settings) request(claims tls.Claims, ttl time.Duration, out string) (r tls.Request, err error) {
 	r = tls.Request{Claims: claims, TTL: ttl, Address: s.clientAddress()}
 	if out != "" {
-		if r.Bundle, err = filepath.Abs(out); err != nil {
+		r.Bundle, err = filepath.Abs(out)
+		if err != nil {
 			return r, err
 		}
 	}
@@ -103,7 +105,8 @@ func (s *settings) request(claims tls.Claims, ttl time.Duration, out string) (r 
 			return r, err
 		}
 		if !slices.ContainsFunc(trusted, builtIn.Equal) {
-			return r, errors.New("the gateway would refuse this certificate, as DOCKGATE_TLS_CLIENT_CA does not hold the built-in CA: append pki/ca.pem to that file, or issue from your own CA")
+			return r, errors.New("the gateway would refuse this certificate, as DOCKGATE_TLS_CLIENT_CA does not hold the built-in CA: " +
+				"append pki/ca.pem to that file, or issue from your own CA")
 		}
 	}
 	if s.TLSCert != "" {

@@ -55,9 +55,9 @@ func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims)
 	return nil
 }
 
-// standing lists what is known of a user's groups and namespace: the current certificates from the
+// claimsOf lists what is known of a user's groups and namespace: the current certificates from the
 // built-in CA, or a local account's entry in the same form.
-func (s *settings) standing(user string) ([]tls.Record, error) {
+func (s *settings) claimsOf(user string) ([]tls.Record, error) {
 	if !isAccount(user) {
 		return s.authority().Current(user)
 	}

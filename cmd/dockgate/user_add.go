@@ -72,7 +72,8 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	ca := s.authority()
 	return ca.Locked(func() error {
 		if err := ca.Check(request); errors.Is(err, tls.ErrBundleExists) {
-			return fmt.Errorf("%w: add --out DIR for a second one, or replace it with 'dockgate user renew %s'", err, shellescape.Quote(claims.User))
+			return fmt.Errorf("%w: add --out DIR for a second one, or replace it with 'dockgate user renew %s'", err,
+				shellescape.Quote(claims.User))
 		} else if err != nil {
 			return err
 		}
@@ -132,7 +133,8 @@ func (o *userAdd) checkNamespace(before *policy.Snapshot, claims tls.Claims, ear
 		notes = append(notes, fmt.Sprintf("The namespace %s is new.", name))
 	}
 	if slices.ContainsFunc(earlier, func(r tls.Record) bool { return r.Namespace == name }) {
-		notes = append(notes, fmt.Sprintf("What an earlier namespace %s left is this user's, unless you run: dockgate namespace clean %[1]s", name))
+		notes = append(notes,
+			fmt.Sprintf("What an earlier namespace %s left is this user's, unless you run: dockgate namespace clean %[1]s", name))
 	}
 	return notes, nil
 }
@@ -143,7 +145,8 @@ func checkDefaultNamespace(snapshot *policy.Snapshot, claims tls.Claims, user au
 	if err != nil || actual == nil || actual.Name == claims.Namespace {
 		return err
 	}
-	return fmt.Errorf("the defaultFor of the namespace %q puts %q there: add --namespace %[1]s, or remove that entry", actual.Name, claims.User)
+	return fmt.Errorf("the defaultFor of the namespace %q puts %q there: add --namespace %[1]s, or remove that entry", actual.Name,
+		claims.User)
 }
 
 func printLines(lines []string) {

@@ -43,7 +43,8 @@ func (o *userRenew) renew(s *settings, user string, all []tls.Record) error {
 	}
 	records = slices.DeleteFunc(records, func(r tls.Record) bool { return !r.Current() })
 	if len(records) == 0 {
-		return fmt.Errorf("what is revoked or already renewed cannot be renewed: issue a new certificate with 'dockgate user add %s'", shellescape.Quote(user))
+		return fmt.Errorf("what is revoked or already renewed cannot be renewed: issue a new certificate with 'dockgate user add %s'",
+			shellescape.Quote(user))
 	}
 	if len(records) > 1 && o.out != "" {
 		return fmt.Errorf("%q has %d bundles and --out takes one: choose it with --serial, from 'dockgate user list'", user, len(records))

@@ -38,7 +38,8 @@ const (
 )
 
 // ErrUnfinished is the error for a file that a program is in the middle of writing.
-var ErrUnfinished = errors.New("the file is still being written; close it, or write it under a name that starts with a dot and then rename it")
+var ErrUnfinished = errors.New("the file is still being written; " +
+	"close it, or write it under a name that starts with a dot and then rename it")
 
 // WholeFunc returns [ErrUnfinished] unless a file that has just been read was whole. Half of a file
 // can be valid and still grant too much, such as a rule without its resourceNames.
@@ -237,7 +238,8 @@ func (r *Reloader) report() {
 			slog.Error(message, "error", strings.TrimSpace(problem))
 		}
 	}
-	reloads, err := otel.Meter(span.Scope).Int64Counter("dockgate.reloads", metric.WithDescription("Reloads of files, by target and result."))
+	reloads, err := otel.Meter(span.Scope).Int64Counter("dockgate.reloads",
+		metric.WithDescription("Reloads of files, by target and result."))
 	if err == nil {
 		reloads.Add(context.Background(), 1, metric.WithAttributes(attribute.String("target", r.name), attribute.String("result", result)))
 	}

@@ -53,7 +53,8 @@ func Nearest(word string, known []string) (best string) {
 	limit := max(3, utf8.RuneCountInString(word)/3+1)
 	for _, candidate := range known {
 		if distance := levenshtein.Distance(word, strings.ToLower(candidate), nil); distance < limit {
-			best, limit = candidate, distance
+			best = candidate
+			limit = distance
 		}
 	}
 	return best

@@ -48,7 +48,8 @@ func misleading(name string) error {
 	case strings.TrimFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }) != name:
 		return fmt.Errorf("%.60q starts or ends with a space or an invisible character; remove it", name)
 	case !norm.NFC.IsNormalString(name):
-		return fmt.Errorf("%+.60q has an accent as a character of its own, so it does not match %.60q; type it again", name, norm.NFC.String(name))
+		return fmt.Errorf("%+.60q has an accent as a character of its own, so it does not match %.60q; type it again", name,
+			norm.NFC.String(name))
 	}
 	return nil
 }
@@ -154,7 +155,8 @@ func (d *decoder) mapping(node *yaml.Node, into reflect.Value) {
 	if into.Kind() == reflect.Map {
 		into.Set(reflect.MakeMap(into.Type()))
 		for i := 0; i < len(node.Content); i += 2 {
-			key, value := reflect.New(into.Type().Key()).Elem(), reflect.New(into.Type().Elem()).Elem()
+			key := reflect.New(into.Type().Key()).Elem()
+			value := reflect.New(into.Type().Elem()).Elem()
 			d.value(node.Content[i], key)
 			d.below(node.Content[i].Value, node.Content[i+1], value)
 			into.SetMapIndex(key, value)

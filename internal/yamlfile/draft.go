@@ -46,7 +46,8 @@ func ReadDraft(path string) (*Draft, error) {
 		return nil, fmt.Errorf("%s: save the file as UTF-8, so that it can be changed", path)
 	}
 	d := &Draft{Path: path, lineEnd: cmp.Or(string(lineEnd.Find(data)), "\n")}
-	text, start := plainLineEnds.Replace(string(data)), 0
+	text := plainLineEnds.Replace(string(data))
+	start := 0
 	for _, cut := range separator.FindAllStringIndex(text, -1) {
 		d.parts = append(d.parts, &part{text: text[start:cut[0]]}, &part{text: text[cut[0]:cut[1]]})
 		start = cut[1]
@@ -120,7 +121,8 @@ func (d *Draft) Render() ([]byte, error) {
 		text := []byte(p.text)
 		if p.documents != nil {
 			var err error
-			if text, err = encode(p.documents); err != nil {
+			text, err = encode(p.documents)
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", d.Path, err)
 			}
 		}
@@ -158,7 +160,9 @@ func encodeJSON(documents []*yaml.Node) ([]byte, error) {
 // Child returns the node at path, making what is absent or null.
 func Child(node *yaml.Node, kind yaml.Kind, path ...string) *yaml.Node {
 	if IsNull(node) || node.Kind == 0 {
-		node.Kind, node.Tag, node.Value = kind, "", ""
+		node.Kind = kind
+		node.Tag = ""
+		node.Value = ""
 		if len(path) > 0 {
 			node.Kind = yaml.MappingNode
 		}
@@ -168,7 +172,8 @@ func Child(node *yaml.Node, kind yaml.Kind, path ...string) *yaml.Node {
 	}
 	key, value := lookUp(node, path[0])
 	if key == nil {
-		key, value = &yaml.Node{}, &yaml.Node{}
+		key = &yaml.Node{}
+		value = &yaml.Node{}
 		key.SetString(path[0])
 		node.Content = append(node.Content, key, value)
 	}

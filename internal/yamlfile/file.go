@@ -43,7 +43,8 @@ func Lines(text string) iter.Seq2[int, string] {
 		number := 0
 		for line := range strings.Lines(plainLineEnds.Replace(text)) {
 			number++
-			if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line != "" && line[0] != '#' && !yield(number, line) {
+			line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+			if line != "" && line[0] != '#' && !yield(number, line) {
 				return
 			}
 		}

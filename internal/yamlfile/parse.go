@@ -48,7 +48,8 @@ var jsonEscapes = regexp.MustCompile(`\\[\\/]|(?i)\\ud[89ab]..\\ud[c-f]..`)
 
 // newDecoder reads YAML or JSON.
 func newDecoder(data []byte) *yaml.Decoder {
-	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if json.Valid(data) {
 		data = jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
 			var text string
 			if json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &text) != nil || text == `\` {
@@ -123,7 +124,10 @@ func (budget *expansion) expand(node *yaml.Node, depth int) *Problem {
 	case *budget < 0:
 		return &Problem{Line: node.Line, Message: "aliases expand this file too far; write the repeated parts out, or use fewer"}
 	case depth > maxDepth:
-		return &Problem{Line: node.Line, Message: fmt.Sprintf("nested more than %d deep; look for an alias inside its own anchor", maxDepth)}
+		return &Problem{
+			Line:    node.Line,
+			Message: fmt.Sprintf("nested more than %d deep; look for an alias inside its own anchor", maxDepth),
+		}
 	}
 	node.Anchor = ""
 	for i, child := range node.Content {
@@ -149,10 +153,14 @@ func flatten(mapping *yaml.Node) *Problem {
 	pairs := mapping.Content
 	mapping.Content = pairs[:0]
 	for i := 0; i < len(pairs); i += 2 {
-		key, value := pairs[i], pairs[i+1]
+		key := pairs[i]
+		value := pairs[i+1]
 		switch first, _ := lookUp(mapping, key.Value); {
 		case first != nil:
-			return &Problem{Line: key.Line, Message: fmt.Sprintf("%q is already set on line %d; remove one, or put --- between two documents", key.Value, first.Line)}
+			return &Problem{
+				Line:    key.Line,
+				Message: fmt.Sprintf("%q is already set on line %d; remove one, or put --- between two documents", key.Value, first.Line),
+			}
 		case key.Tag != "!!merge":
 			mapping.Content = append(mapping.Content, key, value)
 		case value.Kind == yaml.SequenceNode:

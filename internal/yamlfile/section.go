@@ -50,10 +50,12 @@ func (s Section) At(field string) Section {
 		start, node := lookUp(s.Node, step)
 		if s.Node.Kind == yaml.SequenceNode {
 			if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(s.Node.Content) {
-				start, node = s.Node.Content[i], s.Node.Content[i]
+				start = s.Node.Content[i]
+				node = s.Node.Content[i]
 			}
 		}
-		if s.Node = node; node != nil {
+		s.Node = node
+		if node != nil {
 			s.Line = start.Line
 		}
 	}

@@ -20,7 +20,7 @@ func (m *Metrics) Handler() http.Handler {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		_, _ = io.WriteString(w, "ok\n") // Nobody is left to tell.
 	}
-	// Checks that overlap share one call, so that strangers cannot load the daemon.
+	// Checks that overlap share one call, so that unauthenticated callers cannot load the daemon.
 	var checks singleflight.Group
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))

@@ -69,7 +69,8 @@ func (o Outcome) Decision() string {
 func NewMetrics(sources Sources) (*Metrics, error) {
 	m := &Metrics{sources: sources, registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	exporter, err := promexporter.New(promexporter.WithRegisterer(m.registry), promexporter.WithoutScopeInfo(), promexporter.WithoutTargetInfo())
+	exporter, err := promexporter.New(promexporter.WithRegisterer(m.registry), promexporter.WithoutScopeInfo(),
+		promexporter.WithoutTargetInfo())
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +79,13 @@ func NewMetrics(sources Sources) (*Metrics, error) {
 	meter := provider.Meter(span.Scope)
 
 	var errs [5]error
-	m.decisions, errs[0] = meter.Int64Counter("dockgate.decisions", metric.WithDescription("Requests that have ended, by verb, resource and decision."))
+	m.decisions, errs[0] = meter.Int64Counter("dockgate.decisions",
+		metric.WithDescription("Requests that have ended, by verb, resource and decision."))
 	m.duration, errs[1] = meter.Float64Histogram("http.server.request.duration", metric.WithUnit("s"),
 		metric.WithDescription("The time that requests took, streams left out."),
 		metric.WithExplicitBucketBoundaries(.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10))
-	m.streams, errs[2] = meter.Int64UpDownCounter("dockgate.open_streams", metric.WithDescription("Streams, uploads and hijacked connections that are open."))
+	m.streams, errs[2] = meter.Int64UpDownCounter("dockgate.open_streams",
+		metric.WithDescription("Streams, uploads and hijacked connections that are open."))
 	_, errs[3] = meter.Int64ObservableCounter("dockgate.audit.failures", metric.WithDescription("Audit events that could not be written."),
 		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
 			o.Observe(sources.AuditFailures())
@@ -135,7 +138,8 @@ func (m *Metrics) labelsOf(o Outcome) *labels {
 		decision: []metric.AddOption{metric.WithAttributes(
 			attribute.String("verb", route.Verb), attribute.String("resource", resource), attribute.String("decision", o.Decision()))},
 		duration: []metric.RecordOption{metric.WithAttributes(
-			attribute.String("http.request.method", route.Method), attribute.String("http.route", route.Path), attribute.Int("http.response.status_code", o.Status))},
+			attribute.String("http.request.method", route.Method), attribute.String("http.route", route.Path),
+			attribute.Int("http.response.status_code", o.Status))},
 	}
 	m.labels.Store(o, l)
 	return l

@@ -45,7 +45,8 @@ func (c Conditions) Match(variables any) (bool, error) {
 	var spent uint64
 	for _, condition := range c {
 		result, cost, err := condition.Eval(variables)
-		if spent += cost; result == types.False {
+		spent += cost
+		if result == types.False {
 			return false, nil
 		}
 		if result != types.True && failure == nil {

@@ -63,7 +63,8 @@ func (e *editor) addDefault(namespace string, subject rbac.Ref) (err error) {
 	if err != nil {
 		return err
 	}
-	list, item := defaultFor(root), &yaml.Node{}
+	list := defaultFor(root)
+	item := &yaml.Node{}
 	list.Content = append(list.Content, item)
 	return item.Encode(subject)
 }

@@ -29,7 +29,8 @@ func TestFirstFolderGrantsRegistriesAndIsLeftAloneAfterwards(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state", "policy")
 	fixture.Check(t, EnsureDir(dir))
 	snapshot := mustLoad(t, dir)
-	fixture.Expect(t, snapshot.Chain, "bob use registries ghcr.io", "bob get /_ping", "!bob list containers", "!bob use privileges privileged")
+	fixture.Expect(t, snapshot.Chain, "bob use registries ghcr.io", "bob get /_ping", "!bob list containers",
+		"!bob use privileges privileged")
 	if len(snapshot.Warnings) > 0 {
 		t.Error(snapshot.Warnings)
 	}
@@ -46,7 +47,8 @@ func TestTeammatesShareOneNamespaceFile(t *testing.T) {
 	fixture.Check(t, addUser(dir, "nobody", NoRole, "empty"))
 	fixture.Check(t, os.Remove(filepath.Join(dir, "users", "alice.yaml")))
 	snapshot := mustLoad(t, dir)
-	fixture.Expect(t, snapshot.Chain, "bob@team list containers", "!bob list containers", "!alice@team list containers", "ci list containers", "!nobody@empty list containers")
+	fixture.Expect(t, snapshot.Chain, "bob@team list containers", "!bob list containers", "!alice@team list containers",
+		"ci list containers", "!nobody@empty list containers")
 	if got := snapshot.Namespaces(); len(got) != 2 || got[1].Name != "team" {
 		t.Errorf("namespaces: %v", got)
 	}
@@ -69,12 +71,14 @@ func TestRefusedWritesLeaveNothingBehind(t *testing.T) {
 	_, badResource := tryGrant(dir, fixture.Question("alice get contaners"))
 	_, badVerb := tryGrant(dir, fixture.Question("alice get containers/exec"))
 	_, badNamespace := tryGrant(dir, fixture.Question("alice@nowhere get containers"))
-	fixture.Contains(t, fmt.Sprint(addUser(dir, "alice", "veiw", "alice"), addUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
+	fixture.Contains(t,
+		fmt.Sprint(addUser(dir, "alice", "veiw", "alice"), addUser(dir, "a", "view", "A_b"), badResource, badVerb, badNamespace),
 		`did you mean "view"`, "is not a namespace name", `did you mean "containers"`, "its verbs are: create", `Namespace "nowhere"`)
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
-	_, noRBAC := tryGrant(fixture.Folder(t, "chain.yaml", "kind: AuthorizationConfiguration\nauthorizers:\n- {type: Node}\n"), fixture.Question("alice get containers"))
+	_, noRBAC := tryGrant(fixture.Folder(t, "chain.yaml", "kind: AuthorizationConfiguration\nauthorizers:\n- {type: Node}\n"),
+		fixture.Question("alice get containers"))
 	fixture.Contains(t, fmt.Sprint(noRBAC), "does not list {type: RBAC}")
 	fixture.Write(t, filepath.Join(dir, "bad.yaml"), "kind: Rol\n")
 	fixture.Contains(t, fmt.Sprint(addUser(dir, "alice", "view", "")), "nothing was changed", "bad.yaml:1")
@@ -94,7 +98,8 @@ func TestGrantScopes(t *testing.T) {
 
 func TestGrantKeepsCommentsAndOtherDocuments(t *testing.T) {
 	const other = "# about\n\nkind:   ClusterRole   # spaced\nmetadata: {name: other}\n\n\n--- # next\n"
-	const own = "# head\nkind: ClusterRole\nmetadata: {name: 'grants:alice'}\nrules:\n# why\n- verbs: [list] # line\n  resources: [images]\n# foot"
+	const own = "# head\nkind: ClusterRole\nmetadata: {name: 'grants:alice'}\nrules:\n# why\n- verbs: [list] # line\n" +
+		"  resources: [images]\n# foot"
 	for name, ending := range map[string]string{"LF": "\n", "CRLF": "\r\n", "CR": "\r"} {
 		t.Run(name, func(t *testing.T) {
 			dir := fixture.Folder(t, "users/alice.yaml", "\ufeff"+strings.ReplaceAll(other+own, "\n", ending))
@@ -151,7 +156,8 @@ func FuzzGrant(f *testing.F) {
 
 func TestAnyUserNameStaysText(t *testing.T) {
 	dir := fixture.Folder(t)
-	for _, name := range []string{"../../x", ".hidden", "-n", "a: b # c", "null", "123", "x\n---\nkind: y", "a_b", "a/b", "Zoë", strings.Repeat("n", 300)} {
+	for _, name := range []string{"../../x", ".hidden", "-n", "a: b # c", "null", "123", "x\n---\nkind: y", "a_b", "a/b", "Zoë",
+		strings.Repeat("n", 300)} {
 		fixture.Check(t, addUser(dir, name, "view", ""))
 		a := authz.Attributes{User: authz.User{Name: name}, Verb: "get", Resource: "containers", Subresource: "logs", Name: name}
 		_, err := tryGrant(dir, a)
@@ -199,8 +205,10 @@ kind: Namespace
 metadata: {name: skipped}
 `
 	dir := fixture.Folder(t,
-		"role.yaml", "# ours\nkind: ClusterRole\nmetadata: {name: ops, labels: {team: a}}\nrules:\n- {verbs: [get, list], resources: [containers]}\n",
-		"binding.json", `{"kind": "ClusterRoleBinding", "metadata": {"name": "ops"}, "roleRef": {"kind": "ClusterRole", "name": "ops"}, "subjects": [{"kind": "User", "name": "alice"}]}`)
+		"role.yaml", "# ours\nkind: ClusterRole\nmetadata: {name: ops, labels: {team: a}}\nrules:\n"+
+			"- {verbs: [get, list], resources: [containers]}\n",
+		"binding.json", `{"kind": "ClusterRoleBinding", "metadata": {"name": "ops"}, "roleRef": {"kind": "ClusterRole", "name": `+
+			`"ops"}, "subjects": [{"kind": "User", "name": "alice"}]}`)
 	run := func(options ReconcileOptions, want string) {
 		t.Helper()
 		changes, err := Reconcile(dir, "wanted.yaml", []byte(wanted), options)
@@ -226,8 +234,10 @@ metadata: {name: skipped}
 
 func TestReconcileCopiesABuiltInRoleAndSparesAProtectedOne(t *testing.T) {
 	const rule = "rules: [{verbs: [get], nonResourceURLs: [/debug/vars]}]\n"
-	dir := fixture.Folder(t, "a.yaml", "kind: ClusterRole\nmetadata: {name: fixed, annotations: {rbac.authorization.kubernetes.io/autoupdate: 'false'}}\n")
-	changes, err := Reconcile(dir, "-", []byte("kind: ClusterRole\nmetadata: {name: system:discovery}\n"+rule+"---\nkind: ClusterRole\nmetadata: {name: fixed}\n"+rule), ReconcileOptions{})
+	dir := fixture.Folder(t, "a.yaml",
+		"kind: ClusterRole\nmetadata: {name: fixed, annotations: {rbac.authorization.kubernetes.io/autoupdate: 'false'}}\n")
+	changes, err := Reconcile(dir, "-", []byte("kind: ClusterRole\nmetadata: {name: system:discovery}\n"+rule+
+		"---\nkind: ClusterRole\nmetadata: {name: fixed}\n"+rule), ReconcileOptions{})
 	fixture.Check(t, err)
 	if changes[0].Result != Updated || changes[1].Result != Protected {
 		t.Errorf("%+v", changes)

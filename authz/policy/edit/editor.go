@@ -90,7 +90,8 @@ func replaceFile(path string, data []byte) error {
 	mode := fs.FileMode(fileMode)
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return err
 		}
 	}
@@ -129,5 +130,6 @@ func (e *editor) open(loaded *policy.Document) (*yaml.Node, error) {
 	if found := d.Open(loaded.Node); found != nil {
 		return found, nil
 	}
-	return nil, fmt.Errorf("%s:%d: cannot safely rewrite %s %q, as it uses YAML anchors; edit it yourself", loaded.File, loaded.Line, loaded.Kind, loaded.Name)
+	return nil, fmt.Errorf("%s:%d: cannot safely rewrite %s %q, as it uses YAML anchors; edit it yourself", loaded.File, loaded.Line,
+		loaded.Kind, loaded.Name)
 }

@@ -24,7 +24,10 @@ func EnsureDir(dir string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(staged)) }()
-	if err := errors.Join(os.Chmod(staged, folderMode), replaceFile(filepath.Join(staged, "registries.yaml"), configs.FirstPolicy)); err != nil {
+	if err := os.Chmod(staged, folderMode); err != nil {
+		return err
+	}
+	if err := replaceFile(filepath.Join(staged, "registries.yaml"), configs.FirstPolicy); err != nil {
 		return err
 	}
 	if err := os.Rename(staged, dir); !errors.Is(err, fs.ErrExist) {

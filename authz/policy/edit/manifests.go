@@ -37,7 +37,10 @@ func bindingManifest(name, namespace string, role rbac.Ref, user string) any {
 	return struct {
 		Header  header       `yaml:",inline"`
 		Binding rbac.Binding `yaml:",inline"`
-	}{scopedHeader(rbac.KindRoleBinding, name, namespace), rbac.Binding{RoleRef: role, Subjects: []rbac.Ref{{Kind: rbac.KindUser, Name: user}}}}
+	}{
+		scopedHeader(rbac.KindRoleBinding, name, namespace),
+		rbac.Binding{RoleRef: role, Subjects: []rbac.Ref{{Kind: rbac.KindUser, Name: user}}},
+	}
 }
 
 func encodeManifests(manifests []any) ([]byte, error) {

@@ -64,16 +64,19 @@ func (e *editor) reconcile(wanted []policy.Object, file string, options Reconcil
 		change := Change{Kind: want.Kind, Namespace: want.Namespace, Name: want.Name, File: file}
 		switch have := e.Find(want.Kind, want.Namespace, want.Name); {
 		case want.Role == nil && want.Binding == nil:
-			change.Result, change.File = Skipped, ""
+			change.Result = Skipped
+			change.File = ""
 		case have == nil:
-			change.Result, err = Created, e.create(file, want.Node)
+			change.Result = Created
+			err = e.create(file, want.Node)
 			if want.Role != nil {
 				change.AddedRules = want.Role.Rules
 			} else {
 				change.AddedSubjects = want.Binding.Subjects
 			}
 		case have.Annotations["rbac.authorization.kubernetes.io/autoupdate"] == "false":
-			change.Result, change.File = Protected, have.File
+			change.Result = Protected
+			change.File = have.File
 		default:
 			err = e.update(have.Object(), want, options, &change)
 		}
@@ -96,12 +99,14 @@ func (e *editor) update(have, want policy.Object, options ReconcileOptions, chan
 	if want.Role == nil {
 		steps = append(steps, bindingSteps(have, want, options.RemoveExtraSubjects, change)...)
 	} else if (have.Role.Aggregation == nil) != (want.Role.Aggregation == nil) {
-		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.File, want.File)
+		return fmt.Errorf("ClusterRole %q has an aggregationRule in only one of %s and %s; "+
+			"to add rules to an aggregated role, put them in a ClusterRole with a label that it selects", want.Name, have.File, want.File)
 	} else {
 		steps = append(steps, roleSteps(have, want, options.RemoveExtraPermissions, change)...)
 	}
 	if len(steps) == 0 {
-		change.Result, change.File = Unchanged, have.File
+		change.Result = Unchanged
+		change.File = have.File
 		return nil
 	}
 	change.Result = Updated
@@ -127,7 +132,8 @@ func roleSteps(have, want policy.Object, removeExtra bool, change *Change) (step
 				return slices.ContainsFunc(list, func(other rbac.Selector) bool { return reflect.DeepEqual(s, other) })
 			}
 		}
-		steps, _, _ = mergeList(want, have.Role.Aggregation.Selectors, want.Role.Aggregation.Selectors, in, removeExtra, "aggregationRule", "clusterRoleSelectors")
+		steps, _, _ = mergeList(want, have.Role.Aggregation.Selectors, want.Role.Aggregation.Selectors, in, removeExtra, "aggregationRule",
+			"clusterRoleSelectors")
 		return steps
 	}
 	steps, change.AddedRules, change.RemovedRules = mergeList(want, have.Role.Rules, want.Role.Rules, rbac.Coverage, removeExtra, "rules")
@@ -144,7 +150,8 @@ func bindingSteps(have, want policy.Object, removeExtra bool, change *Change) (s
 	}
 	// Those who were given the old role must not come by the new one unasked.
 	otherRole := !have.Binding.RoleRef.Is(want.Binding.RoleRef)
-	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.Binding.Subjects, want.Binding.Subjects, in, removeExtra || otherRole, "subjects")
+	steps, change.AddedSubjects, change.RemovedSubjects = mergeList(want, have.Binding.Subjects, want.Binding.Subjects, in,
+		removeExtra || otherRole, "subjects")
 	if otherRole {
 		steps = append(steps, func(root *yaml.Node) {
 			yamlfile.Child(root, yaml.ScalarNode, "roleRef", "kind").SetString(want.Binding.RoleRef.Kind)
@@ -156,7 +163,9 @@ func bindingSteps(have, want policy.Object, removeExtra bool, change *Change) (s
 
 // mergeList plans the change to the list at path: out go, if asked, the items that the wanted
 // ones do not cover, and in come the wanted items that the rest do not cover.
-func mergeList[T any](source policy.Object, have, want []T, coverage func([]T) func(T) bool, removeExtra bool, path ...string) (steps []step, added, removed []T) {
+func mergeList[T any](
+	source policy.Object, have, want []T, coverage func([]T) func(T) bool, removeExtra bool, path ...string,
+) (steps []step, added, removed []T) {
 	var kept []T
 	var keptAt, addedAt []int
 	wanted := coverage(want)
@@ -164,20 +173,23 @@ func mergeList[T any](source policy.Object, have, want []T, coverage func([]T) f
 		if removeExtra && !wanted(item) {
 			removed = append(removed, item)
 		} else {
-			kept, keptAt = append(kept, item), append(keptAt, i)
+			kept = append(kept, item)
+			keptAt = append(keptAt, i)
 		}
 	}
 	held := coverage(kept)
 	for i, item := range want {
 		if !held(item) {
-			added, addedAt = append(added, item), append(addedAt, i)
+			added = append(added, item)
+			addedAt = append(addedAt, i)
 		}
 	}
 	if len(added)+len(removed) == 0 {
 		return nil, nil, nil
 	}
 	return []step{func(root *yaml.Node) {
-		list, from := yamlfile.Child(root, yaml.SequenceNode, path...), yamlfile.Child(source.Node, yaml.SequenceNode, path...)
+		list := yamlfile.Child(root, yaml.SequenceNode, path...)
+		from := yamlfile.Child(source.Node, yaml.SequenceNode, path...)
 		old := list.Content
 		list.Content = nil
 		for _, i := range keptAt {

@@ -52,8 +52,11 @@ const exampleLimits = `spec:
   defaults: {memory: 512Mi, cpus: 1, pids: 1024}`
 
 func (e *editor) createNamespace(name string) (*yaml.Node, error) {
+	if err := authz.CheckNamespaceName(name); err != nil {
+		return nil, err
+	}
 	root := &yaml.Node{}
-	if err := errors.Join(authz.CheckNamespaceName(name), root.Encode(header{policy.KindNamespace, policy.Metadata{Name: name}})); err != nil {
+	if err := root.Encode(header{policy.KindNamespace, policy.Metadata{Name: name}}); err != nil {
 		return nil, err
 	}
 	return root, e.create(filepath.Join(e.dir, "namespaces", fileName(name)), root)
@@ -70,19 +73,23 @@ func Grant(dir string, a authz.Attributes, place func(*policy.Snapshot) (string,
 		if !e.UsesRBAC() {
 			return errors.New("a grant would have no effect, as the AuthorizationConfiguration does not list {type: RBAC}")
 		}
-		if a.Namespace = ""; a.Namespaced() {
-			if a.Namespace, err = place(e.Snapshot); err != nil {
+		a.Namespace = ""
+		if a.Namespaced() {
+			a.Namespace, err = place(e.Snapshot)
+			if err != nil {
 				return err
 			}
 		}
 		if err := e.CheckNamespace(a.Namespace); err != nil {
 			return err
 		}
-		changes, err := e.ensure(a.User.Name, roleManifests("grants:"+a.User.Name, a.Namespace, a.User.Name, []rbac.Rule{rbac.RuleFor(a)})...)
+		changes, err := e.ensure(a.User.Name,
+			roleManifests("grants:"+a.User.Name, a.Namespace, a.User.Name, []rbac.Rule{rbac.RuleFor(a)})...)
 		if err != nil {
 			return err
 		}
-		if change = changes[0]; change.Result == Unchanged && changes[1].Result != Unchanged {
+		change = changes[0]
+		if change.Result == Unchanged && changes[1].Result != Unchanged {
 			change.Result = Updated
 		}
 		return nil
@@ -104,7 +111,8 @@ func (e *editor) ensure(user string, manifests ...any) ([]Change, error) {
 	changes, err := e.reconcile(wanted, file, ReconcileOptions{})
 	for _, change := range changes {
 		if change.Result == Protected {
-			return nil, fmt.Errorf("%s: the autoupdate annotation protects %s %q; remove it, or edit the file yourself", change.File, change.Kind, change.Name)
+			return nil, fmt.Errorf("%s: the autoupdate annotation protects %s %q; remove it, or edit the file yourself", change.File,
+				change.Kind, change.Name)
 		}
 	}
 	return changes, err

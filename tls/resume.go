@@ -22,7 +22,9 @@ func (s *Server) Generation() any { return s.latest() }
 // expired lives on in its renewals by the built-in CA, unless it or one of them was revoked.
 func (s *Server) Resume(chain []*x509.Certificate) (id *Identity, err error) {
 	leaf := chain[0]
-	if id, err = s.trust.Load().verify(chain, slices.MinFunc([]time.Time{time.Now(), leaf.NotAfter}, time.Time.Compare)); err == nil && id.expired() {
+	lastValid := slices.MinFunc([]time.Time{time.Now(), leaf.NotAfter}, time.Time.Compare)
+	id, err = s.trust.Load().verify(chain, lastValid)
+	if err == nil && id.expired() {
 		err = s.followRenewals(id)
 	}
 	if err != nil {
@@ -46,7 +48,8 @@ func (s *Server) followRenewals(id *Identity) error {
 		if r.Revoked {
 			return fmt.Errorf("its renewal %s has been revoked", r.Serial)
 		}
-		id.Serial, id.Expires = r.Serial, r.Expires
+		id.Serial = r.Serial
+		id.Expires = r.Expires
 	}
 	if id.expired() {
 		return ErrExpired
