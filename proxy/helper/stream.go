@@ -2,26 +2,46 @@ package helper
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
 )
 
-// Window is the most that a stream holds for a reader that has stalled, at each end. Whoever opens
-// a stream for a user counts it against that user's memory.
-const Window = 512 << 10
+const (
+	// window is how much may be sent on a stream before its reader has taken any.
+	window = 256 << 10
+	// StreamMemory is the most that a stream holds for a reader that has stalled, at each end, as
+	// buffers are rounded up. Whoever opens a stream for a user counts it against that user's memory.
+	StreamMemory = 2*window + maxRecord
+)
+
+// The session keeps each write apart until it is read, so a window full of single bytes would take
+// thirty times its size. A Stream therefore sends records, and pads the short ones: a record is the
+// length of its data in two bytes, any padding, and the data.
+const (
+	recordHeader = 2
+	minRecord    = 128
+	maxRecord    = 64<<10 - 12 // one frame of the session
+)
+
+var recordBuffers = sync.Pool{New: func() any { return new([maxRecord]byte) }}
+
+func padding(length int) int { return max(0, minRecord-recordHeader-length) }
 
 // sessionConfig is for both ends. Each gives up on a peer that does not answer its pings, which
 // ends a helper even if the daemon never closes its input.
 func sessionConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
-	config.InitialStreamWindowSize = Window
-	config.MaxStreamWindowSize = Window
+	config.InitialStreamWindowSize = window
+	config.MaxStreamWindowSize = window
 	config.MaxIncomingStreams = math.MaxUint32 // the gateway limits its users
 	config.KeepAliveInterval = 15 * time.Second
 	config.ConnectionWriteTimeout = 30 * time.Second
@@ -30,13 +50,15 @@ func sessionConfig() *yamux.Config {
 }
 
 // Stream carries the bytes of one request between the gateway and its [Handler], in both
-// directions. One that stalls holds up no other.
+// directions. One that stalls holds up no other. One goroutine may read it while another writes.
 //
 // It is two streams of the session, opened one after the other. The first carries the request and
 // the result, and so tells each end that the other has finished, even while the second is stalled.
 type Stream struct {
 	control, data *yamux.Stream
 	cancel        context.CancelFunc
+	unread        int             // of the record that is being read
+	skipped       [minRecord]byte // takes its header and padding
 }
 
 // outcome is what a handler returned.
@@ -46,9 +68,36 @@ type outcome struct {
 }
 
 // Read returns [io.EOF] only after the other end has sent everything. A stream that broke gives another error.
-func (s *Stream) Read(p []byte) (int, error) { return s.data.Read(p) }
+func (s *Stream) Read(p []byte) (int, error) {
+	if s.unread == 0 {
+		if _, err := io.ReadFull(s.data, s.skipped[:recordHeader]); err != nil {
+			return 0, err
+		}
+		s.unread = int(binary.BigEndian.Uint16(s.skipped[:]))
+		if _, err := io.ReadFull(s.data, s.skipped[:padding(s.unread)]); err != nil {
+			return 0, err
+		}
+	}
+	n, err := s.data.Read(p[:min(len(p), s.unread)])
+	s.unread -= n
+	return n, err
+}
 
-func (s *Stream) Write(p []byte) (int, error) { return s.data.Write(p) }
+func (s *Stream) Write(p []byte) (written int, err error) {
+	record := recordBuffers.Get().(*[maxRecord]byte)
+	defer recordBuffers.Put(record)
+	for data := range slices.Chunk(p, maxRecord-recordHeader) {
+		start := recordHeader + padding(len(data))
+		binary.BigEndian.PutUint16(record[:], uint16(len(data)))
+		clear(record[recordHeader:start])
+		copy(record[start:], data)
+		if _, err := s.data.Write(record[:start+len(data)]); err != nil {
+			return written, err
+		}
+		written += len(data)
+	}
+	return written, nil
+}
 
 // CloseWrite tells the other end that no more will be sent.
 func (s *Stream) CloseWrite() error { return s.data.CloseWrite() }
