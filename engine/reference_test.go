@@ -22,7 +22,8 @@ func TestMain(m *testing.M) {
 
 const referenceHead = `# Routes
 
-Every endpoint of the Engine API, and the rights that it takes. Any other is refused. In a path, ` + "`{*}`" + ` is any text and
+Every endpoint of the Engine API, and the rights that it takes. Any other is refused, but for dockgate's own
+[port forwarding](#port-forwarding). In a path, ` + "`{*}`" + ` is any text and
 ` + "`{}`" + ` is one segment. A right with no resource is granted by ` + "`nonResourceURLs`" + `. "Also" lists the rights on other objects
 that the request names. With ¹, the caller must hold the [privileges](security.md) that the object holds.
 
@@ -64,12 +65,16 @@ func TestTheRouteReferenceIsCurrent(t *testing.T) {
 		page += fmt.Sprintf("| `%s` | %s | %s |\n", call, right, strings.Join(also, ", "))
 	}
 	const file = "../docs/routes.md"
+	written, _ := os.ReadFile(file) // a missing page differs too
+	if _, sections, found := strings.Cut(string(written), "\n## "); found {
+		page += "\n## " + sections // which are written by hand
+	}
 	if *update {
 		if err := os.WriteFile(file, []byte(page), 0o644); err != nil {
 			t.Fatal(err)
 		}
+		return
 	}
-	written, _ := os.ReadFile(file) // a missing page differs too
 	if diff := cmp.Diff(string(written), page); diff != "" {
 		t.Errorf("run go test ./engine -run Reference -update\n%s", diff)
 	}

@@ -97,6 +97,8 @@ const (
 	Restarts
 	// SwarmScope: the parameter scope=swarm keeps a node's own objects out of the answer.
 	SwarmScope
+	// Repeats: a client makes the call for each connection of its own, so the audit log counts repeats in place of listing them.
+	Repeats
 )
 
 // Has reports whether the route has any of the traits.

@@ -66,6 +66,10 @@ var containerRoutes = []*Route{
 	},
 	{Endpoint: "GET /containers/{*}/attach/ws", Right: "create containers/attach", Is: Hijack, Query: attachQuery, Fields: touched},
 	{Endpoint: "POST /containers/{*}/attach", Right: "create containers/attach", Is: Hijack, Query: attachQuery, Fields: touched},
+	{ // dockgate's own
+		Endpoint: "POST /containers/{*}/portforward", Right: "create containers/portforward", Is: Hijack | Repeats,
+		Query: "port", Fields: touched,
+	},
 	{Endpoint: "POST /containers/{*}/resize", Right: "create containers/attach", Query: "h w", Fields: touched},
 	{
 		Endpoint: "POST /containers/create", Right: "create containers", Is: PullsOnNotFound | ShowsWarnings,

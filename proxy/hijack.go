@@ -23,6 +23,22 @@ type hijackedClient struct {
 
 func (h hijackedClient) Read(p []byte) (int, error) { return h.input.Read(p) }
 
+// servedClient is an [api.Client].
+type servedClient struct {
+	daemon.Duplex
+	conn *conn
+}
+
+func (s servedClient) Closed() <-chan struct{} { return s.conn.closed }
+func (s servedClient) AwaitHangUp()            { s.conn.AwaitHangUp() }
+
+func (s servedClient) Write(p []byte) (int, error) {
+	if err := s.conn.send(s.Duplex, p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
 // hijack takes the client's connection over, and sends it reply's header as it is.
 // The caller closes the connection.
 func (x *exchange) hijack(reply *http.Response) (daemon.Duplex, error) {

@@ -48,18 +48,30 @@ func (g *Gateway) recordStart(x *exchange) error {
 			_, _ = x.Objects.Lookup(x.ctx, target) // failing that, the ID is recorded
 		}
 		event := x.describe(nil).Event("", audit.RequestReceived)
-		if err := g.Audit.Write(event); err != nil {
+		written, err := x.writeStart(event)
+		if err != nil {
 			return &engine.Error{Status: http.StatusServiceUnavailable, Cause: err,
 				Message: "refused: this call must be audited, and the gateway cannot write its audit log; an administrator will find the cause in the gateway's own log"}
 		}
-		x.seen.auditID = event.AuditID
-		g.unfinished.Add(1)
+		if written {
+			x.seen.auditID = event.AuditID
+			g.unfinished.Add(1)
+		}
 	}
 	x.seen.forwarded = true
 	if g.Metrics != nil && audit.LongRunning(x.Route) {
 		g.Metrics.AddStreams(x.ctx, 1)
 	}
 	return nil
+}
+
+// writeStart reports false for a call that an earlier event stands for.
+func (x *exchange) writeStart(event *audit.Event) (written bool, err error) {
+	if x.Route.Has(engine.Repeats) {
+		target := x.Target().Object.ID + "?" + x.Query.Encode() // its handler has looked the object up
+		return x.gateway.Audit.WriteUnlessRepeated(event, target)
+	}
+	return true, x.gateway.Audit.Write(event)
 }
 
 func (g *Gateway) finishRecord(x *exchange, err error) {

@@ -20,6 +20,12 @@ func (x *exchange) respond(reply *http.Response) error {
 			return err
 		}
 		return x.plan.Join(client, upstream)
+	case x.plan.Serve != nil:
+		client, err := x.hijack(reply)
+		if err != nil {
+			return err
+		}
+		return x.plan.Serve(servedClient{client, x.conn})
 	case hijacked:
 		return x.join(reply, upstream)
 	case reply.StatusCode < http.StatusOK:

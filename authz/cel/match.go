@@ -62,19 +62,20 @@ type routeFact struct {
 }
 
 var routeFacts = engine.Table(map[string]routeFact{
-	"POST /exec/{*}/start":          {subresource: "exec/start"},
-	"POST /exec/{*}/resize":         {subresource: "exec/resize"},
-	"GET /exec/{*}/json":            {subresource: "exec/json"},
-	"POST /containers/{*}/exec":     {connects: true},
-	"POST /containers/{*}/attach":   {connects: true},
-	"GET /containers/{*}/attach/ws": {connects: true},
-	"POST /containers/{*}/resize":   {connects: true},
-	"POST /containers/prune":        {prunes: true},
-	"POST /images/prune":            {prunes: true},
-	"POST /volumes/prune":           {prunes: true},
-	"POST /networks/prune":          {prunes: true},
-	"POST /build/prune":             {prunes: true},
-	"POST /services/{}/update":      {rollsBack: true},
+	"POST /exec/{*}/start":             {subresource: "exec/start"},
+	"POST /exec/{*}/resize":            {subresource: "exec/resize"},
+	"GET /exec/{*}/json":               {subresource: "exec/json"},
+	"POST /containers/{*}/exec":        {connects: true},
+	"POST /containers/{*}/attach":      {connects: true},
+	"GET /containers/{*}/attach/ws":    {connects: true},
+	"POST /containers/{*}/resize":      {connects: true},
+	"POST /containers/{*}/portforward": {connects: true},
+	"POST /containers/prune":           {prunes: true},
+	"POST /images/prune":               {prunes: true},
+	"POST /volumes/prune":              {prunes: true},
+	"POST /networks/prune":             {prunes: true},
+	"POST /build/prune":                {prunes: true},
+	"POST /services/{}/update":         {rollsBack: true},
 })
 
 func subresource(route *engine.Route) string {

@@ -4,11 +4,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/proxy/helper"
+	"dockgate/proxy/portforward"
 )
 
 // helperJobs lists the work that the gateway does on the daemon's host.
 var helperJobs = []*helper.Job{
 	helper.Connections,
+	portforward.Job,
 }
 
 func init() {

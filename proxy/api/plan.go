@@ -36,6 +36,17 @@ type Plan struct {
 	// Join, if set, takes the place of copying bytes once the daemon has taken the connection over.
 	// It closes client.
 	Join func(client, upstream daemon.Duplex) error
+	// Serve, if set, gets the connection after a 101 that Call made without the daemon. It closes client.
+	Serve func(client Client) error
+}
+
+// Client is a caller's connection that no longer speaks HTTP.
+type Client interface {
+	daemon.Duplex
+	// Closed is closed with the connection, as when its user is revoked.
+	Closed() <-chan struct{}
+	// AwaitHangUp, after the end of the input, waits until the caller has stopped reading too.
+	AwaitHangUp()
 }
 
 // ReplyStep reads or changes a reply.

@@ -41,6 +41,7 @@ type Log struct {
 	failing bool
 
 	flood    flood.Gate
+	repeats  repeats
 	failures atomic.Int64
 }
 

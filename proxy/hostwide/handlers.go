@@ -7,24 +7,26 @@ import (
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/portforward"
 )
 
 type handler func(*Scope, context.Context) (*api.Plan, error)
 
 // handlers has the routes that need more than forwarding.
 var handlers = engine.Table(map[string]handler{
-	"POST /containers/create":       (*Scope).createContainer,
-	"POST /containers/{*}/start":    (*Scope).startContainer,
-	"POST /containers/{*}/restart":  (*Scope).startContainer,
-	"POST /services/create":         (*Scope).confineBinds,
-	"POST /services/{}/update":      (*Scope).confineBinds,
-	"POST /images/create?fromImage": (*Scope).transferImage,
-	"POST /images/{*}/push":         (*Scope).transferImage,
-	"GET /events":                   (*Scope).watchEvents,
-	"POST /build":                   (*Scope).build,
-	"POST /build/cancel":            (*Scope).build,
-	"POST /grpc":                    (*Scope).build,
-	"POST /session":                 (*Scope).build,
+	"POST /containers/create":          (*Scope).createContainer,
+	"POST /containers/{*}/start":       (*Scope).startContainer,
+	"POST /containers/{*}/restart":     (*Scope).startContainer,
+	"POST /containers/{*}/portforward": (*Scope).forwardPort,
+	"POST /services/create":            (*Scope).confineBinds,
+	"POST /services/{}/update":         (*Scope).confineBinds,
+	"POST /images/create?fromImage":    (*Scope).transferImage,
+	"POST /images/{*}/push":            (*Scope).transferImage,
+	"GET /events":                      (*Scope).watchEvents,
+	"POST /build":                      (*Scope).build,
+	"POST /build/cancel":               (*Scope).build,
+	"POST /grpc":                       (*Scope).build,
+	"POST /session":                    (*Scope).build,
 })
 
 func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
@@ -42,6 +44,10 @@ func (s *Scope) startContainer(context.Context) (*api.Plan, error) {
 	}
 	plan.Show = append(plan.Show, api.ExplainMounts)
 	return plan, nil
+}
+
+func (s *Scope) forwardPort(ctx context.Context) (*api.Plan, error) {
+	return portforward.Prepare(ctx, s.call, s.host.Helpers, s.host.Events)
 }
 
 func (s *Scope) confineBinds(context.Context) (*api.Plan, error) {

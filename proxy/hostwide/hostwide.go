@@ -9,14 +9,16 @@ import (
 	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
+	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
 )
 
 // Host holds what all host-wide requests share.
 type Host struct {
-	Images *images.Store
-	Events *events.Hub
-	Builds *mediator.Mediator
+	Images  *images.Store
+	Events  *events.Hub
+	Builds  *mediator.Mediator
+	Helpers *helper.Runner
 }
 
 // Scope is one host-wide request. It implements [api.Scope].

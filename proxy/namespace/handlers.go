@@ -8,6 +8,7 @@ import (
 	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/portforward"
 )
 
 // handler prepares the plan of one route. It only reads.
@@ -35,6 +36,7 @@ func init() {
 		"POST /containers/{*}/update":          (*Scope).updateContainer,
 		"POST /containers/{*}/rename":          (*Scope).renameContainer,
 		"DELETE /containers/{*}":               (*Scope).removeContainer,
+		"POST /containers/{*}/portforward":     (*Scope).forwardPort,
 		"POST /containers/prune":               (*Scope).prune,
 		"POST /containers/{*}/stop":            forward,
 		"POST /containers/{*}/kill":            forward,
@@ -99,6 +101,10 @@ func init() {
 		"POST /session":      (*Scope).mediateBuild,
 		"POST /build/prune":  (*Scope).pruneNoCache,
 	})
+}
+
+func (s *Scope) forwardPort(ctx context.Context) (*api.Plan, error) {
+	return portforward.Prepare(ctx, s.Call, s.helpers, s.events)
 }
 
 // Offers reports whether a namespace has calls that need the right a. The rest concern the whole

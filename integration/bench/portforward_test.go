@@ -1,0 +1,100 @@
+package bench
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"dockgate/integration/testbed"
+	"dockgate/proxy/portforward/wire"
+)
+
+// sshTunnel forwards a local port to address with `ssh -L`, and returns the local address.
+func sshTunnel(b *testing.B, address string) string {
+	b.Helper()
+	sshd, err := exec.LookPath("sshd")
+	if err != nil {
+		b.Skip("it needs OpenSSH's server: ", err)
+	}
+	key := filepath.Join(testbed.Files(b, nil), "key")
+	port, local := testbed.Port(), "127.0.0.1:"+testbed.Port()
+	testbed.Command("sh", "-euc", `
+		mkdir -p /run/sshd
+		id sshd || echo sshd:x:64998:65534::/run/sshd:/bin/false >>/etc/passwd
+		ssh-keygen -q -t ed25519 -N '' -f $0`, key).OK(b)
+	testbed.Command(sshd, "-D", "-e", "-f", "/dev/null", "-h", key, "-o", "ListenAddress=127.0.0.1:"+port,
+		"-o", "AuthorizedKeysFile="+key+".pub", "-o", "StrictModes=no").Start(b).WaitFor(b, "listening")
+	testbed.Command("ssh", "-N", "-F", "/dev/null", "-i", key, "-p", port, "-o", "StrictHostKeyChecking=no",
+		"-o", "UserKnownHostsFile=/dev/null", "-L", local+":"+address, "root@127.0.0.1").Start(b)
+	testbed.Eventually(b, "the tunnel", func() bool { return testbed.Listening(local) })
+	return local
+}
+
+// BenchmarkPortForward moves data to and from one published port, through dockgate and through `ssh -L`.
+func BenchmarkPortForward(b *testing.B) {
+	const size = 128 << 20
+	gate := testbed.NewGateway(b, testbed.GatewayOptions{Engine: testbed.SharedEngine(b)})
+	user := gate.Admin(b)
+	container := user.Sleeper(b, "-p", "127.0.0.1::80")
+	var listener net.Listener
+	user.InContainer(b, container, func() (err error) {
+		listener, err = net.Listen("tcp", ":80")
+		return err
+	})
+	defer listener.Close()
+	tunnel := sshTunnel(b, strings.TrimSpace(user.Docker(b, "port", container, "80")))
+	probe, err := listener.Accept() // the one that found the tunnel open
+	testbed.Check(b, errors.Join(err, probe.Close()))
+
+	dial := []func() (net.Conn, error){
+		func() (net.Conn, error) { return net.Dial("tcp", tunnel) },
+		func() (net.Conn, error) {
+			return wire.Open(user.Dial(b), container, wire.Port{Number: 80, Protocol: wire.TCP})
+		},
+	}
+	results := table{"case\tssh -L, MiB/s\tdockgate, MiB/s\ttime ratio\ttarget"}
+	for _, direction := range []string{"download", "upload"} {
+		seconds := interleave(len(dial), func(contender int) float64 {
+			to, err := dial[contender]()
+			testbed.Check(b, err)
+			from, err := listener.Accept()
+			testbed.Check(b, err)
+			defer to.Close()
+			defer from.Close()
+			if direction == "upload" {
+				from, to = to, from
+			}
+			return transfer(b, to, from, size)
+		})
+		speed := func(contender int) float64 {
+			return median(func(round int) float64 { return size / (1 << 20) / seconds[contender][round] })
+		}
+		ratio := median(func(round int) float64 { return seconds[1][round] / seconds[0][round] })
+		results.add("%s\t%.0f\t%.0f\t%s", direction, speed(0), speed(1), verdict(ratio, 1))
+	}
+	results.print(b)
+}
+
+// transfer returns the seconds that size bytes take.
+func transfer(b *testing.B, to io.Reader, from io.Writer, size int) float64 {
+	b.Helper()
+	const blockSize = 256 << 10
+	start := time.Now()
+	go func() {
+		block := make([]byte, blockSize)
+		for range size / blockSize {
+			_, _ = from.Write(block) // a failure shows in the reading
+		}
+	}()
+	block := make([]byte, blockSize)
+	for range size / blockSize {
+		_, err := io.ReadFull(to, block)
+		testbed.Check(b, err)
+	}
+	return time.Since(start).Seconds()
+}

@@ -1,0 +1,28 @@
+package testbed
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// InContainer calls open in the network namespace of a running container. The sockets that it opens
+// stay there, so a test can be that container's server.
+func (c *Client) InContainer(t testing.TB, container string, open func() error) {
+	t.Helper()
+	network, err := os.Open("/proc/" + c.Docker(t, "inspect", "--format", "{{.State.Pid}}", container) + "/ns/net")
+	Check(t, err)
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // and never unlocked, so the thread ends with the goroutine
+		err := unix.Setns(int(network.Fd()), unix.CLONE_NEWNET)
+		if err == nil {
+			err = open()
+		}
+		done <- err
+	}()
+	Check(t, errors.Join(<-done, network.Close()))
+}

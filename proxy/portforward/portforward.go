@@ -1,0 +1,164 @@
+// Package portforward serves POST /containers/NAME/portforward, which the daemon does not have. It
+// carries TCP or UDP to a port that the container publishes, by way of a helper in the host's
+// network. Package wire has the protocol.
+package portforward
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+
+	docker "github.com/docker/docker/api/types/events"
+
+	"dockgate/engine"
+	"dockgate/engine/daemon"
+	"dockgate/internal/budget"
+	"dockgate/proxy/api"
+	"dockgate/proxy/events"
+	"dockgate/proxy/helper"
+	"dockgate/proxy/portforward/wire"
+)
+
+// forwardMemory is what one forward counts against its user: the most that it holds when both ends stall.
+const forwardMemory = helper.StreamMemory + 2*copySize
+
+// forward is one request.
+type forward struct {
+	helpers *helper.Runner
+	events  *events.Hub
+	lookups *daemon.Client
+	// id is the container's, and name is what the user called it.
+	id, name string
+	port     wire.Port
+	target   published
+	stream   *helper.Stream
+}
+
+// Prepare is the route's handler in every scope. It finds the published port, and returns the plan that connects to it.
+func Prepare(ctx context.Context, call *api.Call, helpers *helper.Runner, hub *events.Hub) (*api.Plan, error) {
+	port, err := wire.ParsePort(call.Query.Get(wire.PortParameter))
+	if err != nil {
+		return nil, engine.Errorf(http.StatusBadRequest, "the parameter %q: %v", wire.PortParameter, err)
+	}
+	ref := call.Target()
+	container, err := call.Objects.Lookup(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if container == nil {
+		return nil, ref.Missing
+	}
+	one := &forward{helpers: helpers, events: hub, lookups: call.Daemon, id: container.ID, name: ref.Typed, port: port}
+	one.target, err = findPublished(container.JSON, one.name, port)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Call = one.connect
+	plan.Serve = func(client api.Client) error { return join(client, one.stream) }
+	return plan, nil
+}
+
+// connect returns the reply that switches protocols. The forward lasts until its body is closed, or ctx ends.
+func (f *forward) connect(ctx context.Context) (*http.Response, error) {
+	// The end of the request releases this.
+	if _, err := budget.Reserve(ctx, budget.Memory, forwardMemory, "a forwarded connection"); err != nil {
+		return nil, err
+	}
+	ctx, end := context.WithCancel(ctx)
+	if err := f.open(ctx, end); err != nil {
+		end()
+		return nil, err
+	}
+	return &http.Response{
+		Proto: "HTTP/1.1", Status: "101 Switching Protocols", StatusCode: http.StatusSwitchingProtocols,
+		Header: wire.UpgradeHeader(), Body: endingBody(end),
+	}, nil
+}
+
+func (f *forward) open(ctx context.Context, end func()) (err error) {
+	// A TCP connection stays with the socket that accepted it. Datagrams go to whoever has the port next.
+	if f.port.Protocol == wire.UDP {
+		if err := f.whenPortsChange(ctx, end); err != nil {
+			return err
+		}
+	}
+	f.stream, err = f.helpers.Open(ctx, Job, "", destination{Protocol: f.port.Protocol, Address: f.target.address})
+	if err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(f.stream, make([]byte, 1)); err != nil {
+		return f.explain(f.stream.Wait(nil))
+	}
+	return f.confirm(ctx)
+}
+
+// explain words the helper's failure to connect.
+func (f *forward) explain(cause error) error {
+	failure := &engine.Error{Status: http.StatusBadGateway, Message: "cannot forward " + f.port.String() + ": "}
+	if refused, ok := errors.AsType[*helper.JobError](cause); ok {
+		failure.Message += refused.Message
+	} else {
+		failure.Message += "the connection was cut off; try again"
+		failure.Cause = cause
+	}
+	return failure
+}
+
+// confirm checks that the container held the port throughout the connecting. It comes before any
+// data, as the port may have passed to another container or program since the look-up.
+func (f *forward) confirm(ctx context.Context) error {
+	description, err := f.lookups.Inspect(ctx, engine.Container, f.id)
+	if err != nil {
+		return err
+	}
+	now, err := findPublished(description, f.name, f.port)
+	if err == nil && now != f.target {
+		return engine.Errorf(http.StatusConflict, "cannot forward %s: the ports of the container %q have just changed; try again", f.port, f.name)
+	}
+	return err
+}
+
+// whenPortsChange calls end when the container stops, or joins or leaves a network, and when the
+// daemon's events no longer arrive.
+func (f *forward) whenPortsChange(ctx context.Context, end func()) error {
+	request, err := engine.ParseTarget(http.MethodGet, &url.URL{Path: "/events"})
+	if err != nil {
+		return err
+	}
+	changes, err := f.events.Open(ctx, request, f.portChange, nil)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer changes.Body.Close()
+		_, _ = changes.Body.Read(make([]byte, 1)) // an error counts as a change
+		end()
+	}()
+	return nil
+}
+
+// portChange is an [events.View].
+func (f *forward) portChange(event *events.Event) (*events.Event, error) {
+	died := event.Type == docker.ContainerEventType && event.Action == docker.ActionDie && event.Actor.ID == f.id
+	moved := event.Type == docker.NetworkEventType && event.Actor.Attributes["container"] == f.id
+	if died || moved {
+		return event, nil
+	}
+	return nil, nil
+}
+
+// endingBody is an empty body whose Close calls it.
+type endingBody func()
+
+func (endingBody) Read([]byte) (int, error) { return 0, io.EOF }
+
+func (end endingBody) Close() error {
+	end()
+	return nil
+}
