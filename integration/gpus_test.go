@@ -11,7 +11,8 @@ import (
 func TestGPUsNeedTheirGrantAndGiveNoOtherDevice(t *testing.T) {
 	t.Parallel()
 	spec := func(kind, name string) string {
-		return `{"cdiVersion":"0.6.0","kind":"` + kind + `","devices":[{"name":"` + name + `","containerEdits":{"env":["GOT=` + kind + `"]}}]}`
+		return `{"cdiVersion":"0.6.0","kind":"` + kind + `","devices":[{"name":"` + name + `",
+			"containerEdits":{"env":["GOT=` + kind + `"]}}]}`
 	}
 	specs := testbed.Files(t, map[string]string{"gpu.json": spec("amd.com/gpu", "0"), "other.json": spec("vendor.example/class", "x")})
 	engine := testbed.NewEngine(t, testbed.EngineOptions{

@@ -45,7 +45,8 @@ func TestCoreAnOlderEnginesMasksBecomeThisEngines(t *testing.T) {
 		return masks
 	}
 	create := func(name, masks string) testbed.Reply {
-		body := `{"Image":"` + testbed.Image + `","Cmd":["cat","/proc/mounts"],"HostConfig":{"NetworkMode":"none","MaskedPaths":[` + masks + `]}}`
+		body := `{"Image":"` + testbed.Image + `","Cmd":["cat","/proc/mounts"],
+			"HostConfig":{"NetworkMode":"none","MaskedPaths":[` + masks + `]}}`
 		return user.Do(t, "POST", "/containers/create?name="+name, body)
 	}
 	const of2010 = `"/proc/asound","/proc/acpi","/proc/kcore","/proc/keys","/proc/latency_stats","/proc/timer_list",

@@ -55,6 +55,23 @@ func TestCoreAMissingPathIsCreatedOnlyInsideItsGrant(t *testing.T) {
 	}
 }
 
+func TestAFolderThatWasRemovedComesBackAtTheNextStart(t *testing.T) {
+	t.Parallel()
+	f := lendFolder(t, "hostpaths")
+	f.Client = newTenant(t, f.gate, "alice").Client
+	f.gate.Run(t, "grant", f.Name, "use", "hostpaths", f.dir)
+	flags := map[string]string{"short": "--volume=" + f.dir + "/data:/x", "long": "--mount=type=bind,dst=/x,src=" + f.dir + "/site"}
+	for name, flag := range flags {
+		f.Docker(t, "run", "--name", name, "--network", "none", flag, testbed.Image, "touch", "/x/made")
+		defer f.Docker(t, "rm", name)
+	}
+	testbed.Check(t, os.RemoveAll(f.dir+"/data"))
+	testbed.Check(t, os.RemoveAll(f.dir+"/site"))
+	f.Docker(t, "start", "--attach", "short")
+	wantEmptyBut(t, f.dir+"/data", 1)
+	f.Refused(t, "site does not exist in the granted host folder", "start", "long")
+}
+
 func TestAReadOnlyGrantCreatesNoFolder(t *testing.T) {
 	t.Parallel()
 	f := lendFolder(t, "hostpaths/readonly")

@@ -88,13 +88,13 @@ func TestPathsBelowAGrantedFolderWorkLikeBinds(t *testing.T) {
 		t.Error("the image's files were copied to the host")
 	}
 
-	carrier := f.Docker(t, "inspect", "--format", "{{(index .Mounts 0).Name}}", web)
+	volume := f.Docker(t, "inspect", "--format", "{{(index .Mounts 0).Name}}", web)
 	other := hostWideEditor(t, f.gate)
 	other.Refused(t, `needs hostpaths "`+f.dir+`"`, "exec", web, "true")
-	other.Refused(t, "are the gateway's", runWith("-v "+carrier+":/x", "true")...)
+	other.Refused(t, "are the gateway's", runWith("-v "+volume+":/x", "true")...)
 	f.Docker(t, "rm", "--force", "--volumes", web)
-	other.Docker(t, "volume", "rm", carrier)
-	other.Refused(t, "are the gateway's", "volume", "create", carrier)
+	other.Docker(t, "volume", "rm", volume)
+	other.Refused(t, "are the gateway's", "volume", "create", volume)
 	f.reads(t, "-v "+f.dir+"/site:/x", "/x/copy")
 }
 

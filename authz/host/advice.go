@@ -94,7 +94,7 @@ func (r *refusal) adviseOnPath(ctx context.Context, call *authz.Call, need Need)
 	if need.Resource != hostPaths || !need.confine {
 		return true
 	}
-	readOnly := Ask(ctx, call.Authorizer, pathNeed(need.Name, true).question(call.User))
+	readOnly := Ask(ctx, call.Checker, pathNeed(need.Name, true).question(call.User))
 	const how = "mount it with :ro (or readonly) and without z, Z or propagation"
 	switch {
 	case readOnly.Allowed():

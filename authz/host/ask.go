@@ -41,28 +41,29 @@ func widening(a authz.Attributes) []authz.Attributes {
 	}
 }
 
-// Ask answers a as admission does: a folder or a repository covers what is below it, the capability
+// Ask answers a as [Check] does: a folder or a repository covers what is below it, the capability
 // ALL covers each, "devices" covers "gpus", and "hostpaths" covers "hostpaths/readonly". An answer that
 // allows carries the widest name that was granted. A Deny stands unless a narrower name was allowed.
-func Ask(ctx context.Context, authorizer authz.Authorizer, a authz.Attributes) authz.Answer {
+// It records nothing.
+func Ask(ctx context.Context, checker *authz.Checker, a authz.Attributes) authz.Answer {
 	// The writable grant goes first: it is the one under which the caller can plant symlinks.
 	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {
 		writable := a
 		writable.Subresource = ""
-		if answer := Ask(ctx, authorizer, writable); answer.Allowed() {
+		if answer := Ask(ctx, checker, writable); answer.Allowed() {
 			return answer
 		}
 	}
 	var answer authz.Answer
 	for i, question := range widening(a) {
-		next := authz.Answer{Attributes: question}
-		next.Decision, next.Reason, next.Err = authorizer.Authorize(ctx, question)
+		next := checker.Ask(ctx, question)
 		switch {
 		case i == 0 || next.Allowed():
 			answer = next
 		case answer.Allowed():
 		case next.Decision == authz.Deny || next.Err != nil:
-			answer.Decision, answer.Reason, answer.Err = next.Decision, next.Reason, next.Err
+			next.Attributes = answer.Attributes // the refusal names what was asked for
+			answer = next
 		}
 		if answer.Decision == authz.Deny {
 			break

@@ -10,7 +10,7 @@ import (
 )
 
 // build judges the parameters of POST /build. Its network mode is among the objects that it touches.
-func (s *survey) build() {
+func (s *collector) build() {
 	remote := s.query("remote")
 	s.when(remote != "" && remote != "client-session" && remote != "upload-request", RemoteFetch, "a build context at a URL")
 	s.when(remote != "" && s.query("version") != "2", UncheckedBuild, "a Dockerfile that the classic builder fetches itself")
@@ -29,7 +29,7 @@ func (s *survey) build() {
 
 // UlimitNeeds lists what a resource limit of a build step asks of the host.
 func UlimitNeeds(name string, soft, hard int64) []Need {
-	var s survey
+	var s collector
 	s.resources(&container.Resources{Ulimits: []*container.Ulimit{{Name: name, Soft: soft, Hard: hard}}})
 	return s.needs
 }

@@ -12,7 +12,7 @@ import (
 	"dockgate/engine/daemon"
 )
 
-func (s *survey) container(body *engine.ContainerCreate) {
+func (s *collector) container(body *engine.ContainerCreate) {
 	s.hostConfig(&body.HostConfig)
 	s.newEnvironment(body)
 	for _, name := range sortedKeys(body.NetworkingConfig.EndpointsConfig) {
@@ -28,7 +28,7 @@ func sortedKeys[K ~string, V any](values map[K]V) []K {
 }
 
 // hostConfig judges a container: one to be created, a service's, or one that exists.
-func (s *survey) hostConfig(h *container.HostConfig) {
+func (s *collector) hostConfig(h *container.HostConfig) {
 	s.when(h.Privileged, Privileged, "--privileged")
 	s.when(h.NetworkMode == "host", HostNetwork, "--network host")
 	s.when(h.PidMode == "host", hostPID, "--pid host")
@@ -54,7 +54,7 @@ func (s *survey) hostConfig(h *container.HostConfig) {
 	s.storage(h)
 }
 
-func (s *survey) resources(r *container.Resources) {
+func (s *collector) resources(r *container.Resources) {
 	s.when(r.CgroupParent != "", HostCgroups, "--cgroup-parent")
 	s.devices(r)
 	// With cgroup v2 the daemon discards it.
@@ -91,7 +91,7 @@ var defaultCapabilities = []string{
 	"NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
 }
 
-func (s *survey) capabilities(added []string) {
+func (s *collector) capabilities(added []string) {
 	for _, typed := range added {
 		if name := strings.TrimPrefix(strings.ToUpper(typed), "CAP_"); name != "" && !slices.Contains(defaultCapabilities, name) {
 			s.add(Need{Flag: "--cap-add " + show(typed), Resource: "capabilities", Name: show(name)})
@@ -108,7 +108,7 @@ var (
 	}
 )
 
-func (s *survey) logging(driver string, options map[string]string) {
+func (s *collector) logging(driver string, options map[string]string) {
 	if !slices.Contains(safeLogDrivers, driver) && driver != s.defaults().LoggingDriver {
 		s.privilege(logDriver, "--log-driver "+show(driver))
 	}

@@ -29,7 +29,7 @@ var (
 	gpuCDIName = regexp.MustCompile(`^(nvidia|amd)\.com/gpu=[\w.:-]+$`)
 )
 
-func (s *survey) devices(r *container.Resources) {
+func (s *collector) devices(r *container.Resources) {
 	for _, rule := range r.DeviceCgroupRules {
 		s.when(!standardDeviceRule.MatchString(rule), Devices, "--device-cgroup-rule")
 	}
@@ -41,7 +41,7 @@ func (s *survey) devices(r *container.Resources) {
 	}
 }
 
-func (s *survey) deviceRequest(request container.DeviceRequest) {
+func (s *collector) deviceRequest(request container.DeviceRequest) {
 	names := strings.Join(request.DeviceIDs, ",")
 	notGPU := func(name string) bool { return !gpuCDIName.MatchString(name) }
 	switch {
@@ -91,7 +91,7 @@ func findGPURuntime(defaults daemon.Defaults, name string) (gpuRuntime, bool) {
 }
 
 // runtime lets a container name the daemon's default, and plain runc where the default only adds GPUs to it.
-func (s *survey) runtime(name string) {
+func (s *collector) runtime(name string) {
 	if name == "" {
 		return
 	}
@@ -110,7 +110,7 @@ func (s *survey) runtime(name string) {
 
 // newEnvironment judges the environment that a new container would have. The image could change
 // before the daemon reads it, but the start judges the container's own.
-func (s *survey) newEnvironment(body *engine.ContainerCreate) {
+func (s *collector) newEnvironment(body *engine.ContainerCreate) {
 	if mayUseEverything(s.ctx, s.call) {
 		return
 	}
@@ -136,7 +136,7 @@ func (s *survey) newEnvironment(body *engine.ContainerCreate) {
 }
 
 // environment judges the variables by which a container asks its runtime for GPUs.
-func (s *survey) environment(runtimeName string, env []string) {
+func (s *collector) environment(runtimeName string, env []string) {
 	if !slices.ContainsFunc(env, mayNameGPUs) {
 		return
 	}
@@ -176,7 +176,7 @@ func sets(env []string, key string) bool {
 }
 
 // taskEnvironment judges a service's, whose image the gateway cannot read: its nodes pull it.
-func (s *survey) taskEnvironment(env []string) {
+func (s *collector) taskEnvironment(env []string) {
 	s.environment("", env)
 	vendor, ok := findGPURuntime(s.defaults(), "")
 	if ok && !sets(env, vendor.variable) {
@@ -188,7 +188,7 @@ func (s *survey) taskEnvironment(env []string) {
 
 // classicSteps judges the containers of a classic build. They run with the daemon's default
 // runtime, and with any variable that the Dockerfile or a base image sets.
-func (s *survey) classicSteps() {
+func (s *collector) classicSteps() {
 	vendor, ok := findGPURuntime(s.defaults(), "")
 	if ok {
 		need := gpus.For("a classic build, whose steps may set " + vendor.variable + ",")

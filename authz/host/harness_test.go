@@ -96,7 +96,11 @@ func (o outcome) sent(ctx context.Context) (target string, body []byte, err erro
 	if err != nil {
 		return "", nil, err
 	}
-	o.grant.Apply(o.Request)
+	if _, creates := o.Body.(*engine.ContainerCreate); creates {
+		if err := (&api.Call{Grant: o.grant}).CompleteCreate(ctx, &api.Plan{Request: o.Request}); err != nil {
+			return "", nil, err
+		}
+	}
 	out, err := o.HTTP(ctx)
 	if err == nil && out.Body != nil {
 		body, err = io.ReadAll(out.Body)

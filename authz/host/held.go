@@ -31,7 +31,7 @@ func touchesAny(call *authz.Call) bool {
 }
 
 // touched adds what the objects that the request touches hold already.
-func (s *survey) touched() {
+func (s *collector) touched() {
 	var refs []*engine.Ref
 	for _, ref := range s.call.Refs {
 		switch {
@@ -63,7 +63,7 @@ func (s *survey) touched() {
 
 // restartsRunning reports whether the call only restarts a container that runs now, which gives
 // nobody anything new. For one that is stopped or paused, a restart is a start.
-func (s *survey) restartsRunning(object *engine.Object) bool {
+func (s *collector) restartsRunning(object *engine.Object) bool {
 	var c struct {
 		State struct{ Running, Paused bool }
 	}
@@ -72,16 +72,16 @@ func (s *survey) restartsRunning(object *engine.Object) bool {
 
 // couldRedirect reports whether need is a host path below a folder that the caller can write to. They
 // could have replaced it with a symlink, which the daemon follows anew at a restart.
-func (s *survey) couldRedirect(need Need) bool {
+func (s *collector) couldRedirect(need Need) bool {
 	if need.Resource != hostPaths && need.Resource != hostPathsReadOnly {
 		return false
 	}
 	parent := Need{Resource: hostPaths, Name: path.Dir(need.Name)}
-	answer := Ask(s.ctx, s.call.Authorizer, parent.question(s.call.User))
+	answer := Ask(s.ctx, s.call.Checker, parent.question(s.call.User))
 	return answer.Allowed() || answer.Err != nil
 }
 
-func (s *survey) held(ref *engine.Ref, object *engine.Object) {
+func (s *collector) held(ref *engine.Ref, object *engine.Object) {
 	kind := ref.Kind
 	if kind == engine.Exec {
 		var exec struct{ ProcessConfig struct{ Privileged bool } }
@@ -96,7 +96,7 @@ func (s *survey) held(ref *engine.Ref, object *engine.Object) {
 		s.heldByVolume(object.JSON, !s.written[ref.Typed])
 	case engine.Network:
 		s.heldByNetwork(object.JSON)
-		if s.call.Route.On(engine.Service) {
+		if s.inService {
 			s.call.Objects.Pin(ref) // should it go, its name could be the start of a Swarm network's ID
 		}
 		s.lookalikes(ref.Address)
@@ -106,12 +106,12 @@ func (s *survey) held(ref *engine.Ref, object *engine.Object) {
 	s.holder = ""
 }
 
-func (s *survey) decode(description json.RawMessage, into any) bool {
+func (s *collector) decode(description json.RawMessage, into any) bool {
 	return description != nil && s.ok(json.Unmarshal(description, into))
 }
 
 // inspect looks up an object that another one refers to. It returns nil if there is none.
-func (s *survey) inspect(kind engine.Kind, name string) json.RawMessage {
+func (s *collector) inspect(kind engine.Kind, name string) json.RawMessage {
 	description, err := s.call.Daemon.Inspect(s.ctx, kind, name)
 	if engine.IsNotFound(err) || !s.ok(err) {
 		return nil
@@ -119,7 +119,7 @@ func (s *survey) inspect(kind engine.Kind, name string) json.RawMessage {
 	return description
 }
 
-func (s *survey) heldByContainer(description json.RawMessage) {
+func (s *collector) heldByContainer(description json.RawMessage) {
 	var c struct {
 		ID, Name        string
 		State           struct{ Running bool }
@@ -161,7 +161,7 @@ func (s *survey) heldByContainer(description json.RawMessage) {
 }
 
 // joined judges a container's network by what the daemon will join: an endpoint's ID overrides its name.
-func (s *survey) joined(address string) {
+func (s *collector) joined(address string) {
 	if address == s.call.Objects.DefaultNetwork() { // which needs no grant
 		return
 	}
@@ -173,15 +173,15 @@ func (s *survey) joined(address string) {
 	}
 }
 
-// borrows reports whether the caller's namespace may use a host object that a container has. A
-// grant on every name still lends nothing that the namespace or the gateway made.
-func (s *survey) borrows(kind engine.Kind, stored string) bool {
-	return !strings.HasPrefix(stored, carrierPrefix) && s.call.Objects.Borrows(s.ctx, kind, stored)
+// borrows reports whether the caller's namespace may use a host object that a container has. Even
+// a grant on every name covers nothing that the namespace or the gateway made.
+func (s *collector) borrows(kind engine.Kind, stored string) bool {
+	return !strings.HasPrefix(stored, SubpathVolumePrefix) && s.call.Objects.Borrows(s.ctx, kind, stored)
 }
 
 // shared follows a mode "container:ID". A namespace can outlive its container, and nothing then
 // tells whether it was the host's.
-func (s *survey) shared(mode string, running bool, worst *Privilege) {
+func (s *collector) shared(mode string, running bool, worst *Privilege) {
 	if id, ok := strings.CutPrefix(mode, "container:"); ok {
 		description := s.inspect(engine.Container, id)
 		s.when(description == nil && running, worst, "a namespace of a removed container")
@@ -192,14 +192,10 @@ func (s *survey) shared(mode string, running bool, worst *Privilege) {
 // forgetDefaults removes from an inspected container what the daemon may have filled in, which
 // its creator needed no grant for.
 func forgetDefaults(h *container.HostConfig) {
-	h.CgroupnsMode, h.Ulimits, h.LogConfig.Config = "", nil, nil
-	if !leavesOut(h.MaskedPaths, alwaysMaskedPaths) {
-		h.MaskedPaths = nil
-	}
+	h.CgroupnsMode = ""
+	h.Ulimits = nil
+	h.LogConfig.Config = nil
 	h.SecurityOpt = slices.DeleteFunc(h.SecurityOpt, func(option string) bool {
-		if option == "label=disable" {
-			return h.Privileged || h.PidMode == "host" || h.IpcMode == "host"
-		}
 		// Sharing a namespace copies the other container's SELinux label.
 		part, _, _ := strings.Cut(option, ":")
 		copied := option == "label=type:container_t" || slices.Contains([]string{"label=user", "label=role", "label=level"}, part)
@@ -209,7 +205,7 @@ func forgetDefaults(h *container.HostConfig) {
 	h.Mounts = slices.DeleteFunc(h.Mounts, func(m mount.Mount) bool { return m.Type == mount.TypeVolume })
 }
 
-func (s *survey) heldByVolume(description json.RawMessage, readOnly bool) {
+func (s *collector) heldByVolume(description json.RawMessage, readOnly bool) {
 	var v struct {
 		Name, Driver string
 		Options      map[string]string
@@ -218,14 +214,14 @@ func (s *survey) heldByVolume(description json.RawMessage, readOnly bool) {
 		return
 	}
 	s.volumeDriver("volume driver", v.Driver)
-	if strings.HasPrefix(v.Name, carrierPrefix) && v.Options["device"] != "" {
+	if strings.HasPrefix(v.Name, SubpathVolumePrefix) && v.Options["device"] != "" {
 		s.hostPath("a mount below "+show(v.Options["device"]), pathNeed(v.Options["device"], readOnly))
 	} else {
 		s.driverOptions("volume option", v.Options, readOnly)
 	}
 }
 
-func (s *survey) heldByNetwork(description json.RawMessage) {
+func (s *collector) heldByNetwork(description json.RawMessage) {
 	var n struct{ Driver string }
 	if s.decode(description, &n) {
 		s.networkDriver(n.Driver)
@@ -235,7 +231,7 @@ func (s *survey) heldByNetwork(description json.RawMessage) {
 // lookalikes adds the networks whose IDs start with a network's name. The daemon joins one of
 // those if the named one has gone by the start, or is known only to the Swarm. It refuses to join
 // the host's network that way.
-func (s *survey) lookalikes(name string) {
+func (s *collector) lookalikes(name string) {
 	if !startOfID.MatchString(name) {
 		return
 	}
@@ -248,7 +244,7 @@ func (s *survey) lookalikes(name string) {
 	}
 }
 
-func (s *survey) heldByService(description json.RawMessage) {
+func (s *collector) heldByService(description json.RawMessage) {
 	var service struct{ Spec, PreviousSpec *swarm.ServiceSpec }
 	if !s.decode(description, &service) {
 		return
@@ -260,7 +256,7 @@ func (s *survey) heldByService(description json.RawMessage) {
 	}
 }
 
-func (s *survey) heldBySpec(spec *swarm.ServiceSpec) {
+func (s *collector) heldBySpec(spec *swarm.ServiceSpec) {
 	if spec == nil {
 		return
 	}

@@ -33,7 +33,7 @@ func TestANameCoversWhatIsBelowIt(t *testing.T) {
 		resource, name, _ := strings.Cut(c.question, " ")
 		question := authz.Attributes{Verb: authz.Use, Name: name}
 		question.Resource, question.Subresource, _ = strings.Cut(resource, "/")
-		answer := host.Ask(t.Context(), c.grants, question)
+		answer := host.Ask(t.Context(), &authz.Checker{Authorizer: c.grants}, question)
 		if answer.Allowed() != (c.allowedAs != "") || answer.Allowed() && spell(answer.Attributes) != c.allowedAs {
 			t.Errorf("%s with %q: %v as %s", c.question, c.grants, answer.Decision, spell(answer.Attributes))
 		}

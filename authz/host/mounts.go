@@ -16,16 +16,19 @@ import (
 )
 
 // Each folder of a host path is a question to the authorizers.
-const maxPathLength, maxPathDepth = 4096, 64
+const (
+	maxPathLength = 4096
+	maxPathDepth  = 64
+)
 
-func (s *survey) storage(h *container.HostConfig) {
+func (s *collector) storage(h *container.HostConfig) {
 	s.volumeDriver("--volume-driver", h.VolumeDriver)
 	for _, text := range h.Binds {
-		if b, ok := parseBind(text); ok {
+		b := engine.ParseBind(text)
+		if b.Type == mount.TypeBind {
 			s.bind("-v "+show(text), b)
-		} else if name, rest, ok := strings.Cut(text, ":"); ok {
-			_, mode, _ := strings.Cut(rest, ":")
-			s.mountsVolume(name, mode == "ro")
+		} else {
+			s.mountsVolume(b.Source, b.ReadOnly)
 		}
 	}
 	for _, m := range h.Mounts {
@@ -40,11 +43,11 @@ func (s *survey) storage(h *container.HostConfig) {
 	}
 }
 
-func (s *survey) mount(m mount.Mount) {
+func (s *collector) mount(m mount.Mount) {
 	switch m.Type {
 	case mount.TypeTmpfs, mount.TypeImage:
 	case mount.TypeBind:
-		s.bind("--mount "+show("type=bind,src="+m.Source+",dst="+m.Target), bind{Mount: m})
+		s.bind("--mount "+show("type=bind,src="+m.Source+",dst="+m.Target), engine.Bind{Mount: m})
 	case mount.TypeVolume:
 		s.mountsVolume(m.Source, m.ReadOnly)
 		if m.VolumeOptions != nil && m.VolumeOptions.DriverConfig != nil {
@@ -60,44 +63,11 @@ func (s *survey) mount(m mount.Mount) {
 }
 
 // never refuses something whose reach is unknown, unless the caller may mount anything anyway.
-func (s *survey) never(flag, why string) {
+func (s *collector) never(flag, why string) {
 	s.add(Need{Flag: flag, Resource: hostPaths, Name: "/", never: why})
 }
 
-// bind is a mount of a host path, in either of its spellings.
-type bind struct {
-	mount.Mount
-	short   bool // spelled as with -v, for which Docker creates a missing source
-	relabel bool // z or Z
-	invalid bool // the daemon will refuse it, in its own words
-}
-
-// parseBind reads "/SOURCE:TARGET[:MODE]". It reports false for a volume.
-func parseBind(text string) (b bind, ok bool) {
-	source, rest, ok := strings.Cut(text, ":")
-	if !ok || !path.IsAbs(source) {
-		return b, false
-	}
-	target, mode, _ := strings.Cut(rest, ":")
-	b.short = true
-	b.Mount = mount.Mount{Type: mount.TypeBind, Source: source, Target: target}
-	options := strings.Split(mode, ",")
-	for _, option := range options {
-		switch option {
-		case "", "rw", "cached", "delegated", "consistent":
-		case "ro":
-			b.ReadOnly, b.invalid = true, b.invalid || slices.Contains(options, "rw")
-		case "z", "Z":
-			b.relabel = true
-		default:
-			b.invalid = b.invalid || b.BindOptions != nil || !slices.Contains(mount.Propagations, mount.Propagation(option))
-			b.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(option)}
-		}
-	}
-	return b, true
-}
-
-func (b bind) options() mount.BindOptions {
+func bindOptions(b engine.Bind) mount.BindOptions {
 	if b.BindOptions == nil {
 		return mount.BindOptions{}
 	}
@@ -105,14 +75,16 @@ func (b bind) options() mount.BindOptions {
 }
 
 // propagates reports whether mounts pass between the host and the container after the start.
-func (b bind) propagates() bool {
-	return !slices.Contains([]mount.Propagation{"", mount.PropagationPrivate, mount.PropagationRPrivate}, b.options().Propagation)
+func propagates(b engine.Bind) bool {
+	return !slices.Contains([]mount.Propagation{"", mount.PropagationPrivate, mount.PropagationRPrivate}, bindOptions(b).Propagation)
 }
 
-// key is the path as the daemon will use it, under the resource that it needs. Relabelling
+// bindNeed is the path as the daemon will use it, under the resource that it needs. Relabelling
 // changes the host's files, and "ro" does not reach mounts that propagate in later.
-func (b bind) key() Need {
-	writable := !b.ReadOnly || b.relabel || b.invalid || b.propagates() || b.options().ReadOnlyNonRecursive && !b.options().NonRecursive
+func bindNeed(b engine.Bind) Need {
+	options := bindOptions(b)
+	writableBelow := options.ReadOnlyNonRecursive && !options.NonRecursive
+	writable := !b.ReadOnly || b.Relabel || b.Invalid || propagates(b) || writableBelow
 	return pathNeed(b.Source, !writable)
 }
 
@@ -127,18 +99,19 @@ func isShared(propagation mount.Propagation) bool {
 	return strings.HasSuffix(strings.ToLower(string(propagation)), "shared")
 }
 
-func (s *survey) bind(flag string, b bind) {
+func (s *collector) bind(flag string, b engine.Bind) {
 	if s.socket(b.Source) {
 		return
 	}
-	s.when(isShared(b.options().Propagation), mountPropagation, flag)
-	b.relabel = b.relabel && !s.defaults().Lacks(daemon.SELinux)
-	need := b.key()
-	need.confine, need.instead = true, s.socketAdvice(b.Source)
+	s.when(isShared(bindOptions(b).Propagation), mountPropagation, flag)
+	b.Relabel = b.Relabel && !s.defaults().Lacks(daemon.SELinux)
+	need := bindNeed(b)
+	need.confine = true
+	need.instead = s.socketAdvice(b.Source)
 	switch {
-	case b.invalid:
+	case b.Invalid:
 		need.exact = "its mode is not valid"
-	case b.propagates():
+	case propagates(b):
 		need.exact = "only the folder itself can be mounted with propagation"
 	case s.inService:
 		need.exact = "a service can mount only the folder itself"
@@ -146,14 +119,16 @@ func (s *survey) bind(flag string, b bind) {
 	s.hostPath(flag, need)
 }
 
-func (s *survey) hostPath(flag string, need Need) {
+func (s *collector) hostPath(flag string, need Need) {
 	need.Flag = flag
 	if s.holder != "" {
-		need.confine, need.exact = false, "a symlink could lead it elsewhere: create it again through the gateway"
+		need.confine = false
+		need.exact = "a symlink could lead it elsewhere: create it again through the gateway"
 	}
 	switch {
 	case len(need.Name) > maxPathLength || strings.Count(need.Name, "/") > maxPathDepth:
-		s.ok(engine.Errorf(http.StatusBadRequest, "%s: a host path may have at most %d bytes and %d folders", flag, maxPathLength, maxPathDepth))
+		s.ok(engine.Errorf(http.StatusBadRequest,
+			"%s: a host path may have at most %d bytes and %d folders", flag, maxPathLength, maxPathDepth))
 	case !path.IsAbs(need.Name):
 		s.never(flag, "a host path must be absolute")
 	default:
@@ -161,28 +136,28 @@ func (s *survey) hostPath(flag string, need Need) {
 	}
 }
 
-func (s *survey) volumeCreate(body *volume.CreateOptions) {
+func (s *collector) volumeCreate(body *volume.CreateOptions) {
 	s.reserved(body.Name)
 	s.volumeDriver("--driver", body.Driver)
 	s.driverOptions("--opt", body.DriverOpts, true) // each mount of it is judged again, by its own mode
 	s.when(body.ClusterVolumeSpec != nil, volumeOptions, "a cluster volume")
 }
 
-func (s *survey) mountsVolume(name string, readOnly bool) {
+func (s *collector) mountsVolume(name string, readOnly bool) {
 	s.reserved(name)
 	if !readOnly && s.holder == "" {
 		s.written = with(s.written, name)
 	}
 }
 
-// reserved keeps the volumes of [Grant.Apply] out of callers' hands.
-func (s *survey) reserved(name string) {
-	if strings.HasPrefix(name, carrierPrefix) && s.holder == "" {
-		s.never("the volume "+show(name), "names that start with "+carrierPrefix+" are the gateway's; mount the host path itself")
+// reserved keeps the subpath volumes out of callers' hands.
+func (s *collector) reserved(name string) {
+	if strings.HasPrefix(name, SubpathVolumePrefix) && s.holder == "" {
+		s.never("the volume "+show(name), "names that start with "+SubpathVolumePrefix+" are the gateway's; mount the host path itself")
 	}
 }
 
-func (s *survey) volumeDriver(flag, driver string) {
+func (s *collector) volumeDriver(flag, driver string) {
 	if driver != "" && driver != "local" {
 		s.privilege(volumeOptions, flag+" "+show(driver))
 	}
@@ -201,7 +176,7 @@ func isPlainTmpfs(options map[string]string) bool {
 
 // driverOptions judges what the local driver hands to the host's mount call. Messages leave the
 // flags out, as they can hold a password.
-func (s *survey) driverOptions(flag string, options map[string]string, readOnly bool) {
+func (s *collector) driverOptions(flag string, options map[string]string, readOnly bool) {
 	if isPlainTmpfs(options) {
 		return
 	}

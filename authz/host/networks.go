@@ -24,7 +24,7 @@ var (
 	}
 )
 
-func (s *survey) networkCreate(body *network.CreateRequest) {
+func (s *collector) networkCreate(body *network.CreateRequest) {
 	s.networkDriver(body.Driver)
 	s.when(body.Ingress, networkOptions, "--ingress")
 	s.when(body.ConfigOnly, networkOptions, "--config-only")
@@ -47,7 +47,7 @@ func (s *survey) networkCreate(body *network.CreateRequest) {
 	}
 }
 
-func (s *survey) networkDriver(driver string) {
+func (s *collector) networkDriver(driver string) {
 	if driver == "host" {
 		s.privilege(HostNetwork, "--driver host")
 	} else if !slices.Contains(safeNetworkDrivers, driver) {
@@ -55,13 +55,13 @@ func (s *survey) networkDriver(driver string) {
 	}
 }
 
-func (s *survey) endpoint(settings *network.EndpointSettings) {
+func (s *collector) endpoint(settings *network.EndpointSettings) {
 	if settings != nil {
 		s.endpointOptions(settings.DriverOpts)
 	}
 }
 
-func (s *survey) endpointOptions(options map[string]string) {
+func (s *collector) endpointOptions(options map[string]string) {
 	for _, key := range sortedKeys(options) {
 		switch key {
 		case "com.docker.network.endpoint.ifname":

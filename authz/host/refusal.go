@@ -4,70 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
 	"dockgate/authz"
-	"dockgate/engine"
 )
-
-// settle asks about each need, records the answers, and refuses all that are missing at once.
-func settle(ctx context.Context, call *authz.Call, needs []Need) (*Grant, error) {
-	var grant *Grant
-	var missing refusal
-	answers := map[Need]authz.Answer{}
-	for _, need := range needs {
-		// A request that is refused anyway makes the gateway resolve nothing.
-		if need.ifLocal != "" && (len(missing.lines) > 0 || !ResolvesToLocal(ctx, call.Daemon, need.ifLocal)) {
-			continue
-		}
-		if need.orRestoreMasks && !Ask(ctx, call.Authorizer, need.question(call.User)).Allowed() {
-			defaults, err := call.Daemon.Defaults(ctx)
-			if err != nil {
-				return nil, err
-			}
-			grant = cmp.Or(grant, &Grant{})
-			grant.restoresMasks = true
-			grant.cpus = defaults.NCPU
-			continue
-		}
-		key := Need{Resource: need.Resource, Name: need.Name}
-		answer, asked := answers[key]
-		if !asked {
-			answer = Ask(ctx, call.Authorizer, need.question(call.User))
-			answers[key] = answer
-			recorded := answer
-			recorded.Attributes = need.question(call.User) // what was used, not the wider grant that covers it
-			call.Record(recorded)
-		}
-		if !answer.Allowed() {
-			if answer.Err != nil {
-				return nil, answer.Refusal()
-			}
-			missing.lacks(ctx, call, need, answer)
-			continue
-		}
-		if answer.Resource != hostPaths {
-			continue
-		}
-		grant = cmp.Or(grant, &Grant{})
-		obstacle, err := grant.place(ctx, call, need, answer)
-		if err != nil {
-			return nil, err
-		}
-		if obstacle != "" {
-			missing.line("%s is below the granted folder %q, and %s", need.Flag, answer.Name, obstacle)
-			call.Record(authz.Answer{Attributes: need.question(call.User), Decision: authz.Deny, Reason: obstacle})
-		}
-	}
-	if len(missing.lines) == 0 {
-		return grant, nil
-	}
-	missing.advise(buildAdvice(ctx, call))
-	return nil, engine.Errorf(http.StatusForbidden, "%s", missing.text(call.User))
-}
 
 // refusal says what is missing, how to do without it, and which commands would grant it.
 type refusal struct{ lines, instead, commands []string }
@@ -99,9 +41,9 @@ func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer
 	case !offer:
 		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)
 	case answer.Root():
-		r.line("%s needs %s %q, which is root on the host%s", need.Flag, need.Resource, need.Name, need.advice)
+		r.line("%s needs %s %q, which is root on the host%s", need.Flag, need.Resource, need.Name, need.remark)
 	default:
-		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.advice)
+		r.line("%s needs %s %q%s", need.Flag, need.Resource, need.Name, need.remark)
 	}
 	switch {
 	case need.held:

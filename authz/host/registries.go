@@ -50,7 +50,7 @@ func hostNeeds(flag, address string) ([]Need, error) {
 	case name != dockerHub:
 		local := localRegistry.For(flag)
 		local.ifLocal = host
-		local.advice = ", as " + show(host) + " resolves to a loopback or link-local address"
+		local.remark = ", as " + show(host) + " resolves to a loopback or link-local address"
 		needs = append(needs, local)
 	}
 	return needs, nil
@@ -76,16 +76,16 @@ func ResolvesToLocal(ctx context.Context, daemon *daemon.Client, host string) bo
 
 func isLocal(ip netip.Addr) bool { return !ip.Unmap().IsGlobalUnicast() }
 
-func (s *survey) addAll(needs []Need, err error) {
+func (s *collector) addAll(needs []Need, err error) {
 	s.ok(err)
 	for _, need := range needs {
 		s.add(need)
 	}
 }
 
-func (s *survey) image(command, image string) { s.addAll(RegistryNeeds(command, image)) }
+func (s *collector) image(command, image string) { s.addAll(RegistryNeeds(command, image)) }
 
-func (s *survey) pullOrImport() {
+func (s *collector) pullOrImport() {
 	if image := s.query("fromImage"); image != "" {
 		s.image("docker pull", image)
 	} else {
@@ -93,7 +93,7 @@ func (s *survey) pullOrImport() {
 	}
 }
 
-func (s *survey) search() {
+func (s *collector) search() {
 	address, _, hasPath := strings.Cut(s.query("term"), "/")
 	if !hasPath || !strings.ContainsAny(address, ".:") && address != "localhost" {
 		address = dockerHub
@@ -101,7 +101,7 @@ func (s *survey) search() {
 	s.addAll(hostNeeds("docker search", address))
 }
 
-func (s *survey) login(body *engine.Login) {
+func (s *collector) login(body *engine.Login) {
 	address := body.ServerAddress
 	if address == "" {
 		address = dockerHub

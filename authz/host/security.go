@@ -12,7 +12,7 @@ import (
 )
 
 // confinement judges the settings that take a security module or a mask away from a container.
-func (s *survey) confinement(h *container.HostConfig) {
+func (s *collector) confinement(h *container.HostConfig) {
 	for _, option := range h.SecurityOpt {
 		s.securityOption(option, h)
 	}
@@ -22,7 +22,7 @@ func (s *survey) confinement(h *container.HostConfig) {
 	s.systemPaths(h)
 }
 
-func (s *survey) securityOption(option string, h *container.HostConfig) {
+func (s *collector) securityOption(option string, h *container.HostConfig) {
 	key, value := parseSecurityOption(option)
 	if !s.loosens(key, value, h) {
 		return
@@ -48,7 +48,7 @@ func parseSecurityOption(option string) (key, value string) {
 
 // loosens reports whether a security option may confine the container less than this daemon would
 // without it. An option that dockgate does not know may.
-func (s *survey) loosens(key, value string, h *container.HostConfig) bool {
+func (s *collector) loosens(key, value string, h *container.HostConfig) bool {
 	on, err := strconv.ParseBool(value)
 	off := err == nil && !on
 	switch key {
@@ -94,7 +94,7 @@ const cpuPathPrefix, cpuPathSuffix = "/sys/devices/system/cpu/cpu", "/thermal_th
 
 // systemPaths accepts the masks of any supported engine, as an updater sends them back. Such a
 // list may lack what this engine masks, so it stands as it is only for a holder of "unconfined".
-func (s *survey) systemPaths(h *container.HostConfig) {
+func (s *collector) systemPaths(h *container.HostConfig) {
 	need := unconfined.For("--security-opt systempaths=unconfined")
 	switch {
 	case leavesOut(h.MaskedPaths, alwaysMaskedPaths) || leavesOut(h.ReadonlyPaths, readOnlyPaths):

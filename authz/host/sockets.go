@@ -16,19 +16,19 @@ type Sockets interface {
 const actsAs = ", which gives all the rights of that user"
 
 // socket reports whether source is a socket of the gateway's, and asks for it if it is another's.
-func (s *survey) socket(source string) bool {
+func (s *collector) socket(source string) bool {
 	if s.sockets == nil {
 		return false
 	}
 	other, ok := s.sockets.Owner(path.Clean(source), s.holder != "")
 	if other != "" {
-		s.add(Need{Flag: "a socket that acts as " + strconv.Quote(other), Resource: "sockets", Name: other, advice: actsAs})
+		s.add(Need{Flag: "a socket that acts as " + strconv.Quote(other), Resource: "sockets", Name: other, remark: actsAs})
 	}
 	return ok
 }
 
 // socketAdvice stands in for the grant of the daemon's own socket, which no refusal offers.
-func (s *survey) socketAdvice(source string) string {
+func (s *collector) socketAdvice(source string) string {
 	switch {
 	case path.Base(source) != "docker.sock":
 		return ""

@@ -13,7 +13,7 @@ import (
 )
 
 // service judges a service by the containers that it becomes, whose creation the gateway never sees.
-func (s *survey) service(spec *swarm.ServiceSpec) {
+func (s *collector) service(spec *swarm.ServiceSpec) {
 	s.inService = true
 	task := &spec.TaskTemplate
 	s.when(task.PluginSpec != nil || task.Runtime == swarm.RuntimePlugin, plugins, "a plugin service")
@@ -42,16 +42,16 @@ func (s *survey) service(spec *swarm.ServiceSpec) {
 	}
 }
 
-// pulls reports whether the spec under survey is one that the request may put in force.
-func (s *survey) pulls() bool { return s.holder == "" || s.rollsBack() }
+// pulls reports whether the spec at hand is one that the request may put in force.
+func (s *collector) pulls() bool { return s.holder == "" || s.rollsBack() }
 
-func (s *survey) rollsBack() bool { return s.query("rollback") == "previous" }
+func (s *collector) rollsBack() bool { return s.query("rollback") == "previous" }
 
 func attachments(spec *swarm.ServiceSpec) []swarm.NetworkAttachmentConfig {
 	return slices.Concat(spec.TaskTemplate.Networks, spec.Networks) //nolint:staticcheck // The daemon reads both below API 1.44.
 }
 
-func (s *survey) task(c *swarm.ContainerSpec) {
+func (s *collector) task(c *swarm.ContainerSpec) {
 	if c.Image != "" && s.pulls() {
 		s.image("the image", c.Image)
 	}
@@ -71,7 +71,7 @@ func (s *survey) task(c *swarm.ContainerSpec) {
 }
 
 // taskConfinement takes every security module to be on, as the task may run on any node.
-func (s *survey) taskConfinement(p *swarm.Privileges) {
+func (s *collector) taskConfinement(p *swarm.Privileges) {
 	s.when(p.SELinuxContext != nil && *p.SELinuxContext != swarm.SELinuxContext{}, unconfined, "Privileges.SELinuxContext")
 	s.when(p.CredentialSpec != nil && *p.CredentialSpec != swarm.CredentialSpec{}, unconfined, "--credential-spec")
 	if p.Seccomp != nil {
@@ -94,14 +94,14 @@ func isTemplated(m mount.Mount) bool {
 }
 
 // Whoever manages a Swarm runs what they like on its nodes, and its settings choose who may join.
-func (s *survey) swarmSettings(command string, spec *engine.SwarmSpec) {
+func (s *collector) swarmSettings(command string, spec *engine.SwarmSpec) {
 	s.privilege(swarmControl, command)
 	if driver := spec.TaskDefaults.LogDriver; driver != nil {
 		s.logging(driver.Name, driver.Options)
 	}
 }
 
-func (s *survey) nodeUpdate(spec *swarm.NodeSpec) {
+func (s *collector) nodeUpdate(spec *swarm.NodeSpec) {
 	if !strings.EqualFold(string(spec.Role), string(swarm.NodeRoleManager)) {
 		return
 	}

@@ -19,7 +19,7 @@ var (
 )
 
 // sysctls lets a container set what belongs to its own namespaces.
-func (s *survey) sysctls(h *container.HostConfig) {
+func (s *collector) sysctls(h *container.HostConfig) {
 	// runc cannot tell whether the IPC namespace of another container is the host's. The network
 	// of another container is judged with that container.
 	ownIPC := !h.IpcMode.IsHost() && !h.IpcMode.IsContainer()
@@ -33,7 +33,7 @@ func (s *survey) sysctls(h *container.HostConfig) {
 }
 
 // endpointSysctls judges "NAME=VALUE,...", which the daemon sets on the container's own interface.
-func (s *survey) endpointSysctls(settings string) {
+func (s *collector) endpointSysctls(settings string) {
 	for setting := range strings.SplitSeq(settings, ",") {
 		name, _, _ := strings.Cut(setting, "=")
 		s.when(!isNetworkSysctl(name), sysctls, "the endpoint's sysctl "+show(name))

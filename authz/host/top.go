@@ -7,7 +7,7 @@ import "regexp"
 // words before that one, lets the caller choose rows of the host's, environment included.
 var plainPS = regexp.MustCompile(`^[-a-gi-np-zA-NP-Z ]*(o ?((user|uid|group|gid|ppid),)*pid(,[a-z_%]+)*)?( --sort=[-+a-z_%,]+)?$`)
 
-func (s *survey) top() {
+func (s *collector) top() {
 	args := s.query("ps_args")
 	s.when(!plainPS.MatchString(args), hostPID, "docker top with the options "+show(args))
 }

@@ -40,7 +40,8 @@ type Review struct {
 // Request asks each plugin about r, which is the user's view. The Review is nil
 // if there is no reply to judge: no plugin applies to the caller, or the reply is a stream.
 func (c Chain) Request(ctx context.Context, caller Peer, r *engine.Request) (*Review, error) {
-	if own := func(p *Plugin) bool { return p.Identity != "" && p.Identity == caller.User }; slices.ContainsFunc(c, own) {
+	own := func(p *Plugin) bool { return p.Identity != "" && p.Identity == caller.User }
+	if slices.ContainsFunc(c, own) {
 		c = slices.DeleteFunc(slices.Clone(c), own)
 	}
 	if len(c) == 0 {
@@ -66,13 +67,14 @@ func (c Chain) Request(ctx context.Context, caller Peer, r *engine.Request) (*Re
 		text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
 		review.message.RequestPeerCertificates = append(review.message.RequestPeerCertificates, text)
 	}
-	if err := review.ask(ctx, authZReq); err != nil || r.Route.Has(engine.Stream|engine.Hijack) {
+	err = review.ask(ctx, authZReq)
+	if err != nil || r.Route.Has(engine.Stream|engine.Hijack) {
 		return nil, err
 	}
 	return review, nil
 }
 
-// Reply asks each plugin about the daemon's reply. A body that they see stays readable.
+// Reply asks each plugin about the reply, which is in the user's view. A body that they see stays readable.
 func (r *Review) Reply(ctx context.Context, reply *http.Response) error {
 	r.message.ResponseHeaders = flatten(reply.Header)
 	// The daemon's HTTP server adds these after its plugins have been asked.
@@ -86,7 +88,8 @@ func (r *Review) Reply(ctx context.Context, reply *http.Response) error {
 		return nil
 	}
 	r.message.ResponseStatusCode = reply.StatusCode
-	if media := engine.MediaType(reply.Header); !r.route.Has(engine.Withheld) && (media == "application/json" || strings.HasPrefix(media, "text/")) {
+	media := engine.MediaType(reply.Header)
+	if !r.route.Has(engine.Withheld) && (media == "application/json" || strings.HasPrefix(media, "text/")) {
 		body, err := engine.Hold(reply)
 		if err != nil {
 			return err

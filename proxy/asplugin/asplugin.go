@@ -80,13 +80,13 @@ func (p *Plugin) decide(ctx context.Context, m *plugin.Message) (*authz.Call, er
 	return verdict.Call, enforceable(ctx, verdict, err, blind)
 }
 
-// describesScope holds the routes on no resource whose reply is different in a namespace.
-var describesScope = engine.Table(map[string]bool{"GET /info": true})
+// sameInEveryScope holds the routes whose reply a namespace gets unchanged.
+var sameInEveryScope = engine.Table(map[string]bool{"GET /_ping": true, "HEAD /_ping": true, "GET /version": true})
 
 // enforceable turns the gateway's verdict, and its refusal err, into what a plugin can answer.
 func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bool) error {
 	switch {
-	case verdict.InNamespace && (verdict.Route.OnResource() || describesScope[verdict.Route]):
+	case verdict.InNamespace && !sameInEveryScope[verdict.Route]:
 		return needsProxy("user %q acts in the namespace %q, and a plugin cannot map names", verdict.User.Name, verdict.Namespace)
 	case err != nil && !inspectsMissing(verdict.Call, err):
 		return err
@@ -105,7 +105,7 @@ func enforceable(ctx context.Context, verdict proxy.Verdict, err error, blind bo
 			return err
 		}
 	}
-	if err := keepsBinds(verdict); err != nil {
+	if err := keepsGrant(verdict); err != nil {
 		return err
 	}
 	return keepsNames(ctx, verdict.Call)

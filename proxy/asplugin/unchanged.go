@@ -4,34 +4,43 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/proxy"
+	"dockgate/proxy/hostpath"
 )
 
-// keepsBinds refuses a request whose binds are safe only in the form that the gateway would give them.
-func keepsBinds(verdict proxy.Verdict) error {
+// keepsGrant refuses a request that is safe only in the form that the gateway would give it.
+func keepsGrant(verdict proxy.Verdict) error {
 	if verdict.Grant == nil {
 		return nil
 	}
-	if verdict.Grant.Unmasks(verdict.Request) {
+	create, ok := verdict.Body.(*engine.ContainerCreate)
+	if ok && verdict.Grant.Unmasks(create.HostConfig.MaskedPaths) {
 		return needsProxy("a plugin cannot complete the MaskedPaths of an older engine. Leave the field out")
 	}
-	version := verdict.Version
-	before, err := json.Marshal(verdict.Body)
-	verdict.Grant.ConfineBinds(verdict.Request)
-	after, afterErr := json.Marshal(verdict.Body)
-	if err = errors.Join(err, afterErr); err == nil && (version != verdict.Version || !bytes.Equal(before, after)) {
+	confined, err := verdict.Bind()
+	if err != nil {
+		return err
+	}
+	before, err := json.Marshal(confined.Body)
+	if err != nil {
+		return err
+	}
+	hostpath.Confine(verdict.Grant, confined)
+	after, err := json.Marshal(confined.Body)
+	if err != nil {
+		return err
+	}
+	if confined.Version != verdict.Version || !bytes.Equal(before, after) {
 		return needsProxy("a plugin cannot keep a bind within its grant. Mount the granted folder itself, a read-only one with " +
 			"--mount type=bind,src=FOLDER,dst=TARGET,readonly,bind-recursive=disabled")
 	}
-	return err
+	return nil
 }
 
 // keepsNames refuses a name that the daemon could come to take for another object. The gateway
@@ -39,20 +48,33 @@ func keepsBinds(verdict proxy.Verdict) error {
 // then, takes it for the start of an ID.
 func keepsNames(ctx context.Context, call *authz.Call) error {
 	for _, ref := range call.Refs {
-		if ref.Address == ref.Typed || ref.Kind == engine.Image || ref.Name() != ref.Typed || ref.Kind == engine.Container && !engine.MayBeID(ref.Typed) {
+		if !mayBecomeID(ref) {
 			continue
 		}
-		path, query := "/"+string(ref.Kind), url.Values{}
+		path := "/" + string(ref.Kind)
+		query := url.Values{}
 		if ref.Kind == engine.Container {
-			path, query = path+"/json", url.Values{"all": {"1"}}
+			path += "/json"
+			query.Set("all", "1")
 		}
 		var objects []struct{ ID string }
 		if err := call.Daemon.Get(ctx, path, query, &objects); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(objects, func(o struct{ ID string }) bool { return o.ID != ref.Address && strings.HasPrefix(o.ID, ref.Typed) }) {
-			return engine.Errorf(http.StatusForbidden, "the name %q is also the start of another object's ID; use the full ID %s", ref.Typed, ref.Address)
+		for _, object := range objects {
+			if object.ID != ref.Address && strings.HasPrefix(object.ID, ref.Typed) {
+				return engine.Errorf(http.StatusForbidden,
+					"the name %q is also the start of another object's ID; use the full ID %s", ref.Typed, ref.Address)
+			}
 		}
 	}
 	return nil
+}
+
+// mayBecomeID reports whether ref is a name that the gateway would replace, and that could also start an ID.
+func mayBecomeID(ref *engine.Ref) bool {
+	if ref.Address == ref.Typed || ref.Kind == engine.Image || ref.Name() != ref.Typed {
+		return false
+	}
+	return ref.Kind != engine.Container || engine.MayBeID(ref.Typed)
 }

@@ -1,6 +1,6 @@
-// Package hostpath makes a path below a granted folder behave like the source of a plain bind. Such a
-// path is mounted as the subpath of a volume, for which the daemon neither creates a missing folder
-// nor follows an absolute symlink.
+// Package hostpath keeps a bind within its granted folder, and still makes it behave like a plain
+// bind. A path below the folder is mounted as the subpath of a volume, for which the daemon neither
+// creates a missing folder nor follows an absolute symlink. So the gateway does both.
 //
 // The gateway may not see the daemon's files, so it works through a probe: a container without an
 // image, never started, that mounts only the granted folder. The daemon serves the archive
@@ -12,15 +12,15 @@ import (
 	"context"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
-	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 )
 
-// Preparer readies the subpaths of containers that are about to be created.
+// Preparer readies the subpaths of containers that are about to be created or started.
 type Preparer struct {
 	daemon *daemon.Client
 	// probes records each probe's name, so that a crash leaves none behind.
@@ -36,10 +36,10 @@ func NewPreparer(client *daemon.Client, work *journal.Journal) *Preparer {
 
 // Prepare creates the missing subpaths that may be created, and replaces each that passes through
 // an absolute symlink by its target. It refuses one that is missing or leads out of its folder.
-func (p *Preparer) Prepare(ctx context.Context, subpaths []host.Subpath) error {
-	byFolder := map[string][]host.Subpath{}
+func (p *Preparer) Prepare(ctx context.Context, subpaths []Subpath) error {
+	byFolder := map[string][]Subpath{}
 	for _, subpath := range subpaths {
-		byFolder[subpath.Folder] = append(byFolder[subpath.Folder], subpath)
+		byFolder[subpath.folder()] = append(byFolder[subpath.folder()], subpath)
 	}
 	for folder, below := range byFolder {
 		if err := p.prepareFolder(ctx, folder, below); err != nil {
@@ -49,15 +49,21 @@ func (p *Preparer) Prepare(ctx context.Context, subpaths []host.Subpath) error {
 	return nil
 }
 
-func (p *Preparer) prepareFolder(ctx context.Context, folder string, subpaths []host.Subpath) error {
+// Restore creates the subpaths of an existing container that have gone, as Docker does at each
+// start. It leaves any failure to that start, which reports it.
+func (p *Preparer) Restore(ctx context.Context, subpaths []Subpath) {
+	_ = p.Prepare(ctx, slices.DeleteFunc(subpaths, func(subpath Subpath) bool { return !subpath.creates() }))
+}
+
+func (p *Preparer) prepareFolder(ctx context.Context, folder string, subpaths []Subpath) error {
 	// The probe sees the folder twice: at its own path, where absolute symlinks point, and beside it.
 	// A path that starts at the second and ends at the first has passed a link that the daemon would refuse.
 	beside := path.Join(path.Dir(folder), probePrefix+path.Base(folder))
 	creates := false
 	var sources []string
 	for _, subpath := range subpaths {
-		creates = creates || subpath.Create
-		sources = append(sources, path.Join(beside, subpath.Options.Subpath))
+		creates = creates || subpath.creates()
+		sources = append(sources, path.Join(beside, subpath.Subpath))
 	}
 	probe, err := p.openProbe(ctx, folder, creates, folder, beside)
 	if err != nil {
@@ -71,21 +77,21 @@ func (p *Preparer) prepareFolder(ctx context.Context, folder string, subpaths []
 
 	var missing []string
 	for i, subpath := range subpaths {
-		typed := path.Join(folder, subpath.Options.Subpath)
+		typed := path.Join(folder, subpath.Subpath)
 		relative, stays := below(beside, targets[i])
 		if !stays {
 			relative, stays = below(folder, targets[i])
-			subpath.Options.Subpath = relative
+			subpath.Subpath = relative
 		}
 		if !stays {
-			return engine.Errorf(http.StatusForbidden, "%q: %s %q", typed, host.LeadsOut, folder)
+			return engine.Errorf(http.StatusForbidden, "%q: %s %q", typed, leadsOut, folder)
 		}
 		exists, err := probe.exists(ctx, path.Join(folder, relative))
 		switch {
 		case err != nil:
 			return err
 		case exists:
-		case subpath.Create:
+		case subpath.creates():
 			missing = append(missing, relative)
 		default:
 			return engine.Errorf(http.StatusBadRequest, `invalid mount config for type "bind": bind source path does not exist: %s`, typed)

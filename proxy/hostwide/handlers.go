@@ -7,6 +7,7 @@ import (
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/hostpath"
 	"dockgate/proxy/portforward"
 )
 
@@ -42,7 +43,7 @@ func (s *Scope) startContainer(context.Context) (*api.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan.Show = append(plan.Show, api.ExplainMounts)
+	s.call.CompleteStart(plan)
 	return plan, nil
 }
 
@@ -55,7 +56,7 @@ func (s *Scope) confineBinds(context.Context) (*api.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.call.Grant.Apply(plan.Request)
+	hostpath.Confine(s.call.Grant, plan.Request)
 	return plan, nil
 }
 

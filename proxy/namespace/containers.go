@@ -52,6 +52,6 @@ func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan.After = append(plan.After, api.ExplainMounts)
+	s.CompleteStart(plan)
 	return plan, nil
 }

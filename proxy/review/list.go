@@ -126,7 +126,9 @@ func WhoCan(ctx context.Context, snapshot *policy.Snapshot, q Query) Holders {
 	for _, source := range sources {
 		for _, subject := range source.Subjects(q.Namespace) {
 			key := [2]string{subject.Name, cmp.Or(subject.Groups...)}
-			if answer := host.Ask(ctx, source, q.Attributes(subject, q.Namespace)); answer.Allowed() && !seen[key] {
+			checker := &authz.Checker{User: subject, Namespace: q.Namespace, Authorizer: source}
+			answer := host.Ask(ctx, checker, q.Attributes(subject, q.Namespace))
+			if answer.Allowed() && !seen[key] {
 				seen[key] = true
 				holders = append(holders, Holder{User: key[0], Group: key[1], Reason: answer.Reason})
 			}

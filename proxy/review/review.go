@@ -137,7 +137,7 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Quer
 		reason := a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")
 		return Verdict{User: caller.Name, Namespace: within, Reason: reason}
 	}
-	answer := host.Ask(ctx, snapshot.Chain, a)
+	answer := host.Ask(ctx, &authz.Checker{User: a.User, Namespace: a.Namespace, Authorizer: snapshot.Chain}, a)
 	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
 	if verdict.Allowed {
 		return verdict

@@ -52,7 +52,7 @@ func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, erro
 			p.taken[source] = nil
 		case slices.Contains(w.Replaces, source):
 			question := authz.Attributes{User: call.User, Verb: authz.Use, Resource: "hostpaths", Subresource: "readonly", Name: source}
-			if answer := host.Ask(ctx, call.Authorizer, question); answer.Err != nil && !answer.Allowed() {
+			if answer := host.Ask(ctx, call.Checker, question); answer.Err != nil && !answer.Allowed() {
 				return nil, answer.Refusal()
 			} else if !answer.Allowed() {
 				p.taken[source] = nil

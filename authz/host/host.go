@@ -16,14 +16,14 @@ import (
 const maxNeeds = 256
 
 // Check admits the call or returns one refusal that lists everything missing. It judges the names
-// that the client typed, and changes nothing. The caller must [Grant.Apply] the result.
+// that the client typed, and changes nothing. The caller must keep the terms of the Grant.
 // sockets is nil for a gateway that hands none to containers.
 func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, error) {
-	rule := rules[call.Route.Endpoint]
+	rule := rules[call.Route]
 	if rule == nil && len(call.Unknown) == 0 && !touchesAny(call) {
 		return nil, nil
 	}
-	s := &survey{ctx: ctx, call: call, sockets: sockets}
+	s := &collector{ctx: ctx, call: call, sockets: sockets}
 	if rule != nil {
 		rule(s)
 	}
@@ -38,12 +38,12 @@ func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, erro
 	if s.err != nil {
 		return nil, s.err
 	}
-	return settle(ctx, call, s.needs)
+	return authorize(ctx, call, s.needs)
 }
 
 // Require is [Check] for needs that the caller found itself, such as the registry of a FROM line.
 func Require(ctx context.Context, call *authz.Call, needs ...Need) error {
-	_, err := settle(ctx, call, needs)
+	_, err := authorize(ctx, call, needs)
 	return err
 }
 
@@ -56,24 +56,24 @@ type Need struct {
 
 	// exact, for a host path, says why it cannot be below the granted folder.
 	exact string
-	// confine says that [Grant.Apply] can keep the mount of this host path within its grant.
+	// confine says that the mount of this host path can be rewritten to stay within its grant.
 	confine bool
 	// never says why no grant short of the whole file system allows this.
 	never string
 	// ifLocal is a host name. The need counts only if that resolves to a local address.
 	ifLocal string
-	// orRestoreMasks makes the need optional: without it, [Grant.Apply] completes the masked paths.
+	// orRestoreMasks makes the need optional: without it, [Grant.MaskedPaths] completes the masked paths.
 	orRestoreMasks bool
 	// held says that an existing object has it, so no other spelling of the request would help.
 	held bool
 	// instead is a sentence on how to do without the grant.
 	instead string
-	// advice ends the line that refuses it.
-	advice string
+	// remark ends the line that refuses it.
+	remark string
 }
 
-// survey gathers the needs of one request. It keeps the first failure, so that rules read as lists.
-type survey struct {
+// collector gathers the needs of one request. It keeps the first failure, so that rules read as lists.
+type collector struct {
 	ctx     context.Context
 	call    *authz.Call
 	sockets Sockets
@@ -82,8 +82,8 @@ type survey struct {
 
 	known   map[Need]bool
 	visited map[string]bool // containers, by ID
-	// holder names the existing object under survey. While it is set, values that the daemon
-	// fills in do not count, and nothing can be rewritten.
+	// holder names the existing object whose needs are being collected. While it is set, values
+	// that the daemon fills in do not count, and nothing can be rewritten.
 	holder string
 	// inService says that the request is for a service, whose containers the gateway never sees.
 	inService bool
@@ -91,7 +91,7 @@ type survey struct {
 	written map[string]bool
 }
 
-func (s *survey) add(need Need) {
+func (s *collector) add(need Need) {
 	if s.holder != "" {
 		need.Flag = s.holder + " (" + need.Flag + ")"
 		need.held = true
@@ -110,16 +110,16 @@ func with[K comparable](set map[K]bool, key K) map[K]bool {
 	return set
 }
 
-func (s *survey) privilege(p *Privilege, flag string) { s.add(p.For(flag)) }
+func (s *collector) privilege(p *Privilege, flag string) { s.add(p.For(flag)) }
 
-func (s *survey) when(asked bool, p *Privilege, flag string) {
+func (s *collector) when(asked bool, p *Privilege, flag string) {
 	if asked {
 		s.privilege(p, flag)
 	}
 }
 
 // ok records err, and reports whether there was none.
-func (s *survey) ok(err error) bool {
+func (s *collector) ok(err error) bool {
 	if s.err == nil {
 		s.err = err
 	}
@@ -127,7 +127,7 @@ func (s *survey) ok(err error) bool {
 }
 
 // defaults are the daemon's own choices, which a request may repeat without a grant.
-func (s *survey) defaults() daemon.Defaults {
+func (s *collector) defaults() daemon.Defaults {
 	defaults, err := s.call.Daemon.Defaults(s.ctx)
 	s.ok(err)
 	return defaults
