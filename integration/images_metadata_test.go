@@ -74,3 +74,18 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 	gate.Start(t)
 	testbed.Eventually(t, "the name to be back after a prune with no gateway", has(alice, "app", "sha256:"))
 }
+
+func TestACommitGivesTheImageTheLabelsThatTheUserSent(t *testing.T) {
+	t.Parallel()
+	alice := newTenant(t, testbed.SharedGateway(t), "alice")
+	const project = `sh"op $HOME\`
+	box := alice.Docker(t, "create", "--network", "none", "--label", engine.ProjectLabel+"="+project, testbed.Image)
+	label := func(flags ...string) string {
+		id := alice.Docker(t, append(append([]string{"commit"}, flags...), box)...)
+		return alice.Docker(t, "image", "inspect", "-f", `{{index .Config.Labels "`+engine.ProjectLabel+`"}}`, id)
+	}
+	if got := label(); got != project {
+		t.Errorf("the image has the project %q", got)
+	}
+	wantLines(t, "a label of the commit's own", label("--change", "LABEL "+engine.ProjectLabel+"=other"), "other")
+}

@@ -8,6 +8,7 @@ import (
 	"dockgate/engine"
 	"dockgate/proxy/api"
 	"dockgate/proxy/hostpath"
+	"dockgate/proxy/images"
 	"dockgate/proxy/portforward"
 )
 
@@ -21,13 +22,16 @@ var handlers = engine.Table(map[string]handler{
 	"POST /containers/{*}/portforward": (*Scope).forwardPort,
 	"POST /services/create":            (*Scope).confineBinds,
 	"POST /services/{}/update":         (*Scope).confineBinds,
-	"POST /images/create?fromImage":    (*Scope).transferImage,
-	"POST /images/{*}/push":            (*Scope).transferImage,
 	"GET /events":                      (*Scope).watchEvents,
 	"POST /build":                      (*Scope).build,
 	"POST /build/cancel":               (*Scope).build,
 	"POST /grpc":                       (*Scope).build,
 	"POST /session":                    (*Scope).build,
+	"POST /images/create?fromImage":    onImages((*images.Store).HostPull),
+	"POST /images/{*}/push":            onImages((*images.Store).HostPush),
+	"POST /images/create":              onImages((*images.Store).HostUpload),
+	"POST /images/load":                onImages((*images.Store).HostUpload),
+	"POST /commit":                     onImages((*images.Store).HostCommit),
 })
 
 func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
@@ -60,14 +64,9 @@ func (s *Scope) confineBinds(context.Context) (*api.Plan, error) {
 	return plan, nil
 }
 
-// transferImage has a pull or push take turns with other users'.
-func (s *Scope) transferImage(context.Context) (*api.Plan, error) {
-	plan, err := s.call.NewPlan()
-	if err != nil {
-		return nil, err
-	}
-	plan.Call = s.host.Images.ForHost(plan.Request, s.call.User.Name, plan.Call)
-	return plan, nil
+// onImages makes a row of [handlers] from a handler of the package images.
+func onImages(prepare func(*images.Store, *api.Call) (*api.Plan, error)) func(*Scope, context.Context) (*api.Plan, error) {
+	return func(s *Scope, _ context.Context) (*api.Plan, error) { return prepare(s.host.Images, s.call) }
 }
 
 // watchEvents reads from the stream that all callers share.

@@ -243,7 +243,7 @@ func FuzzLoadDocuments(f *testing.F) {
 
 func saved(archive []byte) (map[string]string, error) {
 	reply := &http.Response{Body: io.NopCloser(bytes.NewReader(archive))}
-	MapSaved(context.Background(), reply, []Match{{Name: "app:1", Address: alice.Prefix() + "docker.io/library/app:1"}})
+	mapSaved(context.Background(), reply, []Match{{Name: "app:1", Address: alice.Prefix() + "docker.io/library/app:1"}})
 	return unpack(reply.Body)
 }
 

@@ -41,9 +41,8 @@ func (v View) newCreation(request context.Context, untagged []string) *Creation 
 }
 
 func (s *Store) listUntagged(ctx context.Context) (ids []string, err error) {
-	err = eachImage(ctx, s, engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true"))), func(row struct{ ID string }) error {
+	err = eachImage(ctx, s, engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true"))), func(row struct{ ID string }) {
 		ids = append(ids, row.ID)
-		return nil
 	})
 	return ids, err
 }

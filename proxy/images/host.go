@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 	"dockgate/proxy/progress"
 )
 
@@ -33,65 +34,46 @@ func (s *Store) UseNamed(ctx context.Context, r *engine.Request, hostWide bool) 
 	return replied, nil
 }
 
-// hostHandlers has the routes that a host-wide user's request does not just take to the daemon.
-var hostHandlers = map[engine.Right]func(hostCall, context.Context) (*http.Response, error){
-	"create images/pull":   hostCall.pull,
-	"create images/push":   hostCall.push,
-	"create images/load":   hostCall.checkProgress,
-	"create images/import": hostCall.checkProgress,
-	"create images/commit": hostCall.commit,
-}
+// The handlers below are those of host-wide users. The daemon gets each request as it is.
 
-// hostCall is one request of a host-wide user's.
-type hostCall struct {
-	*Store
-	request *engine.Request
-	user    string
-	send    engine.Send
-}
-
-// ForHost returns what to call in place of send for a host-wide user's request.
-func (s *Store) ForHost(r *engine.Request, user string, send engine.Send) engine.Send {
-	handler := hostHandlers[r.Route.Right]
-	if handler == nil {
-		return send
+// HostPull is the handler of a host-wide "docker pull".
+func (s *Store) HostPull(c *api.Call) (*api.Plan, error) {
+	plan, err := s.planTransfer(c, &s.downloads)
+	if err == nil {
+		plan.After = append(plan.After, s.limitNewImages)
 	}
-	return func(ctx context.Context) (*http.Response, error) { return handler(hostCall{s, r, user, send}, ctx) }
+	return plan, err
 }
 
-func (c hostCall) pull(ctx context.Context) (*http.Response, error) {
-	relayed := c
-	c.send = func(ctx context.Context) (*http.Response, error) { return relayed.relay(ctx, &c.downloads) }
-	return c.checkProgress(ctx)
-}
+// HostPush is the handler of a host-wide "docker push".
+func (s *Store) HostPush(c *api.Call) (*api.Plan, error) { return s.planTransfer(c, &s.uploads) }
 
-func (c hostCall) push(ctx context.Context) (*http.Response, error) { return c.relay(ctx, &c.uploads) }
-
-// checkProgress applies the limit on metadata to each new image that the reply names.
-func (c hostCall) checkProgress(ctx context.Context) (*http.Response, error) {
-	reply, err := c.send(ctx)
-	if err != nil || reply.StatusCode != http.StatusOK {
-		return reply, err
+// HostUpload is the handler of a host-wide "docker load" or "docker import".
+func (s *Store) HostUpload(c *api.Call) (*api.Plan, error) {
+	plan, err := c.NewPlan()
+	if err == nil {
+		plan.After = append(plan.After, s.limitNewImages)
 	}
-	engine.RewriteLines(reply, func(line []byte) ([]byte, error) {
-		name := newImageIn(line)
-		if name == "" {
-			return line, nil
+	return plan, err
+}
+
+// HostCommit is the handler of a host-wide "docker commit".
+func (s *Store) HostCommit(c *api.Call) (*api.Plan, error) {
+	return newPlan(c, func(ctx context.Context, _ *engine.Request, send engine.Send) (*http.Response, error) {
+		reply, id, err := sendCommit(ctx, send)
+		if err == nil && id != "" {
+			err = s.removeIfOversized(ctx, id)
 		}
-		if err := c.removeIfOversized(ctx, name); err != nil {
-			return failureLine(err), nil
-		}
-		return line, nil
+		return closedOn(err, reply)
 	})
-	return reply, nil
 }
 
-func (c hostCall) commit(ctx context.Context) (*http.Response, error) {
-	reply, id, err := sendCommit(ctx, c.send)
-	if err == nil && id != "" {
-		err = c.removeIfOversized(ctx, id)
+// limitNewImages applies the limit on metadata to each new image that the reply names.
+func (s *Store) limitNewImages(ctx context.Context, reply *http.Response) error {
+	if reply.StatusCode == http.StatusOK {
+		onNewImages(reply, func(name string) error { return s.removeIfOversized(ctx, name) })
 	}
-	return closedOn(err, reply)
+	return nil
 }
 
 // removeIfOversized takes the name or ID of an image that a host-wide user has just made. An image
@@ -106,24 +88,31 @@ func (s *Store) removeIfOversized(ctx context.Context, name string) error {
 	return errors.Join(err, s.untag(ctx, name))
 }
 
-// relay sends a host-wide user's pull or push as it is, and has it take turns with other users'.
-func (c hostCall) relay(ctx context.Context, queue *slots) (*http.Response, error) {
+// planTransfer plans a pull or push that takes turns with other users'.
+func (s *Store) planTransfer(c *api.Call, queue *slots) (*api.Plan, error) {
 	var repository string
-	if target := c.request.Target(); target != nil {
+	if target := c.Target(); target != nil {
 		repository = repositoryOf(engine.ImageName(target.Typed, false))
 	}
+	return newPlan(c, func(ctx context.Context, _ *engine.Request, send engine.Send) (*http.Response, error) {
+		return s.relay(ctx, queue, c.User.Name, repository, send)
+	})
+}
+
+// relay answers with the header of the daemon's first reply, and the progress of all of them.
+func (s *Store) relay(ctx context.Context, queue *slots, user, repository string, send engine.Send) (*http.Response, error) {
 	headers := make(chan http.Header, 1)
 	first := func(ctx context.Context) (*http.Response, error) {
-		reply, err := c.send(ctx)
+		reply, err := send(ctx)
 		if err == nil && len(headers) == 0 {
 			headers <- reply.Header
 		}
 		return reply, err
 	}
-	reply, err := Stream(ctx, func(ctx context.Context, write func([]byte) error) error {
+	reply, err := stream(ctx, func(ctx context.Context, write func([]byte) error) error {
 		out := newBacklog(write)
 		defer out.flush()
-		return c.follow(ctx, queue, c.user, repository, first, out, func(m *progress.Message) error { return out.add(m.Raw) })
+		return s.follow(ctx, queue, user, repository, first, out, func(m *progress.Message) error { return out.add(m.Raw) })
 	})
 	if err != nil || len(headers) == 0 {
 		return reply, err
@@ -136,9 +125,9 @@ func (c hostCall) relay(ctx context.Context, queue *slots) (*http.Response, erro
 	return reply, nil
 }
 
-// Stream answers with the lines that work writes. A failure before the first line that is the daemon's
+// stream answers with the lines that work writes. A failure before the first line that is the daemon's
 // or a registry's answer, and no fault of the gateway's, becomes a reply.
-func Stream(ctx context.Context, work func(ctx context.Context, write func(line []byte) error) error) (*http.Response, error) {
+func stream(ctx context.Context, work func(ctx context.Context, write func(line []byte) error) error) (*http.Response, error) {
 	reply, err := progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error { return work(ctx, out.WriteSoon) })
 	if err == nil || engine.AsError(err).Cause != nil {
 		return reply, err

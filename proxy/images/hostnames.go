@@ -106,9 +106,8 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 // listRepository returns the images that have a plain name in the repository, with only those names.
 func (s *Store) listRepository(ctx context.Context, repository string) (rows []record, err error) {
 	pattern := strings.NewReplacer("[", `\[`, "]", `\]`).Replace(repository) // around an IPv6 address
-	err = eachImage(ctx, s, engine.FilterQuery(filters.NewArgs(filters.Arg("reference", pattern))), func(row names) error {
+	err = eachImage(ctx, s, engine.FilterQuery(filters.NewArgs(filters.Arg("reference", pattern))), func(row names) {
 		rows = append(rows, record{names: row})
-		return nil
 	})
 	return rows, err
 }

@@ -68,9 +68,9 @@ func (s *Store) followPrunes(ctx context.Context, since time.Time) time.Time {
 
 func timestamp(t time.Time) string { return fmt.Sprintf("%d.%09d", t.Unix(), t.Nanosecond()) }
 
-// AwaitPrune lets a request that comes just after a prune see the names that are being given back.
+// awaitPrune lets a request that comes just after a prune see the names that are being given back.
 // It waits briefly, and then the request goes on with the names as they are.
-func (s *Store) AwaitPrune(ctx context.Context) {
+func (s *Store) awaitPrune(ctx context.Context) {
 	done := s.renaming.Load()
 	if done == nil {
 		return
@@ -88,17 +88,11 @@ func (s *Store) renameUsedImages(ctx context.Context) error {
 	defer close(done)
 	defer s.renaming.Store(nil)
 
-	reply, err := s.openList(ctx, "/containers/json", url.Values{"all": {"1"}})
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
 	var nameless []string
-	err = eachRow(reply.Body, func(row struct{ ID, Image, ImageID string }) error {
+	err := eachRow(ctx, s, "/containers/json", url.Values{"all": {"1"}}, func(row struct{ ID, Image, ImageID string }) {
 		if row.Image == row.ImageID { // the list shows the ID in place of a name that no longer leads to the image
 			nameless = append(nameless, row.ID)
 		}
-		return nil
 	})
 	for _, id := range nameless {
 		if failure := s.renameImageOf(ctx, id); !engine.IsNotFound(failure) {

@@ -4,17 +4,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 
 	"github.com/docker/docker/api/types/image"
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
-	"dockgate/internal/budget"
 )
 
 // The daemon cannot list one namespace's images. So its list is read one row at a time, and only the
@@ -37,120 +34,70 @@ func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
 	}
 }
 
-func (s *Store) openList(ctx context.Context, path string, query url.Values) (*http.Response, error) {
+// OpenList starts a look-up with the retry of [Relist], for any list that holds images or the sizes of
+// layers. The caller closes the reply.
+func (s *Store) OpenList(ctx context.Context, path string, query url.Values) (*http.Response, error) {
 	return accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) { //nolint:bodyclose // The caller closes it.
 		return s.Lookups.Send(ctx, daemon.Request{Method: http.MethodGet, Path: path, Query: query})
 	}))
 }
 
-// Read is a look-up with the retry of [Relist], for any list that holds images or the sizes of layers.
-func (s *Store) Read(ctx context.Context, path string, query url.Values, out any) error {
-	reply, err := s.openList(ctx, path, query) //nolint:bodyclose // decode closes it.
+// eachRow decodes each row of one of the daemon's lists as a T.
+func eachRow[T any](ctx context.Context, s *Store, path string, query url.Values, each func(T)) error {
+	reply, err := s.OpenList(ctx, path, query)
 	if err != nil {
 		return err
 	}
-	return decode(reply, out)
-}
-
-// eachImage decodes each row of the daemon's list of images as a T.
-func eachImage[T any](ctx context.Context, s *Store, query url.Values, each func(T) error) error {
-	reply, err := s.openList(ctx, "/images/json", query)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	return eachRow(reply.Body, each)
-}
-
-// eachRow decodes each element of a JSON array as a T.
-func eachRow[T any](array io.Reader, each func(T) error) error {
-	broken := func(cause error) error {
-		return &engine.Error{Status: http.StatusBadGateway, Message: "the Docker daemon's list cannot be read", Cause: cause}
-	}
-	rows := json.NewDecoder(array)
-	start, err := rows.Token()
-	if err != nil {
-		return broken(err)
-	}
-	for start != nil && rows.More() { // nil is JSON's null
+	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	return engine.KeepRows(reply, func(_ string, data []byte) (bool, error) {
 		var row T
-		if err := rows.Decode(&row); err != nil {
-			return broken(err)
+		err := json.Unmarshal(data, &row)
+		if err == nil {
+			each(row)
 		}
-		if err := each(row); err != nil {
-			return err
-		}
-	}
-	if _, err := io.Copy(io.Discard, array); err != nil {
-		return broken(err)
-	}
-	return nil
-}
-
-// visibleRows reads a list of images, and returns the rows that the caller may see and their JSON as
-// an array. The memory is reserved in held.
-func (v View) visibleRows(ctx context.Context, list io.Reader, held *budget.Reservation) (rows []image.Summary, text []byte, err error) {
-	const copies = 3 // the text, its growth and what it decodes to
-	text = []byte("[")
-	err = eachRow(list, func(data json.RawMessage) error {
-		var names struct{ RepoTags []string }
-		if err := json.Unmarshal(data, &names); err != nil {
-			return err
-		}
-		if !startWith(names.RepoTags, v.Prefix()) && !slices.ContainsFunc(names.RepoTags, v.mayBorrow) {
-			return nil
-		}
-		if err := held.Resize(ctx, held.Size()+int64(copies*len(data))); err != nil {
-			return err
-		}
-		if len(rows) > 0 {
-			text = append(text, ',')
-		}
-		text = append(text, data...)
-		rows = append(rows, image.Summary{})
-		return json.Unmarshal(data, &rows[len(rows)-1])
+		return false, err
 	})
-	return rows, append(text, "]\n"...), err
 }
 
-const listPurpose = "a list of images"
+func eachImage[T any](ctx context.Context, s *Store, query url.Values, each func(T)) error {
+	return eachRow(ctx, s, "/images/json", query, each)
+}
+
+// MaySee reports whether the JSON of a row in the daemon's list of images can concern the caller.
+func (v View) MaySee(row []byte) (bool, error) {
+	var found struct{ RepoTags []string }
+	err := json.Unmarshal(row, &found)
+	return startWith(found.RepoTags, v.Prefix()) || slices.ContainsFunc(found.RepoTags, v.mayBorrow), err
+}
+
+// narrow leaves in the daemon's list of images only the rows that can concern the caller, and returns them.
+func (v View) narrow(reply *http.Response) (rows []image.Summary, err error) {
+	err = engine.KeepRows(reply, func(_ string, row []byte) (bool, error) { return v.MaySee(row) })
+	if err == nil {
+		err = engine.Peek(reply, &rows)
+	}
+	return rows, err
+}
 
 func (v View) readRows(ctx context.Context) ([]image.Summary, error) {
-	reply, err := v.openList(ctx, "/images/json", nil)
+	reply, err := v.OpenList(ctx, "/images/json", nil)
 	if err != nil {
 		return nil, err
 	}
-	defer reply.Body.Close()
-	held := budget.FromContext(ctx).Reservation(budget.Memory, listPurpose)
-	defer held.Release()
-	rows, _, err := v.visibleRows(ctx, reply.Body, &held)
-	return rows, err
+	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	return v.narrow(reply)
 }
 
-// Narrow leaves in the daemon's list of images only the rows that the caller may see, and returns them.
-func (v View) Narrow(ctx context.Context, reply *http.Response) ([]image.Summary, error) {
-	defer reply.Body.Close()
-	held := budget.FromContext(ctx).Reservation(budget.Memory, listPurpose) // until the request ends
-	rows, text, err := v.visibleRows(ctx, reply.Body, &held)
-	held.Shrink(int64(len(text)))
-	reply.Body, reply.ContentLength = io.NopCloser(bytes.NewReader(text)), int64(len(text))
-	reply.Header.Set("Content-Length", strconv.Itoa(len(text)))
-	return rows, err
-}
-
-// Counts is how many images each namespace holds.
-func (s *Store) Counts(ctx context.Context) (map[string]int, error) {
-	counts := map[string]int{}
-	err := eachImage(ctx, s, nil, func(row struct{ RepoTags []string }) error {
-		counted := map[Namespace]bool{"": true}
+// EachHolder calls each once for every image and every namespace that holds it.
+func (s *Store) EachHolder(ctx context.Context, each func(owner Namespace, id string)) error {
+	return eachImage(ctx, s, nil, func(row names) {
+		var owners []Namespace
 		for _, tag := range row.RepoTags {
 			owner := Owner(tag)
-			if !counted[owner] {
-				counted[owner] = true
-				counts[string(owner)]++
+			if owner != "" && !slices.Contains(owners, owner) {
+				owners = append(owners, owner)
+				each(owner, row.ID)
 			}
 		}
-		return nil
 	})
-	return counts, err
 }

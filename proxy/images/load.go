@@ -17,9 +17,9 @@ import (
 	"dockgate/proxy/progress"
 )
 
-// Load gives the namespace the images in an archive. send uploads the archive that the daemon is
+// load gives the namespace the images in an archive. send uploads the archive that the daemon is
 // to get, and report gets each line of its reply.
-func (v View) Load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), report func(line []byte) error) error {
+func (v View) load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), report func(line []byte) error) error {
 	creation, err := v.BeginCreation(ctx)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (v View) refuseBorrowedParts(ctx context.Context, absent []string) error {
 	}
 	slices.Sort(absent)
 	seen := map[string]bool{} // by the digests among absent that the daemon holds
-	err := eachImage(ctx, v.Store, url.Values{"manifests": {"1"}}, func(row image.Summary) error {
+	err := eachImage(ctx, v.Store, url.Values{"manifests": {"1"}}, func(row image.Summary) {
 		held := []string{row.ID}
 		for _, manifest := range row.Manifests {
 			if manifest.Available {
@@ -96,10 +96,9 @@ func (v View) refuseBorrowedParts(ctx context.Context, absent []string) error {
 		}
 		for _, digest := range held {
 			if _, listed := slices.BinarySearch(absent, digest); listed {
-				seen[digest] = seen[digest] || v.See(row.ID, row.RepoTags, row.RepoDigests) != nil
+				seen[digest] = seen[digest] || v.see(namesOf(row)) != nil
 			}
 		}
-		return nil
 	})
 	for digest, visible := range seen {
 		if !visible {
@@ -130,6 +129,6 @@ func (v View) loaded(ctx context.Context, m *progress.Message, creation *Creatio
 	if hidden {
 		m.Stream = "Loaded image ID: " + found.ID + "\n"
 	}
-	v.Tell(events.ActionLoad, found.ID, found.ID, found.Config.Labels)
+	v.PublishEvent(events.ActionLoad, found.ID, found.ID, found.Config.Labels)
 	return m.Line(), err
 }

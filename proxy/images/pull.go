@@ -31,15 +31,14 @@ func (v View) Pull(ctx context.Context, name string, t Transfer) (id string, err
 	if err != nil {
 		return "", err
 	}
-	p := &pull{View: v, request: ctx, named: reference.TagNameOnly(named), transfer: t}
-	err = p.run(ctx)
-	return p.got.ID, err
+	return v.pull(ctx, reference.TagNameOnly(named), t)
 }
 
-// PullAll is [View.Pull] for every tag of a repository.
-func (v View) PullAll(ctx context.Context, repository reference.Named, t Transfer) error {
-	p := &pull{View: v, request: ctx, named: repository, transfer: t}
-	return p.run(ctx)
+// pull is [View.Pull], except that a name without a tag stands for every tag of the repository.
+func (v View) pull(ctx context.Context, named reference.Named, t Transfer) (id string, err error) {
+	p := &pull{View: v, request: ctx, named: named, transfer: t}
+	err = p.run(ctx)
+	return p.got.ID, err
 }
 
 // pull is one pull in a namespace.
@@ -76,7 +75,7 @@ func (p *pull) run(ctx context.Context) (err error) {
 	_, byDigest := p.named.(reference.Canonical)
 	p.proved = !byDigest || p.facts.ContainerdStore()
 
-	const tries = 5
+	const tries = 20 // each is lost only if the last holder of the image removes it just then
 	name := reference.FamiliarString(p.named)
 	for range tries {
 		if err = p.try(ctx); !errors.Is(err, errVanished) {
@@ -89,7 +88,7 @@ func (p *pull) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.Tell(events.ActionPull, name, reference.FamiliarName(p.named), p.got.Config.Labels)
+	p.PublishEvent(events.ActionPull, name, reference.FamiliarName(p.named), p.got.Config.Labels)
 	// The daemon's own last line would tell what others have.
 	if p.changed {
 		p.out.announce("Status: Downloaded newer image for " + name)

@@ -29,7 +29,7 @@ func (v View) Push(ctx context.Context, name string, t Transfer) error {
 	if err != nil {
 		return err
 	}
-	if _, digested := named.(reference.Digested); digested {
+	if isDigest(named.String()) {
 		return engine.Errorf(http.StatusBadRequest, "cannot push a digest reference")
 	}
 	v.MayBorrow = nil
@@ -51,7 +51,7 @@ func (v View) Push(ctx context.Context, name string, t Transfer) error {
 			return err
 		}
 	}
-	v.Tell(events.ActionPush, reference.FamiliarString(named), reference.FamiliarName(named), matches[0].Labels)
+	v.PublishEvent(events.ActionPush, reference.FamiliarString(named), reference.FamiliarName(named), matches[0].Labels)
 	return nil
 }
 

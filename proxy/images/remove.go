@@ -19,9 +19,21 @@ type User struct {
 	Running bool
 }
 
-// Remove is "docker rmi", as a daemon would do it that held only the namespace's names and
+// RemoveAll takes all of the namespace's names off the image with that full ID, whatever uses it.
+func (v View) RemoveAll(ctx context.Context, id string) error {
+	match, err := v.Find(ctx, id)
+	if engine.IsNotFound(err) {
+		return nil
+	}
+	if err == nil {
+		_, err = v.remove(ctx, match, nil, true)
+	}
+	return err
+}
+
+// remove is "docker rmi", as a daemon would do it that held only the namespace's names and
 // containers. The image itself goes only when nobody else has a name for it or uses it.
-func (v View) Remove(ctx context.Context, m Match, users []User, force bool) ([]image.DeleteResponse, error) {
+func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]image.DeleteResponse, error) {
 	all := slices.Sorted(maps.Keys(m.own))
 	names := all
 	if m.Name != "" {
@@ -98,11 +110,11 @@ func (v View) drop(ctx context.Context, i *Image, names []string, last, gone boo
 	report := []image.DeleteResponse{}
 	for _, name := range names {
 		report = append(report, image.DeleteResponse{Untagged: name})
-		v.Tell(events.ActionUnTag, i.ID, i.ID, i.Labels)
+		v.PublishEvent(events.ActionUnTag, i.ID, i.ID, i.Labels)
 	}
 	if gone {
 		report = append(report, image.DeleteResponse{Deleted: i.ID})
-		v.Tell(events.ActionDelete, i.ID, i.ID, nil)
+		v.PublishEvent(events.ActionDelete, i.ID, i.ID, nil)
 	}
 	return report, nil
 }

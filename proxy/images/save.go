@@ -28,16 +28,16 @@ const (
 	blockSize      = 512
 )
 
-// SaveAddress is what to ask the daemon to save. As in Docker, only a tag goes into the archive.
-func (m Match) SaveAddress() string {
+// saveAddress is what to ask the daemon to save. As in Docker, only a tag goes into the archive.
+func (m Match) saveAddress() string {
 	if isDigest(m.Name) {
 		return m.ID
 	}
 	return m.Address
 }
 
-// MapSaved gives the archive in reply the plain tags of saved, and no other name, as it streams.
-func MapSaved(ctx context.Context, reply *http.Response, saved []Match) {
+// mapSaved gives the archive in reply the plain tags of saved, and no other name, as it streams.
+func mapSaved(ctx context.Context, reply *http.Response, saved []Match) {
 	names := plainNames{}
 	for _, m := range saved {
 		if named, err := Parse(m.Name); err == nil && isTag(m.Name) {
@@ -172,9 +172,9 @@ func (names plainNames) repositories(data []byte) ([]byte, error) {
 	return json.Marshal(plain)
 }
 
-// Anonymous returns a descriptor's annotations without those that say what somebody called the
+// anonymous returns a descriptor's annotations without those that say what somebody called the
 // image or where they got it.
-func Anonymous(annotations map[string]string) map[string]string {
+func anonymous(annotations map[string]string) map[string]string {
 	kept := map[string]string{}
 	maps.Copy(kept, annotations)
 	maps.DeleteFunc(kept, func(key, _ string) bool {
@@ -185,7 +185,7 @@ func Anonymous(annotations map[string]string) map[string]string {
 
 // annotate returns annotations that give the image that name, or none if it is nil.
 func annotate(annotations map[string]string, named reference.Named) map[string]string {
-	annotations = Anonymous(annotations)
+	annotations = anonymous(annotations)
 	if tagged, ok := named.(reference.Tagged); ok {
 		annotations[nameAnnotation], annotations[ocispec.AnnotationRefName] = named.String(), tagged.Tag()
 	}

@@ -53,12 +53,11 @@ func (s *Store) Upgrade(ctx context.Context, gateway string) {
 
 func (s *Store) undoNotes(ctx context.Context, signature string) error {
 	var rows []image.Summary
-	err := eachImage(ctx, s, nil, func(row image.Summary) error {
+	err := eachImage(ctx, s, nil, func(row image.Summary) {
 		if row.Labels[gatewayLabel] != "" && startWith(row.RepoTags, Registry+"/") {
 			row.Labels = map[string]string{gatewayLabel: row.Labels[gatewayLabel], bareLabel: row.Labels[bareLabel]}
 			rows = append(rows, row)
 		}
-		return nil
 	})
 	for _, row := range rows {
 		for _, tag := range row.RepoTags {

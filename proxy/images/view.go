@@ -73,19 +73,20 @@ func (i *Image) SteadyName() string {
 	return slices.Concat(digests, i.hidden, tags, i.Borrowed)[0]
 }
 
-// See returns what the caller sees of an image with the daemon's names, or nil.
-func (v View) See(id string, repoTags, repoDigests []string) *Image {
-	if v.MayBorrow == nil && !startWith(repoTags, v.Prefix()) {
+// see returns what the caller sees of an image with the daemon's names, or nil.
+func (v View) see(found names) *Image {
+	if v.MayBorrow == nil && !startWith(found.RepoTags, v.Prefix()) {
 		return nil
 	}
-	i := &Image{ID: id, Addresses: map[string]string{}, own: map[string]string{}}
-	for _, stored := range repoTags {
+	i := &Image{ID: found.ID, Addresses: map[string]string{}, own: map[string]string{}}
+	for _, stored := range found.RepoTags {
 		if _, hidden := v.hides(stored); hidden {
 			i.hidden = append(i.hidden, stored)
 		} else if named, own := v.Plain(stored); own {
 			i.own[reference.FamiliarString(named)] = stored
-		} else if v.mayBorrow(stored) && !v.isTemporary(stored, id, repoTags) {
-			i.Borrowed, i.Addresses[stored] = append(i.Borrowed, stored), stored
+		} else if v.mayBorrow(stored) && !v.isTemporary(stored, found.ID, found.RepoTags) {
+			i.Borrowed = append(i.Borrowed, stored)
+			i.Addresses[stored] = stored
 		}
 	}
 	if !i.Own() && len(i.Borrowed) == 0 {
@@ -99,7 +100,7 @@ func (v View) See(id string, repoTags, repoDigests []string) *Image {
 			i.Tags = append(i.Tags, name)
 		}
 	}
-	for _, name := range repoDigests {
+	for _, name := range found.RepoDigests {
 		repository, digest, _ := strings.Cut(name, "@")
 		if named, own := v.Plain(repository); own {
 			i.Digests = append(i.Digests, reference.FamiliarName(named)+"@"+digest)
@@ -124,6 +125,8 @@ func (v View) isTemporary(tag, id string, all []string) bool {
 	return slices.Contains(all, marker) || v.holds.isTemporary(tag, id, v.ReadAfter)
 }
 
+func namesOf(row image.Summary) names { return names{row.ID, row.RepoTags, row.RepoDigests} }
+
 // repositoryOf takes the tag or the digest off a name that has one of them.
 func repositoryOf(name string) string {
 	if repository, _, digested := strings.Cut(name, "@"); digested {
@@ -136,19 +139,21 @@ func inRepository(repository string) func(name string) bool {
 	return func(name string) bool { return repositoryOf(name) == repository }
 }
 
-// Among returns what the caller sees of the daemon's list, in its order. A tag of the namespace's
+// among returns what the caller sees of the daemon's list, in its order. A tag of the namespace's
 // own hides the host's of the same name.
-func (v View) Among(rows []image.Summary) (seen []*Image) {
+func (v View) among(rows []image.Summary) (seen []*Image) {
 	if mayBorrow := v.MayBorrow; mayBorrow != nil {
 		own := map[string]string{}
-		for _, i := range (View{Namespace: v.Namespace}).Among(rows) {
+		for _, i := range (View{Namespace: v.Namespace}).among(rows) {
 			maps.Copy(own, i.own)
 		}
 		v.MayBorrow = func(tag string) bool { return own[tag] == "" && mayBorrow(tag) }
 	}
 	for _, row := range rows {
-		if i := v.See(row.ID, row.RepoTags, row.RepoDigests); i != nil {
-			i.Labels, i.Created, i.Size = row.Labels, time.Unix(row.Created, 0), row.Size
+		if i := v.see(namesOf(row)); i != nil {
+			i.Labels = row.Labels
+			i.Created = time.Unix(row.Created, 0)
+			i.Size = row.Size
 			seen = append(seen, i)
 		}
 	}
@@ -161,7 +166,7 @@ func (v View) List(ctx context.Context) ([]*Image, error) {
 		v = v.Remembering(ctx)
 	}
 	rows, err := v.rows()
-	return v.Among(rows), err
+	return v.among(rows), err
 }
 
 // Match is an image, and the name that it was found by.
@@ -173,12 +178,16 @@ type Match struct {
 	Address string
 }
 
-// Lent reports whether it is the host's name or image that was found.
-func (m Match) Lent() bool {
-	if m.Addresses[m.Name] == "" {
-		return !m.Own()
+// BorrowedTag is the host's tag whose grant the match rests on, or "" if the namespace's own name or image was found.
+func (m Match) BorrowedTag() string {
+	byName := m.Addresses[m.Name] != ""
+	switch {
+	case byName && m.own[m.Name] == "":
+		return m.Name
+	case !byName && !m.Own():
+		return m.Borrowed[0]
 	}
-	return m.own[m.Name] == ""
+	return ""
 }
 
 // Find resolves a name, digest, ID or prefix as the daemon would if it held only what the caller
@@ -193,7 +202,8 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 		return Match{}, engine.Errorf(http.StatusBadRequest, "%v", err)
 	}
 	missing := noSuchImage(reference.FamiliarString(reference.TagNameOnly(named)))
-	if named, err = Parse(typed); err != nil {
+	named, err = Parse(typed)
+	if err != nil {
 		return Match{}, missing
 	}
 	named = reference.TagNameOnly(named)
@@ -236,7 +246,7 @@ func (v View) first(ctx context.Context, name string, addresses ...string) (Matc
 		if err != nil {
 			return Match{}, err
 		}
-		if i := v.See(found.ID, found.RepoTags, found.RepoDigests); i != nil && (name == "" || i.Addresses[name] != "") {
+		if i := v.see(found.names); i != nil && (name == "" || i.Addresses[name] != "") {
 			i.Labels = found.Config.Labels
 			return Match{i, name, address}, nil
 		} else if name == "" {
@@ -271,8 +281,8 @@ func (v View) LastTagged(ctx context.Context, i *Image) (time.Time, error) {
 	return found.Metadata.LastTagTime, err
 }
 
-// Tell gives the namespace an event about one of its images, which carries that image's labels.
-func (v View) Tell(action events.Action, id, name string, labels map[string]string) {
+// PublishEvent gives the namespace an event about one of its images, which carries that image's labels.
+func (v View) PublishEvent(action events.Action, id, name string, labels map[string]string) {
 	if v.Events == nil {
 		return
 	}

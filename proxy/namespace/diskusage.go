@@ -58,18 +58,22 @@ var usageLists = map[string]engine.Kind{
 	"Images": engine.Image, "ImageUsage": engine.Image,
 }
 
-// readDiskUsage gets the namespace's containers and volumes, and every image, as lists: the daemon's
+// readDiskUsage gets the namespace's containers, volumes and images as lists: the daemon's
 // totals cannot be split by owner.
-func (s Space) readDiskUsage(ctx context.Context, types ...string) (usage diskUsage, err error) {
-	reply, err := s.read(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}})
+func (s *Scope) readDiskUsage(ctx context.Context, types ...string) (usage diskUsage, err error) {
+	view := s.Images(ctx)
+	reply, err := s.images.OpenList(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}})
 	if err != nil {
 		return usage, err
 	}
 	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
 	err = engine.KeepRows(reply, func(list string, row []byte) (bool, error) {
 		kind, known := usageLists[list]
-		if !known || kind == engine.Image {
-			return known, nil
+		if !known {
+			return false, nil
+		}
+		if kind == engine.Image {
+			return view.MaySee(row)
 		}
 		found, err := readStub(row)
 		return found.owner(kind) == s.name, err
@@ -132,10 +136,4 @@ func measureVolume(v volume.Volume) (size int64, inUse bool) {
 		return 0, false
 	}
 	return v.UsageData.Size, v.UsageData.RefCount > 0
-}
-
-func (s *Scope) measureImages(ctx context.Context, usage *diskUsage) error {
-	err := s.ownImages(ctx, usage)
-	usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
-	return err
 }

@@ -11,6 +11,7 @@ import (
 	"dockgate/internal/keylock"
 	"dockgate/proxy/api"
 	"dockgate/proxy/events"
+	"dockgate/proxy/images"
 )
 
 // eventNames are the places that the daemon fills in itself. The other attributes are the user's labels.
@@ -47,7 +48,7 @@ func (s *Scope) watchEvents(ctx context.Context) (*api.Plan, error) {
 // event is the namespace's [events.View].
 func (m *mapper) event(event *events.Event) (*events.Event, error) {
 	if event.Type == docker.ImageEventType {
-		return m.imageEvent(m.ctx, event)
+		return images.Namespace(m.name).Event(event)
 	}
 	if own, err := m.ownsEvent(m.ctx, &event.Message); !own || err != nil {
 		return nil, err

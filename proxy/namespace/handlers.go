@@ -8,6 +8,7 @@ import (
 	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/images"
 	"dockgate/proxy/portforward"
 )
 
@@ -78,22 +79,22 @@ func init() {
 		"DELETE /networks/{*}":          (*Scope).removeNetwork,
 		"POST /networks/prune":          (*Scope).prune,
 
-		"GET /images/json":              imageHandler{rewrite: (*Scope).narrowImages, call: (*Scope).listImages}.prepare,
-		"GET /images/{*}/json":          imageHandler{call: (*Scope).describeImage}.prepare,
+		"GET /images/json":              onImages((*images.Scope).List),
+		"GET /images/{*}/json":          onImages((*images.Scope).Inspect),
 		"GET /images/{*}/history":       forward,
 		"GET /images/{*}/attestations":  forward,
 		"GET /images/search":            forward,
 		"GET /distribution/{*}/json":    forward,
-		"GET /images/get":               imageHandler{call: (*Scope).saveImages}.prepare,
-		"GET /images/{*}/get":           imageHandler{call: (*Scope).saveImages}.prepare,
-		"POST /images/create":           imageHandler{call: (*Scope).importImage}.prepare,
-		"POST /images/create?fromImage": imageHandler{call: (*Scope).pullImage}.prepare,
-		"POST /images/{*}/push":         imageHandler{rewrite: (*Scope).admitPush, call: (*Scope).pushImage}.prepare,
-		"POST /images/{*}/tag":          imageHandler{call: (*Scope).tagImage}.prepare,
-		"POST /images/load":             imageHandler{call: (*Scope).loadImages}.prepare,
-		"POST /commit":                  imageHandler{call: (*Scope).commitImage}.prepare,
-		"DELETE /images/{*}":            imageHandler{rewrite: (*Scope).keepPlatforms, call: (*Scope).removeImage}.prepare,
-		"POST /images/prune":            imageHandler{call: (*Scope).pruneImages}.prepare,
+		"GET /images/get":               onImages((*images.Scope).Save),
+		"GET /images/{*}/get":           onImages((*images.Scope).Save),
+		"POST /images/create":           onImages((*images.Scope).Import),
+		"POST /images/create?fromImage": onImages((*images.Scope).Pull),
+		"POST /images/{*}/push":         onImages((*images.Scope).Push),
+		"POST /images/{*}/tag":          onImages((*images.Scope).Tag),
+		"POST /images/load":             onImages((*images.Scope).Load),
+		"POST /commit":                  onImages((*images.Scope).Commit),
+		"DELETE /images/{*}":            onImages((*images.Scope).Remove),
+		"POST /images/prune":            (*Scope).pruneImages,
 
 		"POST /build":        (*Scope).buildImage,
 		"POST /build/cancel": (*Scope).mediateBuild,

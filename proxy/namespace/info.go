@@ -45,7 +45,7 @@ func (s *Scope) showInfo(ctx context.Context, reply *http.Response) error {
 	if err != nil {
 		return err
 	}
-	images, err := s.countImages(ctx)
+	images, err := s.Images(ctx).List(ctx)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (s *Scope) showInfo(ctx context.Context, reply *http.Response) error {
 		// Tools tell daemons apart by it, so it is stable, and differs between hosts and namespaces.
 		"ID":                encode(uuid.NewSHA1(uuid.Nil, append([]byte(s.prefix), fields["ID"]...))),
 		"Name":              encode(s.name),
-		"Images":            encode(images),
+		"Images":            encode(len(images)),
 		"Containers":        encode(len(containers)),
 		"ContainersRunning": encode(running),
 		"ContainersPaused":  encode(paused),

@@ -16,7 +16,6 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"dockgate/engine"
-	"dockgate/proxy/images"
 )
 
 // Item is an object of a namespace's, of any kind.
@@ -61,7 +60,7 @@ func (m *Manager) newItem(from selection, kind engine.Kind, found stub) Item {
 // eachRow hands over the selected rows of one of the daemon's lists, as they arrive. Other rows are
 // not kept, so no list fails over another namespace's objects.
 func eachRow[T any](ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T)) error {
-	reply, err := m.read(ctx, path, query)
+	reply, err := m.images.OpenList(ctx, path, query)
 	if err != nil {
 		return err
 	}
@@ -76,18 +75,6 @@ func eachRow[T any](ctx context.Context, m *Manager, kind engine.Kind, from sele
 		handle(m.newItem(from, kind, found), row)
 		return false, err
 	})
-}
-
-// read starts a look-up of a list.
-func (m *Manager) read(ctx context.Context, path string, query url.Values) (*http.Response, error) {
-	reply, err := images.Relist(ctx, func(ctx context.Context) (*http.Response, error) {
-		target := &url.URL{Path: path, RawQuery: query.Encode()}
-		return m.lookups.Transport.RoundTrip(engine.NewHTTP(ctx, http.MethodGet, target, http.Header{"User-Agent": {"dockgate"}}, nil))
-	})
-	if err == nil && reply.StatusCode != http.StatusOK {
-		return nil, engine.ReadError(reply)
-	}
-	return reply, err
 }
 
 func (m *Manager) eachContainer(ctx context.Context, from selection, handle func(Item, container.Summary)) error {

@@ -6,6 +6,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/images"
 )
 
 // Kind is all that is particular to one kind of object in a namespace. Resolving names, the quota,
@@ -79,15 +80,13 @@ func init() {
 		Name:       engine.Image,
 		Limit:      func(policy.Quota) *int64 { return nil },
 		notFound:   "No such image: %s",
-		borrowedBy: "hostimages",
+		borrowedBy: images.BorrowedBy,
 		inspect:    route("GET /images/{*}/json"),
 		resolve:    (*Scope).resolveImage,
-		list: func(m *Manager, ctx context.Context, from selection) ([]Item, error) {
-			return m.Space(from.owner).imageItems(ctx)
-		},
-		remove:    Space.removeImageItem,
-		usageType: "image",
-		measure:   (*Scope).measureImages,
+		list:       (*Manager).imageItems,
+		remove:     Space.removeImageItem,
+		usageType:  "image",
+		measure:    (*Scope).measureImages,
 	}}
 	execs = &Kind{
 		Name:     engine.Exec,

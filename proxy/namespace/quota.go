@@ -130,17 +130,7 @@ func (m *Manager) Usages(ctx context.Context) (map[string]*Usage, error) {
 		}
 		return usages[owner]
 	}
-	images, err := m.images.Counts(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for owner, count := range images {
-		of(owner).Objects[engine.Image] = int64(count)
-	}
 	for _, kind := range Kinds {
-		if kind.Name == engine.Image {
-			continue
-		}
 		items, err := kind.list(m, ctx, selection{everyOwner: true})
 		if err != nil {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"dockgate/engine"
+	"dockgate/proxy/images"
 )
 
 // show gives the reply plain names, and leaves out what is not the namespace's.
@@ -80,7 +81,7 @@ func (s *Scope) newMapper(ctx context.Context) *mapper { return &mapper{Scope: s
 func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {
 	case field.Kind == engine.Image:
-		return m.visitImage(m.ctx, field, value)
+		return m.image.Visit(m.ctx, field, value)
 	case field.Form == engine.Mention && field.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
 		return value, nil // a host path
 	case field.Form == engine.Mention:
@@ -111,7 +112,7 @@ func omitUnless(shown bool) error {
 
 // mention takes the prefix off a JSON string that starts with a stored name.
 func (s Space) mention(value []byte) []byte {
-	value = s.mentionImage(value) // a mount's source may be either
+	value = images.Namespace(s.name).Mention(value) // a mount's source may be either
 	start := 1
 	if len(value) > 1 && value[1] == '/' {
 		start++

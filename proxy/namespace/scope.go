@@ -9,6 +9,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/images"
 )
 
 // Scope is one request in a namespace. It implements [api.Scope].
@@ -22,12 +23,14 @@ type Scope struct {
 	invalid error
 	// unverified is a full container ID whose owner is not known yet.
 	unverified *engine.Ref
-	image      *imageRequest
+	image      *images.Scope
 }
 
 // Enter starts a request in the namespace.
 func (m *Manager) Enter(namespace *policy.Namespace, call *api.Call) *Scope {
-	return &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace, image: &imageRequest{}}
+	s := &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
+	s.image = m.images.Enter(images.Namespace(namespace.Name), call, s)
+	return s
 }
 
 // Resolve implements [api.Scope]. It also applies the namespace's defaults, so that admission
