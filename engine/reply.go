@@ -140,13 +140,16 @@ func Rewrite(reply *http.Response, edit func(out, in []byte) ([]byte, error)) er
 
 // EditReply applies [ReplySchema.Edit] to a finite reply.
 func (s *ReplySchema) EditReply(reply *http.Response, visit Visit) error {
-	return Rewrite(reply, func(out, in []byte) ([]byte, error) {
-		out, err := s.Edit(out, in, visit)
-		if _, told := errors.AsType[*Error](err); err != nil && !told && !errors.Is(err, ErrOmit) {
-			err = &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply is not the JSON that this route gives", Cause: err}
-		}
-		return out, err
-	})
+	return Rewrite(reply, func(out, in []byte) ([]byte, error) { return s.EditDocument(out, in, visit) })
+}
+
+// EditDocument is Edit for a whole reply of the daemon's: one that is malformed gives a 502.
+func (s *ReplySchema) EditDocument(out, in []byte, visit Visit) ([]byte, error) {
+	out, err := s.Edit(out, in, visit)
+	if _, told := errors.AsType[*Error](err); err != nil && !told && !errors.Is(err, ErrOmit) {
+		err = &Error{Status: http.StatusBadGateway, Message: "the Docker daemon's reply is not the JSON that this route gives", Cause: err}
+	}
+	return out, err
 }
 
 // RewriteLines passes each line of a streamed reply through edit as it arrives. A line includes

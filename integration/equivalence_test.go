@@ -202,15 +202,17 @@ func normalize(key string, value any) any {
 func forgiveListedDifferences(key string, object map[string]any) {
 	if _, inList := object["ImageID"]; inList {
 		delete(object, "Status") // "Up 2 seconds"
+		mounts, _ := object["Mounts"].([]any)
+		for _, point := range mounts { // a list shows anonymous volumes as they are stored
+			if point := point.(map[string]any); point["Name"] == "ID" {
+				delete(point, "Mode")
+			}
+		}
 	}
 	if _, isMountPoint := object["Destination"]; isMountPoint { // host paths hold stored names
 		delete(object, "Source")
-		if object["Name"] == "ID" {
-			delete(object, "Mode")
-		}
 	}
-	if labels, _ := object["Labels"].(map[string]any); labels != nil { // anonymous volumes are labelled mounts
-		delete(labels, "dockgate.namespace")
+	if labels, _ := object["Labels"].(map[string]any); labels != nil {
 		if testbed.EngineVersion() == "20.10" { // which does not know this label
 			delete(labels, "com.docker.volume.anonymous")
 		}
@@ -221,17 +223,10 @@ func forgiveListedDifferences(key string, object map[string]any) {
 	if object["NetworkMode"] == "default" { // as Engines before 26 leave it
 		object["NetworkMode"] = "bridge"
 	}
-	if mounts, _ := object["Mounts"].([]any); key == "HostConfig" && strings.Contains(fmt.Sprint(mounts), "dockgate.namespace") {
-		delete(object, "Mounts")
-	}
-	if sources, _ := object["VolumesFrom"].([]any); sources != nil { // they are kept by ID
-		object["VolumesFrom"] = len(sources)
-	}
 	if object["Name"] == "bridge" { // it is a user-defined network, with DNS
 		delete(object, "Options")
-		if testbed.EngineVersion() == "20.10" { // whose own bridge names no gateway until a restart
-			delete(object, "IPAM")
-		}
+		delete(object, "IPAM") // and has no subnet until it is used
+		delete(object, "Status")
 	}
 	if key == "bridge" {
 		delete(object, "DNSNames")

@@ -69,7 +69,5 @@ func TestABridgeThatTheHostRemovedComesBack(t *testing.T) {
 	alice := newTenant(t, gate, "alice")
 	alice.Docker(t, "run", "--name", "job", testbed.Image, "true")
 	gate.Engine.Raw(t).Docker(t, "network", "rm", alice.prefix+"bridge")
-	alice.Docker(t, "network", "disconnect", "bridge", "job")
-	alice.Docker(t, "network", "connect", "bridge", "job")
 	alice.Docker(t, "start", "-a", "job")
 }

@@ -2,27 +2,27 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"slices"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/mount"
-
 	"dockgate/engine"
 	"dockgate/proxy/hostpath"
+	"dockgate/proxy/sent"
 )
 
-// CompleteCreate ends the plan of a container's create in the same way in every scope: it places
-// the gateway's sockets, and keeps binds within their grants. It comes last, as the volumes that
-// it adds belong to no namespace.
-func (c *Call) CompleteCreate(ctx context.Context, plan *Plan) error {
+// CompleteCreate ends the plan of a container's create in the same way in every scope. It places the
+// gateway's sockets, keeps binds within their grants, and records what was sent. It comes last, as
+// the volumes that it adds belong to no namespace. record holds what the scope has to add, and plain
+// maps the scope's stored names.
+func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Record, plain func(string) string) error {
+	body := plan.Request.Body.(*engine.ContainerCreate)
+	mountsBefore := sent.Digest(&body.HostConfig)
 	if c.Sockets != nil {
 		if err := c.Sockets.Place(ctx, plan); err != nil {
 			return err
 		}
 	}
-	config := &plan.Request.Body.(*engine.ContainerCreate).HostConfig
+	config := &body.HostConfig
 	if masked := c.Grant.MaskedPaths(config.MaskedPaths); !slices.Equal(masked, config.MaskedPaths) {
 		config.MaskedPaths = masked
 		plan.Request.BodyChanged()
@@ -31,39 +31,33 @@ func (c *Call) CompleteCreate(ctx context.Context, plan *Plan) error {
 	plan.Before = append(plan.Before, func(ctx context.Context) error {
 		return c.HostPaths.Prepare(ctx, hostpath.SubpathsOf(config.Mounts))
 	})
-	return nil
-}
 
-// CompleteStart ends the plan of a container's start or restart in the same way in every scope.
-func (c *Call) CompleteStart(plan *Plan) {
-	plan.Before = append(plan.Before, c.restoreSubpaths)
-	plan.After = append(plan.After, explainMounts)
-}
-
-// restoreSubpaths creates the folders of binds that were removed since the create. It skips a
-// container that has never run, so that "docker run" does that work only once.
-func (c *Call) restoreSubpaths(ctx context.Context) error {
-	object, err := c.Objects.Lookup(ctx, c.Target())
-	if err != nil || object == nil {
-		return err
+	var sender string
+	if sent.Digest(&body.HostConfig) != mountsBefore {
+		sender = c.User.Name
 	}
-	var inspected struct {
-		State      struct{ Status string }
-		HostConfig struct{ Mounts []mount.Mount }
-	}
-	if err := json.Unmarshal(object.JSON, &inspected); err != nil {
-		return err
-	}
-	if inspected.State.Status != container.StateCreated {
-		c.HostPaths.Restore(ctx, hostpath.SubpathsOf(inspected.HostConfig.Mounts))
+	record.Namespace = c.Namespace
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		if err := record.Keep(c.Body.(*engine.ContainerCreate), body, sender, plain); err != nil {
+			return nil, err
+		}
+		if body.HostConfig.ContainerIDFile != "" {
+			plan.Request.BodyChanged()
+		}
+		return c.Send(ctx, plan.Request)
 	}
 	return nil
 }
 
-// explainMounts rewords a failed start, where the daemon reports a confined bind under names that the user never typed.
-func explainMounts(_ context.Context, reply *http.Response) error {
-	if reply.StatusCode < http.StatusBadRequest {
-		return nil
+// ShowContainer puts a container's stored description in the user's view. mapNames, if not nil, is
+// the scope's part of that.
+func (c *Call) ShowContainer(description []byte, mapNames func([]byte) ([]byte, error)) ([]byte, error) {
+	record, err := sent.Find(description, sent.Viewer{User: c.User.Name, Namespace: c.Namespace})
+	if err == nil && mapNames != nil {
+		description, err = mapNames(description)
 	}
-	return engine.Rewrite(reply, func(out, in []byte) ([]byte, error) { return append(out, hostpath.Explain(in)...), nil })
+	if err != nil || record == nil {
+		return description, err
+	}
+	return record.Restore(make([]byte, 0, len(description)), description)
 }

@@ -19,6 +19,8 @@ type Plan struct {
 	Adds []Addition
 	// Name is what the gateway calls a new object that the client did not name.
 	Name string
+	// Warnings say what the client may not expect of the plan.
+	Warnings []string
 	// MustFinish keeps the plan running when its client leaves, as the daemon's part would.
 	MustFinish bool
 

@@ -1,6 +1,7 @@
 package hostwide
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 
@@ -10,12 +11,14 @@ import (
 	"dockgate/proxy/hostpath"
 	"dockgate/proxy/images"
 	"dockgate/proxy/portforward"
+	"dockgate/proxy/sent"
 )
 
 type handler func(*Scope, context.Context) (*api.Plan, error)
 
 // handlers has the routes that need more than forwarding.
 var handlers = engine.Table(map[string]handler{
+	"GET /containers/{*}/json":         (*Scope).inspectContainer,
 	"POST /containers/create":          (*Scope).createContainer,
 	"POST /containers/{*}/start":       (*Scope).startContainer,
 	"POST /containers/{*}/restart":     (*Scope).startContainer,
@@ -39,7 +42,31 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return plan, s.call.CompleteCreate(ctx, plan)
+	return plan, s.call.CompleteCreate(ctx, plan, sent.Record{}, s.Text)
+}
+
+func (s *Scope) inspectContainer(context.Context) (*api.Plan, error) {
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Show = append(plan.Show, s.showContainer)
+	return plan, nil
+}
+
+func (s *Scope) showContainer(_ context.Context, reply *http.Response) error {
+	if reply.StatusCode != http.StatusOK {
+		return nil
+	}
+	stored, err := engine.Hold(reply)
+	if err != nil {
+		return err
+	}
+	shown, err := s.call.ShowContainer(stored, nil)
+	if err != nil || bytes.Equal(shown, stored) {
+		return err
+	}
+	return engine.Rewrite(reply, func(out, _ []byte) ([]byte, error) { return append(out, shown...), nil })
 }
 
 func (s *Scope) startContainer(context.Context) (*api.Plan, error) {

@@ -4,7 +4,9 @@ package hostwide
 
 import (
 	"context"
+	"encoding/json"
 
+	"dockgate/engine"
 	"dockgate/proxy/api"
 	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
@@ -35,6 +37,15 @@ func (h *Host) Enter(call *api.Call) *Scope {
 
 // Resolve implements [api.Scope]. Each name is its own address.
 func (s *Scope) Resolve(context.Context) error { return nil }
+
+// Describe implements [authz.Objects].
+func (s *Scope) Describe(ctx context.Context, ref *engine.Ref) (json.RawMessage, error) {
+	description, err := s.DaemonObjects.Describe(ctx, ref)
+	if description == nil || ref.Kind != engine.Container && ref.Kind != engine.Exec {
+		return description, err
+	}
+	return s.call.ShowContainer(description, nil)
+}
 
 // Prepare implements [api.Handler].
 func (s *Scope) Prepare(ctx context.Context) (*api.Plan, error) {

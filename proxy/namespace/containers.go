@@ -46,12 +46,3 @@ func (s *Scope) inspectContainer(ctx context.Context) (*api.Plan, error) {
 	}
 	return plan, nil
 }
-
-func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
-	plan, err := s.forward(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s.CompleteStart(plan)
-	return plan, nil
-}

@@ -1,10 +1,9 @@
 package namespace
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"path"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/api"
+	"dockgate/proxy/sent"
 )
 
 // createContainer is the handler of POST /containers/create. Each step changes one part of the
@@ -37,8 +37,19 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 		return nil, err
 	}
 	s.joinNetworks(plan)
-	s.moveLinks(body)
-	return plan, s.CompleteCreate(ctx, plan)
+	var record sent.Record
+	if err := s.moveLinks(ctx, plan.Name, body, sources.image, &record); err != nil {
+		return nil, err
+	}
+	if err := s.CompleteCreate(ctx, plan, record, s.Text); err != nil {
+		return nil, err
+	}
+	send := plan.Call
+	plan.MustFinish = true
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		return s.createOwningVolumes(ctx, plan, sources, send)
+	}
+	return plan, nil
 }
 
 // sources are the objects that a new container takes settings from.
@@ -62,11 +73,6 @@ func (s *Scope) readSources(ctx context.Context) (found sources, err error) {
 			return found, err
 		}
 		found.inherited = append(found.inherited, source.Mounts...)
-	}
-	for _, ref := range s.RefsIn(engine.LinksField) {
-		if _, err := describe[struct{}](ctx, s, ref); err != nil {
-			return found, err
-		}
 	}
 	return found, nil
 }
@@ -109,20 +115,37 @@ func (s *Scope) joinNetworks(plan *api.Plan) {
 	}
 }
 
-// moveLinks keeps --link working on the namespace's bridge, where the daemon reads links from
-// the endpoint only.
-func (s *Scope) moveLinks(body *engine.ContainerCreate) {
-	endpoint := body.NetworkingConfig.EndpointsConfig[s.DefaultNetwork()]
-	if string(body.HostConfig.NetworkMode) != s.DefaultNetwork() || endpoint == nil {
-		return
-	}
-	for _, link := range s.Body.(*engine.ContainerCreate).HostConfig.Links {
-		typed, alias, _ := strings.Cut(link, ":")
-		for _, ref := range s.RefsIn(engine.LinksField) {
-			if ref.Typed == typed {
-				endpoint.Links = append(endpoint.Links, ref.Name()+":"+path.Base(cmp.Or(alias, typed)))
-			}
+// createOwningVolumes sends a create, and makes sure that each of the container's volumes has an
+// owner. The daemon may have used another image than the gateway read: one for another platform, or
+// one that took the tag meanwhile. A container that got a volume that way is made again.
+func (s *Scope) createOwningVolumes(ctx context.Context, plan *api.Plan, from sources, send engine.Send) (*http.Response, error) {
+	const tries = 3
+	for range tries {
+		reply, err := send(ctx)
+		if err != nil || reply.StatusCode != http.StatusCreated {
+			return reply, err
 		}
+		var created container.CreateResponse
+		var made struct{ Config container.Config }
+		if engine.Peek(reply, &created) != nil || s.inspect(ctx, engine.Container, created.ID, &made) != nil {
+			return reply, nil //nolint:nilerr // The daemon has acted, and the client must hear of it.
+		}
+		from.image = made.Config
+		unowned, invalid := anonymousTargets(plan.Request.Body.(*engine.ContainerCreate), from)
+		if invalid == nil && len(unowned) == 0 {
+			return reply, nil
+		}
+		_ = reply.Body.Close() // it was read whole
+		if err := s.removeContainerItem(ctx, Item{Kind: engine.Container, address: created.ID}); err != nil {
+			return nil, err
+		}
+		if err := s.ownVolumes(plan, from); err != nil {
+			return nil, err
+		}
+		if err := s.CheckQuota(ctx, plan); err != nil {
+			return nil, err
+		}
+		plan.Request.BodyChanged()
 	}
-	body.HostConfig.Links = nil
+	return nil, engine.Errorf(http.StatusConflict, "the image keeps changing while the container is created; try again")
 }

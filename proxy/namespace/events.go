@@ -90,7 +90,7 @@ func (s *Scope) owns(ctx context.Context, kind engine.Kind, id string) (bool, er
 	if owner, known := s.owners.Get(id); known {
 		return owner == s.name, nil
 	}
-	lock, err := s.locks.Acquire(ctx, id, keylock.Exclusive)
+	lock, err := s.locks.Acquire(ctx, "owner of "+id, keylock.Exclusive)
 	if err != nil {
 		return false, err
 	}

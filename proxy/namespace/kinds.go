@@ -74,7 +74,7 @@ func init() {
 		inspect:    route("GET /networks/{*}"),
 		resolve:    (*Scope).resolveNetwork,
 		list:       (*Manager).networkItems,
-		remove:     Space.removeItem,
+		remove:     Space.removeNetworkItem,
 		prune:      networkPruner,
 	}, {
 		Name:       engine.Image,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +33,12 @@ func takeFilters(request *engine.Request) (f *listFilter, args filters.Args, err
 		return nil, args, err
 	}
 	f = &listFilter{}
+	size := 0
 	for _, pattern := range args.Get("name") {
+		size += compiledSize(pattern)
+		if size > maxPatterns {
+			return nil, args, engine.Errorf(http.StatusBadRequest, "the name filters are longer than %d characters, counting repeats", maxPatterns)
+		}
 		// As in the daemon, a name also matches itself, whatever it means as a pattern.
 		f.names = append(f.names, regexp.MustCompile("^"+regexp.QuoteMeta(strings.ToValidUTF8(pattern, ""))+"$"))
 		if compiled, err := regexp.Compile(pattern); err == nil {
@@ -48,6 +54,26 @@ func takeFilters(request *engine.Request) (f *listFilter, args filters.Args, err
 		}
 	}
 	return f, args, nil
+}
+
+// maxPatterns bounds the memory and time that a list's name filters take.
+const maxPatterns = 16 << 10
+
+// compiledSize is about the length of a pattern with each repeat written out, as compiling does.
+func compiledSize(pattern string) int {
+	parsed, err := syntax.Parse(pattern[:min(len(pattern), maxPatterns)], syntax.Perl)
+	if err != nil {
+		return len(pattern)
+	}
+	return len(pattern) + repeatedSize(parsed)
+}
+
+func repeatedSize(re *syntax.Regexp) int {
+	size := 0
+	for _, sub := range re.Sub {
+		size += 1 + repeatedSize(sub)
+	}
+	return (size + len(re.Rune)) * max(re.Min, re.Max, 1)
 }
 
 func (f *listFilter) isEmpty() bool { return len(f.names)+len(f.projects)+len(f.ids)+f.limit == 0 }

@@ -6,6 +6,9 @@
 package namespace
 
 import (
+	"path/filepath"
+
+	"github.com/docker/docker/api/types/network"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"dockgate/engine/daemon"
@@ -40,10 +43,15 @@ type Manager struct {
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
-	// locks has a key for each namespace's quota and bridge, and for each ID whose owner is being looked up.
+	// locks has a key for each namespace's quota and bridge, and for each ID that is being renamed or looked up.
 	locks keylock.Table
 
 	removals journal.Operation[shadowedVolumes]
+	rejoins  journal.Operation[rejoining]
+	// networkRecords holds, by stored name, how to make again each network that its user has not removed.
+	networkRecords records[network.CreateRequest]
+	// staleAliases is by container ID.
+	staleAliases records[staleAlias]
 }
 
 // NewManager makes a Manager, and registers its work with the journal.
@@ -54,5 +62,8 @@ func NewManager(o Options) *Manager {
 		images: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
 	}
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
+	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
+	m.networkRecords.dir = filepath.Join(o.StateDir, "networks")
+	m.staleAliases.dir = filepath.Join(o.StateDir, "aliases")
 	return m
 }

@@ -26,6 +26,12 @@ func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
 	s.storeLabels(body.Labels)
 	plan.Request.BodyChanged()
 	plan.Adds = []api.Addition{{Kind: engine.Network, Address: body.Name}}
+	plan.After = append(plan.After, func(_ context.Context, reply *http.Response) error {
+		if reply.StatusCode == http.StatusCreated {
+			_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
+		}
+		return nil
+	})
 	return plan, nil
 }
 
@@ -49,7 +55,24 @@ func (s *Scope) removeNetwork(ctx context.Context) (*api.Plan, error) {
 	if s.isBridge(s.Target()) {
 		return nil, engine.Errorf(http.StatusForbidden, "bridge is a pre-defined network and cannot be removed")
 	}
-	return s.changeOwn(ctx)
+	plan, err := s.changeOwn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan.After = append(plan.After, func(_ context.Context, reply *http.Response) error {
+		if reply.StatusCode != http.StatusNoContent {
+			return nil
+		}
+		return s.networkRecords.remove(s.Target().Address)
+	})
+	return plan, nil
+}
+
+func (s Space) removeNetworkItem(ctx context.Context, item Item) error {
+	if err := s.removeItem(ctx, item); err != nil {
+		return err
+	}
+	return s.networkRecords.remove(item.stored)
 }
 
 // changeOwn is the handler of a route that changes or removes an object which may be borrowed.

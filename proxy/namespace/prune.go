@@ -96,7 +96,7 @@ var (
 	}
 	networkPruner = &pruner{
 		filters: []string{"until"},
-		remove:  Space.removeItem,
+		remove:  Space.removeNetworkItem,
 		report:  func(removed []Item, _ uint64) any { return network.PruneReport{NetworksDeleted: namesOf(removed)} },
 	}
 )

@@ -27,7 +27,7 @@ func (s *Scope) show(ctx context.Context, reply *http.Response) error {
 		engine.RewriteLines(reply, func(line []byte) ([]byte, error) { return schema.Edit(nil, line, m.visit) })
 		return nil
 	}
-	err := schema.EditReply(reply, m.visit)
+	err := engine.Rewrite(reply, m.document)
 	if target := s.Target(); errors.Is(err, engine.ErrOmit) && target != nil {
 		return missing(target.Kind, target.Typed)
 	}
@@ -77,6 +77,15 @@ type mapper struct {
 }
 
 func (s *Scope) newMapper(ctx context.Context) *mapper { return &mapper{Scope: s, ctx: ctx} }
+
+// document appends a whole reply to out, in the user's view.
+func (m *mapper) document(out, stored []byte) ([]byte, error) {
+	mapNames := func(stored []byte) ([]byte, error) { return m.Route.Reply.EditDocument(out, stored, m.visit) }
+	if m.Route == kindOf(engine.Container).inspect {
+		return m.ShowContainer(stored, mapNames)
+	}
+	return mapNames(stored)
+}
 
 func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {

@@ -89,10 +89,9 @@ func (s *Scope) Describe(ctx context.Context, ref *engine.Ref) (json.RawMessage,
 	if object == nil {
 		return nil, err
 	}
-	route := kindOf(ref.Kind).inspect
 	inspect := *s.Call
-	inspect.Request = &engine.Request{Route: route}
-	described, err := route.Reply.Edit(nil, object.JSON, s.Enter(s.limits, &inspect).newMapper(ctx).visit)
+	inspect.Request = &engine.Request{Route: kindOf(ref.Kind).inspect}
+	described, err := s.Enter(s.limits, &inspect).newMapper(ctx).document(nil, object.JSON)
 	if errors.Is(err, engine.ErrOmit) {
 		return nil, missing(ref.Kind, ref.Typed)
 	}

@@ -50,6 +50,7 @@ func (s *Scope) ownVolumes(plan *api.Plan, from sources) error {
 		}
 		config.Mounts = append(config.Mounts, mount.Mount{Type: mount.TypeVolume, Target: target, VolumeOptions: options})
 	}
+	plan.Adds = slices.DeleteFunc(plan.Adds, func(add api.Addition) bool { return add.Kind == engine.Volume })
 	// A mount with no source is still removed with its container, and its label is its owner until then.
 	for i := range config.Mounts {
 		m := &config.Mounts[i]

@@ -74,7 +74,7 @@ func (r *request) Place(ctx context.Context, plan *api.Plan) error {
 	}
 	p.id = strings.ToLower(rand.Text()[:idLength])
 	plan.Request.BodyChanged()
-	if err := p.place(ctx, body, covered, inherited); err != nil {
+	if err := p.place(ctx, plan, covered, inherited); err != nil {
 		return err
 	}
 	p.addSteps(plan)
@@ -123,7 +123,8 @@ func (p *placement) gather(wants []want) error {
 
 // place leads each target to the socket: by a symlink, by the folder as /run where no symlink can
 // be written, or else by the file. An inherited mount gives way only to another at the same path.
-func (p *placement) place(ctx context.Context, body *engine.ContainerCreate, covered, inherited []string) error {
+func (p *placement) place(ctx context.Context, plan *api.Plan, covered, inherited []string) error {
+	body := plan.Request.Body.(*engine.ContainerCreate)
 	h, folder := &body.HostConfig, p.workloads.folder(p.id)
 	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
 	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
@@ -148,8 +149,8 @@ func (p *placement) place(ctx context.Context, body *engine.ContainerCreate, cov
 			p.links = append(p.links, target)
 		default:
 			h.Mounts = append(h.Mounts, mount.Mount{Type: mount.TypeBind, Source: path.Join(folder, socketName), Target: target, ReadOnly: true})
-			p.call.Warnings = append(p.call.Warnings, fmt.Sprintf("%.200q is within another mount or a read-only root, so after the gateway restarts it works again "+
-				"only once the container has restarted too; %s has no such limit", target, insideSocket))
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("%.200q is within another mount or a read-only root, "+
+				"so after the gateway restarts it works again only once the container has restarted too; %s has no such limit", target, insideSocket))
 		}
 	}
 	return nil
