@@ -318,3 +318,8 @@ func mustLoad(t testing.TB, dir string) *Snapshot {
 	fixture.Check(t, err)
 	return snapshot
 }
+
+func TestANameWithAControlCharacterWarns(t *testing.T) {
+	dir := fixture.Folder(t, "p.yaml", strings.Replace(bobLists, "name: bob", `name: "bob\tsmith"`, 1))
+	fixture.Contains(t, mustLoad(t, dir).Warnings.Error(), "subjects[0].name", "control character")
+}

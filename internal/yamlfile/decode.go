@@ -47,6 +47,8 @@ func misleading(name string) error {
 	switch {
 	case strings.TrimFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }) != name:
 		return fmt.Errorf("%.60q starts or ends with a space or an invisible character; remove it", name)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return fmt.Errorf("%.60q has a tab, a line break or another control character, which no name has; remove it", name)
 	case !norm.NFC.IsNormalString(name):
 		return fmt.Errorf("%+.60q has an accent as a character of its own, so it does not match %.60q; type it again", name,
 			norm.NFC.String(name))
