@@ -88,7 +88,7 @@ func TestPathsBelowAGrantedFolderWorkLikeBinds(t *testing.T) {
 		t.Error("the image's files were copied to the host")
 	}
 
-	volume := f.Docker(t, "inspect", "--format", "{{(index .Mounts 0).Name}}", web)
+	volume := f.gate.Engine.Raw(t).Docker(t, "inspect", "--format", "{{(index .Mounts 0).Name}}", web)
 	other := hostWideEditor(t, f.gate)
 	other.Refused(t, `needs hostpaths "`+f.dir+`"`, "exec", web, "true")
 	other.Refused(t, "are the gateway's", runWith("-v "+volume+":/x", "true")...)

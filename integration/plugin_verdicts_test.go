@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/json"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,7 +11,7 @@ import (
 )
 
 // sitePolicy is written as for a plain daemon: it matches whole names, as users type them.
-type sitePolicy struct{ registry, backups, ledger, payroll, secrets string }
+type sitePolicy struct{ registry, backups, ledger, payroll, secrets, private string }
 
 func (p sitePolicy) deny(c testbed.PluginCall) string {
 	if c.User == "" { // the test's own set-up, on the daemon's socket
@@ -70,11 +71,15 @@ func (p sitePolicy) denyCreate(body []byte) string {
 
 func (p sitePolicy) denyReply(call string, body []byte) string {
 	var reply struct {
-		Name    string
-		Volumes []struct{ Name string }
+		Name       string
+		Volumes    []struct{ Name string }
+		HostConfig struct{ Binds []string }
 	}
 	if !strings.HasPrefix(call, "GET ") || json.Unmarshal(body, &reply) != nil {
 		return ""
+	}
+	if slices.Contains(reply.HostConfig.Binds, p.private+":/x") {
+		return "its bind is private"
 	}
 	if reply.Name == p.ledger || reply.Name == "/"+p.payroll || len(reply.Volumes) == 1 && reply.Volumes[0].Name == p.ledger {
 		return "not to be shown"
@@ -87,7 +92,10 @@ func TestAPluginDecidesTheSameHereAsInTheDaemon(t *testing.T) {
 	registry, pki := testbed.NewRegistry(t, nil), testbed.NewPKI(t)
 	approved := registry.Seed(t, testbed.SharedEngine(t), testbed.Image, "approved/app:1")
 	dir := testbed.Files(t, map[string]string{"site/.keep": ""})
-	policy := sitePolicy{registry.Host, testbed.Name("backups"), testbed.Name("ledger"), testbed.Name("payroll"), dir + "/secrets"}
+	policy := sitePolicy{
+		registry: registry.Host, secrets: dir + "/secrets", private: dir + "/site",
+		backups: testbed.Name("backups"), ledger: testbed.Name("ledger"), payroll: testbed.Name("payroll"),
+	}
 	plugin := testbed.NewPlugin(t, policy.deny)
 	flags := []string{"--authorization-plugin", plugin.Name}
 
@@ -97,7 +105,7 @@ func TestAPluginDecidesTheSameHereAsInTheDaemon(t *testing.T) {
 	for _, user := range []string{hostWide.Name, tenant.Name} {
 		gate.Run(t, "grant", user, "use", "hostpaths", dir)
 	}
-	// The tenant goes first, or the host-wide user's objects of the same names could hide a wrong mapping.
+	// The tenant goes before the host-wide user, whose objects of the same names could hide a wrong mapping.
 	places := []struct {
 		name   string
 		client *testbed.Client
@@ -117,7 +125,7 @@ func TestAPluginDecidesTheSameHereAsInTheDaemon(t *testing.T) {
 		{create + "--mount type=bind,dst=/x,src=" + policy.secrets + " " + approved, "no secrets"},
 		{"rename " + policy.payroll + " " + testbed.Name("renamed"), "payroll keeps its name"},
 		{"container inspect " + policy.payroll, "not to be shown"},
-		{"container inspect " + other, ""},
+		{"container inspect " + other, "its bind is private"},
 		{"rm " + policy.payroll + " " + other, ""},
 		{"volume create " + policy.backups, ""},
 		{"volume create " + policy.ledger, ""},
