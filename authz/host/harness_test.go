@@ -14,6 +14,7 @@ import (
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/proxy/api"
+	"dockgate/proxy/sent"
 )
 
 // granted allows the questions that it lists as "RESOURCE NAME" or "RESOURCE *", and denies those
@@ -97,7 +98,8 @@ func (o outcome) sent(ctx context.Context) (target string, body []byte, err erro
 		return "", nil, err
 	}
 	if _, creates := o.Body.(*engine.ContainerCreate); creates {
-		if err := (&api.Call{Grant: o.grant}).CompleteCreate(ctx, &api.Plan{Request: o.Request}); err != nil {
+		call := &api.Call{Call: *o.Call, Grant: o.grant}
+		if err := call.CompleteCreate(ctx, &api.Plan{Request: o.Request}, sent.Record{}, nil); err != nil {
 			return "", nil, err
 		}
 	}
