@@ -126,14 +126,18 @@ func (c *cleaner) object(object jx.Raw, t reflect.Type, path []string) error {
 		fields = fieldsOf(t)
 	}
 	seen := make(map[string]jx.Raw, min(len(fields), len(object)/16))
-	return jx.DecodeBytes(object).Obj(func(d *jx.Decoder, key string) error {
+	return jx.DecodeBytes(object).ObjBytes(func(d *jx.Decoder, rawKey []byte) error {
 		value, err := d.Raw()
 		if err != nil {
 			return err
 		}
+		f, known := fields[string(rawKey)]
+		key := f.name // which saves a copy of nearly every key
+		if !known {
+			key = string(rawKey)
+		}
 		// The name is the same for all keys that the daemon takes for one. A map's are exact.
 		name := key
-		f, known := fields[key]
 		if !known && fields != nil {
 			name = fold(key)
 			f, known = fields[name]

@@ -33,7 +33,7 @@ func (r *Request) narrowQuery() {
 	for key, values := range r.Query {
 		isList, known := r.Route.parameters[key]
 		switch {
-		case known && !isList:
+		case known && !isList && len(values) > 1:
 			r.SetQuery(key, values[0])
 		case known:
 		case r.Route.ignoresParameter(key) || !slices.ContainsFunc(values, isSet):

@@ -212,7 +212,7 @@ func all[T any](in *input) expression.Lazy[[]*T] {
 
 // subject reports whether r is what the request acts on, or the name of what it creates.
 func (in *input) subject(r *engine.Ref) bool {
-	return r.Main || r.Intent == engine.New && operations[in.Route.Verb] == "CREATE"
+	return r.Main || r.Intent == engine.New && in.Route.Creates()
 }
 
 // names are the real names of the request's subjects, however it addressed them.
