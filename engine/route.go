@@ -122,9 +122,6 @@ func (r *Route) On(kind Kind) bool { return r.Resource == string(kind) }
 // Creates reports whether the route makes something, such as a container or an image.
 func (r *Route) Creates() bool { return r.Verb == "create" }
 
-// Prunes reports whether the route removes objects that the request does not name.
-func (r *Route) Prunes() bool { return r.Verb == "deletecollection" }
-
 // Lists reports whether the route returns a list.
 func (r *Route) Lists() bool { return r.Verb == "list" }
 
