@@ -3,10 +3,14 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+
+	"dockgate/internal/budget"
 
 	"github.com/go-faster/jx"
 )
@@ -15,12 +19,17 @@ import (
 // So the other rows take no memory, however many there are. The lists may be members of an object,
 // as in GET /volumes and GET /system/df: list is then the outermost key. row is valid only during the call.
 func KeepRows(reply *http.Response, keep func(list string, row []byte) (bool, error)) error {
-	f := rowFilter{keep: keep}
+	f := rowFilter{keep: keep, ctx: contextOf(reply)}
+	f.memory = budget.FromContext(f.ctx).Reservation(budget.Memory, "a list of the daemon's")
+	defer f.memory.Release()
 	err := f.value(jx.Decode(reply.Body, 32<<10), "")
 	if err == nil {
 		_, err = io.Copy(io.Discard, reply.Body) // its end frees the connection
 	}
 	_ = reply.Body.Close()
+	if refusal, ok := errors.AsType[*budget.Error](err); ok {
+		return refusal
+	}
 	if err != nil {
 		return &Error{Status: http.StatusBadGateway, Message: "dockgate cannot read the Docker daemon's list", Cause: err}
 	}
@@ -33,6 +42,9 @@ type rowFilter struct {
 	keep func(list string, row []byte) (bool, error)
 	out  jx.Encoder
 	row  jx.Raw
+
+	ctx    context.Context
+	memory budget.Reservation // for out and row
 }
 
 func (f *rowFilter) value(d *jx.Decoder, list string) error {
@@ -58,6 +70,10 @@ func (f *rowFilter) value(d *jx.Decoder, list string) error {
 func (f *rowFilter) element(d *jx.Decoder, list string) (err error) {
 	kept := d.Next() != jx.Object
 	f.row, err = d.RawAppend(f.row[:0])
+	// A buffer is there twice while it grows, and a row also in the decoder and in what is made of it.
+	if size := int64(2*len(f.out.Bytes()) + 4*cap(f.row)); err == nil && size > SmallReply {
+		err = f.memory.Resize(f.ctx, size)
+	}
 	if err == nil && !kept {
 		kept, err = f.keep(list, f.row)
 	}

@@ -84,9 +84,8 @@ type usage struct {
 	ledger budget.Ledger
 	// place is the user's requests in flight or their streams, once the request is among them.
 	place *semaphore.Weighted
-	// turn is for the gateway's checks, and later for a slice of a transfer.
-	turn budget.Turn
-	body meteredBody
+	turn  budget.Turn // for the gateway's checks
+	body  meteredBody
 }
 
 func tooMany(user string, limit int, what string) error {

@@ -16,7 +16,7 @@ type replyBody struct {
 	link     *link
 	detach   func() bool // from the request's context
 	reusable bool
-	hijacked bool
+	pace     pace
 	done     atomic.Bool
 	err      error
 }
@@ -29,7 +29,11 @@ func (b *replyBody) Read(p []byte) (n int, err error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, b.err = b.Reader.Read(p)
+	if b.err == nil {
+		b.err = b.pace.read(n)
+	}
 	if b.err != nil {
+		b.pace.turn.End() // that of a reader who leaves earlier runs out by itself
 		b.finish(errors.Is(b.err, io.EOF))
 	}
 	return n, b.err
@@ -64,16 +68,19 @@ type Duplex interface {
 }
 
 // Hijacked returns the connection behind a reply if the daemon has taken it over, and else nil.
-// Closing the reply's body, or ending the request's context, closes it.
+// As with net/http, that connection is the reply's body. Ending the request's context closes it.
 func Hijacked(reply *http.Response) Duplex {
-	if body, ok := reply.Body.(*replyBody); ok && body.hijacked {
-		return hijackedLink{body.link}
-	}
-	return nil
+	conn, _ := reply.Body.(Duplex)
+	return conn
 }
 
-type hijackedLink struct{ *link }
+// hijackedLink is the body of such a reply.
+type hijackedLink struct {
+	*link
+	body *replyBody
+}
 
 func (h hijackedLink) Read(p []byte) (int, error) { return h.in.Read(p) }
+func (h hijackedLink) Close() error               { return h.body.Close() }
 func (h hijackedLink) CloseWrite() error          { return h.Conn.(Duplex).CloseWrite() }
 func (h hijackedLink) Flowing() bool              { return h.flowing() }

@@ -123,7 +123,7 @@ func (t *Transport) handshake(ctx context.Context, conn net.Conn) (net.Conn, err
 }
 
 func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
-	body := &replyBody{pool: &t.pool, link: l, detach: context.AfterFunc(r.Context(), l.close)}
+	body := &replyBody{pool: &t.pool, link: l, pace: pace{request: r}, detach: context.AfterFunc(r.Context(), l.close)}
 	if r.Body == nil || r.GetBody != nil {
 		// If the write fails, the daemon may still have said why.
 		body.reusable = l.send(r) == nil
@@ -143,9 +143,12 @@ func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, errors.Join(err, body.Close())
 	}
-	body.hijacked = tookOver(reply)
-	body.reusable = body.reusable && !reply.Close && !body.hijacked
-	if reply.Body == http.NoBody && !body.hijacked {
+	if tookOver(reply) {
+		reply.Body = hijackedLink{l, body}
+		return reply, nil
+	}
+	body.reusable = body.reusable && !reply.Close
+	if reply.Body == http.NoBody {
 		body.finish(true)
 		return reply, nil
 	}

@@ -17,7 +17,7 @@ type Lane int
 
 // The lanes.
 const (
-	// Checks is the gateway's own work on a request, before it is forwarded.
+	// Checks is the gateway's own work: on a request before it is forwarded, and on a long list.
 	Checks Lane = iota
 	// Reads and Writes are calls to the daemon, until the header of the reply.
 	Reads
