@@ -32,22 +32,19 @@ func (c *call) Waits() bool {
 	return err == nil && request.Route.Lasts()
 }
 
-// pace makes a user's long replies take turns while they flow fast. The daemon works on a stream only
+// pace makes a user's long replies take turns. The daemon works on a stream only
 // as fast as it is read, so this shares out its time for logs, exports and copies. For a list, which
 // the daemon has finished, it shares out the time that the gateway takes to filter it.
 type pace struct {
 	request *http.Request
 	turn    budget.Turn
 	bytes   int       // since the last look at the clock
-	since   time.Time // of that look
 	until   time.Time // the end of the turn
 }
 
-const (
-	paceBytes = 64 << 10
-	// slowFlow is the time for paceBytes from which a reply is hardly any work, and needs no turn.
-	slowFlow = 100 * time.Millisecond
-)
+// paceBytes is how much of a reply is read between two looks at the clock. Its speed says nothing, as
+// many streams that share a busy daemon are each slow.
+const paceBytes = 32 << 10
 
 // read notes n more bytes of the reply, and waits for a turn if one is due.
 func (p *pace) read(n int) (err error) {
@@ -55,19 +52,17 @@ func (p *pace) read(n int) (err error) {
 	if p.bytes < paceBytes {
 		return nil
 	}
-	now := time.Now()
-	if now.Sub(p.since) < slowFlow && now.After(p.until) {
-		lane := budget.Checks
-		if (*call)(p.request).Waits() {
-			lane = budget.Transfers
-		}
-		ctx := p.request.Context()
-		p.turn.End()
-		p.turn, err = budget.FromContext(ctx).TakeTurn(ctx, lane, budget.Brief{})
-		now = time.Now()
-		p.until = now.Add(budget.ShortTurn)
-	}
 	p.bytes = 0
-	p.since = now
+	if time.Now().Before(p.until) {
+		return nil
+	}
+	lane := budget.Checks
+	if (*call)(p.request).Waits() {
+		lane = budget.Transfers
+	}
+	ctx := p.request.Context()
+	p.turn.End()
+	p.turn, err = budget.FromContext(ctx).TakeTurn(ctx, lane, budget.Brief{})
+	p.until = time.Now().Add(budget.ShortTurn)
 	return err
 }

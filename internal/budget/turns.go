@@ -33,18 +33,23 @@ type laneLimits struct {
 	name string
 	// wide is how many turns a user has at once, and narrow how many once the allowance is used up.
 	wide, narrow int
-	allowance    time.Duration
+	// allowance is how long a user can keep the lane busy without a break.
+	allowance time.Duration
 	// free is the length up to which a turn is not counted against the allowance.
 	free time.Duration
+	// least is what any turn counts as, so that very many short ones use the allowance up sooner.
+	least time.Duration
 }
 
 // limitsOf takes the gateway's cores as a guess at the daemon's.
 var limitsOf = func(cores int) [lanes]laneLimits {
 	return [lanes]laneLimits{
-		Checks:    {"the gateway's checks", max(32, cores), max(1, cores/2), 250 * time.Millisecond, 0},
-		Reads:     {"the daemon", max(4, cores), max(1, cores/4), 250 * time.Millisecond, 5 * time.Millisecond},
-		Writes:    {"the daemon", max(32, 2*cores), max(2, cores/2), 5 * time.Second, 5 * time.Millisecond},
-		Transfers: {"the daemon's output", max(8, cores), max(1, cores/4), time.Second, 0},
+		Checks: {name: "the gateway's checks", wide: max(32, cores), narrow: max(1, cores/2), allowance: time.Second / 2},
+		Reads:  {name: "the daemon", wide: max(4, cores), narrow: max(1, cores/4), allowance: time.Second / 2, free: 5 * time.Millisecond},
+		Writes: {
+			name: "the daemon", wide: max(32, 2*cores), narrow: max(2, cores/2), allowance: 10 * time.Second, least: 10 * time.Millisecond,
+		},
+		Transfers: {name: "the daemon's output", wide: max(8, cores), narrow: max(1, cores/4), allowance: time.Second / 2},
 	}
 }(runtime.NumCPU())
 
@@ -159,7 +164,7 @@ type waiter struct {
 }
 
 func (q *queue) width(now time.Duration) int {
-	if q.repaid-now > 2*q.allowance && int64(now) < q.account.pool.sharedUntil.Load() {
+	if q.repaid-now > q.allowance && int64(now) < q.account.pool.sharedUntil.Load() {
 		return q.narrow
 	}
 	return q.wide
@@ -214,8 +219,9 @@ func (q *queue) finish(i int, now time.Duration) {
 	if took > ShortTurn && r.work != nil && r.work.Waits() {
 		took = ShortTurn
 	}
-	if took > q.free {
-		q.repaid = min(max(q.repaid, now)+2*took/time.Duration(len(q.running)), now+8*q.allowance)
+	if took >= q.free {
+		counted := max(took/time.Duration(len(q.running)), q.least)
+		q.repaid = min(max(q.repaid, now)+2*counted, now+4*q.allowance)
 	}
 	q.running = slices.Delete(q.running, i, i+1)
 }
