@@ -30,7 +30,7 @@ func (b *replyBody) Read(p []byte) (n int, err error) {
 	}
 	n, b.err = b.Reader.Read(p)
 	if b.err == nil {
-		b.err = b.pace.read(n)
+		b.err = b.pace.read(p[:n])
 	}
 	if b.err != nil {
 		b.pace.turn.End() // that of a reader who leaves earlier runs out by itself

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"bytes"
 	"net/http"
 	"time"
 
@@ -38,24 +39,28 @@ func (c *call) Waits() bool {
 type pace struct {
 	request *http.Request
 	turn    budget.Turn
-	bytes   int       // since the last look at the clock
+	work    int       // since the last turn, in bytes
 	until   time.Time // the end of the turn
 }
 
-// paceBytes is how much of a reply is read between two looks at the clock. Its speed says nothing, as
-// many streams that share a busy daemon are each slow.
-const paceBytes = 32 << 10
+const (
+	// paceBytes is how much of a reply is read outside a turn. Its speed says nothing, as many streams
+	// that share a busy daemon are each slow.
+	paceBytes = 32 << 10
+	// lineBytes is what the end of a line counts as. The daemon decodes and flushes logs line by line.
+	lineBytes = 256
+)
 
-// read notes n more bytes of the reply, and waits for a turn if one is due.
-func (p *pace) read(n int) (err error) {
-	p.bytes += n
-	if p.bytes < paceBytes {
+// read notes more of the reply, and waits for a turn if one is due.
+func (p *pace) read(data []byte) (err error) {
+	if !p.until.IsZero() && time.Now().Before(p.until) {
 		return nil
 	}
-	p.bytes = 0
-	if time.Now().Before(p.until) {
+	p.work += len(data) + lineBytes*bytes.Count(data, []byte("\n"))
+	if p.work < paceBytes {
 		return nil
 	}
+	p.work = 0
 	lane := budget.Checks
 	if (*call)(p.request).Waits() {
 		lane = budget.Transfers

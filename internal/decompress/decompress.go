@@ -4,14 +4,12 @@ package decompress
 
 import (
 	"bufio"
-	"compress/bzip2"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
 	"github.com/moby/go-archive/compression"
@@ -87,38 +85,6 @@ func (s *stream) end(err error) error {
 		s.err = errWindowGrew
 	}
 	return s.err
-}
-
-// Stream returns what in decompresses to, or its own bytes if it is not gzip, bzip2, xz or zstd.
-// The reader holds nothing that needs closing.
-func Stream(in io.Reader) (io.Reader, error) {
-	const magicSize = 10
-	source := bufio.NewReaderSize(in, 32<<10)
-	start, err := source.Peek(magicSize)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	var plain io.Reader
-	switch compression.Detect(start) {
-	case compression.Gzip:
-		return gzip.NewReader(source)
-	case compression.Bzip2:
-		return bzip2.NewReader(source), nil
-	case compression.Xz:
-		plain, err = xz.NewReader(source, maxWindow)
-	case compression.Zstd: // without concurrency it starts no goroutine
-		plain, err = zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxWindow))
-	default:
-		return source, nil
-	}
-	return windowed{plain}, explain(err)
-}
-
-type windowed struct{ io.Reader }
-
-func (w windowed) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
-	return n, explain(err)
 }
 
 func explain(err error) error {
