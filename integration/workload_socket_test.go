@@ -73,7 +73,9 @@ subjects: [{kind: Group, name: "system:authenticated"}]
 func socketGateway(t *testing.T) *testbed.Gateway {
 	t.Helper()
 	testbed.SharedEngine(t)
-	return sharedSocketGateway.Get(t, func(t testing.TB) *testbed.Gateway { return newSocketGateway(t, testbed.GatewayOptions{}) })
+	gate := sharedSocketGateway.Get(t, func(t testing.TB) *testbed.Gateway { return newSocketGateway(t, testbed.GatewayOptions{}) })
+	gate.CheckLogAfter(t)
+	return gate
 }
 
 // job is a running container with the docker CLI. The test enters it on the daemon's own socket.

@@ -46,9 +46,13 @@ func SharedGateway(t testing.TB) *Gateway {
 	t.Helper()
 	SharedEngine(t)
 	g := sharedGateway.Get(t, func(t testing.TB) *Gateway { return NewGateway(t, GatewayOptions{}) })
-	t.Cleanup(func() { g.checkLog(t) })
+	g.CheckLogAfter(t)
 	return g
 }
+
+// CheckLogAfter is for each test that uses a [Shared] gateway. When the test ends, a data race or a
+// panic in the gateway fails it, and a test that has failed prints the end of the log.
+func (g *Gateway) CheckLogAfter(t testing.TB) { t.Cleanup(func() { g.checkLog(t) }) }
 
 // NewGateway starts a gateway for this test alone.
 func NewGateway(t testing.TB, options GatewayOptions) *Gateway {
@@ -87,7 +91,7 @@ func NewGateway(t testing.TB, options GatewayOptions) *Gateway {
 }
 
 var (
-	crash      = regexp.MustCompile(`WARNING: DATA RACE|http: panic serving|(?m)^panic: `)
+	crash      = regexp.MustCompile(`WARNING: DATA RACE|http: panic serving|(?m)^panic: |panic: .*goroutine \d+ \[running\]`)
 	reloadLine = regexp.MustCompile(`(?m)^.*INFO reloaded.*\n`)
 )
 
