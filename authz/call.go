@@ -40,6 +40,8 @@ type Objects interface {
 	Pin(ref *engine.Ref)
 	// Borrows reports whether a stored name is that of a host object that the caller's namespace is granted.
 	Borrows(ctx context.Context, kind engine.Kind, stored string) bool
+	// UsesHostPorts reports whether a new container's binding to these ports gets the host's own.
+	UsesHostPorts(ctx context.Context, ports engine.PortRange) bool
 	// DefaultNetwork is the stored name of the network that a container joins if it names none.
 	DefaultNetwork() string
 }

@@ -250,17 +250,3 @@ func TestSwarmAndPluginsAreHostWide(t *testing.T) {
 	gate.Engine.NeverSaw(t, "POST", "swarm", name)
 	gate.Engine.NeverSaw(t, "POST", name+"-root")
 }
-
-func TestExhaustedAddressPoolsSayWhatToDo(t *testing.T) {
-	t.Parallel()
-	engine := testbed.NewEngine(t, testbed.EngineOptions{StockPools: true, Flags: []string{"--default-address-pool", "base=10.99.0.0/23,size=24"}})
-	alice := newTenant(t, testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine}), "alice")
-	for i := 0; alice.Try(t, "network", "create", fmt.Sprint("net", i)).Code == 0; i++ {
-		if i > 2 {
-			t.Fatal("the pool does not end")
-		}
-	}
-	alice.Refused(t, "default-address-pools", "network", "create", "more")
-	alice.Refused(t, "default-address-pools", "create", testbed.Image)
-	alice.Docker(t, "create", "--network", "net0", testbed.Image)
-}

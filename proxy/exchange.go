@@ -44,6 +44,7 @@ func (g *Gateway) newExchange(ctx context.Context, r *http.Request) *exchange {
 	x.Checker = &x.checker
 	x.Daemon = g.Lookups
 	x.HostPaths = g.hostPaths
+	x.OwnPorts = g.OwnPorts
 	return x
 }
 

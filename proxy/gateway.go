@@ -29,6 +29,8 @@ type Gateway struct {
 	// Lookups makes the gateway's own reads, as the look-up user.
 	Lookups *daemon.Client
 	Limits  Limits
+	// OwnPorts are the TCP ports of the daemon's host that no container may publish on.
+	OwnPorts []uint16
 	// Workloads, if set, gives containers sockets of the gateway in place of the daemon's.
 	Workloads *workload.Workloads
 	Observers

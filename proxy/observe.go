@@ -86,7 +86,7 @@ func (g *Gateway) finishRecord(x *exchange, err error) {
 	if x.Request != nil {
 		outcome.Route = x.Route
 	}
-	if failure != nil && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
+	if failure != nil && !failure.Relayed && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
 		g.log.Error("request failed", "method", x.r.Method, "path", audit.Clip(x.r.URL.Path), "error", x.describe(failure).Redactor()(failure.Error()))
 	}
 	if g.Audit != nil && (outcome.Refused || x.seen.auditID != "" || failure != nil && x.Request != nil && g.Audit.Covers(x.Route)) {

@@ -3,7 +3,6 @@ package host
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
@@ -42,7 +41,7 @@ func (s *collector) hostConfig(h *container.HostConfig) {
 	s.sysctls(h)
 	for _, port := range sortedKeys(h.PortBindings) {
 		for _, binding := range h.PortBindings[port] {
-			if isLowPort(binding.HostPort) {
+			if isLowPort(binding.HostPort) && s.usesHostPorts(binding.HostPort) {
 				s.privilege(lowPorts, "-p "+show(binding.HostPort+":"+strings.TrimSuffix(string(port), "/tcp")))
 			}
 		}
@@ -76,14 +75,17 @@ func raisesPriority(limit *container.Ulimit) bool {
 	return ok && max(uint64(limit.Soft), uint64(limit.Hard)) > normal // the kernel reads -1 as no limit
 }
 
+// usesHostPorts is false for a namespace's private port, whose number the host never sees. An
+// existing container's bindings are the host's own.
+func (s *collector) usesHostPorts(hostPort string) bool {
+	ports, _ := engine.ParsePortRange(hostPort)
+	return s.holder != "" || s.call.Objects.UsesHostPorts(s.ctx, ports)
+}
+
 // isLowPort reads "PORT" or "FIRST-LAST". Nothing, or zero, lets the daemon choose a high port.
-func isLowPort(ports string) bool {
-	if strings.Trim(ports, "0") == "" {
-		return false
-	}
-	first, _, _ := strings.Cut(ports, "-")
-	port, err := strconv.ParseUint(first, 10, 16)
-	return err != nil || port < 1024
+func isLowPort(hostPort string) bool {
+	ports, ok := engine.ParsePortRange(hostPort)
+	return !ok || !ports.IsRandom() && ports.First < 1024
 }
 
 var defaultCapabilities = []string{

@@ -57,6 +57,12 @@ func CheckName(a authz.Attributes) error {
 		}
 	case a.Resource == "capabilities":
 		spelled = strings.TrimPrefix(strings.ToUpper(a.Name), "CAP_")
+	case a.Resource == authz.HostPorts && a.Name != authz.RandomPorts:
+		ports, ok := engine.ParsePortRange(a.Name)
+		if !ok || ports.First == 0 {
+			return fmt.Errorf("%q is not a port such as 8080, a range such as 8000-8099, or %q", a.Name, authz.RandomPorts)
+		}
+		spelled = ports.String()
 	case a.Resource == "hostpaths":
 		spelled = path.Clean("/" + a.Name)
 	case a.Resource == "images" && a.Verb != "create" && a.Subresource != "save": // those can name all of a repository's tags

@@ -87,6 +87,8 @@ func (t *table) find(a *authz.Attributes) (origin int, byName bool) {
 		default:
 			if from, ok := c.names[a.Name]; ok {
 				origin = from
+			} else if a.Resource == authz.HostPorts {
+				origin = findPorts(c.names, a.Name)
 			}
 		}
 		return origin != none
@@ -104,6 +106,17 @@ func (t *table) find(a *authz.Attributes) (origin int, byName bool) {
 		_ = anyVerb(all, "") || a.Subresource != "" && anyVerb(all, a.Subresource)
 	}
 	return origin, byName
+}
+
+// findPorts returns the first origin of a range that holds the ports, or none.
+func findPorts(ranges map[string]int, ports string) int {
+	found := none
+	for granted, origin := range ranges {
+		if authz.CoversPorts(granted, ports) && (found == none || origin < found) {
+			found = origin
+		}
+	}
+	return found
 }
 
 // Coverage returns a test of whether rules allow everything that another rule does.

@@ -5,11 +5,13 @@ import (
 
 	"dockgate/proxy/helper"
 	"dockgate/proxy/portforward"
+	"dockgate/proxy/subnets"
 )
 
 // helperJobs lists the work that the gateway does on the daemon's host.
 var helperJobs = []*helper.Job{
 	helper.Connections,
+	subnets.Routes,
 	portforward.Job,
 }
 

@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -90,6 +93,7 @@ func (s *settings) serve(ctx context.Context) error {
 	if err := gateway.Recover(ctx, listener.Addr()); err != nil {
 		return err
 	}
+	gateway.OwnPorts = s.ownPorts(listener.Addr())
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {
@@ -108,6 +112,24 @@ func (s *settings) serve(ctx context.Context) error {
 	go s.warnIfDown(ctx, upstream)
 	server.Run(running)
 	return listeners.Wait()
+}
+
+// ownPorts lists the gateway's TCP ports, if the daemon is on the same machine.
+func (s *settings) ownPorts(listening net.Addr) (ports []uint16) {
+	if !strings.HasPrefix(s.Upstream, "unix://") {
+		return nil
+	}
+	addresses := []string{listening.String(), s.MetricsListen}
+	for _, pin := range s.pins {
+		addresses = append(addresses, pin.Address)
+	}
+	for _, address := range addresses {
+		_, text, _ := net.SplitHostPort(address) // empty for the path of a socket
+		if port, err := strconv.ParseUint(text, 10, 16); err == nil && port != 0 {
+			ports = append(ports, uint16(port))
+		}
+	}
+	return ports
 }
 
 func (s *settings) warnIfDown(ctx context.Context, upstream http.RoundTripper) {

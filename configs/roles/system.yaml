@@ -20,6 +20,21 @@ roleRef: {kind: ClusterRole, name: system:discovery}
 subjects:
   - {kind: Group, name: system:authenticated}
 ---
+# "-p 80" and "-P" publish on a free port that anyone can reach, as Testcontainers needs. A binding
+# of the same name with other subjects, or none, takes this one's place.
+kind: ClusterRole
+metadata: {name: system:random-ports}
+rules:
+  - verbs: [use]
+    resources: [hostports]
+    resourceNames: [random]
+---
+kind: ClusterRoleBinding
+metadata: {name: system:random-ports}
+roleRef: {kind: ClusterRole, name: system:random-ports}
+subjects:
+  - {kind: Group, name: system:authenticated}
+---
 # The gateway's own look-ups hold this role without a binding.
 kind: ClusterRole
 metadata: {name: system:lookup}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/docker/api/types/system"
+
 	"github.com/docker/docker/api/types/versions"
 )
 
@@ -18,10 +20,11 @@ type Defaults struct {
 	ServerVersion                 string
 	NCPU                          int
 	// HTTPSProxy is how the daemon itself reaches registries.
-	HTTPSProxy     string
-	RegistryConfig struct{ Mirrors []string }
-	Architecture   string
-	DriverStatus   [][2]string
+	HTTPSProxy          string
+	RegistryConfig      struct{ Mirrors []string }
+	Architecture        string
+	DefaultAddressPools []system.NetworkAddressPool
+	DriverStatus        [][2]string
 
 	expires time.Time
 }

@@ -48,6 +48,8 @@ type Call struct {
 	Grant *host.Grant
 	// HostPaths makes the missing folders of those binds.
 	HostPaths *hostpath.Preparer
+	// OwnPorts are the TCP ports that the gateway listens on, on the daemon's host.
+	OwnPorts []uint16
 	// Sockets is nil for a gateway that gives containers no sockets.
 	Sockets Sockets
 }

@@ -16,6 +16,9 @@ import (
 // maps the scope's stored names.
 func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Record, plain func(string) string) error {
 	body := plan.Request.Body.(*engine.ContainerCreate)
+	if err := c.KeepOwnPorts(body.HostConfig.PortBindings); err != nil {
+		return err
+	}
 	mountsBefore := sent.Digest(&body.HostConfig)
 	if c.Sockets != nil {
 		if err := c.Sockets.Place(ctx, plan); err != nil {

@@ -49,6 +49,9 @@ func (DaemonObjects) Pin(ref *engine.Ref) { ref.Address = ref.Object.ID }
 // Borrows implements [authz.Objects]: nothing is borrowed, as all is the host's own.
 func (DaemonObjects) Borrows(context.Context, engine.Kind, string) bool { return false }
 
+// UsesHostPorts implements [authz.Objects].
+func (DaemonObjects) UsesHostPorts(context.Context, engine.PortRange) bool { return true }
+
 // DefaultNetwork implements [authz.Objects].
 func (DaemonObjects) DefaultNetwork() string { return "bridge" }
 

@@ -2,8 +2,13 @@ package hostwide
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"net/http"
+
+	"github.com/docker/docker/api/types/swarm"
+	"github.com/docker/go-connections/nat"
 
 	"dockgate/authz/host"
 	"dockgate/engine"
@@ -23,8 +28,8 @@ var handlers = engine.Table(map[string]handler{
 	"POST /containers/{*}/start":       (*Scope).startContainer,
 	"POST /containers/{*}/restart":     (*Scope).startContainer,
 	"POST /containers/{*}/portforward": (*Scope).forwardPort,
-	"POST /services/create":            (*Scope).confineBinds,
-	"POST /services/{}/update":         (*Scope).confineBinds,
+	"POST /services/create":            (*Scope).writeService,
+	"POST /services/{}/update":         (*Scope).writeService,
 	"GET /events":                      (*Scope).watchEvents,
 	"POST /build":                      (*Scope).build,
 	"POST /build/cancel":               (*Scope).build,
@@ -82,7 +87,15 @@ func (s *Scope) forwardPort(ctx context.Context) (*api.Plan, error) {
 	return portforward.Prepare(ctx, s.call, s.host.Helpers, s.host.Events)
 }
 
-func (s *Scope) confineBinds(context.Context) (*api.Plan, error) {
+func (s *Scope) writeService(context.Context) (*api.Plan, error) {
+	published := nat.PortMap{}
+	for _, port := range cmp.Or(s.call.Body.(*swarm.ServiceSpec).EndpointSpec, &swarm.EndpointSpec{}).Ports {
+		key := nat.Port(fmt.Sprint(port.TargetPort, "/", cmp.Or(port.Protocol, swarm.PortConfigProtocolTCP)))
+		published[key] = append(published[key], nat.PortBinding{HostPort: fmt.Sprint(port.PublishedPort)})
+	}
+	if err := s.call.KeepOwnPorts(published); err != nil {
+		return nil, err
+	}
 	plan, err := s.call.NewPlan()
 	if err != nil {
 		return nil, err

@@ -5,8 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/docker/docker/api/types/network"
 
@@ -15,8 +19,8 @@ import (
 	"dockgate/proxy/api"
 )
 
-// A namespace's "bridge" is an ordinary network that is made when a container first needs it. A read
-// makes nothing: until then it gets a placeholder, which is the host's bridge without its addresses.
+// A namespace's "bridge" is an ordinary network that is made when a container needs it, and goes when none
+// has for a while. A read makes nothing: meanwhile it gets a placeholder, which is the host's bridge without its addresses.
 
 // DefaultNetwork implements [authz.Objects].
 func (s Space) DefaultNetwork() string { return s.prefix + bridge }
@@ -30,27 +34,83 @@ func (s Space) hasBridge(ctx context.Context) (bool, error) {
 	return found.Name != "", err
 }
 
+// needBridge has the plan make the bridge first, and keeps it for as long as ctx, the request's, lasts.
+func (s *Scope) needBridge(ctx context.Context, plan *api.Plan) {
+	plan.Before = append(plan.Before, func(running context.Context) error {
+		lock, err := s.locks.Acquire(ctx, s.bridgeKey(), "users")
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(ctx, lock.Release)
+		s.bridgesUsed.Store(s.DefaultNetwork(), time.Now())
+		return s.makeBridge(running)
+	})
+}
+
+func (s Space) bridgeKey() string { return "use of " + s.DefaultNetwork() }
+
+// followedOptions are the settings of the daemon's default bridge that a namespace's takes over.
+var followedOptions = []string{
+	"com.docker.network.driver.mtu",
+	"com.docker.network.bridge.host_binding_ipv4",
+	"com.docker.network.bridge.enable_icc",
+	"com.docker.network.bridge.enable_ip_masquerade",
+}
+
 // makeBridge makes the namespace's bridge, unless it is there.
-func (s Space) makeBridge(ctx context.Context) error {
+func (s *Scope) makeBridge(ctx context.Context) error {
 	if made, err := s.hasBridge(ctx); made || err != nil {
 		return err
 	}
-	return s.makeNetwork(ctx, network.CreateRequest{Name: s.DefaultNetwork(), CreateOptions: network.CreateOptions{Driver: "bridge"}})
-}
-
-// makeNetwork makes a network on the gateway's own account. One that is already there will do.
-func (m *Manager) makeNetwork(ctx context.Context, request network.CreateRequest) error {
-	lock, err := m.locks.Acquire(ctx, request.Name, keylock.Exclusive) // old engines let a race make two of a name
-	if err != nil {
+	var hosts network.Inspect
+	if err := s.inspect(ctx, engine.Network, bridge, &hosts); unlessAbsent(err, bridge) != nil {
 		return err
 	}
-	defer lock.Release()
-	request.CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
-	err = m.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
-	if err != nil && engine.AsError(err).Status == http.StatusConflict {
-		return nil
+	request := network.CreateRequest{Name: s.DefaultNetwork(), CreateOptions: network.CreateOptions{Driver: "bridge", Options: hosts.Options}}
+	maps.DeleteFunc(request.Options, func(key, _ string) bool { return !slices.Contains(followedOptions, key) })
+	if hosts.EnableIPv6 {
+		withIPv6 := request
+		withIPv6.EnableIPv6 = new(true)
+		if s.makeNetwork(ctx, withIPv6) == nil { // engines before 27 have no pool for it by default
+			return nil
+		}
+	}
+	return s.makeNetwork(ctx, request)
+}
+
+// bridgeIdle is how long a bridge with no container is kept, unless subnets run out.
+const bridgeIdle = 5 * time.Minute
+
+// releaseBridges removes the selected bridges that no container is on, not even a stopped one, and that
+// have not been needed for idle. That gives their subnets back.
+func (m *Manager) releaseBridges(ctx context.Context, from selection, idle time.Duration) error {
+	from.forPrune = true
+	unused, err := m.networkItems(ctx, from)
+	unused = slices.DeleteFunc(unused, func(item Item) bool {
+		used, known := m.bridgesUsed.Load(item.stored)
+		return !item.builtIn || time.Since(item.Created) < idle || known && time.Since(used.(time.Time)) < idle
+	})
+	for _, item := range unused {
+		err = errors.Join(err, m.Space(item.owner).releaseBridge(ctx, item))
 	}
 	return err
+}
+
+func (s Space) releaseBridge(ctx context.Context, item Item) error {
+	lock, free := s.locks.TryAcquire(s.bridgeKey(), keylock.Exclusive)
+	if !free {
+		return nil
+	}
+	defer lock.Release()
+	containers, err := s.containerItems(ctx, selection{owner: s.name})
+	if err != nil || slices.ContainsFunc(containers, func(c Item) bool { return slices.Contains(c.uses, item.stored) }) {
+		return err
+	}
+	s.bridgesUsed.Delete(item.stored)
+	if err := s.removeItem(ctx, item); err != nil && !engine.AsError(err).Relayed { // the daemon keeps one that has come into use
+		return err
+	}
+	return nil
 }
 
 func (s Space) placeholderID() string {

@@ -45,7 +45,7 @@ func (s *Scope) buildImage(ctx context.Context) (*api.Plan, error) {
 	network := cmp.Or(request.Query.Get("networkmode"), s.DefaultNetwork())
 	request.SetQuery("networkmode", network)
 	if network == s.DefaultNetwork() {
-		plan.Before = append(plan.Before, s.makeBridge)
+		s.needBridge(ctx, plan)
 	}
 	return plan, nil
 }

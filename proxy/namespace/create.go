@@ -36,9 +36,12 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 	if err := s.ownVolumes(plan, sources); err != nil {
 		return nil, err
 	}
-	s.joinNetworks(plan)
+	s.joinNetworks(ctx, plan)
 	var record sent.Record
 	if err := s.moveLinks(ctx, plan.Name, body, sources.image, &record); err != nil {
+		return nil, err
+	}
+	if err := s.publishPorts(ctx, plan, sources.image, &record); err != nil {
 		return nil, err
 	}
 	if err := s.CompleteCreate(ctx, plan, record, s.Text); err != nil {
@@ -97,7 +100,7 @@ func (s *Scope) labelContainer(body *engine.ContainerCreate, image container.Con
 }
 
 // joinNetworks puts the namespace's bridge in the place of the default one, and keeps the plain name in DNS.
-func (s *Scope) joinNetworks(plan *api.Plan) {
+func (s *Scope) joinNetworks(ctx context.Context, plan *api.Plan) {
 	body := plan.Request.Body.(*engine.ContainerCreate)
 	if body.HostConfig.NetworkMode == "" {
 		body.HostConfig.NetworkMode = container.NetworkMode(s.DefaultNetwork())
@@ -111,7 +114,7 @@ func (s *Scope) joinNetworks(plan *api.Plan) {
 		endpoints[stored] = s.withAlias(stored, endpoint, plan.Name)
 	}
 	if mode == s.DefaultNetwork() || slices.ContainsFunc(s.Refs, s.isBridge) {
-		plan.Before = append(plan.Before, s.makeBridge)
+		s.needBridge(ctx, plan)
 	}
 }
 

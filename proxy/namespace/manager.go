@@ -7,6 +7,7 @@ package namespace
 
 import (
 	"path/filepath"
+	"sync"
 
 	"github.com/docker/docker/api/types/network"
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -18,6 +19,7 @@ import (
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
+	"dockgate/proxy/subnets"
 )
 
 // Options is what a [Manager] works with.
@@ -43,6 +45,11 @@ type Manager struct {
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
+	// privateNumbers is by container ID.
+	privateNumbers *lru.Cache[string, privateNumbers]
+	subnets        *subnets.Allocator
+	// bridgesUsed holds the time at which each bridge was last needed, by stored name.
+	bridgesUsed sync.Map
 	// locks has a key for each namespace's quota and bridge, and for each ID that is being renamed or looked up.
 	locks keylock.Table
 
@@ -61,6 +68,8 @@ func NewManager(o Options) *Manager {
 		lookups: o.Lookups, daemon: o.Daemon, events: o.Events, builds: o.Builds, helpers: o.Helpers, owners: owners,
 		images: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
 	}
+	m.privateNumbers, _ = lru.New[string, privateNumbers](1 << 12)
+	m.subnets = &subnets.Allocator{Lookups: o.Lookups, Helpers: o.Helpers, Owner: ownerOf}
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
 	m.networkRecords.dir = filepath.Join(o.StateDir, "networks")

@@ -2,14 +2,16 @@ package namespace
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
+	"dockgate/internal/keylock"
 	"dockgate/proxy/api"
+	"dockgate/proxy/subnets"
 )
 
 func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
@@ -24,14 +26,22 @@ func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
 	}
 	body.CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
 	s.storeLabels(body.Labels)
-	plan.Request.BodyChanged()
 	plan.Adds = []api.Addition{{Kind: engine.Network, Address: body.Name}}
-	plan.After = append(plan.After, func(_ context.Context, reply *http.Response) error {
-		if reply.StatusCode == http.StatusCreated {
-			_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
+	plan.Call = func(ctx context.Context) (reply *http.Response, err error) {
+		err = s.withSubnet(ctx, body, func() error {
+			plan.Request.BodyChanged()
+			reply, err = s.Send(context.WithoutCancel(ctx), plan.Request) //nolint:bodyclose // It is returned, or ReadError closes it.
+			if err == nil && reply.StatusCode != http.StatusCreated {
+				return engine.ReadError(reply)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
 		}
-		return nil
-	})
+		_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
+		return reply, nil
+	}
 	return plan, nil
 }
 
@@ -46,7 +56,7 @@ func (s *Scope) connectNetwork(ctx context.Context) (*api.Plan, error) {
 		plan.Request.BodyChanged()
 	}
 	if slices.ContainsFunc(s.Refs, s.isBridge) {
-		plan.Before = append(plan.Before, s.makeBridge)
+		s.needBridge(ctx, plan)
 	}
 	return plan, nil
 }
@@ -91,11 +101,32 @@ func (s *Scope) refuseBorrowed() error {
 	return nil
 }
 
-// explainPools adds the fix to the daemon's words for having run out of subnets.
-func explainPools(message string) string {
-	if strings.Contains(message, "address pools have been fully subnetted") || strings.Contains(message, "non-overlapping IPv4 address pool") {
-		return message + "\nDocker's default pools end at about 31 networks for the whole host. " +
-			`Remove networks that you do not need, or ask an administrator to set "default-address-pools" in the daemon's configuration.`
+// makeNetwork makes a network that the namespace needs. One that is already there will do.
+func (s *Scope) makeNetwork(ctx context.Context, request network.CreateRequest) error {
+	lock, err := s.locks.Acquire(ctx, "making "+request.Name, keylock.Exclusive) // old engines let a race make two of a name
+	if err != nil {
+		return err
 	}
-	return message
+	defer lock.Release()
+	if found, err := s.peek(ctx, engine.Network, request.Name); err != nil || found.Name != "" {
+		return err
+	}
+	request.CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
+	err = s.withSubnet(ctx, &request, func() error {
+		return s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
+	})
+	if err != nil && engine.AsError(err).Status == http.StatusConflict {
+		return nil
+	}
+	return err
+}
+
+// withSubnet calls create with a subnet in request. If none is left, every unused bridge gives its own back first.
+func (s *Scope) withSubnet(ctx context.Context, request *network.CreateRequest, create func() error) error {
+	hasQuota := s.limits.Quota.Networks != nil
+	err := s.subnets.Create(ctx, request, hasQuota, create)
+	if errors.Is(err, subnets.ErrNoneLeft) && s.releaseBridges(ctx, selection{everyOwner: true}, 0) == nil {
+		return s.subnets.Create(ctx, request, hasQuota, create)
+	}
+	return err
 }

@@ -96,8 +96,11 @@ var (
 	}
 	networkPruner = &pruner{
 		filters: []string{"until"},
-		remove:  Space.removeNetworkItem,
-		report:  func(removed []Item, _ uint64) any { return network.PruneReport{NetworksDeleted: namesOf(removed)} },
+		narrow: func(s *Scope, ctx context.Context, _ pruneFilters, items []Item) ([]Item, error) {
+			return items, s.releaseBridges(ctx, selection{owner: s.name}, 0) // unreported, as the user still sees it
+		},
+		remove: Space.removeNetworkItem,
+		report: func(removed []Item, _ uint64) any { return network.PruneReport{NetworksDeleted: namesOf(removed)} },
 	}
 )
 

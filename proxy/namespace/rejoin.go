@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/docker/docker/api/types/container"
+
 	"github.com/docker/docker/api/types/network"
 
 	"dockgate/engine"
@@ -14,9 +16,13 @@ import (
 
 // attached is what the handlers of a start and a rename read of a container.
 type attached struct {
-	ID, Name        string
-	State           struct{ Running, Restarting bool }
-	HostConfig      struct{ ContainerIDFile string }
+	ID, Name   string
+	State      struct{ Running, Restarting bool }
+	HostConfig struct {
+		ContainerIDFile string
+		AutoRemove      bool
+		NetworkMode     container.NetworkMode
+	}
 	NetworkSettings struct {
 		Networks map[string]*network.EndpointSettings
 	}

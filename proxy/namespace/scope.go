@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/api"
@@ -23,7 +24,9 @@ type Scope struct {
 	invalid error
 	// unverified is a full container ID whose owner is not known yet.
 	unverified *engine.Ref
-	image      *images.Scope
+	// hostPorts holds the answers about the ports that a create publishes.
+	hostPorts map[engine.PortRange]authz.Answer
+	image     *images.Scope
 }
 
 // Enter starts a request in the namespace.

@@ -46,7 +46,7 @@ func (s Space) plain(stored string) (name string, own bool) {
 // Text maps the stored names in a message of the daemon's back to plain ones.
 func (s Space) Text(message string) string {
 	plain := func(name string) string { return name[len(s.prefix):] }
-	return explainPools(engine.ReplaceWords(images.Namespace(s.name).Text(message), s.prefix, engine.NameCharacters, plain))
+	return engine.ReplaceWords(images.Namespace(s.name).Text(message), s.prefix, engine.NameCharacters, plain)
 }
 
 // namePattern is the value of the daemon's name filter that selects the namespace's containers.

@@ -9,8 +9,8 @@ import (
 	"dockgate/proxy/api"
 )
 
-// startContainer is the handler of a start and a restart. It first puts right what happened to the
-// container's networks while it could not be changed.
+// startContainer is the handler of a start and a restart. It first claims the container's private ports,
+// and puts right what happened to its networks while they could not be changed.
 func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
 	c, err := describe[attached](ctx, s, s.Target())
 	if err != nil {
@@ -24,11 +24,28 @@ func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
 	if c.State.Running && !s.Route.Has(engine.Restarts) {
 		return plan, nil
 	}
-	plan.Before = append(plan.Before,
-		func(ctx context.Context) error { return s.restoreNetworks(ctx, c) },
-		func(ctx context.Context) error { return s.settleAlias(ctx, c.ID, true) },
-	)
+	var ports portClaim
+	plan.MustFinish = true
+	plan.Cleanup = append(plan.Cleanup, ports.release)
+	plan.Before = append(plan.Before, func(ctx context.Context) error {
+		err := s.readyToStart(ctx, c, &ports)
+		if err != nil && c.HostConfig.AutoRemove && !c.State.Running {
+			// The daemon does the same when a start fails, and "docker run --rm" waits for it.
+			_ = s.removeContainerItem(ctx, Item{Kind: engine.Container, address: c.ID})
+		}
+		return err
+	})
 	return plan, nil
+}
+
+func (s *Scope) readyToStart(ctx context.Context, c *attached, ports *portClaim) error {
+	if err := s.claimPorts(ctx, c, ports); err != nil {
+		return err
+	}
+	if err := s.restoreNetworks(ctx, c); err != nil {
+		return err
+	}
+	return s.settleAlias(ctx, c.ID, true)
 }
 
 // restoreNetworks makes again those of a container's networks that the host has removed. To the

@@ -19,11 +19,11 @@ const (
 )
 
 // Tend keeps the records in step with the daemon, from now until ctx ends. It also finishes a rename
-// that a crash cut short.
+// that a crash cut short, and removes idle bridges.
 func (m *Manager) Tend(ctx context.Context) {
 	for {
 		wait := tendEvery
-		err := errors.Join(m.tendAliases(ctx), m.tendNetworks(ctx))
+		err := errors.Join(m.tendAliases(ctx), m.tendNetworks(ctx), m.releaseBridges(ctx, selection{everyOwner: true}, bridgeIdle))
 		switch {
 		case errors.Is(err, daemon.ErrUnreachable):
 			wait = tendRetry
