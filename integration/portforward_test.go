@@ -137,7 +137,24 @@ func stall(t *testing.T, conn net.Conn) {
 
 func TestCorePortForwardCarriesTCPAndUDP(t *testing.T) {
 	t.Parallel()
-	gate := testbed.SharedGateway(t)
+	onBothPaths(t, carriesTCPAndUDP)
+}
+
+var distantGateway testbed.Shared[testbed.Gateway]
+
+// onBothPaths runs a test where the gateway is in the daemon's network, and connects to TCP ports by
+// itself, and where it is not, and all data passes through the helper.
+func onBothPaths(t *testing.T, test func(*testing.T, *testbed.Gateway)) {
+	t.Helper()
+	t.Run("direct", func(t *testing.T) { test(t, testbed.SharedGateway(t)) })
+	t.Run("through the helper", func(t *testing.T) {
+		test(t, distantGateway.Get(t, func(t testing.TB) *testbed.Gateway {
+			return testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{})})
+		}))
+	})
+}
+
+func carriesTCPAndUDP(t *testing.T, gate *testbed.Gateway) {
 	alice := newTenant(t, gate, "alice").Client
 	s := newPortServer(t, alice)
 
@@ -153,6 +170,13 @@ func TestCorePortForwardCarriesTCPAndUDP(t *testing.T) {
 	testbed.Check(t, errors.Join(err, client.Close()))
 	if got, err := io.ReadAll(server); string(got) != "last words" {
 		t.Errorf("from a client that left at once: %q, %v", got, err)
+	}
+
+	client, server = s.connect(t, alice)
+	_, err = server.Write([]byte("go away"))
+	testbed.Check(t, errors.Join(err, server.Close()))
+	if got, err := io.ReadAll(client); string(got) != "go away" {
+		t.Errorf("from a container that closed at once: %q, %v", got, err)
 	}
 
 	datagrams := mustForward(t, alice, s.name, "53/udp")
@@ -215,7 +239,10 @@ func TestPortForwardReachesNothingElse(t *testing.T) {
 
 func TestPortForwardEndsOnRevocationAndIsAuditedOnce(t *testing.T) {
 	t.Parallel()
-	gate := testbed.SharedGateway(t)
+	onBothPaths(t, endsOnRevocationAndIsAuditedOnce)
+}
+
+func endsOnRevocationAndIsAuditedOnce(t *testing.T, gate *testbed.Gateway) {
 	alice := newTenant(t, gate, "alice").Client
 	s := newPortServer(t, alice)
 	client, server := s.connect(t, alice)

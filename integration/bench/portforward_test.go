@@ -15,7 +15,7 @@ import (
 )
 
 // sshTunnel forwards a local port to address with `ssh -L`, and returns the local address.
-func sshTunnel(b *testing.B, address string) string {
+func sshTunnel(b *testing.B, engine *testbed.Engine, address string) string {
 	b.Helper()
 	sshd, err := exec.LookPath("sshd")
 	if err != nil {
@@ -27,18 +27,23 @@ func sshTunnel(b *testing.B, address string) string {
 		mkdir -p /run/sshd
 		id sshd || echo sshd:x:64998:65534::/run/sshd:/bin/false >>/etc/passwd
 		ssh-keygen -q -t ed25519 -N '' -f $0`, key).OK(b)
-	testbed.Command(sshd, "-D", "-e", "-f", "/dev/null", "-h", key, "-o", "ListenAddress=127.0.0.1:"+port,
+	engine.Command(sshd, "-D", "-e", "-f", "/dev/null", "-h", key, "-o", "ListenAddress="+engine.IP+":"+port,
 		"-o", "AuthorizedKeysFile="+key+".pub", "-o", "StrictModes=no").Start(b).WaitFor(b, "listening")
 	testbed.Command("ssh", "-N", "-F", "/dev/null", "-i", key, "-p", port, "-o", "StrictHostKeyChecking=no",
-		"-o", "UserKnownHostsFile=/dev/null", "-L", local+":"+address, "root@127.0.0.1").Start(b)
+		"-o", "UserKnownHostsFile=/dev/null", "-L", local+":"+address, "root@"+engine.IP).Start(b)
 	testbed.Eventually(b, "the tunnel", func() bool { return testbed.Listening(local) })
 	return local
 }
 
 // BenchmarkPortForward moves data to and from one published port, through dockgate and through `ssh -L`.
 func BenchmarkPortForward(b *testing.B) {
-	const size = 128 << 20
-	gate := testbed.NewGateway(b, testbed.GatewayOptions{Engine: testbed.SharedEngine(b)})
+	b.Run("on the host", func(b *testing.B) { compareWithSSH(b, testbed.SharedEngine(b)) })
+	b.Run("through the helper", func(b *testing.B) { compareWithSSH(b, testbed.NewEngine(b, testbed.EngineOptions{Quiet: true})) })
+}
+
+func compareWithSSH(b *testing.B, engine *testbed.Engine) {
+	const size = 64 << 20
+	gate := testbed.NewGateway(b, testbed.GatewayOptions{Engine: engine})
 	user := gate.Admin(b)
 	container := user.Sleeper(b, "-p", "127.0.0.1::80")
 	var listener net.Listener
@@ -47,7 +52,7 @@ func BenchmarkPortForward(b *testing.B) {
 		return err
 	})
 	defer listener.Close()
-	tunnel := sshTunnel(b, strings.TrimSpace(user.Docker(b, "port", container, "80")))
+	tunnel := sshTunnel(b, engine, strings.TrimSpace(user.Docker(b, "port", container, "80")))
 	probe, err := listener.Accept() // the one that found the tunnel open
 	testbed.Check(b, errors.Join(err, probe.Close()))
 

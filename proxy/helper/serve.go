@@ -14,7 +14,10 @@ import (
 
 // Serve is the helper's main function. It serves the gateway's requests for job on standard input
 // and output, and returns when the gateway is gone.
-func Serve(job *Job) error { return serve(job, standardStreams{}) }
+func Serve(job *Job) error {
+	growPipes()
+	return serve(job, standardStreams{})
+}
 
 func serve(job *Job, gateway net.Conn) error {
 	config := sessionConfig()

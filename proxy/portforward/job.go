@@ -30,12 +30,23 @@ var Job = &helper.Job{
 type destination struct {
 	Protocol string
 	Address  netip.AddrPort
+	// From is the gateway's [ownNetwork].
+	From string
 }
+
+// The first byte of the job's stream.
+const (
+	connected = iota
+	// dialDirectly says that the gateway is in the helper's network, and so can connect by itself.
+	dialDirectly
+)
 
 const (
 	dialTimeout = 10 * time.Second
 	// copySize is the buffer for each direction of a stream.
 	copySize = 32 << 10
+	// socketBuffer bounds what the kernel queues in each direction. It counts twice this size.
+	socketBuffer = 128 << 10
 )
 
 // carry connects, says so with one byte, and then carries data until both sides have finished.
@@ -44,13 +55,15 @@ func carry(ctx context.Context, to destination, gateway *helper.Stream) (struct{
 	if err := checkOwn(to.Address.Addr()); err != nil {
 		return struct{}{}, err
 	}
-	dialer := net.Dialer{Timeout: dialTimeout}
-	conn, err := dialer.DialContext(ctx, to.Protocol, to.Address.String())
+	if to.Protocol == wire.TCP && to.From != "" && to.From == ownNetwork() {
+		_, err := gateway.Write([]byte{dialDirectly})
+		return struct{}{}, err
+	}
+	conn, err := dial(ctx, to)
 	if err != nil {
 		return struct{}{}, err
 	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if _, err := gateway.Write([]byte{0}); err != nil {
+	if _, err := gateway.Write([]byte{connected}); err != nil {
 		return struct{}{}, err
 	}
 	switch conn := conn.(type) {
@@ -60,6 +73,20 @@ func carry(ctx context.Context, to destination, gateway *helper.Stream) (struct{
 		carryDatagrams(gateway, conn)
 	}
 	return struct{}{}, nil
+}
+
+// dial returns a connection that is closed when ctx ends.
+func dial(ctx context.Context, to destination) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	conn, err := dialer.DialContext(ctx, to.Protocol, to.Address.String())
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		err = errors.Join(tcp.SetReadBuffer(socketBuffer), tcp.SetWriteBuffer(socketBuffer))
+	}
+	return conn, err
 }
 
 // checkOwn refuses an address that leads off the host. The daemon also publishes on multicast and broadcast ones.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"dockgate/proxy/api"
-	"dockgate/proxy/helper"
 )
 
 const (
@@ -17,9 +16,17 @@ const (
 	orphanTime = time.Minute
 )
 
+// portStream is the way to the container's port: a helper's stream, or a [directStream].
+type portStream interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	// Wait, after the end of the reading, blocks until the port has got all the data or takes no more.
+	Wait(result any) error
+}
+
 // join copies both ways until both have ended. Unlike with an attach, the end of the container's
 // data leaves the client free to go on sending.
-func join(client api.Client, stream *helper.Stream) error {
+func join(client api.Client, stream portStream) error {
 	defer client.Close()
 	go func() {
 		<-client.Closed()
@@ -41,7 +48,7 @@ func join(client api.Client, stream *helper.Stream) error {
 }
 
 // send carries the client's data, and ends the stream if the client's connection breaks.
-func send(stream *helper.Stream, client api.Client) {
+func send(stream portStream, client api.Client) {
 	err := copyAll(lenientWriter{stream}, client)
 	// Some clients half-close the socket under TLS without telling TLS.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {

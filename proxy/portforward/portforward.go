@@ -1,12 +1,13 @@
 // Package portforward serves POST /containers/NAME/portforward, which the daemon does not have. It
 // carries TCP or UDP to a port that the container publishes, by way of a helper in the host's
-// network. Package wire has the protocol.
+// network, or directly if the gateway is there too. Package wire has the protocol.
 package portforward
 
 import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 
@@ -33,7 +34,7 @@ type forward struct {
 	id, name string
 	port     wire.Port
 	target   published
-	stream   *helper.Stream
+	stream   portStream
 }
 
 // Prepare is the route's handler in every scope. It finds the published port, and returns the plan that connects to it.
@@ -88,14 +89,34 @@ func (f *forward) open(ctx context.Context, end func()) (err error) {
 			return err
 		}
 	}
-	f.stream, err = f.helpers.Open(ctx, Job, "", destination{Protocol: f.port.Protocol, Address: f.target.address})
+	f.stream, err = f.reach(ctx)
 	if err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(f.stream, make([]byte, 1)); err != nil {
-		return f.explain(f.stream.Wait(nil))
-	}
 	return f.confirm(ctx)
+}
+
+// reach has the helper connect to the port, unless it says that the gateway can. It is asked each
+// time, as only it knows where the daemon is now.
+func (f *forward) reach(ctx context.Context) (portStream, error) {
+	to := destination{Protocol: f.port.Protocol, Address: f.target.address, From: ownNetwork()}
+	stream, err := f.helpers.Open(ctx, Job, "", to)
+	if err != nil {
+		return nil, err
+	}
+	var answer [1]byte
+	if _, err := io.ReadFull(stream, answer[:]); err != nil {
+		return nil, f.explain(stream.Wait(nil))
+	}
+	if answer[0] == connected {
+		return stream, nil
+	}
+	_ = stream.Close() // it has said all
+	conn, err := dial(ctx, to)
+	if err != nil {
+		return nil, engine.Errorf(http.StatusBadGateway, "cannot forward %s: %v", f.port, err)
+	}
+	return newDirectStream(conn.(*net.TCPConn)), nil
 }
 
 // explain words the helper's failure to connect.
