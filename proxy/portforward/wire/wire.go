@@ -87,7 +87,13 @@ const maxReply = 64 << 10
 // deadline, and closes the connection, after a failure too.
 func Open(gateway Conn, container string, port Port) (Conn, error) {
 	target := &url.URL{Path: "/containers/" + container + "/portforward", RawQuery: PortParameter + "=" + port.String()}
-	request := &http.Request{Method: http.MethodPost, URL: target, Host: "docker", Header: UpgradeHeader()}
+	return Upgrade(gateway, target, UpgradeHeader())
+}
+
+// Upgrade posts to one of the gateway's own streaming routes, and returns the stream behind its 101.
+// Any other answer is a [*Refusal].
+func Upgrade(gateway Conn, target *url.URL, header http.Header) (Conn, error) {
+	request := &http.Request{Method: http.MethodPost, URL: target, Host: "docker", Header: header}
 	if err := request.Write(gateway); err != nil {
 		return nil, err
 	}
