@@ -3,7 +3,7 @@
 #
 #   integration/fetch.sh            all that CI needs
 #   integration/fetch.sh tests      all that `make test` needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible releases lint systemd
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd
 #
 # Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -14,7 +14,7 @@ checkout=$(dirname "$0")/..
 testdata=$(dirname "$0")/testdata
 suite_source=$testdata/testcontainers
 node_source=$testdata/node
-test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible releases)
+test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases)
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {
@@ -69,6 +69,35 @@ node() {
 	cp "$node_source"/package{,-lock}.json "$1"
 	cd "$1"
 	PATH=$1/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
+}
+
+# servers DIR makes the files of one image with Debian's PostgreSQL and nginx, and the libraries that they load.
+servers() {
+	local root=$1/root all=$1/all deb libraries loader
+	mkdir -p "$1/debs/partial" "$root"/{bin,etc,tmp,usr/lib,usr/share,var/lib/nginx,var/log/nginx}
+	[ -n "$(mirror)" ] || apt-get update -qq
+	# With an empty list of installed packages, apt gets every dependency.
+	apt-get install -qq --download-only --no-install-recommends -o Dir::State::status=/dev/null -o Dir::Cache::archives="$1/debs" postgresql nginx-light
+	rm -f "$1"/debs/{libllvm,libz3,perl,libperl,locales}* # large, and only for what the tests do not use
+	for deb in "$1"/debs/*.deb; do
+		dpkg-deb --extract "$deb" "$all"
+	done
+	cp -a "$all/usr/lib/postgresql" "$root/usr/lib"
+	cp -a "$all"/usr/share/{postgresql,zoneinfo} "$root/usr/share"
+	rm -rf "$root"/usr/lib/postgresql/*/lib/bitcode "$root"/usr/share/postgresql/*/man
+	cp "$all/usr/sbin/nginx" /bin/busybox "$root/bin"
+	ln -sr "$root"/usr/lib/postgresql/*/bin/* "$root/bin"
+	/bin/busybox --list | grep -vx busybox | xargs -I{} ln -s busybox "$root/bin/{}"
+	libraries=$(echo "$all"/usr/lib/*-linux-gnu)
+	LD_LIBRARY_PATH=$libraries ldd "$root"/bin/{nginx,postgres,initdb,psql} >"$1/ldd"
+	awk '$2 == "=>" {print $3}' "$1/ldd" | sort -u | xargs cp -Lt "$root/usr/lib"
+	loader=$(awk '/^\t\// {print $1; exit}' "$1/ldd")
+	install -D "$loader" "$root$loader"
+	printf 'root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >"$root/etc/passwd"
+	printf 'root:x:0:\npostgres:x:999:\nnogroup:x:65534:\n' >"$root/etc/group"
+	chmod 1777 "$root/tmp"
+	tar -C "$root" -cf "$1/image.tar" .
+	rm -r "$root" "$all" "$1/debs"
 }
 
 # release DIR COMMIT builds dockgate as it was released. The flags are the testbed's, so the two share compiled dependencies.
@@ -140,10 +169,11 @@ part() {
 	node) once node node "$(cksum <"$node_source/package-lock.json")" ;;
 	ci-tools) once ci-tools conda act trivy ;;
 	ansible) once ansible conda --no-pyc ansible requests ;;
+	servers) once servers servers ;;
 	releases) releases ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible releases lint systemd" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd" ;;
 	esac
 }
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Writes a static archive and a .deb for amd64 and arm64, and their checksums, into dist/.
+# Writes into dist/, for amd64 and arm64: a static archive and a .deb for Linux, archives for macOS and Windows, and their checksums.
 # VERSION overrides the version, which is otherwise the last tag, or else the commit.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,12 +15,19 @@ mkdir dist
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
-for arch in amd64 arm64; do
-	name=dockgate_${version}_linux_$arch
-	archive=$stage/$name deb=$stage/deb-$arch
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$archive/dockgate" ./cmd/dockgate
-	cp -r docs configs/dockgate.service configs/dockgate.socket "$archive"
+# pack SYSTEM ARCH FILE... makes the archive of one system, with the docs and the files. Its folder stays in $stage.
+pack() {
+	local name=dockgate_${version}_$1_$2
+	CGO_ENABLED=0 GOOS=$1 GOARCH=$2 go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$stage/$name/" ./cmd/dockgate
+	cp -r docs "${@:3}" "$stage/$name"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -czf "dist/$name.tar.gz" "$name"
+}
+
+for arch in amd64 arm64; do
+	pack darwin $arch
+	pack windows $arch
+	pack linux $arch configs/dockgate.service configs/dockgate.socket
+	archive=$stage/dockgate_${version}_linux_$arch deb=$stage/deb-$arch
 
 	install -D "$archive/dockgate" "$deb/usr/bin/dockgate"
 	install -Dm644 -t "$deb/lib/systemd/system" configs/dockgate.service configs/dockgate.socket

@@ -1,6 +1,7 @@
 // Command dockgate lets many people and tools share one Docker daemon without sharing root.
 //
-// Each command is one file, which adds it to its parent in an init function.
+// Each command is one file, which adds it to its parent in an init function. A Windows build
+// has only the commands for the user's machine: the gateway's files leave themselves out.
 package main
 
 import (
@@ -20,28 +21,11 @@ const (
 	exitUsage   = 2 // the command line or a setting is wrong
 )
 
-// The commands that have subcommands.
-var (
-	rootCmd = &cobra.Command{
-		Use:           "dockgate",
-		Short:         "Share one Docker daemon without sharing root",
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	userCmd   = group("user", "Issue, list, renew and revoke client certificates")
-	policyCmd = group("policy", "Check, test and change the policy files")
-)
-
-// group adds a command that only holds others.
-func group(name, summary string) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   name,
-		Short: summary,
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	rootCmd.AddCommand(cmd)
-	return cmd
+var rootCmd = &cobra.Command{
+	Use:           "dockgate",
+	Short:         "Share one Docker daemon without sharing root",
+	SilenceErrors: true,
+	SilenceUsage:  true,
 }
 
 // exitStatus ends the program with that code and no message, as the command has said its piece.

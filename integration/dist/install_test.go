@@ -16,9 +16,9 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func artifact(t *testing.T, suffix string) string {
+func artifact(t *testing.T, system, suffix string) string {
 	t.Helper()
-	found, err := filepath.Glob(testbed.RepoFile("dist/dockgate_*_" + runtime.GOARCH + suffix))
+	found, err := filepath.Glob(testbed.RepoFile("dist/dockgate_*_" + system + runtime.GOARCH + suffix))
 	if err != nil || len(found) != 1 {
 		t.Fatalf("want one %s from `make dist`, found %q", suffix, found)
 	}
@@ -28,7 +28,7 @@ func artifact(t *testing.T, suffix string) string {
 func unpackArchive(t *testing.T) string {
 	t.Helper()
 	dir := testbed.Files(t, nil)
-	testbed.Command("tar", "--strip-components=1", "-xf", artifact(t, ".tar.gz")).In(dir).OK(t)
+	testbed.Command("tar", "--strip-components=1", "-xf", artifact(t, "linux_", ".tar.gz")).In(dir).OK(t)
 	return dir
 }
 
@@ -89,7 +89,7 @@ func TestDebUnderSystemd(t *testing.T) {
 	// Not privileged: systemd gets what it needs to sandbox a unit, and no say in the kernel's settings.
 	raw.Docker(t, "run", "--detach", "--name", "machine", "--cap-add", "SYS_ADMIN", "--security-opt", "apparmor=unconfined",
 		"--cgroupns", "private", "--tmpfs", "/run", "--env", "container=docker", "--publish", "127.0.0.1:12376:2376",
-		"--volume", engine.Socket+":/srv/docker.sock", "--volume", artifact(t, ".deb")+":/srv/dockgate.deb:ro",
+		"--volume", engine.Socket+":/srv/docker.sock", "--volume", artifact(t, "", ".deb")+":/srv/dockgate.deb:ro",
 		"debian", "sh", "-c", "rm /lib/systemd/system/docker.s*; umount -R /sys/fs/cgroup; exec /lib/systemd/systemd --unit=basic.target")
 	shell := func(script string) *testbed.Cmd { return raw.Command("exec", "machine", "sh", "-ec", script) }
 	logged := func(text string, times int) {

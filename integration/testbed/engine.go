@@ -62,14 +62,23 @@ func SharedEngine(t testing.TB) *Engine {
 // ContainerdStore reports whether the engine uses the containerd image store.
 func (e *Engine) ContainerdStore() bool { return e.options.ContainerdStore || e.Version >= "29" }
 
-var privateEngines atomic.Int64
+var machines atomic.Int64
 
 // NewEngine starts an engine for this test alone, in a network namespace of its own.
 // One bridge joins it to the tests and to every other engine.
 func NewEngine(t testing.TB, options EngineOptions) *Engine {
 	t.Helper()
 	Require(t, "engine-"+cmp.Or(options.Version, EngineVersion()))
-	e := &Engine{options: options, netns: Name("host"), IP: fmt.Sprint("198.18.0.", 1+privateEngines.Add(1))}
+	e := &Engine{options: options}
+	e.netns, e.IP = newMachine(t)
+	return startEngine(t, e)
+}
+
+// newMachine makes a network namespace, with an address on the bridge that joins it to the tests.
+func newMachine(t testing.TB) (netns, ip string) {
+	t.Helper()
+	netns = Name("host")
+	ip = newAddress()
 	Command("sh", "-euc", `
 		ip netns add $0
 		ip link add $0 type veth peer name eth0 netns $0
@@ -77,9 +86,11 @@ func NewEngine(t testing.TB, options EngineOptions) *Engine {
 		ip -n $0 address add $1/24 dev eth0
 		ip -n $0 link set eth0 up
 		ip -n $0 link set lo up
-		ip -n $0 route add default via $2`, e.netns, e.IP, HostIP).OK(t)
-	return startEngine(t, e)
+		ip -n $0 route add default via $2`, netns, ip, HostIP).OK(t)
+	return netns, ip
 }
+
+func newAddress() string { return fmt.Sprint("198.18.0.", 1+machines.Add(1)) }
 
 func startEngine(t testing.TB, e *Engine) *Engine {
 	t.Helper()

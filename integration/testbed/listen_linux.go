@@ -13,8 +13,15 @@ import (
 // stay there, so a test can be that container's server.
 func (c *Client) InContainer(t testing.TB, container string, open func() error) {
 	t.Helper()
-	network, err := os.Open("/proc/" + c.Docker(t, "inspect", "--format", "{{.State.Pid}}", container) + "/ns/net")
-	Check(t, err)
+	Check(t, inNetwork("/proc/"+c.Docker(t, "inspect", "--format", "{{.State.Pid}}", container)+"/ns/net", open))
+}
+
+// inNetwork calls open in the network namespace at path.
+func inNetwork(path string, open func() error) error {
+	network, err := os.Open(path)
+	if err != nil {
+		return err
+	}
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // and never unlocked, so the thread ends with the goroutine
@@ -24,5 +31,5 @@ func (c *Client) InContainer(t testing.TB, container string, open func() error) 
 		}
 		done <- err
 	}()
-	Check(t, errors.Join(<-done, network.Close()))
+	return errors.Join(<-done, network.Close())
 }

@@ -14,8 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Resource is something that is reserved in bytes.
@@ -84,11 +82,11 @@ func (p *Pool) size(r Resource) int64 {
 	if r == Memory {
 		return p.Memory
 	}
-	var disk unix.Statfs_t
-	if unix.Statfs(os.TempDir(), &disk) != nil {
+	free, known := freeSpace(os.TempDir())
+	if !known {
 		return math.MaxInt64 // creating the file reports what is wrong with the folder
 	}
-	return int64(disk.Bavail)*int64(disk.Bsize) + p.used[r].Load() //nolint:unconvert // The types differ between platforms.
+	return free + p.used[r].Load()
 }
 
 // take adds n bytes to the account if at least as much as the user then holds stays free.
