@@ -22,6 +22,11 @@ type Call struct {
 	// Recreates says that the call is a step in replacing a container by its like: the one that ends
 	// it, or the trial create of its successor.
 	Recreates bool
+	// OwnSources are the bind sources of a create that stand for the caller's own files. They never
+	// reach the daemon, and so ask nothing of the host.
+	OwnSources map[string]bool
+	// BindAdvice, if set, tells a caller whose bind is refused how they can mount their own files.
+	BindAdvice string
 	// Warnings are for the client, if the reply has a place for them.
 	Warnings []string
 	// Annotations are for the audit event.

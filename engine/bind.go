@@ -7,6 +7,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
+
+	"dockgate/internal/bindspec"
 )
 
 // Bind is an entry of HostConfig.Binds, as the mount that the daemon makes of it.
@@ -21,7 +23,8 @@ type Bind struct {
 }
 
 // ParseBind reads "/HOSTPATH:TARGET[:MODE]", "VOLUME:TARGET[:MODE]", or a lone target, which is an
-// anonymous volume. It is the only reader of that syntax.
+// anonymous volume. It is the only reader of that syntax. A path may be one of Windows, which the
+// daemon refuses and "dockgate connect" mirrors.
 func ParseBind(text string) Bind {
 	source, rest, hasSource := strings.Cut(text, ":")
 	if !hasSource {
@@ -29,7 +32,12 @@ func ParseBind(text string) Bind {
 	}
 	target, mode, _ := strings.Cut(rest, ":")
 	if !path.IsAbs(source) {
-		return Bind{Mount: mount.Mount{Type: mount.TypeVolume, Source: source, Target: target, ReadOnly: mode == "ro"}, Mode: mode}
+		volume := Bind{Mount: mount.Mount{Type: mount.TypeVolume, Source: source, Target: target, ReadOnly: mode == "ro"}, Mode: mode}
+		var onWindows bool
+		source, target, mode, onWindows = bindspec.Split(text)
+		if !onWindows {
+			return volume
+		}
 	}
 	b := Bind{Mount: mount.Mount{Type: mount.TypeBind, Source: source, Target: target}, Mode: mode}
 	options := strings.Split(mode, ",")

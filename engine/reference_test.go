@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 const referenceHead = `# Routes
 
 Every endpoint of the Engine API, and the rights that it takes. Any other is refused, but for dockgate's own
-[port forwarding](#port-forwarding). In a path, ` + "`{*}`" + ` is any text and
+[port forwarding](#port-forwarding) and [mirrors](#mirrors). In a path, ` + "`{*}`" + ` is any text and
 ` + "`{}`" + ` is one segment. A right with no resource is granted by ` + "`nonResourceURLs`" + `. "Also" lists the rights on other objects
 that the request names. With ¹, the caller must hold the [privileges](security.md) that the object holds.
 

@@ -55,6 +55,9 @@ type Right string
 // Recreate allows the routes that end a container, but only for one that the caller could create again.
 const Recreate Right = "update containers/recreate"
 
+// CreateMirrors allows a mirror of the caller's own files: its stream, and binds from it.
+const CreateMirrors Right = "create mirrors"
+
 // Split returns the parts of the right.
 func (n Right) Split() (verb, resource, subresource string) {
 	verb, resource, _ = strings.Cut(string(n), " ")

@@ -197,6 +197,7 @@ var volumeRoutes = []*Route{
 		Query: "version", Fields: fields(inPath(Volume)), Body: body[volume.UpdateOptions](),
 	},
 	{Endpoint: "DELETE /volumes/{*}", Right: "delete volumes", Query: "force", Fields: fields(inPath(Volume))},
+	{Endpoint: "POST /mirror", Right: CreateMirrors, Is: Hijack, Endless: neverEnds}, // dockgate's own
 }
 
 var networkRoutes = []*Route{

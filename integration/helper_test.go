@@ -80,12 +80,7 @@ func TestCoreHelperComesAndGoesOverTCP(t *testing.T) {
 
 func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 	t.Parallel()
-	const remapped = "dockgate-remap"
-	testbed.Command("sh", "-euc", `
-		echo $0:x:64999:64999::/:/bin/false >>/etc/passwd
-		echo $0:x:64999: >>/etc/group
-		echo $0:500000:65536 | tee -a /etc/subuid /etc/subgid`, remapped).OK(t)
-	engine := testbed.NewEngine(t, testbed.EngineOptions{Flags: []string{"--userns-remap", remapped}})
+	engine := newRemappedEngine(t)
 	raw := engine.Raw(t)
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	alice := newTenant(t, gate, "alice").Client
@@ -157,4 +152,20 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 			t.Errorf("got %v, %v", found, err)
 		}
 	})
+}
+
+var remappedAccount testbed.Shared[string]
+
+// newRemappedEngine starts an engine whose containers' users are not the host's.
+func newRemappedEngine(t *testing.T) *testbed.Engine {
+	t.Helper()
+	account := remappedAccount.Get(t, func(t testing.TB) *string {
+		const name = "dockgate-remap"
+		testbed.Command("sh", "-euc", `
+			echo $0:x:64999:64999::/:/bin/false >>/etc/passwd
+			echo $0:x:64999: >>/etc/group
+			echo $0:500000:65536 | tee -a /etc/subuid /etc/subgid`, name).OK(t)
+		return new(name)
+	})
+	return testbed.NewEngine(t, testbed.EngineOptions{Flags: []string{"--userns-remap", *account}})
 }

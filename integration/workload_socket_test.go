@@ -189,9 +189,9 @@ func TestWorkloadSocketIsInheritedHoweverItWasPlaced(t *testing.T) {
 	}
 }
 
-func TestWorkloadSocketNeedsItsSetting(t *testing.T) {
+func TestWorkloadSocketCanBeTurnedOff(t *testing.T) {
 	t.Parallel()
-	gate, name := testbed.SharedGateway(t), testbed.Name("refused")
+	gate, name := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_WORKLOAD_DIR=off"}}), testbed.Name("refused")
 	user := gate.AddUser(t, testbed.Name("ci"), "--role", "edit", "--host-wide")
 	user.Refused(t, "DOCKGATE_WORKLOAD_DIR", "create", "--name", name, "-v", socketBind, testbed.Image)
 	gate.Engine.NeverSaw(t, "POST", name)

@@ -9,6 +9,7 @@ import (
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/proxy/namespace"
+	"dockgate/proxy/ownfiles"
 	"dockgate/tls"
 )
 
@@ -63,11 +64,17 @@ func (g *Gateway) admit(x *exchange) (err error) {
 	if err := x.policy.Nodes.Admit(x.ctx, call); err != nil {
 		return err
 	}
+	if err := x.ReadConnect(); err != nil {
+		return err
+	}
 	if g.Workloads != nil {
 		x.Sockets, err = g.Workloads.Find(x.ctx, &x.Call)
 		if err != nil {
 			return err
 		}
+	}
+	if err := ownfiles.Find(x.ctx, &x.Call, x.scope); err != nil {
+		return err
 	}
 	x.Grant, err = host.Check(x.ctx, call, x.Sockets)
 	if err != nil {

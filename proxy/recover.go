@@ -18,6 +18,7 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	g.namespaces.ImageStore().WatchPrunes(ctx)
 	g.recoverJournal(ctx)
 	go g.namespaces.Tend(ctx)
+	go g.namespaces.TendMirrors(ctx)
 	go func() {
 		for tick := time.Tick(recoverEvery); ; {
 			select {

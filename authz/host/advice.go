@@ -26,7 +26,7 @@ var toolAdvice = []struct {
 	{privilege: Privileged, name: "testcontainers-ryuk", instead: plainReaper},
 	{privilege: Privileged, image: "dind",
 		instead: "To run Docker in a job, drop dind and mount the socket: -v /var/run/docker.sock:/var/run/docker.sock. " +
-			"A gateway with DOCKGATE_WORKLOAD_DIR then gives it your own rights."},
+			"The gateway gives it your own rights."},
 	{privilege: HostNetwork, name: "act-", instead: "Run act with --network bridge."},
 }
 
@@ -85,7 +85,10 @@ func (r *refusal) adviseOnPath(ctx context.Context, call *authz.Call, need Need)
 	if need.instead != "" { // the Docker socket
 		return false
 	}
-	if !(authz.Attributes{Verb: authz.Use, Resource: hostPaths, Name: need.Name}).Root() || clientPath.MatchString(need.Name) {
+	switch root := (authz.Attributes{Verb: authz.Use, Resource: hostPaths, Name: need.Name}).Root(); {
+	case call.BindAdvice != "" && need.confine:
+		r.advise(call.BindAdvice)
+	case !root || clientPath.MatchString(need.Name):
 		r.advise(ownFiles)
 	}
 	if clientPath.MatchString(need.Name) {

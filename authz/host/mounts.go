@@ -21,6 +21,14 @@ const (
 	maxPathDepth  = 64
 )
 
+// CheckPathSize refuses a cleaned path that is too long to ask about. flag is what the user typed.
+func CheckPathSize(flag, name string) error {
+	if len(name) > maxPathLength || strings.Count(name, "/") > maxPathDepth {
+		return engine.Errorf(http.StatusBadRequest, "%s: a host path may have at most %d bytes and %d folders", flag, maxPathLength, maxPathDepth)
+	}
+	return nil
+}
+
 func (s *collector) storage(h *container.HostConfig) {
 	s.volumeDriver("--volume-driver", h.VolumeDriver)
 	for _, text := range h.Binds {
@@ -100,7 +108,7 @@ func isShared(propagation mount.Propagation) bool {
 }
 
 func (s *collector) bind(flag string, b engine.Bind) {
-	if s.socket(b.Source) {
+	if s.socket(b.Source) || s.holder == "" && s.call.OwnSources[b.Source] {
 		return
 	}
 	s.when(isShared(bindOptions(b).Propagation), mountPropagation, flag)
@@ -126,11 +134,9 @@ func (s *collector) hostPath(flag string, need Need) {
 		need.exact = "a symlink could lead it elsewhere: create it again through the gateway"
 	}
 	switch {
-	case len(need.Name) > maxPathLength || strings.Count(need.Name, "/") > maxPathDepth:
-		s.ok(engine.Errorf(http.StatusBadRequest,
-			"%s: a host path may have at most %d bytes and %d folders", flag, maxPathLength, maxPathDepth))
+	case !s.ok(CheckPathSize(flag, need.Name)):
 	case !path.IsAbs(need.Name):
-		s.never(flag, "a host path must be absolute")
+		s.add(Need{Flag: flag, Resource: hostPaths, Name: "/", never: "a host path must start with /", instead: s.call.BindAdvice})
 	default:
 		s.add(need)
 	}

@@ -34,6 +34,7 @@ func (r *refusal) advise(sentence string) {
 func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer authz.Answer) {
 	if need.never != "" {
 		r.line("%s is refused: %s", need.Flag, need.never)
+		r.advise(need.instead)
 		return
 	}
 	offer := answer.Decision != authz.Deny // no grant overrides it

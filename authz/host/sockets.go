@@ -37,6 +37,6 @@ func (s *collector) socketAdvice(source string) string {
 	case s.sockets != nil:
 		return "Mount /var/run/docker.sock, or /.dockgate/docker.sock: the gateway puts a socket with your own rights in its place."
 	}
-	return "With DOCKGATE_WORKLOAD_DIR set, `dockgate serve` mounts a socket with the user's own rights in its place, " +
-		"and that needs no grant."
+	return "`dockgate serve` can mount a socket with the user's own rights in its place, which needs no grant, " +
+		"if the daemon is on its host and DOCKGATE_WORKLOAD_DIR is not off."
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/proxy/helper"
+	"dockgate/proxy/mirror"
 	"dockgate/proxy/portforward"
 	"dockgate/proxy/subnets"
 )
@@ -15,6 +16,7 @@ var helperJobs = []*helper.Job{
 	helper.Connections,
 	subnets.Routes,
 	portforward.Job,
+	mirror.Job,
 }
 
 func init() {

@@ -43,7 +43,7 @@ type settings struct {
 	MetricsListen    string   `env:"METRICS_LISTEN" help:"a host:port for /metrics, /healthz and /readyz"`
 	Socket           string   `env:"SOCKET" help:"a unix socket to listen on, where the caller's account is the user"`
 	Pinned           []string `env:"PINNED" help:"a listener without TLS whose callers are all one user: USER=unix://PATH or USER=tcp://HOST:PORT (repeatable)"`
-	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"a host folder for the sockets that are handed to containers"`
+	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"the folder for the sockets that containers get, or off; by default sockets/ in the state folder"`
 	Memory           string   `env:"MEMORY" envDefault:"512MiB" help:"the memory that the gateway stays within; the limits on users follow from it"`
 
 	given         map[string]string // by variable, without DOCKGATE_DIR

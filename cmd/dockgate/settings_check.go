@@ -39,9 +39,9 @@ func (s *settings) check() error {
 		"DOCKGATE_LOOKUP_USER cannot start with %q, which is kept for local accounts", tls.LocalPrefix)
 	require(s.Socket == "" || filepath.IsAbs(s.Socket),
 		"DOCKGATE_SOCKET must be an absolute path, such as /run/dockgate/docker.sock, not %q", s.Socket)
-	if s.WorkloadDir != "" {
+	if s.WorkloadDir != "" && s.WorkloadDir != workloadsOff {
 		require(filepath.IsAbs(s.WorkloadDir) && !strings.Contains(s.WorkloadDir, ":"),
-			"DOCKGATE_WORKLOAD_DIR must be an absolute path with no colon, not %q", s.WorkloadDir)
+			"DOCKGATE_WORKLOAD_DIR must be an absolute path with no colon, or off, not %q", s.WorkloadDir)
 		require(len(s.upstreams()) == 1 && !overTCP,
 			"DOCKGATE_WORKLOAD_DIR needs the daemon on this host: DOCKGATE_UPSTREAM must be one unix:// socket")
 	}

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -21,9 +22,26 @@ import (
 	"dockgate/tls"
 )
 
-// workloads can judge requests but not yet serve. It is nil without DOCKGATE_WORKLOAD_DIR.
+// workloadsOff is the value of DOCKGATE_WORKLOAD_DIR under which containers get no sockets.
+const workloadsOff = "off"
+
+// workloadDir is empty where containers get no sockets. By default they do, if the daemon may be on this host.
+func (s *settings) workloadDir() string {
+	local := runtime.GOOS == "linux" && len(s.upstreams()) == 1 && strings.HasPrefix(s.Upstream, "unix://")
+	switch {
+	case s.WorkloadDir == workloadsOff:
+	case s.WorkloadDir != "":
+		return filepath.Clean(s.WorkloadDir)
+	case local && !strings.Contains(s.Dir, ":"): // which a bind's source cannot hold
+		return filepath.Join(s.Dir, "sockets")
+	}
+	return ""
+}
+
+// workloads can judge requests but not yet serve. It is nil where containers get no sockets.
 func (s *settings) workloads() *workload.Workloads {
-	if s.WorkloadDir == "" {
+	dir := s.workloadDir()
+	if dir == "" {
 		return nil
 	}
 	// Tools such as Testcontainers mount whichever socket they use themselves.
@@ -36,7 +54,7 @@ func (s *settings) workloads() *workload.Workloads {
 			paths = append(paths, pin.Address)
 		}
 	}
-	return &workload.Workloads{Dir: filepath.Clean(s.WorkloadDir), Replaces: paths}
+	return &workload.Workloads{Dir: dir, HostDir: dir, Replaces: paths}
 }
 
 // serveSockets starts the listeners that need no certificate. It must come before the TLS listener.
@@ -52,8 +70,7 @@ func (s *settings) serveSockets(
 		w.Daemon = &daemon.Client{Transport: upstream}
 		w.Serve = func(l net.Listener, authenticator authn.Authenticator) error { return server.Serve(l, authenticator) }
 		w.Journal = gateway.Journal()
-		gateway.Workloads = w
-		if err := w.Start(ctx); err != nil {
+		if err := s.startWorkloads(ctx, gateway, w); err != nil {
 			return fmt.Errorf("DOCKGATE_WORKLOAD_DIR: %w", err)
 		}
 	}
@@ -76,6 +93,23 @@ func (s *settings) serveSockets(
 			return fmt.Errorf("DOCKGATE_PINNED: %w", err)
 		}
 		listeners.Go(func() error { return server.Serve(listener, authenticator) })
+	}
+	return nil
+}
+
+// startWorkloads fails only for a folder that the administrator chose. The gateway does without the default one.
+func (s *settings) startWorkloads(ctx context.Context, gateway *proxy.Gateway, w *workload.Workloads) error {
+	gateway.Workloads = w // before the first request on one of its sockets
+	if s.WorkloadDir != "" {
+		return w.Start(ctx)
+	}
+	err := w.FindHostDir(ctx)
+	if err == nil {
+		err = w.Start(ctx)
+	}
+	if err != nil {
+		gateway.Workloads = nil
+		slog.Warn("containers get no Docker sockets; DOCKGATE_WORKLOAD_DIR chooses another folder for them", "error", err)
 	}
 	return nil
 }

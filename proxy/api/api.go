@@ -8,6 +8,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/docker/docker/api/types/container"
+
 	"dockgate/authz"
 	"dockgate/authz/host"
 	"dockgate/engine"
@@ -28,6 +30,8 @@ type Scope interface {
 	CheckQuota(ctx context.Context, plan *Plan) error
 	// Reserve waits until the plan may run, and checks the quota. The room is the plan's until release.
 	Reserve(ctx context.Context, plan *Plan) (release func(), err error)
+	// Mirror returns the caller's mirror for the machine that the request names, or says why there can be none.
+	Mirror(ctx context.Context) (*Mirror, error)
 	// Text puts a message of the daemon's in the user's view.
 	Text(message string) string
 }
@@ -52,6 +56,16 @@ type Call struct {
 	OwnPorts []uint16
 	// Sockets is nil for a gateway that gives containers no sockets.
 	Sockets Sockets
+	// Connect is nil unless the request is a create or a mirror's stream that comes through "dockgate connect".
+	Connect *Connect
+	// OwnFiles is nil unless the request has OwnSources.
+	OwnFiles OwnFiles
+}
+
+// OwnFiles is the binds of one create whose sources are the caller's own files.
+type OwnFiles interface {
+	// Place changes the plan so that each is mounted from the volume that holds it.
+	Place(plan *Plan)
 }
 
 // Gateway is what the gateway does for a request's handler.
@@ -71,4 +85,6 @@ type Sockets interface {
 	host.Sockets
 	// Place changes the plan of a create so that the container gets a socket of the gateway's.
 	Place(ctx context.Context, plan *Plan) error
+	// Link does what a create left for the start of a container with these mounts.
+	Link(ctx context.Context, mounts []container.MountPoint) error
 }

@@ -11,9 +11,9 @@ import (
 )
 
 // CompleteCreate ends the plan of a container's create in the same way in every scope. It places the
-// gateway's sockets, keeps binds within their grants, and records what was sent. It comes last, as
-// the volumes that it adds belong to no namespace. record holds what the scope has to add, and plain
-// maps the scope's stored names.
+// gateway's sockets and the caller's own files,
+// keeps binds within their grants, and records what was sent. It comes last, as the volumes that it
+// adds have stored names. record holds what the scope has to add, and plain maps the scope's stored names.
 func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Record, plain func(string) string) error {
 	body := plan.Request.Body.(*engine.ContainerCreate)
 	if err := c.KeepOwnPorts(body.HostConfig.PortBindings); err != nil {
@@ -24,6 +24,9 @@ func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Recor
 		if err := c.Sockets.Place(ctx, plan); err != nil {
 			return err
 		}
+	}
+	if c.OwnFiles != nil {
+		c.OwnFiles.Place(plan)
 	}
 	config := &body.HostConfig
 	if masked := c.Grant.MaskedPaths(config.MaskedPaths); !slices.Equal(masked, config.MaskedPaths) {

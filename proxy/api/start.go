@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	"github.com/docker/docker/api/types/container"
@@ -14,28 +13,28 @@ import (
 
 // CompleteStart ends the plan of a container's start or restart in the same way in every scope.
 func (c *Call) CompleteStart(plan *Plan) {
-	plan.Before = append(plan.Before, c.restoreSubpaths)
+	plan.Before = append(plan.Before, c.readyMounts)
 	plan.After = append(plan.After, explainMounts)
 }
 
-// restoreSubpaths creates the folders of binds that were removed since the create. It skips a
-// container that has never run, so that "docker run" does that work only once.
-func (c *Call) restoreSubpaths(ctx context.Context) error {
-	object, err := c.Objects.Lookup(ctx, c.Target())
-	if err != nil || object == nil {
-		return err
-	}
-	var inspected struct {
+// readyMounts creates the folders of binds that were removed since the create. That skips a
+// container that has never run, so that "docker run" does the work only once.
+func (c *Call) readyMounts(ctx context.Context) error {
+	inspected, err := Decode[struct {
 		State      struct{ Status string }
 		HostConfig struct{ Mounts []mount.Mount }
-	}
-	if err := json.Unmarshal(object.JSON, &inspected); err != nil {
+		Mounts     []container.MountPoint
+	}](ctx, c, c.Target())
+	if err != nil || inspected == nil {
 		return err
 	}
 	if inspected.State.Status != container.StateCreated {
 		c.HostPaths.Restore(ctx, hostpath.SubpathsOf(inspected.HostConfig.Mounts))
 	}
-	return nil
+	if err := c.HostPaths.CheckPlain(ctx, inspected.HostConfig.Mounts); err != nil || c.Sockets == nil {
+		return err
+	}
+	return c.Sockets.Link(ctx, inspected.Mounts)
 }
 
 // explainMounts rewords a failed start, where the daemon reports a confined bind under names that the user never typed.

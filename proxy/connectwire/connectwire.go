@@ -29,6 +29,7 @@ import (
 	"slices"
 	"strings"
 
+	"dockgate/internal/bindspec"
 	"dockgate/proxy/portforward/wire"
 )
 
@@ -102,17 +103,9 @@ func (o Offers) Mirrored(reply http.Header) []string {
 	return slices.Compact(sources)
 }
 
-var bindSyntax = regexp.MustCompile(`(?s)^((?:/|\\\\|[A-Za-z]:[\\/])[^:]*):(/[^:]*)(?::(.*))?$`)
-
 // SplitBind reads an entry of HostConfig.Binds whose source is an absolute path on Linux, macOS or
 // Windows, such as `C:\Users\a:/app:ro`. It reports false for any other, such as a volume's.
-func SplitBind(text string) (source, target, mode string, ok bool) {
-	parts := bindSyntax.FindStringSubmatch(text)
-	if parts == nil {
-		return "", "", "", false
-	}
-	return parts[1], parts[2], parts[3], true
-}
+func SplitBind(text string) (source, target, mode string, ok bool) { return bindspec.Split(text) }
 
 // OpenMirror turns a connection to the gateway into the stream to the machine's mirror, which is
 // made if it is missing. A refusal is a [*wire.Refusal]. The caller sets any deadline, and closes

@@ -131,13 +131,16 @@ func throughSubpathVolume(m mount.Mount, folder string, creates bool) mount.Moun
 const leadsOut = "a symlink leads out of the granted host folder"
 
 var (
+	missingOwn   = regexp.MustCompile(`cannot access path \S*__\.mirror-[\w-]+/_data/files(/.*?): .*no such file or directory`)
 	missingBelow = regexp.MustCompile(`cannot access path \S*/` + host.SubpathVolumePrefix + `\w+/_data/(.*?): .*no such file or directory`)
 	escapesBelow = regexp.MustCompile(`path concatenation escapes the base directory, base: \S*/` + host.SubpathVolumePrefix + `\w+/_data`)
 )
 
-// Explain puts the daemon's errors about a mount that [Confine] made into the user's terms.
+// Explain puts the daemon's errors about a mount that [Confine] made, or one of a mirror, into the user's terms.
 // It takes the JSON of a failed start, and leaves any other error as it is.
 func Explain(reply []byte) []byte {
+	reply = missingOwn.ReplaceAll(reply, []byte("$1 has not been uploaded from the machine that created the container: "+
+		"start it there, through dockgate connect"))
 	reply = missingBelow.ReplaceAll(reply, []byte("$1 does not exist in the granted host folder"))
 	return escapesBelow.ReplaceAll(reply, []byte(leadsOut))
 }

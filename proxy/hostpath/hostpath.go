@@ -94,7 +94,7 @@ func (p *Preparer) prepareFolder(ctx context.Context, folder string, subpaths []
 		case subpath.creates():
 			missing = append(missing, relative)
 		default:
-			return engine.Errorf(http.StatusBadRequest, `invalid mount config for type "bind": bind source path does not exist: %s`, typed)
+			return missingSource(typed)
 		}
 	}
 	return probe.makeFolders(ctx, folder, missing)

@@ -18,7 +18,7 @@ import (
 
 const probePrefix = "dockgate-probe-"
 
-// probe is a container through which the gateway reads and writes one folder of the host.
+// probe is a container through which the gateway reads and writes one folder of the host, or one volume.
 type probe struct {
 	*Preparer
 	name  string
@@ -27,6 +27,30 @@ type probe struct {
 
 // openProbe mounts folder at each of the targets. A writable probe creates the folder itself if it is missing.
 func (p *Preparer) openProbe(ctx context.Context, folder string, writable bool, targets ...string) (*probe, error) {
+	var mounts []mount.Mount
+	for _, target := range targets {
+		mounts = append(mounts, mount.Mount{
+			Type: mount.TypeBind, Source: folder, Target: target, ReadOnly: !writable,
+			BindOptions: &mount.BindOptions{CreateMountpoint: writable},
+		})
+	}
+	return p.openProbeWith(ctx, mounts...)
+}
+
+// Sees reports whether a folder exists for the daemon.
+func (p *Preparer) Sees(ctx context.Context, folder string) (bool, error) {
+	probe, err := p.openProbe(ctx, folder, false, "/folder")
+	if err == nil {
+		probe.close(ctx)
+		return true, nil
+	}
+	if engine.AsError(err).Status == http.StatusBadRequest {
+		return false, nil
+	}
+	return false, err
+}
+
+func (p *Preparer) openProbeWith(ctx context.Context, mounts ...mount.Mount) (*probe, error) {
 	name := probePrefix + rand.Text()
 	entry, err := p.probes.Begin(name)
 	if err != nil {
@@ -35,13 +59,7 @@ func (p *Preparer) openProbe(ctx context.Context, folder string, writable bool, 
 	opened := &probe{p, name, entry}
 	request := container.CreateRequest{
 		Config:     &container.Config{Cmd: []string{"none"}},
-		HostConfig: &container.HostConfig{NetworkMode: "none"},
-	}
-	for _, target := range targets {
-		request.HostConfig.Mounts = append(request.HostConfig.Mounts, mount.Mount{
-			Type: mount.TypeBind, Source: folder, Target: target, ReadOnly: !writable,
-			BindOptions: &mount.BindOptions{CreateMountpoint: writable},
-		})
+		HostConfig: &container.HostConfig{NetworkMode: "none", Mounts: mounts},
 	}
 	// The daemon finishes a create whose client has left, and then the removal would come too early.
 	err = p.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/containers/create", url.Values{"name": {name}}, request, nil)
@@ -84,7 +102,7 @@ func (p *probe) resolve(ctx context.Context, paths []string) ([]string, error) {
 		stat, err := p.daemon.StatPath(ctx, p.name, "/"+link.Name)
 		if err != nil { // as for a loop, or a path through a file; the reply has no words
 			return nil, &engine.Error{Status: http.StatusBadRequest, Cause: err,
-				Message: "the daemon cannot follow a path below the granted host folder: does it pass a file, or a loop of symlinks?"}
+				Message: "the daemon cannot follow the source of a bind: does it pass a file, or a loop of symlinks?"}
 		}
 		resolved = append(resolved, stat.LinkTarget)
 	}
@@ -118,5 +136,5 @@ func failed(err error) error {
 	if status == http.StatusNotFound {
 		status = http.StatusInternalServerError
 	}
-	return &engine.Error{Status: status, Message: "cannot prepare a path below the granted host folder: " + cause.Message, Cause: err}
+	return &engine.Error{Status: status, Message: "cannot prepare the source of a bind: " + cause.Message, Cause: err}
 }

@@ -15,6 +15,7 @@ import (
 	"dockgate/proxy/api"
 	"dockgate/proxy/hostpath"
 	"dockgate/proxy/images"
+	"dockgate/proxy/mirror"
 	"dockgate/proxy/portforward"
 	"dockgate/proxy/sent"
 )
@@ -28,6 +29,7 @@ var handlers = engine.Table(map[string]handler{
 	"POST /containers/{*}/start":       (*Scope).startContainer,
 	"POST /containers/{*}/restart":     (*Scope).startContainer,
 	"POST /containers/{*}/portforward": (*Scope).forwardPort,
+	"POST /mirror":                     (*Scope).streamToMirror,
 	"POST /services/create":            (*Scope).writeService,
 	"POST /services/{}/update":         (*Scope).writeService,
 	"GET /events":                      (*Scope).watchEvents,
@@ -85,6 +87,10 @@ func (s *Scope) startContainer(context.Context) (*api.Plan, error) {
 
 func (s *Scope) forwardPort(ctx context.Context) (*api.Plan, error) {
 	return portforward.Prepare(ctx, s.call, s.host.Helpers, s.host.Events)
+}
+
+func (s *Scope) streamToMirror(ctx context.Context) (*api.Plan, error) {
+	return mirror.Prepare(ctx, s.call, s, s.host.Helpers)
 }
 
 func (s *Scope) writeService(context.Context) (*api.Plan, error) {

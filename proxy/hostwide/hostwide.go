@@ -5,6 +5,7 @@ package hostwide
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 
 	"dockgate/engine"
 	"dockgate/proxy/api"
@@ -62,6 +63,12 @@ func (s *Scope) CheckQuota(context.Context, *api.Plan) error { return nil }
 // that use the same tag for a moment.
 func (s *Scope) Reserve(ctx context.Context, _ *api.Plan) (release func(), err error) {
 	return s.host.Images.UseNamed(ctx, s.call.Request, true)
+}
+
+// Mirror implements [api.Scope]. Every host-wide user could mount one that belonged to no namespace.
+func (s *Scope) Mirror(context.Context) (*api.Mirror, error) {
+	return nil, engine.Errorf(http.StatusBadRequest, "User %q is host-wide, so a bind's path is read on the server: `dockgate connect` "+
+		"mirrors files only into a namespace. An administrator can issue a certificate for one: dockgate user add NAME", s.call.User.Name)
 }
 
 // Text implements [api.Scope].

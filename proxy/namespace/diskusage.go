@@ -76,7 +76,7 @@ func (s *Scope) readDiskUsage(ctx context.Context, types ...string) (usage diskU
 			return view.MaySee(row)
 		}
 		found, err := readStub(row)
-		return found.owner(kind) == s.name, err
+		return s.showsOwn(kind, found), err
 	})
 	if err == nil {
 		err = engine.Peek(reply, &usage)

@@ -71,6 +71,9 @@ func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, err
 		return true, nil
 	case docker.VolumeEventType:
 		name = id
+		if isMirror(id) {
+			return false, nil
+		}
 		if isFullID(id) {
 			return s.owns(ctx, engine.Volume, id)
 		}

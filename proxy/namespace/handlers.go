@@ -69,6 +69,7 @@ func init() {
 		"PUT /volumes/{*}":     (*Scope).changeOwn,
 		"DELETE /volumes/{*}":  (*Scope).changeOwn,
 		"POST /volumes/prune":  (*Scope).prune,
+		"POST /mirror":         (*Scope).streamToMirror,
 
 		"GET /networks":                 (*Scope).listNetworks,
 		"GET /networks/":                (*Scope).listNetworks,

@@ -132,7 +132,10 @@ func (m *Manager) volumeItems(ctx context.Context, from selection) (items []Item
 			created = time.Now()
 		}
 		item.Created = created.Add(time.Second)
-		item.kept = v.Driver != "local" || len(v.Options) > 0
+		item.kept = v.Driver != "local" || len(v.Options) > 0 || isMirror(v.Name)
+		if isMirror(v.Name) && m.lastUse(v.Name).After(item.Created) { // it is as new as its files
+			item.Created = m.lastUse(v.Name)
+		}
 		if isFullID(v.Name) {
 			m.owners.Add(v.Name, item.owner)
 		}

@@ -62,7 +62,7 @@ func init() {
 		inspect:    route("GET /volumes/{*}"),
 		resolve:    (*Scope).resolveVolume,
 		list:       (*Manager).volumeItems,
-		remove:     Space.removeItem,
+		remove:     Space.removeVolumeItem,
 		prune:      volumePruner,
 		usageType:  "volume",
 		measure:    (*Scope).measureVolumes,

@@ -122,7 +122,12 @@ func (s *Scope) keepRows(kind engine.Kind, f *listFilter, alsoShown func(stub) b
 
 // sees reports whether an object is the namespace's own, or one of the host's that it may use.
 func (s *Scope) sees(ctx context.Context, kind engine.Kind, found stub) bool {
-	return found.owner(kind) == s.name || s.seesHosts(ctx, kind, found)
+	return s.showsOwn(kind, found) || s.seesHosts(ctx, kind, found)
+}
+
+// showsOwn reports whether an object is the namespace's, and not hidden from its users.
+func (s Space) showsOwn(kind engine.Kind, found stub) bool {
+	return found.owner(kind) == s.name && (kind != engine.Volume || !isMirror(found.Name))
 }
 
 func (s *Scope) listContainers(ctx context.Context) (*api.Plan, error) {

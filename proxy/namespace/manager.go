@@ -59,6 +59,8 @@ type Manager struct {
 	networkRecords records[network.CreateRequest]
 	// staleAliases is by container ID.
 	staleAliases records[staleAlias]
+	// mirrorUses is by stored name.
+	mirrorUses records[mirrorUse]
 }
 
 // NewManager makes a Manager, and registers its work with the journal.
@@ -74,5 +76,6 @@ func NewManager(o Options) *Manager {
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
 	m.networkRecords.dir = filepath.Join(o.StateDir, "networks")
 	m.staleAliases.dir = filepath.Join(o.StateDir, "aliases")
+	m.mirrorUses.dir = filepath.Join(o.StateDir, "mirrors")
 	return m
 }

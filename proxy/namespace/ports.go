@@ -20,6 +20,7 @@ import (
 
 // A port is private unless its user may use that port of the host's. The daemon publishes a private
 // port on a free port of the host's loopback, so every namespace can have the same number.
+// Through connect, every port is private: its user reaches it on their own machine.
 
 // UsesHostPorts implements [authz.Objects].
 func (s *Scope) UsesHostPorts(ctx context.Context, ports engine.PortRange) bool {
@@ -29,7 +30,7 @@ func (s *Scope) UsesHostPorts(ctx context.Context, ports engine.PortRange) bool 
 // askHostPorts asks once for each range, so that admission and the handler cannot get different answers.
 func (s *Scope) askHostPorts(ctx context.Context, ports engine.PortRange) authz.Answer {
 	answer, asked := s.hostPorts[ports]
-	if asked {
+	if asked || s.Connect != nil {
 		return answer
 	}
 	name := ports.String()
@@ -80,7 +81,7 @@ func (s *Scope) publishPorts(ctx context.Context, plan *api.Plan, image containe
 		record.PrivatePorts[port] = private
 		config.PortBindings[port] = withLoopback(public, private)
 	}
-	if refused != nil {
+	if refused != nil && s.Connect == nil {
 		plan.Warnings = append(plan.Warnings, privateWarning(plan.Name, refused))
 	}
 	return nil
@@ -161,6 +162,7 @@ func privateWarning(name string, refused []authz.Answer) string {
 	if len(ports) > shown {
 		ports[shown] = "..."
 	}
-	return fmt.Sprintf("port %s is private to your namespace: `docker port %s` shows where it is on the server's loopback. "+
-		"To make it public, an administrator can run: %s", strings.Join(ports, ", "), name, refused[0].GrantCommand())
+	return fmt.Sprintf("port %s is private to your namespace: `dockgate connect` brings it to your own localhost, and "+
+		"`docker port %s` shows where it is on the server's loopback. To make it public, an administrator can run: %s",
+		strings.Join(ports, ", "), name, refused[0].GrantCommand())
 }

@@ -93,6 +93,8 @@ func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 		return m.image.Visit(m.ctx, field, value)
 	case field.Form == engine.Mention && field.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
 		return value, nil // a host path
+	case field.Form == engine.Mention && field.Kind == engine.Volume && !m.Route.Inspects() && isMirror(text(value)):
+		return nil, engine.ErrOmit // a list has no place for the subpath, and so none for the bind
 	case field.Form == engine.Mention:
 		return m.mention(value), nil
 	case field.Form == engine.Prose:

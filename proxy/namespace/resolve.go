@@ -67,6 +67,10 @@ func (s *Scope) resolveVolume(ctx context.Context, ref *engine.Ref) error {
 			name, name))
 		return nil
 	}
+	if ref.Intent != engine.Filter && isMirror(ref.Address) {
+		ref.Missing = missing(ref.Kind, name)
+		return nil
+	}
 	if isFullID(name) {
 		found, err := s.peek(ctx, ref.Kind, name)
 		if err != nil {

@@ -1,11 +1,16 @@
 package portforward
 
 import (
+	"context"
 	"errors"
 	"io"
+	"net/http"
 	"time"
 
+	"dockgate/internal/budget"
 	"dockgate/proxy/api"
+	"dockgate/proxy/helper"
+	"dockgate/proxy/portforward/wire"
 )
 
 const (
@@ -16,17 +21,43 @@ const (
 	orphanTime = time.Minute
 )
 
-// portStream is the way to the container's port: a helper's stream, or a [directStream].
-type portStream interface {
+// Stream is the way to the far end: a helper's stream, or a [directStream].
+type Stream interface {
 	io.ReadWriteCloser
 	CloseWrite() error
-	// Wait, after the end of the reading, blocks until the port has got all the data or takes no more.
+	// Wait, after the end of the reading, blocks until the far end has got all the data or takes no more.
 	Wait(result any) error
+}
+
+// streamMemory is what one stream counts against its user: the most that it holds when both ends stall.
+const streamMemory = helper.StreamMemory + 2*copySize
+
+// Carry makes plan switch protocols, and join its client to the stream that open returns. The
+// context that open gets ends with the request, or when end is called. purpose names the stream in a refusal.
+func Carry(plan *api.Plan, purpose string, open func(ctx context.Context, end func()) (Stream, error)) {
+	var stream Stream
+	plan.Serve = func(client api.Client) error { return join(client, stream) }
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		_, err := budget.Reserve(ctx, budget.Memory, streamMemory, purpose) // the end of the request releases it
+		if err != nil {
+			return nil, err
+		}
+		ctx, end := context.WithCancel(ctx)
+		stream, err = open(ctx, end)
+		if err != nil {
+			end()
+			return nil, err
+		}
+		return &http.Response{
+			Proto: "HTTP/1.1", Status: "101 Switching Protocols", StatusCode: http.StatusSwitchingProtocols,
+			Header: wire.UpgradeHeader(), Body: endingBody(end),
+		}, nil
+	}
 }
 
 // join copies both ways until both have ended. Unlike with an attach, the end of the container's
 // data leaves the client free to go on sending.
-func join(client api.Client, stream portStream) error {
+func join(client api.Client, stream Stream) error {
 	defer client.Close()
 	go func() {
 		<-client.Closed()
@@ -48,7 +79,7 @@ func join(client api.Client, stream portStream) error {
 }
 
 // send carries the client's data, and ends the stream if the client's connection breaks.
-func send(stream portStream, client api.Client) {
+func send(stream Stream, client api.Client) {
 	err := copyAll(lenientWriter{stream}, client)
 	// Some clients half-close the socket under TLS without telling TLS.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -72,4 +103,14 @@ type lenientWriter struct{ io.Writer }
 func (w lenientWriter) Write(p []byte) (int, error) {
 	_, _ = w.Writer.Write(p)
 	return len(p), nil
+}
+
+// endingBody is an empty body whose Close calls it.
+type endingBody func()
+
+func (endingBody) Read([]byte) (int, error) { return 0, io.EOF }
+
+func (end endingBody) Close() error {
+	end()
+	return nil
 }

@@ -15,15 +15,11 @@ import (
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
-	"dockgate/internal/budget"
 	"dockgate/proxy/api"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/portforward/wire"
 )
-
-// forwardMemory is what one forward counts against its user: the most that it holds when both ends stall.
-const forwardMemory = helper.StreamMemory + 2*copySize
 
 // forward is one request.
 type forward struct {
@@ -34,7 +30,6 @@ type forward struct {
 	id, name string
 	port     wire.Port
 	target   published
-	stream   portStream
 }
 
 // Prepare is the route's handler in every scope. It finds the published port, and returns the plan that connects to it.
@@ -60,45 +55,31 @@ func Prepare(ctx context.Context, call *api.Call, helpers *helper.Runner, hub *e
 	if err != nil {
 		return nil, err
 	}
-	plan.Call = one.connect
-	plan.Serve = func(client api.Client) error { return join(client, one.stream) }
+	Carry(plan, "a forwarded connection", one.open)
 	return plan, nil
 }
 
-// connect returns the reply that switches protocols. The forward lasts until its body is closed, or ctx ends.
-func (f *forward) connect(ctx context.Context) (*http.Response, error) {
-	// The end of the request releases this.
-	if _, err := budget.Reserve(ctx, budget.Memory, forwardMemory, "a forwarded connection"); err != nil {
-		return nil, err
-	}
-	ctx, end := context.WithCancel(ctx)
-	if err := f.open(ctx, end); err != nil {
-		end()
-		return nil, err
-	}
-	return &http.Response{
-		Proto: "HTTP/1.1", Status: "101 Switching Protocols", StatusCode: http.StatusSwitchingProtocols,
-		Header: wire.UpgradeHeader(), Body: endingBody(end),
-	}, nil
-}
-
-func (f *forward) open(ctx context.Context, end func()) (err error) {
+func (f *forward) open(ctx context.Context, end func()) (Stream, error) {
 	// A TCP connection stays with the socket that accepted it. Datagrams go to whoever has the port next.
 	if f.port.Protocol == wire.UDP {
 		if err := f.whenPortsChange(ctx, end); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	f.stream, err = f.reach(ctx)
+	stream, err := f.reach(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return f.confirm(ctx)
+	if err := f.confirm(ctx); err != nil {
+		_ = stream.Close() // nothing was sent on it
+		return nil, err
+	}
+	return stream, nil
 }
 
 // reach has the helper connect to the port, unless it says that the gateway can. It is asked each
 // time, as only it knows where the daemon is now.
-func (f *forward) reach(ctx context.Context) (portStream, error) {
+func (f *forward) reach(ctx context.Context) (Stream, error) {
 	to := destination{Protocol: f.port.Protocol, Address: f.target.address, From: ownNetwork()}
 	stream, err := f.helpers.Open(ctx, Job, "", to)
 	if err != nil {
@@ -172,14 +153,4 @@ func (f *forward) portChange(event *events.Event) (*events.Event, error) {
 		return event, nil
 	}
 	return nil, nil
-}
-
-// endingBody is an empty body whose Close calls it.
-type endingBody func()
-
-func (endingBody) Read([]byte) (int, error) { return 0, io.EOF }
-
-func (end endingBody) Close() error {
-	end()
-	return nil
 }

@@ -30,12 +30,15 @@ func (p *placement) addSteps(plan *api.Plan) {
 	work := unlinked{p.id, p.links}
 	var entry *journal.Entry
 	plan.MustFinish = true
-	plan.Before = append(plan.Before, func(context.Context) (err error) {
+	plan.Before = append(plan.Before, func(ctx context.Context) (err error) {
 		entry, err = w.creates.Begin(work)
 		if err != nil {
 			return err
 		}
-		return w.open(p.id, p.record)
+		if err := w.open(p.id, p.record); err != nil {
+			return err
+		}
+		return p.checkSeen(ctx)
 	})
 	plan.After = append(plan.After, func(ctx context.Context, reply *http.Response) error {
 		defer entry.Done()
@@ -56,6 +59,46 @@ func (p *placement) addSteps(plan *api.Plan) {
 	})
 }
 
+// checkSeen makes sure, once, that the daemon finds the sockets. It would otherwise mount an empty folder.
+func (p *placement) checkSeen(ctx context.Context) error {
+	w := p.workloads
+	if w.seenByDaemon.Load() {
+		return nil
+	}
+	seen, err := p.call.HostPaths.Sees(ctx, w.hostFolder(p.id))
+	if seen {
+		w.seenByDaemon.Store(true)
+		return nil
+	}
+	w.remove(p.id)
+	return cmp.Or[error](err, engine.Errorf(http.StatusServiceUnavailable, "cannot give the container a Docker socket: the daemon "+
+		"does not see the gateway's folder for them. An administrator can set DOCKGATE_WORKLOAD_DIR to one that both have at the same path"))
+}
+
+// Link implements [api.Sockets].
+func (p *request) Link(ctx context.Context, mounts []container.MountPoint) error {
+	for _, m := range mounts {
+		socket := p.workloads.find(m.Source)
+		if socket == nil {
+			continue
+		}
+		state := socket.state.Load()
+		if state.Container == "" || len(state.Unlinked) == 0 {
+			continue
+		}
+		if err := link(ctx, p.workloads.Daemon, state.Container, state.Unlinked); err != nil {
+			return linkFailure(err)
+		}
+		return socket.amend(func(r *record) { r.Unlinked = nil })
+	}
+	return nil
+}
+
+func linkFailure(err error) *engine.Error {
+	cause := engine.AsError(err)
+	return &engine.Error{Status: cause.Status, Message: "cannot place the Docker socket in the container: " + cause.Message, Cause: err}
+}
+
 func (w *Workloads) open(id string, r record) error {
 	if err := w.writeRecord(id, r); err != nil {
 		return err
@@ -73,7 +116,7 @@ func (w *Workloads) open(id string, r record) error {
 // complete ties the socket to its container. If it cannot, it removes both.
 func (w *Workloads) complete(ctx context.Context, work unlinked, containerID string) error {
 	err := errors.New("its record is lost")
-	if socket := w.find(w.folder(work.Socket)); socket != nil {
+	if socket := w.find(w.hostFolder(work.Socket)); socket != nil {
 		err = socket.amend(func(r *record) { r.Container = containerID })
 	}
 	if err == nil {
@@ -86,15 +129,14 @@ func (w *Workloads) complete(ctx context.Context, work unlinked, containerID str
 	if removal == nil {
 		w.remove(work.Socket)
 	}
-	cause := engine.AsError(err)
-	return &engine.Error{
-		Status: cause.Status, Message: "cannot place the Docker socket in the container: " + cause.Message, Cause: errors.Join(err, removal),
-	}
+	failure := linkFailure(err)
+	failure.Cause = errors.Join(err, removal)
+	return failure
 }
 
 // repair finishes a create that was interrupted, or removes its socket if no container came of it.
 func (w *Workloads) repair(ctx context.Context, work unlinked) error {
-	if w.find(w.folder(work.Socket)) == nil {
+	if w.find(w.hostFolder(work.Socket)) == nil {
 		w.remove(work.Socket)
 		return nil
 	}

@@ -77,6 +77,10 @@ func (r *request) Place(ctx context.Context, plan *api.Plan) error {
 	if err := p.place(ctx, plan, covered, inherited); err != nil {
 		return err
 	}
+	// To copy a link in, the daemon mounts every volume, and a mirror gets its files only after the create.
+	if p.call.Connect != nil && (p.call.OwnFiles != nil || len(donors) > 0) {
+		p.record.Unlinked, p.links = p.links, nil
+	}
 	p.addSteps(plan)
 	return nil
 }
@@ -125,7 +129,7 @@ func (p *placement) gather(wants []want) error {
 // be written, or else by the file. An inherited mount gives way only to another at the same path.
 func (p *placement) place(ctx context.Context, plan *api.Plan, covered, inherited []string) error {
 	body := plan.Request.Body.(*engine.ContainerCreate)
-	h, folder := &body.HostConfig, p.workloads.folder(p.id)
+	h, folder := &body.HostConfig, p.workloads.hostFolder(p.id)
 	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
 	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
 

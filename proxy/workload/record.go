@@ -44,6 +44,8 @@ type record struct {
 	Targets []string `json:"targets"`
 	// Container is the ID of the container, once the daemon has made it.
 	Container string `json:"container,omitempty"`
+	// Unlinked are the targets that become symlinks at the container's first start.
+	Unlinked []string `json:"unlinked,omitempty"`
 }
 
 func (w *Workloads) recordPath(id string) string { return filepath.Join(w.Records, id+recordSuffix) }

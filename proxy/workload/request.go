@@ -30,7 +30,7 @@ type request struct {
 }
 
 // Find finds the sockets that a request asks for, and changes nothing. Whoever may mount a
-// replaced path itself gets what they asked for.
+// replaced path itself gets what they asked for, unless they come through connect.
 func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, error) {
 	p := &request{workloads: w, call: call}
 	body, creates := call.Body.(*engine.ContainerCreate)
@@ -48,7 +48,7 @@ func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, erro
 		switch known := w.find(source); {
 		case known != nil:
 			p.taken[source] = known.state.Load()
-		case source == insideSocket:
+		case source == insideSocket || call.Connect.NamesSocket(m.Source):
 			p.taken[source] = nil
 		case slices.Contains(w.Replaces, source):
 			question := authz.Attributes{User: call.User, Verb: authz.Use, Resource: "hostpaths", Subresource: "readonly", Name: source}

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,8 +48,8 @@ const (
 // socket lies alone in a folder that the container mounts read-only. Whom it acts as is in a
 // record in another place, which no container mounts.
 type Workloads struct {
-	// Dir is a folder that the gateway and the daemon see under the same path.
-	Dir string
+	// Dir is the folder of the sockets, and HostDir its path for the daemon.
+	Dir, HostDir string
 	// Replaces lists the host paths for which a container gets a socket of its own.
 	Replaces []string
 
@@ -62,7 +63,8 @@ type Workloads struct {
 	// Serve answers on a listener until that is closed.
 	Serve func(net.Listener, authn.Authenticator) error
 
-	creates journal.Operation[unlinked]
+	creates      journal.Operation[unlinked]
+	seenByDaemon atomic.Bool
 
 	mu     sync.Mutex
 	byID   map[string]*workload
@@ -73,6 +75,8 @@ type Workloads struct {
 func (w *Workloads) root() string { return filepath.Join(w.Dir, "workloads") }
 
 func (w *Workloads) folder(id string) string { return filepath.Join(w.root(), id) }
+
+func (w *Workloads) hostFolder(id string) string { return filepath.Join(w.HostDir, "workloads", id) }
 
 // Start serves the sockets of earlier runs again, and removes unused ones until ctx ends.
 func (w *Workloads) Start(ctx context.Context) error {
@@ -173,7 +177,7 @@ func (w *Workloads) of(user string) []*workload {
 // find returns the socket that a cleaned host path is, or is the folder of.
 func (w *Workloads) find(source string) *workload {
 	root, id := path.Split(strings.TrimSuffix(source, "/"+socketName))
-	if root != w.root()+"/" {
+	if root != w.hostFolder("")+"/" {
 		return nil
 	}
 	w.mu.Lock()
