@@ -193,6 +193,12 @@ func TestEveryCellTreatsOthersObjectsAsMissing(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	raw, alice, bob := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newIntruder(t, gate)
 	victims := []victim{newVictim(t, alice.Client, alice.prefix), newVictim(t, raw, "")}
+	wantReply(t, offerPaths(t, alice, "/src").create(t, ownMachine, "mirrored", "/src:/src"), http.StatusCreated, "")
+	mirror := mirrorsOf(t, gate, alice)[0]
+	victims = append(victims, victim{
+		spellings: map[engine.Kind][]string{engine.Volume: {mirror, strings.TrimPrefix(mirror, alice.prefix)}},
+		inspects:  []string{"/volumes/" + mirror},
+	})
 	spellings := map[engine.Kind][]string{}
 	var before []string
 	for _, v := range victims {

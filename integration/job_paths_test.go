@@ -49,7 +49,7 @@ func TestCoreAJobBindsItsOwnPathsIntoASibling(t *testing.T) {
 		j.sibling("--name "+name+" "+flags, "true").Fails(t, want)
 	}
 	alice.Refused(t, "read on the server", "create", "--name", name, "-v", "/work:/x", testbed.Image)
-	gate.Engine.NeverSaw(t, "POST", name)
+	gate.Engine.NeverSaw(t, "/containers/create", name)
 }
 
 func TestAJobPassesOnOnlyItsPartOfAMirror(t *testing.T) {

@@ -275,8 +275,8 @@ func TestMirrorsAreLimitedAuditedAndEnd(t *testing.T) {
 		t.Error("the stream outlasts its user")
 	}
 	awaitEvent(t, gate.Stdout, "the stream", func(e *audit.Event) bool {
-		return e.User.Username == alice.Name && e.ObjectRef != nil && e.ObjectRef.Resource == "mirrors" &&
-			e.ResponseStatus != nil && e.ResponseStatus.Code == http.StatusSwitchingProtocols
+		return e.User.Username == alice.Name && e.ObjectRef.Resource == "mirrors" &&
+			e.ResponseStatus.Code == http.StatusSwitchingProtocols
 	})
 }
 

@@ -168,3 +168,5 @@ func (j *job) locate(ctx context.Context, holder mount.Mount, source string, cre
 	})
 	return path.Join(holder.VolumeOptions.Subpath, relative), err
 }
+
+func (*job) complete(*api.Plan) {}
