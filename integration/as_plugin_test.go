@@ -70,7 +70,7 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Run("what would need rewriting is refused", func(t *testing.T) {
 		viewer.Refused(t, "cannot blank environment values", "container", "inspect", box)
 		direct(gate.AddUser(t, "alice")).Refused(t, "cannot map names", "ps")
-		dev.Refused(t, "`dockgate serve` mounts a socket", "create", "-v", socketBind, testbed.Image)
+		dev.Refused(t, "`dockgate serve` can mount a socket", "create", "-v", socketBind, testbed.Image)
 
 		shared, public := testbed.Files(t, map[string]string{"sub/file": ""}), testbed.Files(t, nil)
 		gate.Run(t, "grant", "dev", "use", "hostpaths", shared)

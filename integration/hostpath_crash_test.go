@@ -46,6 +46,7 @@ func TestACrashAfterAnyCallLeavesNoProbe(t *testing.T) {
 			t.Logf("crashed after each of %d calls", calls-1)
 			return
 		}
+		gate.Process.Kill() // which waits for its end: the client may have heard of it first
 		gate.Start(t)
 		testbed.Eventually(t, "the probe is removed", func() bool {
 			return raw.Docker(t, "ps", "--all", "--quiet", "--filter", "volume="+dir) == ""

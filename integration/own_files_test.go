@@ -262,11 +262,17 @@ func TestMirrorsAreLimitedAuditedAndEnd(t *testing.T) {
 	wantNoMirror(t, alice.Client, "m8", http.StatusTooManyRequests, "limit of 8 mirrors")
 
 	// Of the mirrors last used long ago, those go that no container mounts. A newer one stays.
-	alice.Docker(t, "rm", "app2", "app3", "app4", "app5", "app6", "app7")
-	gate.Stop(t)
 	testbed.Command("sh", "-c", `sed -i 's/"used":"[0-9]*/"used":"2001/' "$0"/mirrors/*.json`, gate.Dir).OK(t)
+	wantReply(t, alice.create(t, "m7", "newer", "/src:/src"), http.StatusCreated, "")
+	alice.Docker(t, "rm", "app2", "app3", "app4", "app5", "app6", "app7", "newer")
+	gate.Stop(t)
 	gate.Start(t)
-	testbed.Eventually(t, "the unused mirrors to go", func() bool { return len(mirrorsOf(t, gate, alice.tenant)) == 2 })
+	testbed.Eventually(t, "each mirror to be tended", func() bool {
+		return testbed.Command("grep", "-r", `"used":"2001`, filepath.Join(gate.Dir, "mirrors")).Run(t).Code == 1
+	})
+	if left := mirrorsOf(t, gate, alice.tenant); len(left) != 3 {
+		t.Errorf("left: %q", left)
+	}
 
 	stream, err := connectwire.OpenMirror(alice.Dial(t), "m8")
 	testbed.Check(t, err)
@@ -278,6 +284,36 @@ func TestMirrorsAreLimitedAuditedAndEnd(t *testing.T) {
 		return e.User.Username == alice.Name && e.ObjectRef.Resource == "mirrors" &&
 			e.ResponseStatus.Code == http.StatusSwitchingProtocols
 	})
+}
+
+func TestPoliciesAndPluginsSeeAMirroredBindAsItWasSent(t *testing.T) {
+	t.Parallel()
+	plugin := testbed.NewPlugin(t, allowAll)
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{
+		Args: []string{"--authorization-plugin", plugin.Name},
+		Policy: map[string]string{"binds.yaml": `
+kind: ValidatingAdmissionPolicy
+metadata: {name: binds}
+spec:
+  matchConstraints: {resourceRules: [{operations: [CREATE], resources: [containers]}]}
+  validations: [{expression: "object.HostConfig.Binds == ['/src:/src']", message: only the source}]
+---
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: binds}
+spec: {policyName: binds, validationActions: [Deny]}`},
+	})
+	alice := offerPaths(t, newTenant(t, gate, "alice"), "/src", "/other")
+	wantReply(t, alice.create(t, ownMachine, "other", "/other:/src"), http.StatusForbidden, "only the source")
+	wantLines(t, "mirrors after a refusal", strings.Join(mirrorsOf(t, gate, alice.tenant), " "))
+	wantReply(t, alice.create(t, ownMachine, "app", "/src:/src"), http.StatusCreated, "")
+	if body := string(plugin.Calls("name=app")[0].RequestBody); !strings.Contains(body, "/src:/src") || strings.Contains(body, ".mirror") {
+		t.Errorf("the plugin saw %s", body)
+	}
+
+	gate.WritePolicy(t, "namespaces/"+alice.Name+".yaml", "kind: Namespace\nmetadata: {name: "+alice.Name+"}\nspec: {quota: {volumes: 1}}")
+	wantReply(t, alice.create(t, ownMachine, "second", "/src:/src"), http.StatusCreated, "")
+	wantReply(t, alice.create(t, "desktop", "third", "/src:/src"), http.StatusForbidden, "exceed the quota")
+	wantNoMirror(t, alice.Client, "desktop", http.StatusForbidden, "exceed the quota")
 }
 
 func TestPortsThroughConnectArePrivate(t *testing.T) {
