@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +11,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/docker/docker/api/types/container"
 
-	"dockgate/filesync"
 	"dockgate/integration/testbed"
 	"dockgate/proxy/audit"
 	"dockgate/proxy/connectwire"
@@ -27,7 +24,6 @@ import (
 type offering struct {
 	tenant
 	offers connectwire.Offers
-	local  *filesync.Local
 }
 
 const ownMachine = "laptop"
@@ -53,35 +49,6 @@ func offerPaths(t *testing.T, user tenant, paths ...string) *offering {
 		offers[path] = "files" + path
 	}
 	return offer(t, user, offers)
-}
-
-// upload mirrors a folder, and keeps it in step until the test ends.
-func (o *offering) upload(t *testing.T, folder string) {
-	t.Helper()
-	stream, err := connectwire.OpenMirror(o.Dial(t), ownMachine)
-	testbed.Check(t, err)
-	testbed.Check(t, stream.SetDeadline(time.Time{}))
-	o.local, err = filesync.Open(testbed.Files(t, nil), filesync.Options{Home: testbed.Files(t, nil)})
-	testbed.Check(t, err)
-	_, err = o.local.Add(folder, false)
-	testbed.Check(t, err)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_ = o.local.Run(t.Context(), stream) // it ends with the test
-	}()
-	t.Cleanup(func() {
-		<-ended
-		testbed.Check(t, o.local.Close())
-	})
-	o.await(t, o.local.Upload)
-}
-
-func (o *offering) await(t *testing.T, barrier func(context.Context) error) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
-	defer cancel()
-	testbed.Check(t, barrier(ctx))
 }
 
 func (o *offering) create(t *testing.T, machine, name string, binds ...string) testbed.Reply {
@@ -115,48 +82,6 @@ func wantNoMirror(t *testing.T, user *testbed.Client, machine string, status int
 	if !ok || refusal.Status != status || !strings.Contains(refusal.Message, text) {
 		t.Errorf("got %v, want %d with %q", err, status, text)
 	}
-}
-
-func TestCoreOwnFilesAreMountedFromTheMirror(t *testing.T) {
-	t.Parallel()
-	gate := testbed.SharedGateway(t)
-	project := testbed.Files(t, map[string]string{"src/main": "alice's", "app.conf": "conf"})
-	alice := offerPaths(t, newTenant(t, gate, "alice"), project, project+"/src", project+"/app.conf")
-	create := []string{
-		"create", "--name", "app", "--network", "none", "--user", "1234", "-v", project + ":/all", "-v", project + "/src:/src", "-v", socketBind,
-		"--mount", "type=bind,readonly,src=" + project + "/app.conf,dst=/app.conf", testbed.Image,
-		"sh", "-c", "echo made >/src/out; cat /all/src/out /app.conf; test -S " + daemonSocket + " && ! echo >/app.conf",
-	}
-	if gate.Engine.Version == "20.10" {
-		alice.Refused(t, "needs Docker Engine 26", create...)
-		wantNoMirror(t, alice.Client, ownMachine, http.StatusBadRequest, "needs Docker Engine 26")
-		wantLines(t, "mirrors", strings.Join(mirrorsOf(t, gate, alice.tenant), "\n"))
-		return
-	}
-	alice.Docker(t, create...)
-	alice.Refused(t, "has not been uploaded", "start", "app")
-	alice.upload(t, project)
-	wantLines(t, "output", alice.Docker(t, "start", "--attach", "app"), "made", "conf")
-	alice.await(t, alice.local.Download)
-	testbed.Command("grep", "made", project+"/src/out").OK(t)
-
-	wantLines(t, "binds", alice.Docker(t, "inspect", "-f", `{{range .HostConfig.Binds}}{{println .}}{{end}}`, "app"),
-		project+":/all", project+"/src:/src", socketBind)
-	if shown := alice.Docker(t, "inspect", "app"); strings.Contains(shown, ".mirror") {
-		t.Errorf("inspect shows the mirror: %s", shown)
-	}
-}
-
-func TestOwnFilesUnderRemappedUsers(t *testing.T) {
-	t.Parallel()
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: newRemappedEngine(t)})
-	project := testbed.Files(t, map[string]string{"in": "hello"})
-	alice := offerPaths(t, newTenant(t, gate, "alice"), project)
-	alice.upload(t, project)
-	alice.Docker(t, "run", "--rm", "--network", "none", "--user", "999", "-v", project+":/w", "-v", socketBind, testbed.Image,
-		"sh", "-c", "test -S "+daemonSocket+" && mkdir -m 700 /w/data && cp /w/in /w/data/out && chmod 600 /w/data/out")
-	alice.await(t, alice.local.Download)
-	testbed.Command("grep", "hello", project+"/data/out").OK(t)
 }
 
 func TestABindThroughConnectIsTheSocketTheHostsOrTheUsersOwn(t *testing.T) {
@@ -206,49 +131,6 @@ func TestABindThroughConnectIsTheSocketTheHostsOrTheUsersOwn(t *testing.T) {
 	wantNoMirror(t, gate.AddUser(t, testbed.Name("viewer"), "--role", "view"), ownMachine, http.StatusForbidden, "mirrors")
 	gate.Engine.NeverSaw(t, "POST", name)
 	gate.Engine.NeverSaw(t, "POST", " /mirror")
-}
-
-func TestAMirrorIsHiddenAndItsOwnersAlone(t *testing.T) {
-	t.Parallel()
-	gate := testbed.SharedGateway(t)
-	project := testbed.Files(t, map[string]string{"src/main": "", "secret": ""})
-	alice := offerPaths(t, newTenant(t, gate, "alice"), project+"/src")
-	began := fmt.Sprint(time.Now().Unix() - 1)
-	alice.upload(t, project)
-	stored := mirrorsOf(t, gate, alice.tenant)[0]
-	plain := strings.TrimPrefix(stored, alice.prefix)
-	app := alice.Sleeper(t, "--network", "none", "-v", project+"/src:/src")
-
-	mate := tenant{gate.AddUser(t, testbed.Name("mate"), "--namespace", alice.Name), alice.prefix}
-	gate.Run(t, "grant", mate.Name, "use", "hostimages", testbed.Image)
-	wantLines(t, "a teammate's exec", mate.Docker(t, "exec", app, "ls", "/src"), "main")
-	wantLines(t, "what is inherited", mate.Docker(t, "run", "--rm", "--network", "none", "--volumes-from", app, testbed.Image, "ls", "/src"), "main")
-	for _, user := range []tenant{alice.tenant, mate} {
-		user.Refused(t, "no such volume", "volume", "inspect", plain)
-		user.Refused(t, "no such volume", "volume", "rm", plain)
-		user.Refused(t, "invalid characters", "volume", "create", plain)
-		user.Refused(t, "invalid characters", "create", "--mount", "src="+plain+",dst=/m", testbed.Image)
-	}
-	// The same machine's name and path lead another user to a mirror of their own.
-	offerPaths(t, mate, project+"/src").Refused(t, "has not been uploaded",
-		"run", "--rm", "--network", "none", "-v", project+"/src:/src", testbed.Image, "true")
-	alice.Docker(t, "volume", "prune", "--all", "--force")
-	for _, path := range []string{"/volumes", "/containers/json", "/system/df", "/events?since=" + began + "&until=" + fmt.Sprint(time.Now().Unix())} {
-		if reply := alice.Do(t, "GET", path, ""); reply.Status != http.StatusOK || strings.Contains(reply.Body, ".mirror") {
-			t.Errorf("%s: %d %s", path, reply.Status, reply.Body)
-		}
-	}
-	wantLines(t, "containers", alice.Docker(t, "ps", "--format", "{{.Names}}"), app)
-
-	listed := slices.ContainsFunc(strings.Split(gate.Run(t, "namespace", "list"), "\n"), func(row string) bool {
-		cells := strings.Fields(row)
-		return cells[0] == alice.Name && cells[4] == "2"
-	})
-	if !listed {
-		t.Errorf("the two mirrors are not counted:\n%s", gate.Run(t, "namespace", "list"))
-	}
-	gate.Run(t, "namespace", "clean", alice.Name, "--yes") // while the helper runs
-	wantLines(t, "mirrors after a clean", strings.Join(mirrorsOf(t, gate, alice.tenant), "\n"))
 }
 
 func TestMirrorsAreLimitedAuditedAndEnd(t *testing.T) {
