@@ -34,10 +34,14 @@ func TestCoreCleanLeavesTheNextHolderNoBuildData(t *testing.T) {
 		wantBuilt(t, "the first build", use(user, "old"), "old,old")
 		classic(user)
 	}
-	mark := sourceMark(t, raw, erin)
+	detailed := testbed.EngineVersion() >= "26" // older ones describe their records in less detail
+	var mark string
+	if detailed {
+		mark = sourceMark(t, raw, erin)
+	}
 
 	gate.Run(t, "namespace", "clean", erin.Name, "--yes")
-	if testbed.EngineVersion() >= "26" { // older ones describe their records in less detail
+	if detailed {
 		if left := records(erin.Name) + records(mark); left > 0 || records(bob.Name+"-copy") == 0 {
 			t.Errorf("%d of erin's records are left, and %d of bob's", left, records(bob.Name))
 		}
@@ -58,9 +62,10 @@ func TestCoreCleanLeavesTheNextHolderNoBuildData(t *testing.T) {
 // sourceMark is what the descriptions of a namespace's cache records end with.
 func sourceMark(t *testing.T, raw, user *testbed.Client) string {
 	t.Helper()
-	found := regexp.MustCompile(user.Name + `-copy(-[0-9a-f]{24})`).FindStringSubmatch(raw.Do(t, "GET", "/system/df?type=build-cache", "").Body)
+	records := raw.Do(t, "GET", "/system/df?type=build-cache", "").Body
+	found := regexp.MustCompile(user.Name + `-copy(-[0-9a-f]{24})`).FindStringSubmatch(records)
 	if found == nil {
-		return "no mark"
+		t.Fatalf("no record has the mark of %s: %s", user.Name, records)
 	}
 	return found[1]
 }

@@ -13,7 +13,8 @@ var basePlatforms = []string{"linux/386", "linux/amd64", "linux/arm/v6", "linux/
 func TestBuildsGetTheBaseOfTheirPlatform(t *testing.T) {
 	t.Parallel()
 	base := testbed.NewRegistry(t, nil).Host + "/" + testbed.Name("base")
-	withBuildKit.build(t, containerdBuildGateway(t).Engine.Raw(t), "FROM scratch\nARG TARGETPLATFORM\nCOPY <<END /out\n$TARGETPLATFORM\nEND",
+	withBuildKit.build(t, containerdBuildGateway(t).Engine.Raw(t),
+		"FROM scratch\nARG TARGETPLATFORM\nCOPY <<END /out\n$TARGETPLATFORM\nEND",
 		"--platform="+strings.Join(basePlatforms, ","), "--output", "type=image,store=false,push=true,name="+base).OK(t)
 
 	eachBuilder(t, func(t *testing.T, gate *testbed.Gateway, builder dockerBuilder) {
@@ -32,7 +33,8 @@ func TestBuildsGetTheBaseOfTheirPlatform(t *testing.T) {
 		}
 		if builder == withBuildKit {
 			both := "FROM --platform=linux/amd64 " + base + " AS wide\nFROM --platform=linux/386 " + base + " AS narrow\n" +
-				"FROM busybox\nCOPY --from=wide /out /a\nCOPY --from=narrow /out /b\nRUN cat /a /b >/both\nFROM scratch\nCOPY --from=2 /both /"
+				"FROM busybox\nCOPY --from=wide /out /a\nCOPY --from=narrow /out /b\nRUN cat /a /b >/both\n" +
+				"FROM scratch\nCOPY --from=2 /both /"
 			dir := t.TempDir()
 			builder.build(t, user, both, "--output", dir).OK(t)
 			wantBuilt(t, "two platforms in one build", readBuilt(t, dir, "both"), "linux/amd64\nlinux/386")

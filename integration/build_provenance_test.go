@@ -70,7 +70,8 @@ func TestCoreProvenanceHasPlainNamesAndAPushIsOneImage(t *testing.T) {
 	id := func() string { return user.Docker(t, "image", "inspect", "-f", "{{.Id}}", name) }
 
 	file := filepath.Join(t.TempDir(), "file")
-	result := withBuildKit.build(t, user, dockerfile, "--push", "-t", name, "-t", name+"b", "--provenance=mode=max", "--iidfile", file).Run(t)
+	flags := []string{"--push", "-t", name, "-t", name + "b", "--provenance=mode=max", "--iidfile", file}
+	result := withBuildKit.build(t, user, dockerfile, flags...).Run(t)
 	if result.Code != 0 || !strings.Contains(result.Output(), "naming to "+name+" ") || strings.Contains(result.Output(), "dockgate") {
 		t.Fatalf("want a build with plain names: %v", result)
 	}

@@ -12,7 +12,6 @@ import (
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
-	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -54,7 +53,7 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 	g.hostPaths = hostpath.NewPreparer(client, g.journal)
 	g.helpers = helper.NewRunner(upstream, g.journal, log)
 	hub := &events.Hub{Daemon: upstream}
-	builds := &mediator.Mediator{Daemon: client, State: build.NewState(stateDir), Log: log}
+	builds := mediator.New(client, g.journal, stateDir, log)
 	g.namespaces = namespace.NewManager(namespace.Options{
 		Lookups: g.Lookups, Daemon: client, Events: hub, Builds: builds, Helpers: g.helpers, Journal: g.journal, StateDir: stateDir,
 	})

@@ -52,10 +52,11 @@ func (d *buildData) remove(ctx context.Context) error {
 	if d == nil {
 		return nil
 	}
-	if err := d.state.NextTenant(d.namespace); err != nil || d.empty() {
+	err := d.state.NextTenant(d.namespace)
+	if d.empty() {
 		return err
 	}
-	err := d.buildKit.Remove(ctx, d.upstream)
+	err = errors.Join(err, d.buildKit.Remove(ctx, d.upstream))
 	for _, tenant := range d.tenants {
 		err = errors.Join(err, classic.RemoveStages(ctx, d.upstream, d.state, tenant))
 	}

@@ -18,12 +18,12 @@ import (
 	"dockgate/proxy/progress"
 )
 
-// AddImage makes a manifest or index an image of the caller's in the containerd store, without a
+// AddImage makes a manifest or index an image of the scope's in the containerd store, without a
 // name. The daemon holds all of its blobs but those given. It checks nothing.
-func (c *Caller) AddImage(ctx context.Context, image ocispec.Descriptor, blobs map[digest.Digest][]byte) error {
+func (r *Requester) AddImage(ctx context.Context, image ocispec.Descriptor, blobs map[digest.Digest][]byte) error {
 	image.Annotations = nil
-	if c.Namespace != "" {
-		image.Annotations = map[string]string{c8dimages.AnnotationImageName: c.Images.Hidden(image.Digest.String())}
+	if hidden := r.hiddenTag(image.Digest.String()); hidden != "" {
+		image.Annotations = map[string]string{c8dimages.AnnotationImageName: hidden}
 	}
 	var archive bytes.Buffer
 	out := tar.NewWriter(&archive)
@@ -41,7 +41,7 @@ func (c *Caller) AddImage(ctx context.Context, image ocispec.Descriptor, blobs m
 	if err := out.Close(); err != nil {
 		return err
 	}
-	reply, err := c.Daemon.Send(ctx, daemon.Request{Method: http.MethodPost, Path: "/images/load", Archive: archive.Bytes()})
+	reply, err := r.Daemon.Send(ctx, daemon.Request{Method: http.MethodPost, Path: "/images/load", Archive: archive.Bytes()})
 	if err != nil {
 		return err
 	}

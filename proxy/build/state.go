@@ -37,9 +37,6 @@ func NewState(stateDir string) *State { return &State{dir: filepath.Join(stateDi
 
 // Tenant returns the namespace's current one.
 func (s *State) Tenant(namespace string) (Tenant, error) {
-	if namespace == "" {
-		return "", nil
-	}
 	all, err := s.Tenants(namespace)
 	return all[len(all)-1], err
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/docker/docker/api/types/swarm"
 	"github.com/docker/go-connections/nat"
 
-	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/api"
 	"dockgate/proxy/hostpath"
@@ -122,15 +121,6 @@ func (s *Scope) watchEvents(context.Context) (*api.Plan, error) {
 	return plan, nil
 }
 
-// build leaves the holder of unchecked-build alone with the daemon's builder.
 func (s *Scope) build(ctx context.Context) (*api.Plan, error) {
-	caller := s.builder()
-	unchecked := host.UncheckedBuild.For("docker build")
-	if !caller.May(ctx, unchecked) {
-		return s.host.Builds.Prepare(ctx, s.call, caller, s.Text)
-	}
-	if err := caller.Require(ctx, unchecked); err != nil { // for the record
-		return nil, err
-	}
-	return s.call.NewPlan()
+	return s.host.Builds.PrepareForHost(ctx, s.call, s.host.Images)
 }

@@ -8,7 +8,6 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/api"
-	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -66,7 +65,3 @@ func (s *Scope) Reserve(ctx context.Context, _ *api.Plan) (release func(), err e
 
 // Text implements [api.Scope].
 func (s *Scope) Text(message string) string { return message }
-
-func (s *Scope) builder() *build.Caller {
-	return s.host.Builds.NewCaller(s.call, images.View{Store: s.host.Images})
-}

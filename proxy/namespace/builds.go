@@ -7,14 +7,12 @@ import (
 
 	"dockgate/proxy/api"
 	"dockgate/proxy/build/mediator"
+	"dockgate/proxy/images"
 )
 
-// mediateBuild puts the mediator in front of the builder. In a namespace the privilege
-// unchecked-build lifts checks, and never the mapping of names.
+// mediateBuild puts the mediator in front of the builder.
 func (s *Scope) mediateBuild(ctx context.Context) (*api.Plan, error) {
-	caller := s.builds.NewCaller(s.Call, s.Images(ctx))
-	caller.Defaults = s.limits.Defaults
-	plan, err := s.builds.Prepare(ctx, s.Call, caller, s.Text)
+	plan, err := s.builds.PrepareForNamespace(ctx, s.Call, s.ImageStore().Own(images.Namespace(s.Namespace)), s.limits.Defaults, s.Text)
 	if err != nil {
 		return nil, err
 	}

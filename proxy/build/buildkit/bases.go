@@ -6,6 +6,7 @@ import (
 
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/container"
 	"github.com/moby/buildkit/solver/pb"
 
 	"dockgate/proxy/build"
@@ -27,90 +28,57 @@ func localOrigin(asked reference.Named, image *build.Image) origin {
 }
 
 // locate decides where an image comes from, and demands the grant for a registry.
-func (b *job) locate(ctx context.Context, text, mode string, wanted *pb.Platform) (origin, error) {
-	named, err := b.Parse(text)
+func (j *job) locate(ctx context.Context, text, mode string, wanted *pb.Platform) (origin, error) {
+	named, err := j.Parse(text)
 	if err != nil {
 		return origin{}, err
 	}
-	var local *build.Image
-	if mode != pb.AttrImageResolveModeForcePull {
-		local, err = b.findLocal(ctx, named, wanted)
-		if err != nil {
-			return origin{}, err
-		}
+	platform, err := j.platform(ctx, wanted)
+	if err != nil {
+		return origin{}, err
+	}
+	local, err := j.findBase(build.Base{
+		Command: "FROM", Name: named.String(), Platform: &platform, Pull: mode == pb.AttrImageResolveModeForcePull,
+	})
+	if err != nil {
+		return origin{}, err
 	}
 	if local != nil {
-		if images.Owner(local.Name) == "" { // BuildKit reads a name of the host's whenever it comes to the step
-			err = b.Images.Use(b.running, local.Name)
-		}
-		return localOrigin(named, local), err
+		return localOrigin(named, local), nil
 	}
-	if err := b.RequireRegistry(ctx, "FROM", named.String()); err != nil {
-		return origin{}, err
-	}
-	containerd, err := b.containerdStore(ctx)
-	if err != nil {
-		return origin{}, err
-	}
-	// The registry decides, even if the host has an image of that name. But before Engine 28.1 only
-	// BuildKit can tell which platforms of a host-wide user's image the containerd store has.
-	if b.Namespace != "" || !containerd {
-		mode = pb.AttrImageResolveModeForcePull
-	}
-	if b.Namespace == "" {
-		err = b.Images.Use(b.running, named.String())
-	}
+	mode, err = j.scope.askRegistry(ctx, j, mode)
 	return origin{asked: named, name: named.String(), mode: mode}, err
 }
 
-// findLocal is [build.Caller.Find] with a memory, as a frontend asks twice.
-func (b *job) findLocal(ctx context.Context, named reference.Named, wanted *pb.Platform) (*build.Image, error) {
-	platform, err := b.platform(ctx, wanted)
-	if err != nil {
-		return nil, err
-	}
-	key := named.String() + " " + platforms.FormatAll(platform)
-	if image, known := b.found.Load(key); known {
+// findBase is [build.Requester.FindBase] with a memory, as a frontend asks twice.
+func (j *job) findBase(base build.Base) (*build.Image, error) {
+	key := base.Name + " " + platforms.FormatAll(*base.Platform)
+	if image, known := j.found.Load(key); known && !base.Pull {
 		return image.(*build.Image), nil
 	}
-	image, err := b.Find(ctx, named.String(), &platform)
+	image, err := j.FindBase(j.running, base)
 	if image != nil {
-		image.Config = build.Image{}.Config // only the classic builder needs it, and it can be large
-		b.found.Store(key, image)
+		image.Config = container.Config{} // only the classic builder needs it, and it can be large
+		j.found.Store(key, image)
 	}
 	return image, err
 }
 
-// admitImageSource points a step that reads an image at the one that the caller may use.
-func (b *job) admitImageSource(ctx context.Context, source *pb.SourceOp, name string, platform *pb.Platform) error {
-	from, err := b.locate(ctx, name, source.Attrs[pb.AttrImageResolveMode], platform)
+// admitImageSource points a step that reads an image at the one that the requester may use.
+func (j *job) admitImageSource(ctx context.Context, source *pb.SourceOp, name string, platform *pb.Platform) error {
+	from, err := j.locate(ctx, name, source.Attrs[pb.AttrImageResolveMode], platform)
 	if err != nil {
 		return err
 	}
-	if from.local == nil && b.Namespace != "" {
-		image, err := b.pull(ctx, from.name, platform)
-		if err != nil {
-			return err
-		}
-		from = localOrigin(from.asked, image)
-	}
-	containerd, err := b.containerdStore(ctx)
+	from, err = j.scope.readBase(ctx, j, from, platform)
 	if err != nil {
 		return err
-	}
-	// On the classic store a name holds one platform, and a pull for another could take it before
-	// BuildKit comes to the step.
-	if from.stored() && from.local.Pulled && !containerd {
-		if err := b.Images.Adopt(ctx, from.local.ID); err != nil {
-			return err
-		}
-		from.name = b.Images.Hidden(from.local.ID)
 	}
 	source.Identifier = imageScheme + from.name
 	if from.mode != "" {
 		source.Attrs[pb.AttrImageResolveMode] = from.mode
 	}
-	return b.hideStoredName(ctx, source, from)
+	return j.hideStoredName(ctx, source, from)
 }
 
 // stored reports whether the image is read under a stored name.

@@ -14,15 +14,15 @@ import (
 // admitCacheImports checks the caches that a step may be taken from. BuildKit believes what one
 // says, and copies the result into the cache that everyone builds from, so a namespace needs a grant.
 // Without it the build goes on, as it does when a cache cannot be read.
-func (b *job) admitCacheImports(ctx context.Context, in *bridge.SolveRequest) error {
-	if len(in.CacheImports) > 0 && b.Namespace != "" {
-		if err := b.Require(ctx, host.CacheImport.For("--cache-from")); err != nil {
+func (j *job) admitCacheImports(ctx context.Context, in *bridge.SolveRequest) error {
+	if len(in.CacheImports) > 0 {
+		if err := j.Require(ctx, j.scope.importNeeds("--cache-from")...); err != nil {
 			in.CacheImports = nil
-			b.warn(ctx, "--cache-from is ignored: "+strings.Join(strings.Fields(engine.AsError(err).Message), " "))
+			j.warn(ctx, "--cache-from is ignored: "+strings.Join(strings.Fields(engine.AsError(err).Message), " "))
 		}
 	}
 	for _, entry := range in.CacheImports {
-		if err := b.admitCacheImport(ctx, entry); err != nil {
+		if err := j.admitCacheImport(ctx, entry); err != nil {
 			return err
 		}
 	}
@@ -30,9 +30,9 @@ func (b *job) admitCacheImports(ctx context.Context, in *bridge.SolveRequest) er
 }
 
 // warn adds to the warnings that the client prints at the end. It shows those of a step that has run.
-func (b *job) warn(ctx context.Context, text string) {
-	if step := b.firstStep.Load(); step != nil {
-		_, _ = b.bridge.Warn(ctx, &bridge.WarnRequest{Digest: *step, Level: 1, Short: []byte(text)}) // Engine 20.10 has none
+func (j *job) warn(ctx context.Context, text string) {
+	if step := j.firstStep.Load(); step != nil {
+		_, _ = j.bridge.Warn(ctx, &bridge.WarnRequest{Digest: *step, Level: 1, Short: []byte(text)}) // Engine 20.10 has none
 	}
 }
 
@@ -48,20 +48,20 @@ func (t *Tunnel) requireCache(ctx context.Context, flag, kind string) error {
 	return t.Unchecked(ctx, flag)
 }
 
-func (t *Tunnel) admitCacheImport(ctx context.Context, entry *bridge.CacheOptionsEntry) error {
+func (j *job) admitCacheImport(ctx context.Context, entry *bridge.CacheOptionsEntry) error {
 	if entry.Type != "registry" {
-		return t.requireCache(ctx, "--cache-from", entry.Type)
+		return j.requireCache(ctx, "--cache-from", entry.Type)
 	}
-	named, err := t.Parse(entry.Attrs["ref"])
+	named, err := j.Parse(entry.Attrs["ref"])
 	if err != nil {
 		return err
 	}
-	remoteOnly, err := t.containerdStore(ctx) // the classic store looks at its own images first
+	remoteOnly, err := j.containerdStore(ctx) // the classic store looks at its own images first
 	if err != nil {
 		return err
 	}
 	if !remoteOnly {
-		image, err := t.Find(ctx, named.String(), nil)
+		image, err := j.Find(j.running, named.String(), nil)
 		if image != nil {
 			entry.Attrs["ref"] = image.Name
 		}
@@ -69,5 +69,5 @@ func (t *Tunnel) admitCacheImport(ctx context.Context, entry *bridge.CacheOption
 			return err
 		}
 	}
-	return t.RequireRegistry(ctx, "--cache-from", named.String())
+	return j.RequireRegistry(ctx, "--cache-from", named.String())
 }

@@ -103,7 +103,9 @@ func (t task) run(socket net.Conn) error {
 }
 
 // withPlainErrors keeps gRPC's "rpc error: code = ..." out of the messages that the frontend wraps.
-func withPlainErrors(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+func withPlainErrors(
+	ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
 	if err := invoke(ctx, method, in, out, conn, options...); err != nil {
 		return plainError{status.Convert(err)}
 	}

@@ -19,36 +19,45 @@ const imageID = "containerimage.digest"
 
 // exports is what a job does to the daemon's images.
 type exports struct {
+	// image says that it stores one.
 	image bool
-	tags  []string // as the daemon gets them
-	// staged is for a namespace on the containerd store.
+	// tags are those that the daemon writes and that stay.
+	tags   []string
 	staged []stagedImage
 }
 
-// prepare does what must come before the export.
-func (b *job) prepare(ctx context.Context) (build.Result, error) {
-	if !b.exports.image {
-		return nil, nil
-	}
-	return b.BeginResult(ctx, b.exports.tags)
+// imageExport is what a client asks of an exporter that stores an image.
+type imageExport struct {
+	// names are the plain ones, and tags the same as the daemon stores them.
+	names []reference.Named
+	tags  []string
+	push  bool
 }
 
-// adoptImages makes the images of a finished job the caller's.
-func (b *job) adoptImages(ctx context.Context, response map[string]string) error {
-	result, err := b.prepared()
-	if err != nil {
-		return err
+// beginResult does what must come before the export.
+func (j *job) beginResult(ctx context.Context) (build.Result, error) {
+	if !j.exports.image {
+		return build.NoResult{}, nil
 	}
-	for _, staged := range b.exports.staged {
-		if err := b.finishStaged(ctx, result, staged, response); err != nil {
+	var temporary []string
+	for _, staged := range j.exports.staged {
+		temporary = append(temporary, staged.temporary)
+	}
+	return j.BeginResult(ctx, j.exports.tags, temporary)
+}
+
+// adoptImages makes the images of a finished job the requester's.
+func (j *job) adoptImages(ctx context.Context, result build.Result, response map[string]string) error {
+	for _, staged := range j.exports.staged {
+		if err := j.finishStaged(ctx, result, staged, response); err != nil {
 			return err
 		}
 	}
 	id := response[imageID]
-	if id == "" || !b.exports.image || len(b.exports.staged) > 0 {
+	if id == "" || len(j.exports.tags) == 0 {
 		return nil
 	}
-	err = result.Adopt(ctx, id)
+	err := result.Adopt(ctx, id)
 	if engine.IsNotFound(err) { // the ID is that of an archive
 		return nil
 	}
@@ -60,15 +69,8 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 	if len(in.Exporters) == 0 && in.ExporterDeprecated != "" {
 		in.Exporters = []*control.Exporter{{Type: in.ExporterDeprecated, Attrs: in.ExporterAttrsDeprecated}}
 	}
-	attests := t.Namespace == ""
-	if !attests {
-		attests, err = t.canAttest(ctx)
-	}
-	if err != nil {
+	if err := t.scope.admitAttestations(ctx, t, in); err != nil {
 		return s, err
-	}
-	if !attests {
-		dropAttestation(in, "provenance")
 	}
 	for _, exporter := range in.Exporters {
 		if err := checkImageMetadata(exporter.Attrs); err != nil {
@@ -86,10 +88,12 @@ func (t *Tunnel) admitExports(ctx context.Context, in *control.SolveRequest) (s 
 		}
 	}
 	// Engines before 26 read only this form.
-	in.ExporterDeprecated, in.ExporterAttrsDeprecated = "", nil
+	first := &control.Exporter{}
 	if len(in.Exporters) > 0 {
-		in.ExporterDeprecated, in.ExporterAttrsDeprecated = in.Exporters[0].Type, in.Exporters[0].Attrs
+		first = in.Exporters[0]
 	}
+	in.ExporterDeprecated = first.Type
+	in.ExporterAttrsDeprecated = first.Attrs
 	for _, entry := range in.Cache.GetExports() {
 		if entry.Type == "registry" {
 			err = t.requirePush(ctx, "--cache-to", entry.Attrs["ref"])
@@ -119,51 +123,27 @@ func flag(exporter *control.Exporter, key string, absent bool) bool {
 
 // admitImage handles an exporter that stores an image, and adds what it will do to s.
 func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter, s *exports) error {
-	push := flag(exporter, "push", false)
-	var names []reference.Named
-	var tags []string
+	image := imageExport{push: flag(exporter, "push", false)}
 	for _, name := range namesOf(exporter) {
 		named, err := t.Parse(name) // refuses "*", which leaves the name to the frontend
-		if err == nil && push {
+		if err == nil && image.push {
 			err = t.requirePush(ctx, "--push", name)
-		}
-		if err == nil {
-			name, err = t.Tag(named)
 		}
 		if err != nil {
 			return err
 		}
-		names, tags = append(names, named), append(tags, name)
+		tag, err := t.StoredName(named)
+		if err != nil {
+			return err
+		}
+		image.names = append(image.names, named)
+		image.tags = append(image.tags, tag)
+	}
+	if exporter.Attrs == nil {
+		exporter.Attrs = map[string]string{}
 	}
 	s.image = true
-	if t.Namespace == "" {
-		s.tags = append(s.tags, tags...)
-		return nil
-	}
-	delete(exporter.Attrs, "dangling-name-prefix")
-	delete(exporter.Attrs, "name-canonical")
-	if len(tags) == 0 {
-		delete(exporter.Attrs, "push")
-		return nil
-	}
-	containerd, err := t.containerdStore(ctx)
-	if err != nil {
-		return err
-	}
-	// Only BuildKit can push in these ways.
-	ownPush := push && (flag(exporter, "push-by-digest", false) || flag(exporter, "registry.insecure", false))
-	if containerd && (ownPush || !flag(exporter, "store", true)) {
-		exporter.Attrs["store"] = "false" // so its plain names move no tag
-		return nil
-	}
-	if containerd {
-		staged := stagedImage{temporary: t.temporaryTag(tags[0]), names: names, tags: tags, push: push}
-		s.staged, tags = append(s.staged, staged), []string{staged.temporary}
-	}
-	s.tags = append(s.tags, tags...)
-	delete(exporter.Attrs, "push") // on the classic store the client pushes afterwards
-	exporter.Attrs["name"] = strings.Join(tags, ",")
-	return nil
+	return t.scope.exportImage(ctx, t, exporter, image, s)
 }
 
 // requirePush demands what docker push would.
@@ -179,8 +159,5 @@ func (t *Tunnel) requirePush(ctx context.Context, flag, name string) error {
 	if err != nil {
 		return err
 	}
-	if t.Namespace != "" {
-		needs = append(needs, host.Need{Flag: needs[0].Flag, Resource: "repositories", Name: named.Name()})
-	}
-	return t.Require(ctx, needs...)
+	return t.Require(ctx, append(needs, t.scope.pushNeeds(needs[0].Flag, named)...)...)
 }

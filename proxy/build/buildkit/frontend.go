@@ -31,11 +31,11 @@ const maxFrontendWait = 2 * time.Minute
 var errOutOfMemory = build.Invalid("reading the Dockerfile takes more than the limit of %d MiB of memory", slices.Max(frontendMemory)>>20)
 
 // runFrontend has a child process turn a Dockerfile into steps.
-func (b *job) runFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
+func (j *job) runFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
 	for _, memory := range frontendMemory {
-		result, err := b.runFrontendWithin(ctx, in, memory)
+		result, err := j.runFrontendWithin(ctx, in, memory)
 		if err == nil {
-			return &bridge.SolveResponse{Result: result}, b.complete(ctx, in, result)
+			return &bridge.SolveResponse{Result: result}, j.complete(ctx, in, result)
 		}
 		if !errors.Is(err, errOutOfMemory) {
 			return nil, err
@@ -57,22 +57,22 @@ func reserveFrontend(ctx context.Context, memory int64) (budget.Reservation, err
 	}
 }
 
-func (b *job) runFrontendWithin(ctx context.Context, in *bridge.SolveRequest, memory int64) (*bridge.Result, error) {
-	worker, err := b.worker(ctx)
+func (j *job) runFrontendWithin(ctx context.Context, in *bridge.SolveRequest, memory int64) (*bridge.Result, error) {
+	worker, err := j.worker(ctx)
 	if err != nil {
 		return nil, err
 	}
-	turns := b.service.frontends.turnsOf(b.refs)
-	if err := turns.Acquire(ctx, 1); err != nil {
+	slots := j.service.frontends.slotsOf(j.refs)
+	if err := slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer turns.Release(1)
+	defer slots.Release(1)
 	reserved, err := reserveFrontend(ctx, memory)
 	if err != nil {
 		return nil, err
 	}
 	defer reserved.Release()
-	child, done, err := b.service.frontends.take()
+	child, done, err := j.service.frontends.take()
 	if err != nil {
 		return nil, err
 	}
@@ -80,12 +80,12 @@ func (b *job) runFrontendWithin(ctx context.Context, in *bridge.SolveRequest, me
 	maps.Copy(options, in.FrontendOpt)
 	workers := []client.WorkerInfo{{ID: worker.ID, Labels: worker.Labels, Platforms: pb.ToSpecPlatforms(worker.Platforms)}}
 	var result *bridge.ReturnRequest
-	socket, err := child.begin(task{Session: b.session, Options: options, Workers: workers, Memory: memory})
+	socket, err := child.begin(task{Session: j.session, Options: options, Workers: workers, Memory: memory})
 	if err == nil {
-		result = b.serveFrontend(ctx, socket, in)
+		result = j.serveFrontend(ctx, socket, in)
 	}
 	succeeded := result != nil && result.Error == nil
-	// One that failed may still be at work on a part of the Dockerfile, and a spare is nobody's cost.
+	// One that failed may still be at work on a part of the Dockerfile, and an idle one is nobody's cost.
 	reusable := succeeded && memory == frontendMemory[0]
 	if !reusable {
 		child.kill()
@@ -106,11 +106,11 @@ func (b *job) runFrontendWithin(ctx context.Context, in *bridge.SolveRequest, me
 }
 
 // serveFrontend serves the bridge until the frontend returns its result, or else ends.
-func (b *job) serveFrontend(ctx context.Context, socket net.Conn, in *bridge.SolveRequest) *bridge.ReturnRequest {
+func (j *job) serveFrontend(ctx context.Context, socket net.Conn, in *bridge.SolveRequest) *bridge.ReturnRequest {
 	hangUp := func() { _ = socket.Close() } // it may be closed already
 	defer context.AfterFunc(ctx, hangUp)()
 	var returned atomic.Pointer[bridge.ReturnRequest]
-	serve(socket, b.meter, func(c *call) error {
+	serve(socket, j.meter, func(c *call) error {
 		switch c.method {
 		case bridgeService + "Inputs":
 			return c.SendMsg(&bridge.InputsResponse{Definitions: in.FrontendInputs})
@@ -121,24 +121,24 @@ func (b *job) serveFrontend(ctx context.Context, socket net.Conn, in *bridge.Sol
 				return &opaque{}, nil
 			})
 		}
-		c.ctx = b.onBridge(c.ctx)
-		return b.explain(b.dispatch(c))
+		c.ctx = j.onBridge(c.ctx)
+		return j.explain(j.dispatch(c))
 	})
 	return returned.Load()
 }
 
 // complete gives a frontend's result the steps behind it, which another target may build on, and
 // runs them now if the request says so.
-func (b *job) complete(ctx context.Context, in *bridge.SolveRequest, result *bridge.Result) error {
+func (j *job) complete(ctx context.Context, in *bridge.SolveRequest, result *bridge.Result) error {
 	for _, ref := range append(slices.Collect(maps.Values(result.GetRefs().GetRefs())), result.GetRef()) {
-		if steps, known := b.definitions.Load(ref.GetId()); known {
+		if steps, known := j.definitions.Load(ref.GetId()); known {
 			ref.Def = &pb.Definition{}
 			if err := ref.Def.UnmarshalVT(steps.([]byte)); err != nil {
 				return err
 			}
 		}
 		if in.Evaluate && ref.GetId() != "" {
-			if _, err := b.bridge.StatFile(ctx, &bridge.StatFileRequest{Ref: ref.Id, Path: "."}); err != nil {
+			if _, err := j.bridge.StatFile(ctx, &bridge.StatFileRequest{Ref: ref.Id, Path: "."}); err != nil {
 				return err
 			}
 		}

@@ -18,7 +18,7 @@ func (t *Tunnel) admitHistory(in *control.BuildHistoryRequest) error {
 	return nil
 }
 
-// ownRecord keeps the caller's records, and from then on lets the client read the blobs that they name.
+// ownRecord keeps the requester's records, and from then on lets the client read the blobs that they name.
 func (t *Tunnel) ownRecord(event *control.BuildHistoryEvent) bool {
 	record := event.Record
 	ref, own := strings.CutPrefix(record.GetRef(), string(t.refs))

@@ -22,5 +22,6 @@ func enableLabs(image string) {
 	named, _ := reference.ParseNormalizedNamed(image) // without a name the syntax is the stable one
 	tagged, ok := named.(reference.Tagged)
 	labs := ok && strings.HasSuffix("-"+tagged.Tag(), "-labs")
-	unsetEnabled, resetEnabled = labs, labs
+	unsetEnabled = labs
+	resetEnabled = labs
 }

@@ -28,8 +28,9 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := &job{Tunnel: &Tunnel{meter: unmetered(), Caller: &build.Caller{Namespace: "team", Defaults: policy.Defaults{Memory: 1 << 20, NanoCPUs: 5e8}}}}
-	checked, err := b.admitSteps(t.Context(), asked.ToPB())
+	team := namespaceScope{Namespace: &build.Namespace{Defaults: policy.Defaults{Memory: 1 << 20, NanoCPUs: 5e8}}, tenant: "team"}
+	j := &job{Tunnel: &Tunnel{meter: unmetered(), scope: team, Requester: &build.Requester{}}}
+	checked, err := j.admitSteps(t.Context(), asked.ToPB())
 	if err != nil || len(checked.Def) != 3 {
 		t.Fatal(checked, err)
 	}
@@ -41,7 +42,8 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 		} else if op.GetExec() != nil {
 			want = &pb.LinuxResources{Memory: 1 << 20, CpuPeriod: 100_000, CpuQuota: 50_000}
 		}
-		if step := checked.Metadata[digest.FromBytes(data).String()]; !proto.Equal(step.LinuxResources, want) || step.IgnoreCache != (want != nil) {
+		step := checked.Metadata[digest.FromBytes(data).String()]
+		if !proto.Equal(step.LinuxResources, want) || step.IgnoreCache != (want != nil) {
 			t.Errorf("%v has %v, want the limits %v", op, step, want)
 		}
 	}
@@ -68,6 +70,6 @@ func TestAFrontendServesAgainUnlessItDied(t *testing.T) {
 	<-first.exited
 	next, _ = take()
 	if next.ended() {
-		t.Error("a spare that had died was handed out")
+		t.Error("an idle one that had died was handed out")
 	}
 }

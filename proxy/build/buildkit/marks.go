@@ -30,17 +30,9 @@ func (o owner) mark() string {
 	return strings.TrimSuffix(strings.TrimPrefix(string(o), "dockgate"), "-")
 }
 
-// mark is empty for a host-wide user.
-func (t *Tunnel) mark() string {
-	if t.Namespace == "" {
-		return ""
-	}
-	return t.refs.mark()
-}
-
 // Text gives a message of BuildKit's plain names.
 func (t *Tunnel) Text(message string) string {
-	if mark := t.mark(); mark != "" && strings.Contains(message, mark) {
+	if mark := t.scope.mark(); mark != "" && strings.Contains(message, mark) {
 		message = marks.ReplaceAllStringFunc(message, func(found string) string {
 			if strings.HasPrefix(found, mark) {
 				return ""
@@ -48,7 +40,7 @@ func (t *Tunnel) Text(message string) string {
 			return found
 		})
 	}
-	return t.Caller.Text(message)
+	return t.Requester.Text(message)
 }
 
 // copies reports whether a step brings files in. One that only makes a folder is the same for

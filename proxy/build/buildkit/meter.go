@@ -157,10 +157,12 @@ func (f *frames) data(p []byte) (count int) {
 		if f.isData {
 			count += passed
 		}
-		f.left, p = f.left-passed, p[passed:]
+		f.left -= passed
+		p = p[passed:]
 
 		passed = min(frameHeaderSize-len(f.header), len(p))
-		f.header, p = append(f.header, p[:passed]...), p[passed:]
+		f.header = append(f.header, p[:passed]...)
+		p = p[passed:]
 		if len(f.header) == frameHeaderSize {
 			f.left = int(binary.BigEndian.Uint32(f.header) >> 8)
 			f.isData = http2.FrameType(f.header[3]) == http2.FrameData

@@ -2,6 +2,8 @@ package buildkit
 
 import (
 	"context"
+	"regexp"
+	"slices"
 	"strings"
 
 	content "github.com/containerd/containerd/api/services/content/v1"
@@ -13,6 +15,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/build"
+	"dockgate/proxy/images"
 )
 
 const (
@@ -72,26 +75,26 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 }
 
 // dispatch is the list of the bridge's methods, for clients and frontends.
-func (b *job) dispatch(c *call) (err error) {
+func (j *job) dispatch(c *call) (err error) {
 	defer engine.Contain(&err)
 	switch strings.TrimPrefix(c.method, bridgeService) {
 	case "Ping":
-		return unary(c, b.knownPong)
+		return unary(c, j.knownPong)
 	case "Inputs", "ReadFile", "ReadDir", "StatFile", "Evaluate", "Warn":
-		return pass(b.daemon, c)
+		return pass(j.daemon, c)
 	case "Return":
-		return unary(c, b.finish)
+		return unary(c, j.finish)
 	case "Solve":
-		return unary(c, b.solveStep)
+		return unary(c, j.solveStep)
 	case "ResolveImageConfig":
-		return unary(c, b.resolveImageConfig)
+		return unary(c, j.resolveImageConfig)
 	case "ResolveSourceMeta":
-		return unary(c, b.resolveSourceMeta)
+		return unary(c, j.resolveSourceMeta)
 	case "NewContainer", "ReleaseContainer", "ExecProcess", "ReadFileContainer", "ReadDirContainer", "StatFileContainer":
-		if err := b.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
+		if err := j.Unchecked(c.ctx, "a container inside a build, as docker buildx debug makes"); err != nil {
 			return err
 		}
-		return pass(b.daemon, c)
+		return pass(j.daemon, c)
 	}
 	return unknownMethod(c)
 }
@@ -112,16 +115,20 @@ func (t *Tunnel) knownPong(ctx context.Context, in *bridge.PingRequest) (*bridge
 	return t.ping(ctx, in)
 }
 
+// uncheckedHostWide is what it takes to reach BuildKit with no mediator.
+const uncheckedHostWide = `a host-wide certificate with privileges "unchecked-build", which is root`
+
 func unknownMethod(c *call) error {
-	return status.Errorf(codes.Unimplemented, "dockgate does not serve the method %s; it needs a host-wide certificate with privileges \"unchecked-build\", which is root", build.Quote(c.method))
+	return status.Errorf(codes.Unimplemented,
+		"dockgate does not serve the method %s; it needs %s", build.Quote(c.method), uncheckedHostWide)
 }
 
-// wholeCache serves a call on the build cache, of which no part is a namespace's.
+// wholeCache serves a call on the build cache, of which no part is a namespace's. That gets nothing.
 func (t *Tunnel) wholeCache(c *call, need engine.Right, nothing func() error) error {
 	if err := t.RequireRight(c.ctx, need, ""); err != nil {
 		return err
 	}
-	if t.Namespace != "" {
+	if !t.scope.holdsCache() {
 		return nothing()
 	}
 	return pass(t.daemon, c)
@@ -136,8 +143,9 @@ func (t *Tunnel) progress(c *call) error {
 	defer func() { t.watchers.Delete(ref) }()
 	err := relay(t, c, func(in *control.StatusRequest) error {
 		err := t.refs.claim(&in.Ref)
-		if ref = in.Ref; err == nil {
-			context.AfterFunc(t.verdict(ref), stop)
+		ref = in.Ref
+		if err == nil {
+			context.AfterFunc(t.refusalOf(ref).happened, stop)
 		}
 		return err
 	}, func(progress *control.StatusResponse) bool {
@@ -157,13 +165,21 @@ func (t *Tunnel) progress(c *call) error {
 	return err
 }
 
+var namesUnnamed = regexp.MustCompile(`^(naming|unpacking) to ` + regexp.QuoteMeta(images.Registry) + `/[^/]+/id:`)
+
 // plainStatus maps the names in progress. What the steps print is left alone.
 func (t *Tunnel) plainStatus(progress *control.StatusResponse) bool {
 	for _, vertex := range progress.Vertexes {
-		vertex.Name, vertex.Error = t.Text(vertex.Name), t.Text(vertex.Error)
+		vertex.Name = t.Text(vertex.Name)
+		vertex.Error = t.Text(vertex.Error)
 	}
+	// The tag of an image without a name would pass for its ID.
+	progress.Statuses = slices.DeleteFunc(progress.Statuses, func(task *control.VertexStatus) bool {
+		return namesUnnamed.MatchString(task.ID)
+	})
 	for _, task := range progress.Statuses {
-		task.ID, task.Name = t.Text(task.ID), t.Text(task.Name)
+		task.ID = t.Text(task.ID)
+		task.Name = t.Text(task.Name)
 	}
 	return true
 }

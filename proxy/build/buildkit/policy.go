@@ -20,15 +20,15 @@ const maxPolicyRounds = 20
 // askPolicy lets the client's build policy, such as a Dockerfile.rego, refuse or change a source.
 // The daemon would ask it after the gateway's checks, and show it stored names. So the gateway
 // asks, before them. As on the daemon's own socket, an engine too old for policies has none.
-func (b *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
-	if b.policySession == "" {
+func (j *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
+	if j.policySession == "" {
 		return nil
 	}
-	pong, err := b.knownPong(ctx, &bridge.PingRequest{})
+	pong, err := j.knownPong(ctx, &bridge.PingRequest{})
 	if err != nil || !slices.ContainsFunc(pong.LLBCaps, func(c *caps.APICap) bool { return c.ID == string(pb.CapSourcePolicySession) }) {
 		return err
 	}
-	client := b.service.awaitSession(ctx, b.policySession)
+	client := j.service.awaitSession(ctx, j.policySession)
 	if client == nil {
 		return build.Invalid("the session with the build's policy is not open")
 	}
@@ -40,13 +40,14 @@ func (b *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.P
 			return err
 		}
 		reply := &policysession.CheckPolicyResponse{}
-		release, err := b.meter.decode(ctx, raw.ProtoReflect().GetUnknown(), reply)
+		release, err := j.meter.decode(ctx, raw.ProtoReflect().GetUnknown(), reply)
 		defer release()
 		switch decision := reply.GetDecision(); {
 		case err != nil:
 			return err
 		case reply.GetRequest() != nil:
-			if known, err = b.describeSource(ctx, reply.GetRequest()); err != nil {
+			known, err = j.describeSource(ctx, reply.GetRequest())
+			if err != nil {
 				return err
 			}
 		case decision == nil:
@@ -54,7 +55,8 @@ func (b *job) askPolicy(ctx context.Context, source *pb.SourceOp, platform *pb.P
 		case decision.Action == policy.PolicyAction_ALLOW:
 			return nil
 		case decision.Action == policy.PolicyAction_CONVERT && decision.Update != nil:
-			source.Identifier, source.Attrs = decision.Update.Identifier, decision.Update.Attrs
+			source.Identifier = decision.Update.Identifier
+			source.Attrs = decision.Update.Attrs
 			known = &bridge.ResolveSourceMetaResponse{Source: source}
 		default:
 			said := []string{"action " + decision.Action.String()}

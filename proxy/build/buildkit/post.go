@@ -56,9 +56,9 @@ func (t *Tunnel) Build(ctx context.Context, r *engine.Request) (*http.Response, 
 	})
 }
 
-// Cancel serves POST /build/cancel, for the caller's own builds.
-func (s *Service) Cancel(c *build.Caller, id string) {
-	if cancel, found := s.cancels.Load(string(refsOf(c)) + id); found {
+// Cancel serves POST /build/cancel, for the requester's own builds.
+func (s *Service) Cancel(r *build.Requester, id string) {
+	if cancel, found := s.cancels.Load(string(scopeOf(r).refs()) + id); found {
 		(*cancel.(*context.CancelFunc))()
 	}
 }
@@ -67,7 +67,8 @@ func (s *Service) Cancel(c *build.Caller, id string) {
 func (t *Tunnel) jobFor(ctx context.Context, r *engine.Request) (*control.SolveRequest, error) {
 	var options api.ImageBuildOptions
 	for key, into := range map[string]any{
-		"buildargs": &options.BuildArgs, "labels": &options.Labels, "cachefrom": &options.CacheFrom, "ulimits": &options.Ulimits, "outputs": &options.Outputs,
+		"buildargs": &options.BuildArgs, "labels": &options.Labels, "cachefrom": &options.CacheFrom,
+		"ulimits": &options.Ulimits, "outputs": &options.Outputs,
 	} {
 		if err := build.DecodeParameter(r, key, into); err != nil {
 			return nil, err
@@ -87,7 +88,8 @@ func (t *Tunnel) jobFor(ctx context.Context, r *engine.Request) (*control.SolveR
 			attrs[key] = value
 		}
 	}
-	for parameter, key := range map[string]string{"target": "target", "dockerfile": "filename", "platform": "platform", "shmsize": "shm-size"} {
+	renamed := map[string]string{"target": "target", "dockerfile": "filename", "platform": "platform", "shmsize": "shm-size"}
+	for parameter, key := range renamed {
 		value := r.Query.Get(parameter)
 		set(value != "" && value != "." && value != "0", key, value)
 	}
@@ -171,21 +173,25 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, solve *control.Solv
 	uploads := uploadprovider.New()
 	address := uploads.Add(io.NopCloser(body))
 	s.Allow(uploads)
-	go s.Run(ctx, func(ctx context.Context, protocol string, header map[string][]string) (net.Conn, error) { //nolint:errcheck // The job reports a session that is missing.
-		if err := ClaimSession(t.Caller, header); err != nil {
+	dial := func(ctx context.Context, protocol string, header map[string][]string) (net.Conn, error) {
+		if err := ClaimSession(t.Requester, header); err != nil {
 			return nil, err
 		}
 		return grpchijack.Dialer(t.control)(ctx, protocol, header)
-	})
-	solve.FrontendAttrs["context"], solve.Session = address, cmp.Or(solve.Session, s.ID())
+	}
+	go s.Run(ctx, dial) //nolint:errcheck // The job reports a session that is missing.
+	solve.FrontendAttrs["context"] = address
+	solve.Session = cmp.Or(solve.Session, s.ID())
 	t.uploadSession = string(t.sessions) + s.ID()
 
 	holder := &job{Tunnel: t, ref: string(t.refs) + rand.Text(), session: t.uploadSession, running: ctx}
-	go t.control.Solve(ctx, &control.SolveRequest{Ref: holder.ref, Session: holder.session, Internal: true}) //nolint:errcheck // It ends by being cancelled.
+	holding := &control.SolveRequest{Ref: holder.ref, Session: holder.session, Internal: true}
+	go t.control.Solve(ctx, holding) //nolint:errcheck // It ends by being cancelled.
 	source, _, _ := dockerui.DetectHTTPContext(address)
 	steps, err := source.Marshal(ctx)
 	if err == nil {
-		_, err = holder.solveStep(holder.onBridge(ctx), &bridge.SolveRequest{Definition: steps.ToPB(), Evaluate: true, AllowResultReturn: true})
+		fetch := &bridge.SolveRequest{Definition: steps.ToPB(), Evaluate: true, AllowResultReturn: true}
+		_, err = holder.solveStep(holder.onBridge(ctx), fetch)
 	}
 	return err
 }
@@ -195,7 +201,7 @@ func (t *Tunnel) report(ctx context.Context, job *control.SolveRequest, quiet bo
 	ref := string(t.refs) + job.Ref
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	context.AfterFunc(t.verdict(ref), stop)
+	context.AfterFunc(t.refusalOf(ref).happened, stop)
 	updates, err := t.control.Status(watching, &control.StatusRequest{Ref: ref})
 	if err != nil {
 		return err

@@ -16,24 +16,25 @@ import (
 const (
 	// maxOwnFrontends is how many run at once for one namespace or host-wide user. Others wait.
 	maxOwnFrontends = 4
-	// spareLife is how long a frontend waits for a build.
-	spareLife = time.Minute
+	// idleLife is how long a frontend waits for a build.
+	idleLife = time.Minute
 )
 
 // frontends hands out the child processes. Starting one costs as much as a small Dockerfile does,
 // so one that has done its task well stays for the next. The zero value is ready to use.
 type frontends struct {
-	turns sync.Map // of *semaphore.Weighted, by owner
+	slots sync.Map // of *semaphore.Weighted, by owner
 
-	mu    sync.Mutex
-	spare *process
-	busy  int
+	mu   sync.Mutex
+	idle *process
+	busy int
 }
 
 // take returns a frontend. The caller calls done, and says whether the process can serve again.
 func (f *frontends) take() (p *process, done func(reusable bool), err error) {
 	f.mu.Lock()
-	p, f.spare = f.spare, nil
+	p = f.idle
+	f.idle = nil
 	f.busy++
 	f.mu.Unlock()
 	done = func(reusable bool) {
@@ -53,9 +54,9 @@ func (f *frontends) take() (p *process, done func(reusable bool), err error) {
 	return p, done, err
 }
 
-func (f *frontends) turnsOf(who owner) *semaphore.Weighted {
-	turns, _ := f.turns.LoadOrStore(who, semaphore.NewWeighted(maxOwnFrontends))
-	return turns.(*semaphore.Weighted)
+func (f *frontends) slotsOf(who owner) *semaphore.Weighted {
+	slots, _ := f.slots.LoadOrStore(who, semaphore.NewWeighted(maxOwnFrontends))
+	return slots.(*semaphore.Weighted)
 }
 
 // prepare starts a frontend ahead if there is none. A client opens its first tunnel some time
@@ -63,7 +64,7 @@ func (f *frontends) turnsOf(who owner) *semaphore.Weighted {
 func (f *frontends) prepare() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.busy > 0 || f.spare != nil && !f.spare.ended() {
+	if f.busy > 0 || f.idle != nil && !f.idle.ended() {
 		return
 	}
 	if p, err := startProcess(); err == nil { // else the build meets the error again, and reports it
@@ -71,12 +72,13 @@ func (f *frontends) prepare() {
 	}
 }
 
-// keep makes p the spare, in place of any other. The caller holds mu.
+// keep makes p the idle one, in place of any other. The caller holds mu.
 func (f *frontends) keep(p *process) {
-	if f.spare != nil {
-		f.spare.kill()
+	if f.idle != nil {
+		f.idle.kill()
 	}
-	f.spare, p.expiry = p, time.AfterFunc(spareLife, p.kill)
+	f.idle = p
+	p.expiry = time.AfterFunc(idleLife, p.kill)
 }
 
 // process is a [Frontend] as the gateway holds it.
@@ -100,12 +102,14 @@ func startProcess() (*process, error) {
 	defer theirs.Close()
 	p := &process{Cmd: exec.Command(self, FrontendCommand), tasks: ours, exited: make(chan struct{})}
 	// It mostly waits for the daemon, and most tasks are too small to need a collection.
-	p.Env, p.Stdin = []string{"GOMAXPROCS=1", "GOGC=400"}, theirs
+	p.Env = []string{"GOMAXPROCS=1", "GOGC=400"}
+	p.Stdin = theirs
 	if err := p.Start(); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
 	go func() {
-		_, _ = p.Wait(), ours.Close() // ProcessState says how it ended
+		_ = p.Wait() // ProcessState says how it ended
+		_ = ours.Close()
 		close(p.exited)
 	}()
 	return p, nil
@@ -123,7 +127,8 @@ func (p *process) begin(t task) (net.Conn, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	if _, _, err = p.tasks.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(theirs.Fd())), nil); err == nil {
+	_, _, err = p.tasks.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(theirs.Fd())), nil)
+	if err == nil {
 		_, err = p.tasks.Write(text)
 	}
 	if err != nil {
@@ -150,11 +155,13 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 		syscall.CloseOnExec(fds[0])
 		syscall.CloseOnExec(fds[1])
 	}
-	if syscall.ForkLock.RUnlock(); err != nil {
+	syscall.ForkLock.RUnlock()
+	if err != nil {
 		return nil, nil, err
 	}
 	theirs = os.NewFile(uintptr(fds[1]), "frontend")
-	if ours, err = unixConn(os.NewFile(uintptr(fds[0]), "gateway")); err != nil {
+	ours, err = unixConn(os.NewFile(uintptr(fds[0]), "gateway"))
+	if err != nil {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
 	return ours, theirs, nil

@@ -53,14 +53,14 @@ const daemonLayout = "daemon"
 
 // hideStoredName has BuildKit read one of the namespace's images by its digest from an OCI layout,
 // where the name is only a label. The blobs are in the daemon already, so none is copied.
-func (b *job) hideStoredName(ctx context.Context, source *pb.SourceOp, from origin) error {
+func (j *job) hideStoredName(ctx context.Context, source *pb.SourceOp, from origin) error {
 	if !from.stored() {
 		return nil
 	}
-	if able, err := b.canAttest(ctx); !able {
+	if able, err := j.canAttest(ctx); !able {
 		return err
 	}
-	sessionID, err := b.contentSession()
+	sessionID, err := j.contentSession()
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,8 @@ func (b *job) hideStoredName(ctx context.Context, source *pb.SourceOp, from orig
 	if wanted := source.Attrs[pb.AttrImageChecksum]; wanted != "" && wanted != from.local.ID {
 		return build.Invalid("image digest %s for %s does not match expected checksum %s", from.local.ID, name, build.Quote(wanted))
 	}
-	source.Identifier, source.Attrs = "oci-layout://"+name+"@"+from.local.ID, attrs
+	source.Identifier = "oci-layout://" + name + "@" + from.local.ID
+	source.Attrs = attrs
 	return nil
 }
 

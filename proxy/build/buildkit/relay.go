@@ -63,7 +63,7 @@ func serve(conn net.Conn, m *meter, handle func(*call) error, options ...grpc.Se
 			if open.Add(1) > freeCalls { // a call that waited would hold its memory meanwhile
 				reserved, err := budget.Reserve(withoutWaiting(c.ctx), budget.Memory, callCost, "a call of a build")
 				if err != nil {
-					return status.Error(codes.ResourceExhausted, "your builds have more calls open than your share of the gateway's memory allows")
+					return status.Error(codes.ResourceExhausted, "your builds have too many calls open for your share of memory")
 				}
 				defer reserved.Release()
 			}

@@ -30,16 +30,16 @@ const maxLogin = 32 << 10
 // dirHeader names the folder that the daemon asks a session for.
 const dirHeader = "dir-name"
 
-// NeedsRelay reports whether the gateway must read the session that header describes: for its build
-// policy, or in a namespace for the logins that base images are pulled with and the names of folders.
-func NeedsRelay(c *build.Caller, header http.Header) bool {
+// NeedsRelay reports whether the gateway must read the session that header describes: for its
+// scope's sake, or to ask its build policy.
+func NeedsRelay(r *build.Requester, header http.Header) bool {
 	methods := header.Values(sessionHeaders + "Grpc-Method")
-	return c.Namespace != "" || slices.Contains(methods, policysession.PolicyVerifier_CheckPolicy_FullMethodName)
+	return scopeOf(r).readsSessions() || slices.Contains(methods, policysession.PolicyVerifier_CheckPolicy_FullMethodName)
 }
 
 // Relay passes the daemon's calls on a session to its client until either leaves. Meanwhile the
 // gateway can call that client too. header has been through [ClaimSession].
-func (s *Service) Relay(ctx context.Context, caller *build.Caller, header http.Header, client, daemon net.Conn) error {
+func (s *Service) Relay(ctx context.Context, requester *build.Requester, header http.Header, client, daemon net.Conn) error {
 	m, err := newMeter(ctx)
 	if err != nil {
 		return errors.Join(err, client.Close())
@@ -54,7 +54,7 @@ func (s *Service) Relay(ctx context.Context, caller *build.Caller, header http.H
 	id := header.Get(sessionHeaders + "Uuid")
 	s.sessions.Store(id, conn)
 	defer s.sessions.CompareAndDelete(id, conn)
-	mark := refsOf(caller).mark()
+	mark := scopeOf(requester).mark()
 	serve(daemon, m, func(c *call) error {
 		all, _ := metadata.FromIncomingContext(c.Context())
 		size := 0
@@ -96,11 +96,11 @@ type tied struct {
 func (t tied) Close() error { return errors.Join(t.Conn.Close(), t.other.Close()) }
 
 // login returns what the job's session has for an image's registry. Without an answer, that is no login.
-func (b *job) login(ctx context.Context, image reference.Named, actions string) registry.AuthConfig {
-	if b.session == "" || b.session == b.uploadSession {
+func (j *job) login(ctx context.Context, image reference.Named, actions string) registry.AuthConfig {
+	if j.session == "" || j.session == j.uploadSession {
 		return registry.AuthConfig{}
 	}
-	conn := b.service.awaitSession(ctx, b.session)
+	conn := j.service.awaitSession(ctx, j.session)
 	if conn == nil {
 		return registry.AuthConfig{}
 	}
@@ -129,10 +129,10 @@ func (t *Tunnel) tunneledSession(c *call) error {
 	for _, key := range []string{"Uuid", "Name", "Sharedkey", "Grpc-Method"} {
 		header[sessionHeaders+key] = metadata.ValueFromIncomingContext(c.Context(), sessionHeaders+key)
 	}
-	if err := ClaimSession(t.Caller, header); err != nil {
+	if err := ClaimSession(t.Requester, header); err != nil {
 		return err
 	}
-	if !NeedsRelay(t.Caller, header) {
+	if !NeedsRelay(t.Requester, header) {
 		for key, values := range header {
 			for _, value := range values {
 				c.ctx = metadata.AppendToOutgoingContext(c.ctx, key, value)
@@ -149,7 +149,7 @@ func (t *Tunnel) tunneledSession(c *call) error {
 	client, _, _ := grpchijack.Hijack(&grpc.GenericServerStream[control.BytesMessage, control.BytesMessage]{ServerStream: c})
 	ended := make(chan error, 1)
 	go func() {
-		ended <- t.service.Relay(ctx, t.Caller, header, streamConn{client, hangUp}, streamConn{daemon, hangUp})
+		ended <- t.service.Relay(ctx, t.Requester, header, streamConn{client, hangUp}, streamConn{daemon, hangUp})
 	}()
 	select {
 	case err := <-ended:

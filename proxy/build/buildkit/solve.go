@@ -21,7 +21,7 @@ import (
 	"dockgate/proxy/build"
 )
 
-// job is a job that runs in the daemon. Its IDs are owned.
+// job is one Solve while it runs in the daemon. Its ref and sessions have their owner's prefix.
 type job struct {
 	*Tunnel
 	ref, session string
@@ -30,8 +30,8 @@ type job struct {
 	// running ends with the job.
 	running context.Context
 	exports exports
-	// prepared waits for [build.prepare].
-	prepared func() (build.Result, error)
+	// result waits for [job.beginResult].
+	result func() (build.Result, error)
 	// found holds, by name and platform, the local images that it has asked for. A frontend asks twice.
 	found sync.Map
 	// definitions holds the steps behind each result, by its ID, as they were asked for and encoded.
@@ -51,7 +51,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		stores, err = t.admitExports(ctx, in)
 	}
 	if err != nil {
-		t.verdict(in.Ref).refuse()
+		t.refusalOf(in.Ref).announce()
 		return nil, err
 	}
 	first := takeSteps(in)
@@ -59,55 +59,70 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 	defer driver.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := &job{Tunnel: t, ref: in.Ref, session: in.Session, policySession: in.SourcePolicySession, running: ctx, exports: stores}
+	j := &job{Tunnel: t, ref: in.Ref, session: in.Session, policySession: in.SourcePolicySession, running: ctx, exports: stores}
 	in.SourcePolicySession = "" // see askPolicy
-	b.prepared = sync.OnceValues(func() (build.Result, error) { return b.prepare(ctx) })
-	if _, taken := t.builds.LoadOrStore(b.ref, b); taken {
+	j.result = sync.OnceValues(func() (build.Result, error) { return j.beginResult(ctx) })
+	if _, taken := t.builds.LoadOrStore(j.ref, j); taken {
 		return nil, status.Error(codes.AlreadyExists, "a build with that ref is running")
 	}
-	defer t.builds.Delete(b.ref)
-	driver.Go(func() { _, _ = b.prepared() }) // beside the first steps; finish reports a failure
+	defer t.builds.Delete(j.ref)
+	driver.Go(func() { _, _ = j.result() }) // beside the first steps; finish reports a failure
 	if first.Definition != nil || first.Frontend != "" {
 		driver.Go(func() {
-			if b.drive(ctx, first) != nil {
+			if j.drive(ctx, first) != nil {
 				cancel()
 			}
 		})
 	}
 	out, err := t.control.Solve(ctx, in)
+	result, notBegun := j.result()
+	if notBegun != nil {
+		return nil, cmp.Or(err, notBegun)
+	}
 	if err == nil {
 		t.plainValues(out.ExporterResponse)
-		err = b.adoptImages(ctx, out.ExporterResponse)
+		err = j.adoptImages(ctx, result, out.ExporterResponse)
 	}
-	return out, cmp.Or(err, b.unstage(context.WithoutCancel(ctx)))
+	return out, cmp.Or(err, result.Close(ctx))
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.
 func takeSteps(job *control.SolveRequest) *bridge.SolveRequest {
-	first := &bridge.SolveRequest{Definition: job.Definition, Frontend: job.Frontend, FrontendOpt: maps.Clone(job.FrontendAttrs), FrontendInputs: job.FrontendInputs}
+	first := &bridge.SolveRequest{
+		Definition: job.Definition, Frontend: job.Frontend, FrontendOpt: maps.Clone(job.FrontendAttrs), FrontendInputs: job.FrontendInputs,
+	}
 	for _, entry := range job.Cache.GetImports() {
 		first.CacheImports = append(first.CacheImports, &bridge.CacheOptionsEntry{Type: entry.Type, Attrs: entry.Attrs})
 	}
-	job.Definition, job.Frontend, job.Cache = nil, "", &control.CacheOptions{Exports: job.Cache.GetExports()}
+	job.Definition = nil
+	job.Frontend = ""
+	job.Cache = &control.CacheOptions{Exports: job.Cache.GetExports()}
 	// Given these, the daemon runs a scanner's image itself. The frontend does it in sight.
 	dropAttestation(job, "sbom")
 	return first
 }
 
-// verdict ends when its job is refused. The job's progress is asked for apart from it, sooner or
-// later, and the daemon would keep that call waiting for a job that never comes.
-type verdict struct {
-	context.Context
-	refuse context.CancelFunc
+// refusal tells the call that follows a job's progress that the job was refused. That call comes
+// before or after the job's own, and the daemon would keep it waiting for a job that it never gets.
+type refusal struct {
+	happened context.Context
+	announce context.CancelFunc
 }
 
-func (t *Tunnel) verdict(ref string) verdict {
-	refused, refuse := context.WithCancel(context.Background())
-	found, known := t.verdicts.LoadOrStore(ref, verdict{refused, refuse})
+// refusalOf returns the same refusal to both calls.
+func (t *Tunnel) refusalOf(ref string) refusal {
+	const daemonsPatience = 5 * time.Second
+	happened, announce := context.WithCancel(context.Background())
+	found, known := t.refusals.LoadOrStore(ref, refusal{happened, announce})
 	if !known {
-		time.AfterFunc(5*time.Second, func() { t.verdicts.Delete(ref) }) // the daemon has stopped waiting
+		const cost = 2 * messageCost
+		t.meter.add(cost)
+		time.AfterFunc(daemonsPatience, func() {
+			t.refusals.Delete(ref)
+			t.meter.add(-cost)
+		})
 	}
-	return found.(verdict)
+	return found.(refusal)
 }
 
 // entitlements maps what a job can ask for to the privilege that it takes.
@@ -122,7 +137,7 @@ const ownPolicy = "a source policy"
 
 func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 	if in.EnableSessionExporter { // no grant helps in a namespace: tags would arrive unseen
-		return status.Error(codes.PermissionDenied, `exporters that a session supplies need a host-wide certificate with privileges "unchecked-build", which is root`)
+		return status.Error(codes.PermissionDenied, "exporters that a session supplies need "+uncheckedHostWide)
 	}
 	if in.Cache.GetExportRefDeprecated() != "" || len(in.Cache.GetImportRefsDeprecated()) > 0 {
 		return build.Invalid("the client uses the cache options of BuildKit 0.3; upgrade it")
@@ -157,37 +172,38 @@ func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 }
 
 // onBridge makes the calls under ctx part of the build.
-func (b *job) onBridge(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, refHeader, b.ref)
+func (j *job) onBridge(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, refHeader, j.ref)
 }
 
 // drive plays the part of buildx for a client that put its steps in the job itself.
-func (b *job) drive(ctx context.Context, step *bridge.SolveRequest) (err error) {
+func (j *job) drive(ctx context.Context, step *bridge.SolveRequest) (err error) {
 	defer engine.Contain(&err)
-	ctx = b.onBridge(ctx)
-	step.AllowResultReturn, step.AllowResultArrayRef = true, true
-	out, err := b.solveStep(ctx, step)
-	_, err = b.finish(ctx, &bridge.ReturnRequest{Result: out.GetResult(), Error: status.Convert(b.explain(err)).Proto()})
+	ctx = j.onBridge(ctx)
+	step.AllowResultReturn = true
+	step.AllowResultArrayRef = true
+	out, err := j.solveStep(ctx, step)
+	_, err = j.finish(ctx, &bridge.ReturnRequest{Result: out.GetResult(), Error: status.Convert(j.explain(err)).Proto()})
 	return err
 }
 
 // finish hands the daemon the result, which it then exports.
-func (b *job) finish(ctx context.Context, in *bridge.ReturnRequest) (*bridge.ReturnResponse, error) {
-	_, err := b.prepared()
+func (j *job) finish(ctx context.Context, in *bridge.ReturnRequest) (*bridge.ReturnResponse, error) {
+	_, err := j.result()
 	if err := cmp.Or(err, checkImageMetadata(in.Result.GetMetadata())); err != nil {
-		in = &bridge.ReturnRequest{Error: status.Convert(b.explain(err)).Proto()}
+		in = &bridge.ReturnRequest{Error: status.Convert(j.explain(err)).Proto()}
 	}
-	return b.bridge.Return(ctx, in)
+	return j.bridge.Return(ctx, in)
 }
 
 // solveStep serves a Solve on the bridge: it names a frontend, or holds the steps that one made.
-func (b *job) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
-	if err := b.admitCall(ctx, in); err != nil {
+func (j *job) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
+	if err := j.admitCall(ctx, in); err != nil {
 		return nil, err
 	}
 	for key, id := range in.FrontendOpt {
 		if strings.HasPrefix(key, "local-sessionid:") {
-			if err := b.sessions.claim(&id); err != nil {
+			if err := j.sessions.claim(&id); err != nil {
 				return nil, err
 			}
 			in.FrontendOpt[key] = id
@@ -195,46 +211,47 @@ func (b *job) solveStep(ctx context.Context, in *bridge.SolveRequest) (*bridge.S
 	}
 	switch {
 	case in.Frontend == dockerfileFrontend || isStock(in.Frontend, in.FrontendOpt):
-		return b.runFrontend(ctx, in)
+		return j.runFrontend(ctx, in)
 	case in.Frontend != "":
-		return b.customFrontend(ctx, in)
+		return j.customFrontend(ctx, in)
 	}
-	if err := b.admitCacheImports(ctx, in); err != nil {
+	if err := j.admitCacheImports(ctx, in); err != nil {
 		return nil, err
 	}
 	asked := in.Definition
-	var err error
-	if in.Definition, err = b.admitSteps(ctx, asked); err != nil {
+	checked, err := j.admitSteps(ctx, asked)
+	if err != nil {
 		return nil, err
 	}
-	out, err := b.bridge.Solve(ctx, in)
+	in.Definition = checked
+	out, err := j.bridge.Solve(ctx, in)
 	if ref := out.GetResult().GetRef(); ref.GetDef() != nil && ref.Id != "" {
 		ref.Def = asked // the client may build on it, and send it again
-		b.keepDefinition(ref.Id, asked)
+		j.keepDefinition(ref.Id, asked)
 	}
 	return out, err
 }
 
 // keepDefinition holds the steps behind a result until the job ends.
-func (b *job) keepDefinition(id string, steps *pb.Definition) {
-	encoded, _ := steps.MarshalVT() // it was decoded before, and takes far less memory so
-	b.definitions.Store(id, encoded)
-	b.meter.add(len(encoded) + messageCost)
-	context.AfterFunc(b.running, func() { b.meter.add(-len(encoded) - messageCost) })
+func (j *job) keepDefinition(id string, steps *pb.Definition) {
+	encoded, _ := steps.MarshalVT() // it was decoded from bytes, which take far less memory
+	j.definitions.Store(id, encoded)
+	j.meter.add(len(encoded) + messageCost)
+	context.AfterFunc(j.running, func() { j.meter.add(-len(encoded) - messageCost) })
 }
 
 // customFrontend lets the daemon run a frontend's image, whose steps nobody checks.
-func (b *job) customFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
+func (j *job) customFrontend(ctx context.Context, in *bridge.SolveRequest) (*bridge.SolveResponse, error) {
 	source := in.FrontendOpt["source"]
-	if err := b.Unchecked(ctx, "the frontend "+build.Quote(source)+" (# syntax=)"); err != nil {
+	if err := j.Unchecked(ctx, "the frontend "+build.Quote(source)+" (# syntax=)"); err != nil {
 		return nil, err
 	}
 	if source != "" {
-		from, err := b.locate(ctx, source, "", nil)
+		from, err := j.locate(ctx, source, "", nil)
 		if err != nil {
 			return nil, err
 		}
 		in.FrontendOpt["source"] = from.name
 	}
-	return b.bridge.Solve(ctx, in)
+	return j.bridge.Solve(ctx, in)
 }

@@ -30,29 +30,29 @@ const (
 	ownerAttr = "dockgate.owner"
 )
 
-// admitSource checks where a step reads from, and points it at the caller's own image or session.
-func (b *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
+// admitSource checks where a step reads from, and points it at the requester's own image or session.
+func (j *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb.Platform) error {
 	attrs := map[string]string{}
 	maps.Copy(attrs, source.Attrs)
-	source.Attrs, attrs[ownerAttr] = attrs, string(b.sessions)
+	attrs[ownerAttr] = string(j.sessions)
+	source.Attrs = attrs
 	claimSession := func(key string) error {
-		id := cmp.Or(attrs[key], b.session)
-		err := b.sessions.claim(&id)
+		id := cmp.Or(attrs[key], j.session)
+		err := j.sessions.claim(&id)
 		attrs[key] = id
 		return err
 	}
 	scheme, rest, _ := strings.Cut(source.Identifier, "://")
 	switch scheme {
 	case "docker-image":
-		return b.admitImageSource(ctx, source, rest, platform)
+		return j.admitImageSource(ctx, source, rest, platform)
 	case "local":
-		source.Identifier += b.mark() // the session's relay takes it off again
+		source.Identifier += j.scope.mark() // the session's relay takes it off again
 		return claimSession(pb.AttrLocalSessionID)
 	case "oci-layout":
-		if b.Namespace != "" { // the daemon cannot pull it, so nobody checks its layers
-			if err := b.Require(ctx, host.CacheImport.For("an image in an OCI layout")); err != nil {
-				return err
-			}
+		// The daemon cannot pull it, so nobody checks its layers.
+		if err := j.Require(ctx, j.scope.importNeeds("an image in an OCI layout")...); err != nil {
+			return err
 		}
 		return claimSession(pb.AttrOCILayoutSessionID)
 	case "http", "https", "git":
@@ -68,17 +68,17 @@ func (b *job) admitSource(ctx context.Context, source *pb.SourceOp, platform *pb
 		if address, err := url.Parse(source.Identifier); err == nil {
 			server = address.Host // the rest may hold a token
 		}
-		return b.Require(ctx, host.RemoteFetch.For("fetching from "+build.Quote(server)))
+		return j.Require(ctx, host.RemoteFetch.For("fetching from "+build.Quote(server)))
 	}
-	return b.Unchecked(ctx, "a source of the kind "+build.Quote(scheme))
+	return j.Unchecked(ctx, "a source of the kind "+build.Quote(scheme))
 }
 
 // platform is the daemon's own if none is wanted.
-func (b *job) platform(ctx context.Context, wanted *pb.Platform) (platforms.Platform, error) {
+func (j *job) platform(ctx context.Context, wanted *pb.Platform) (platforms.Platform, error) {
 	if wanted != nil {
 		return wanted.Spec(), nil
 	}
-	worker, err := b.worker(ctx)
+	worker, err := j.worker(ctx)
 	if err != nil {
 		return platforms.Platform{}, err
 	}
@@ -91,11 +91,11 @@ type bridgeCall interface {
 	GetSourcePolicies() []*policy.Policy
 }
 
-func (b *job) admitCall(ctx context.Context, in bridgeCall) error {
+func (j *job) admitCall(ctx context.Context, in bridgeCall) error {
 	if len(in.GetSourcePolicies()) > 0 {
-		return b.Unchecked(ctx, ownPolicy)
+		return j.Unchecked(ctx, ownPolicy)
 	}
-	return b.requireKnown(ctx, in)
+	return j.requireKnown(ctx, in)
 }
 
 // maxLookup is how long one user can keep the others from asking a registry about an image.
@@ -104,14 +104,15 @@ const maxLookup = time.Minute
 // maxLookupWait is how long a build waits for all who are ahead of it.
 const maxLookupWait = 2 * maxLookup
 
-// takeTurn waits until no other user asks about name. BuildKit gives one answer to all who ask at
+// lockSource waits until no other user asks about name. BuildKit gives one answer to all who ask at
 // the same moment, and gets it with the credentials of the first.
-func (b *job) takeTurn(ctx context.Context, name string) (during context.Context, leave func(), err error) {
+func (j *job) lockSource(ctx context.Context, name string) (during context.Context, leave func(), err error) {
 	waiting, stop := context.WithTimeout(ctx, maxLookupWait)
 	defer stop()
-	lock, err := b.service.lookups.Acquire(waiting, name, string(b.sessions))
+	lock, err := j.service.lookups.Acquire(waiting, name, string(j.sessions))
 	if err != nil && ctx.Err() == nil {
-		err = engine.Errorf(http.StatusTooManyRequests, "other users' builds have been asking about %s for %v: try again", name, maxLookupWait)
+		err = engine.Errorf(http.StatusTooManyRequests,
+			"other users' builds have been asking about %s for %v: try again", name, maxLookupWait)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -121,18 +122,18 @@ func (b *job) takeTurn(ctx context.Context, name string) (during context.Context
 }
 
 // resolveSourceMeta is describeSource for whatever the client's policy makes of the source.
-func (b *job) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+func (j *job) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
 	if in.Source != nil {
-		if err := b.askPolicy(ctx, in.Source, in.Platform); err != nil {
+		if err := j.askPolicy(ctx, in.Source, in.Platform); err != nil {
 			return nil, err
 		}
 	}
-	return b.describeSource(ctx, in)
+	return j.describeSource(ctx, in)
 }
 
 // describeSource reads an image's configuration, or the like. The reply keeps the name that was asked for.
-func (b *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
-	err := b.admitCall(ctx, in)
+func (j *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
+	err := j.admitCall(ctx, in)
 	asked := in.Source.CloneVT()
 	switch name, isImage := strings.CutPrefix(asked.GetIdentifier(), imageScheme); {
 	case err != nil:
@@ -140,23 +141,24 @@ func (b *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRe
 		err = build.Invalid("source is required")
 	case isImage:
 		var from origin
-		from, err = b.locate(ctx, name, in.ResolveMode, in.Platform)
-		in.Source, in.ResolveMode = &pb.SourceOp{Identifier: imageScheme + from.name}, from.mode
+		from, err = j.locate(ctx, name, in.ResolveMode, in.Platform)
+		in.Source = &pb.SourceOp{Identifier: imageScheme + from.name}
+		in.ResolveMode = from.mode
 		if err == nil {
-			err = b.hideStoredName(ctx, in.Source, from)
+			err = j.hideStoredName(ctx, in.Source, from)
 		}
 	default:
-		err = b.admitSource(ctx, in.Source, in.Platform)
+		err = j.admitSource(ctx, in.Source, in.Platform)
 	}
 	if err != nil {
 		return nil, err
 	}
-	ctx, leave, err := b.takeTurn(ctx, in.Source.Identifier)
+	ctx, leave, err := j.lockSource(ctx, in.Source.Identifier)
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	out, err := b.bridge.ResolveSourceMeta(ctx, in)
+	out, err := j.bridge.ResolveSourceMeta(ctx, in)
 	if err == nil {
 		out.Source = asked
 	}
@@ -164,27 +166,28 @@ func (b *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRe
 }
 
 // resolveImageConfig is resolveSourceMeta for engines before 26.
-func (b *job) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageConfigRequest) (*bridge.ResolveImageConfigResponse, error) {
+func (j *job) resolveImageConfig(ctx context.Context, in *bridge.ResolveImageConfigRequest) (*bridge.ResolveImageConfigResponse, error) {
 	asked := in.Ref
-	err := b.admitCall(ctx, in)
+	err := j.admitCall(ctx, in)
 	if err == nil && in.SessionID != "" {
-		err = b.sessions.claim(&in.SessionID)
+		err = j.sessions.claim(&in.SessionID)
 	}
 	// Also for an OCI layout, as the oldest engines take any request for one to a registry.
 	if err == nil {
 		var from origin
-		from, err = b.locate(ctx, in.Ref, in.ResolveMode, in.Platform)
-		in.Ref, in.ResolveMode = from.name, from.mode
+		from, err = j.locate(ctx, in.Ref, in.ResolveMode, in.Platform)
+		in.Ref = from.name
+		in.ResolveMode = from.mode
 	}
 	if err != nil {
 		return nil, err
 	}
-	ctx, leave, err := b.takeTurn(ctx, imageScheme+in.Ref)
+	ctx, leave, err := j.lockSource(ctx, imageScheme+in.Ref)
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	out, err := b.bridge.ResolveImageConfig(ctx, in)
+	out, err := j.bridge.ResolveImageConfig(ctx, in)
 	if err == nil {
 		out.Ref = asked
 	}

@@ -5,79 +5,87 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"net/url"
 	"strings"
 
-	"github.com/distribution/reference"
 	"github.com/moby/buildkit/exporter/containerimage/exptypes"
 
 	"dockgate/engine"
 	"dockgate/proxy/build"
+	"dockgate/proxy/images"
 )
 
-// stagedImage is a namespace's image on its way into the containerd store. An exporter pushes and
-// attests under the names that it stores. So it only stores the image, under a temporary tag. The
-// gateway puts the plain names into the attestations, gives the result its stored names, and pushes it.
+// stagedImage is a namespace's image that the exporter only stores, under a temporary tag. That is
+// for an image without a name, and for any on the containerd store, where an exporter pushes and
+// attests under the names that it stores. The gateway puts the plain names into the attestations,
+// gives the result its stored names, and pushes it.
 type stagedImage struct {
+	imageExport
+	images    images.View
 	temporary string
-	// names are the plain ones, and tags the stored ones.
-	names []reference.Named
-	tags  []string
-	push  bool
 }
 
-// temporaryTag is a tag that no other job has. [Tunnel.Text] shows it as the one that it is made from.
-func (t *Tunnel) temporaryTag(stored string) string {
+// temporaryTag returns a tag that no other job has. [Tunnel.Text] shows it as stored.
+func temporaryTag(stored, mark string) string {
 	const longestTag = 128
-	suffix := t.mark() + "-" + rand.Text()[:uniqueLength]
+	suffix := mark + "-" + rand.Text()[:uniqueLength]
 	tag := stored[strings.LastIndexByte(stored, ':')+1:]
 	excess := max(len(tag)+len(suffix)-longestTag, 0)
 	return stored[:len(stored)-excess] + suffix
 }
 
 // finishStaged is called once the job has succeeded. It corrects what the job's response says of the image.
-func (b *job) finishStaged(ctx context.Context, result build.Result, staged stagedImage, response map[string]string) error {
+func (j *job) finishStaged(ctx context.Context, result build.Result, staged stagedImage, response map[string]string) error {
 	steady := context.WithoutCancel(ctx)
-	exported, err := b.Inspect(steady, staged.temporary, nil)
+	id, err := j.finalImage(steady, staged, response)
 	if err != nil {
 		return err
 	}
-	if exported == nil {
-		return engine.Errorf(http.StatusConflict, "%s was removed while it was built; build it again", staged.names[0])
-	}
-	id := exported.ID
-	renamed, err := b.renameSubjects(steady, id, staged.names)
-	if err != nil {
+	if err := result.Adopt(steady, id); err != nil {
 		return err
 	}
-	if renamed != nil {
-		id = renamed.Digest.String()
-		descriptor, _ := json.Marshal(renamed) // strings and numbers always encode
-		response[imageID] = id
-		response[exptypes.ExporterImageDescriptorKey] = base64.StdEncoding.EncodeToString(descriptor)
-	}
-	err = result.Adopt(steady, id)
 	var names []string
-	for i := 0; i < len(staged.tags) && err == nil; i++ {
+	for i, tag := range staged.tags {
+		if err := staged.images.Tag(steady, id, tag); err != nil {
+			return err
+		}
 		names = append(names, staged.names[i].String())
-		err = b.Images.Tag(steady, id, staged.tags[i])
 	}
-	response[exptypes.ExporterImageNameKey] = strings.Join(names, ",")
-	for i := 0; i < len(staged.names) && staged.push && err == nil; i++ {
-		err = b.push(ctx, staged.names[i])
+	delete(response, exptypes.ExporterImageNameKey)
+	if len(names) > 0 {
+		response[exptypes.ExporterImageNameKey] = strings.Join(names, ",")
 	}
-	return err
-}
-
-// unstage removes the temporary tags, whether or not the job succeeded.
-func (b *job) unstage(ctx context.Context) (err error) {
-	for _, staged := range b.exports.staged {
-		failure := b.Daemon.Call(ctx, http.MethodDelete, "/images/"+staged.temporary, url.Values{"noprune": {"1"}}, nil, nil)
-		if !engine.IsNotFound(failure) {
-			err = errors.Join(err, failure)
+	if !staged.push {
+		return nil
+	}
+	for _, named := range staged.names {
+		push := func(t images.Transfer) error { return staged.images.Push(ctx, named.String(), t) }
+		if err := j.transfer(ctx, "pushing "+named.String(), named, "pull,push", push); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// finalImage returns the ID of the staged image, or of its copy with plain names in the attestations.
+func (j *job) finalImage(ctx context.Context, staged stagedImage, response map[string]string) (id string, err error) {
+	exported, err := j.Inspect(ctx, staged.temporary, nil)
+	if err != nil {
+		return "", err
+	}
+	if exported == nil {
+		return "", engine.Errorf(http.StatusConflict, "the image was removed while it was built; build it again")
+	}
+	containerd, err := j.containerdStore(ctx)
+	if !containerd {
+		return exported.ID, err
+	}
+	renamed, err := j.renameSubjects(ctx, exported.ID, staged.names)
+	if renamed == nil || err != nil {
+		return exported.ID, err
+	}
+	descriptor, _ := json.Marshal(renamed) // strings and numbers always encode
+	response[exptypes.ExporterImageDescriptorKey] = base64.StdEncoding.EncodeToString(descriptor)
+	response[imageID] = renamed.Digest.String()
+	return renamed.Digest.String(), nil
 }

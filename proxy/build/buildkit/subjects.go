@@ -39,8 +39,8 @@ type imageEdit struct {
 
 // renameSubjects gives the namespace a copy of an image whose attestations are about names, in place
 // of the stored name that it was exported under. It returns nil if the image has no attestations.
-func (b *job) renameSubjects(ctx context.Context, id string, names []reference.Named) (*ocispec.Descriptor, error) {
-	e := &imageEdit{blobs: b.content(), names: names, changed: map[digest.Digest][]byte{}}
+func (j *job) renameSubjects(ctx context.Context, id string, names []reference.Named) (*ocispec.Descriptor, error) {
+	e := &imageEdit{blobs: j.content(), names: names, changed: map[digest.Digest][]byte{}}
 	e.reserved = budget.FromContext(ctx).Reservation(budget.Memory, "an image's attestations")
 	defer e.reserved.Release()
 	info, err := e.blobs.Info(ctx, digest.Digest(id))
@@ -64,7 +64,7 @@ func (b *job) renameSubjects(ctx context.Context, id string, names []reference.N
 	}
 	image := ocispec.Descriptor{MediaType: index.MediaType}
 	e.replace(&image, encode(index))
-	return &image, b.AddImage(ctx, image, e.changed)
+	return &image, j.AddImage(ctx, image, e.changed)
 }
 
 func (e *imageEdit) editManifest(ctx context.Context, descriptor *ocispec.Descriptor) error {
@@ -120,7 +120,8 @@ func (e *imageEdit) decode(ctx context.Context, blob ocispec.Descriptor, into an
 
 // replace points a descriptor at new content.
 func (e *imageEdit) replace(descriptor *ocispec.Descriptor, data []byte) {
-	descriptor.Digest, descriptor.Size = digest.FromBytes(data), int64(len(data))
+	descriptor.Digest = digest.FromBytes(data)
+	descriptor.Size = int64(len(data))
 	e.changed[descriptor.Digest] = data
 }
 

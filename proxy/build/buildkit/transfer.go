@@ -22,78 +22,60 @@ import (
 // pull has the daemon fetch a namespace's base image, and returns it. BuildKit would
 // file the layers under the hashes that the image declares, unchecked, and give them to everyone
 // who builds on or runs an image with those hashes. The daemon checks them.
-func (b *job) pull(ctx context.Context, name string, wanted *pb.Platform) (*build.Image, error) {
-	named, err := b.Parse(name)
+func (j *job) pull(ctx context.Context, named reference.Named, wanted *pb.Platform) (*build.Image, error) {
+	platform, err := j.platform(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
+	base := build.Base{Name: named.String(), Platform: &platform}
 	if pinned, ok := named.(reference.Canonical); ok { // without its tag, so the next build asks the registry again
-		name = pinned.Name() + "@" + pinned.Digest().String()
+		base.Name = pinned.Name() + "@" + pinned.Digest().String()
 	}
-	platform, err := b.platform(ctx, wanted)
-	if err != nil {
-		return nil, err
-	}
-	var id string
-	err = b.transfer(ctx, "[internal] pull "+name, named, "pull", func(t images.Transfer) (err error) {
-		t.Platform = platforms.Format(platform)
-		id, err = b.Images.Pull(ctx, name, t)
+	var image *build.Image
+	err = j.transfer(ctx, "[internal] pull "+base.Name, named, "pull", func(t images.Transfer) (err error) {
+		image, err = j.PullBase(ctx, base, t)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	image, err := b.FindAny(ctx, id, nil)
-	if err != nil {
-		return nil, err
-	}
-	containerd, err := b.containerdStore(ctx)
-	if err != nil {
-		return nil, err
-	}
+	containerd, err := j.containerdStore(ctx)
 	// The containerd store's pull has picked the platform, and before Engine 28.1 its inspect cannot.
-	if image == nil || !containerd && !image.RunsOn(&platform) {
-		return nil, build.Invalid("%s is not for %s: name its platform with FROM --platform", name, platforms.Format(platform))
+	if err == nil && !containerd && !image.RunsOn(&platform) {
+		err = build.Invalid("%s is not for %s: name its platform with FROM --platform", base.Name, platforms.Format(platform))
 	}
-	return image, nil
-}
-
-// push sends one of the namespace's tags to its registry, as docker push would.
-func (b *job) push(ctx context.Context, named reference.Named) error {
-	return b.transfer(ctx, "pushing "+named.String(), named, "pull,push", func(t images.Transfer) error {
-		return b.Images.Push(ctx, named.String(), t)
-	})
+	return image, err
 }
 
 // transfer runs a pull or push with the session's login for those actions, and shows it as a step of the build.
-func (b *job) transfer(ctx context.Context, title string, named reference.Named, actions string, run func(images.Transfer) error) error {
-	login, err := registry.EncodeAuthConfig(b.login(ctx, named, actions))
+func (j *job) transfer(ctx context.Context, title string, named reference.Named, actions string, run func(images.Transfer) error) error {
+	login, err := registry.EncodeAuthConfig(j.login(ctx, named, actions))
 	if err != nil {
 		return err
 	}
 	step := &control.Vertex{Digest: digest.FromString(rand.Text()).String(), Name: title, Started: timestamppb.Now()}
-	b.show(&control.StatusResponse{Vertexes: []*control.Vertex{step}})
-	err = run(images.Transfer{User: b.User, Header: http.Header{registry.AuthHeader: {login}}, Progress: func(line []byte) error {
-		b.showLayer(step, line)
+	j.show(&control.StatusResponse{Vertexes: []*control.Vertex{step}})
+	err = run(images.Transfer{User: j.User, Header: http.Header{registry.AuthHeader: {login}}, Progress: func(line []byte) error {
+		j.showLayer(step, line)
 		return nil
 	}})
 	ended := &control.Vertex{Digest: step.Digest, Name: title, Started: step.Started, Completed: timestamppb.Now()}
 	if err != nil {
 		ended.Error = engine.AsError(err).Message
 	}
-	b.show(&control.StatusResponse{Vertexes: []*control.Vertex{ended}})
+	j.show(&control.StatusResponse{Vertexes: []*control.Vertex{ended}})
 	return err
 }
 
 // show adds to the build's progress, if a client follows it.
-func (b *job) show(progress *control.StatusResponse) {
-	if send, found := b.watchers.Load(b.ref); found {
+func (j *job) show(progress *control.StatusResponse) {
+	if send, found := j.watchers.Load(j.ref); found {
 		send.(func(*control.StatusResponse))(progress)
 	}
 }
 
 // showLayer takes one line of the daemon's progress.
-func (b *job) showLayer(step *control.Vertex, line []byte) {
+func (j *job) showLayer(step *control.Vertex, line []byte) {
 	var layer struct {
 		ID, Status     string
 		ProgressDetail struct{ Current, Total int64 }
@@ -110,5 +92,5 @@ func (b *job) showLayer(step *control.Vertex, line []byte) {
 	default:
 		return
 	}
-	b.show(&control.StatusResponse{Statuses: []*control.VertexStatus{task}})
+	j.show(&control.StatusResponse{Statuses: []*control.VertexStatus{task}})
 }

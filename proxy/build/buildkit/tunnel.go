@@ -40,7 +40,8 @@ const (
 	// maxCalls bounds the calls that are open on one tunnel. A build holds about four.
 	maxCalls = 1024
 	// freeCalls is how many of them a connection's own reservation covers. Each further one takes callCost.
-	freeCalls, callCost = 8, 64 << 10
+	freeCalls = 8
+	callCost  = 64 << 10
 	// maxHeader bounds the metadata of a call.
 	maxHeader = 32 << 10
 	// window is how much of a call may be in flight. A fixed one saves the pings that size it.
@@ -64,15 +65,7 @@ func ownerOf(tenant build.Tenant, user string) owner {
 }
 
 // sessionsOf is the user: a session serves files and credentials, which colleagues do not share.
-func sessionsOf(c *build.Caller) owner { return ownerOf(c.Tenant, c.User) }
-
-// refsOf is the namespace, whose members share a history.
-func refsOf(c *build.Caller) owner {
-	if c.Namespace == "" {
-		return sessionsOf(c)
-	}
-	return ownerOf(c.Tenant, "")
-}
+func sessionsOf(r *build.Requester) owner { return ownerOf(r.Tenant, r.User) }
 
 // A colon is not among these, as BuildKit drops what is before it when it looks a session up.
 var validID = regexp.MustCompile(`^[\w.-]*$`)
@@ -88,21 +81,22 @@ func (o owner) claim(id *string) error {
 
 const sessionHeaders = "X-Docker-Expose-Session-"
 
-// ClaimSession makes the session that header describes the caller's. The shared key names the
+// ClaimSession makes the session that header describes the requester's. The shared key names the
 // copy of a context that BuildKit keeps between builds.
-func ClaimSession(c *build.Caller, header http.Header) error {
+func ClaimSession(r *build.Requester, header http.Header) error {
 	id := header.Get(sessionHeaders + "Uuid")
-	err := sessionsOf(c).claim(&id)
+	err := sessionsOf(r).claim(&id)
 	header.Set(sessionHeaders+"Uuid", id)
-	header.Set(sessionHeaders+"Sharedkey", string(sessionsOf(c))+header.Get(sessionHeaders+"Sharedkey"))
+	header.Set(sessionHeaders+"Sharedkey", string(sessionsOf(r))+header.Get(sessionHeaders+"Sharedkey"))
 	return err
 }
 
-// Tunnel is one caller's connection to BuildKit.
+// Tunnel is one requester's connection to BuildKit.
 type Tunnel struct {
-	*build.Caller
+	*build.Requester
 	service        *Service
 	log            *slog.Logger
+	scope          scope
 	refs, sessions owner
 
 	meter   *meter
@@ -121,14 +115,14 @@ type Tunnel struct {
 	attests atomic.Pointer[bool]
 
 	builds   sync.Map // of *job, by owned ref: those that this tunnel started and that still run
-	verdicts sync.Map // of verdict, by owned ref
+	refusals sync.Map // of refusal, by owned ref
 	watchers sync.Map // of func(*control.StatusResponse), by owned ref: where progress goes
 	blobs    sync.Map // the digests in the history records that the client was sent
 }
 
 // Open takes over a connection that the daemon has upgraded for /grpc. The caller closes the Tunnel.
 // Its memory is charged to the request that ctx belongs to.
-func (s *Service) Open(ctx context.Context, caller *build.Caller, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
+func (s *Service) Open(ctx context.Context, requester *build.Requester, daemon net.Conn, log *slog.Logger) (*Tunnel, error) {
 	m, err := newMeter(ctx)
 	if err != nil {
 		return nil, errors.Join(err, daemon.Close())
@@ -139,7 +133,8 @@ func (s *Service) Open(ctx context.Context, caller *build.Caller, daemon net.Con
 		return nil, errors.Join(err, daemon.Close())
 	}
 	t := &Tunnel{
-		Caller: caller, service: s, log: log, refs: refsOf(caller), sessions: sessionsOf(caller),
+		Requester: requester, service: s, log: log,
+		scope: scopeOf(requester), refs: scopeOf(requester).refs(), sessions: sessionsOf(requester),
 		meter: m, daemon: conn, control: control.NewControlClient(conn), bridge: bridge.NewLLBBridgeClient(conn),
 	}
 	t.contentSession = sync.OnceValues(t.serveContent)
@@ -168,12 +163,12 @@ func (t *Tunnel) worker(ctx context.Context) (*apitypes.WorkerRecord, error) {
 }
 
 // Dial is [Service.Open] on a new connection, which ends with ctx.
-func (s *Service) Dial(ctx context.Context, caller *build.Caller, log *slog.Logger) (*Tunnel, error) {
-	upgraded, err := upgrade(ctx, caller.Daemon)
+func (s *Service) Dial(ctx context.Context, requester *build.Requester, log *slog.Logger) (*Tunnel, error) {
+	upgraded, err := upgrade(ctx, requester.Daemon)
 	if err != nil {
 		return nil, err
 	}
-	return s.Open(ctx, caller, upgraded, log)
+	return s.Open(ctx, requester, upgraded, log)
 }
 
 // upgrade opens a connection to the daemon's BuildKit.
@@ -216,7 +211,8 @@ func (t *Tunnel) explain(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
 	}
-	failure, code := engine.AsError(err), codes.Unknown
+	failure := engine.AsError(err)
+	code := codes.Unknown
 	if failure.Status == http.StatusForbidden {
 		code = codes.PermissionDenied
 	}

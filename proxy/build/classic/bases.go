@@ -1,6 +1,7 @@
 package classic
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -9,10 +10,9 @@ import (
 
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/authz/host"
-	"dockgate/engine"
+	"dockgate/internal/budget"
 	"dockgate/proxy/build"
 	"dockgate/proxy/images"
 )
@@ -20,111 +20,94 @@ import (
 // base is an image as a Dockerfile asks for it.
 type base struct{ name, platform string }
 
-// judge is the [authority] of a real build.
-type judge struct {
+// requesterAuthority is the [authority] of a real build.
+type requesterAuthority struct {
 	*Build
 	ctx context.Context
 }
 
-func (j *judge) require(need host.Need) error { return j.Require(j.ctx, need) }
+func (a *requesterAuthority) require(need host.Need) error { return a.Require(a.ctx, need) }
 
-func (j *judge) mayFetch() bool { return j.May(j.ctx, host.RemoteFetch.For("")) }
+func (a *requesterAuthority) mayFetch() bool { return a.May(a.ctx, host.RemoteFetch.For("")) }
 
-func (j *judge) image(command string, wanted base) (image *build.Image, err error) {
-	if image = j.bases[wanted]; image != nil {
-		return image, nil
+func (a *requesterAuthority) image(command string, wanted base) (*build.Image, error) {
+	if known := a.bases[wanted]; known != nil {
+		return known, nil
 	}
-	var platform *ocispec.Platform
+	asked := build.Base{Command: command, Name: wanted.name, Pull: a.Bool("pull")}
 	if wanted.platform != "" {
-		parsed, err := platforms.Parse(wanted.platform)
+		platform, err := platforms.Parse(wanted.platform)
 		if err != nil {
 			return nil, build.Invalid("failed to parse platform %s", build.Quote(wanted.platform))
 		}
-		platform = &parsed
+		asked.Platform = &platform
 	}
-	if j.Namespace == "" { // a namespace does not see a tag that is on loan
-		if err := j.Images.Use(j.ctx, wanted.name); err != nil {
+	image, err := a.findOrPull(asked)
+	if err == nil && asked.Platform == nil && !asked.Pull && image.Pulled {
+		image, err = a.preferNative(asked, image)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The containerd store would run the steps on its own platform's part, whichever the build names.
+	if image.Part != nil {
+		image.ID = image.Part.Digest.String()
+		if err := a.AddImage(a.ctx, *image.Part, nil); err != nil {
 			return nil, err
 		}
 	}
-	isID := fullID.MatchString(wanted.name) || strings.HasPrefix(wanted.name, "sha256:")
-	if isID || !j.Bool("pull") {
-		image, err = j.Find(j.ctx, wanted.name, platform)
-	}
-	switch {
-	case err != nil || isID:
-	case image == nil:
-		image, err = j.pull(command, wanted, platform)
-	case platform == nil && image.Pulled:
-		image, err = j.preferNative(command, wanted, image)
-	}
-	if err == nil && image == nil {
-		err = engine.Errorf(http.StatusNotFound, "No such image: %s", wanted.name)
-	}
-	// The containerd store would run the steps on its own platform's part, whichever the build names.
-	if err == nil && image.Part != nil {
-		image.ID = image.Part.Digest.String()
-		err = j.AddImage(j.ctx, *image.Part, nil)
-	}
-	j.bases[wanted] = image
+	a.bases[wanted] = image
+	_, err = budget.Reserve(a.ctx, budget.Memory, int64(configSize(&image.Config)), "the images of a Dockerfile") // until the request ends
 	return image, err
+}
+
+// findOrPull pulls ahead of the build, as an image's ONBUILD instructions need checking too.
+func (a *requesterAuthority) findOrPull(asked build.Base) (*build.Image, error) {
+	image, err := a.FindBase(a.ctx, asked)
+	if image != nil || err != nil {
+		return image, err
+	}
+	named, err := a.Parse(asked.Name)
+	if err != nil {
+		return nil, err
+	}
+	transfer := images.Transfer{Header: http.Header{"X-Registry-Auth": {credentials(a.Header, named)}}}
+	if !a.quiet {
+		transfer.Progress = a.out.WriteSoon
+	}
+	return a.PullBase(a.ctx, asked, transfer)
 }
 
 // preferNative serves a build that names no platform, when an earlier one may have left the name on
 // an image for another. If the registry gives none, the build takes the local image's platform, as in the daemon.
-func (j *judge) preferNative(command string, wanted base, local *build.Image) (*build.Image, error) {
+func (a *requesterAuthority) preferNative(asked build.Base, local *build.Image) (*build.Image, error) {
 	var daemon struct{ Arch string }
-	if err := j.Daemon.Get(j.ctx, "/version", nil, &daemon); err != nil {
+	if err := a.Daemon.Get(a.ctx, "/version", nil, &daemon); err != nil {
 		return nil, err
 	}
 	if platforms.Normalize(local.Platform).Architecture == daemon.Arch {
 		return local, nil
 	}
-	if native, _ := j.pull(command, wanted, nil); native != nil {
-		return native, nil
-	}
-	return local, nil
+	asked.Pull = true
+	native, _ := a.findOrPull(asked)
+	return cmp.Or(native, local), nil
 }
 
-// sameOnHost reports whether the daemon, given the name as it is, would find the caller's image.
-func (j *judge) sameOnHost(name string, image *build.Image) (bool, error) {
-	if err := j.Images.Use(j.ctx, name); err != nil {
+// sameOnHost reports whether the daemon, given the name as it is, would find the requester's image.
+func (a *requesterAuthority) sameOnHost(name string, image *build.Image) (bool, error) {
+	if err := a.Images.Use(a.ctx, name); err != nil {
 		return false, err
 	}
-	hosts, err := j.Inspect(j.ctx, name, nil)
+	hosts, err := a.Inspect(a.ctx, name, nil)
 	return hosts != nil && hosts.ID == image.ID, err
-}
-
-// pull is done ahead of the build, as an image's ONBUILD instructions need checking too.
-func (j *judge) pull(command string, wanted base, platform *ocispec.Platform) (*build.Image, error) {
-	named, err := j.Parse(wanted.name)
-	if err != nil {
-		return nil, err
-	}
-	if err := j.RequireRegistry(j.ctx, command, named.String()); err != nil {
-		return nil, err
-	}
-	transfer := images.Transfer{User: j.User, Header: http.Header{"X-Registry-Auth": {credentials(j.Header, named)}}, Platform: wanted.platform}
-	if !j.quiet {
-		transfer.Progress = j.out.WriteSoon
-	}
-	pulled := named.String()
-	if j.Namespace != "" {
-		pulled, err = j.Images.Pull(j.ctx, pulled, transfer)
-	} else {
-		err = j.Images.PullForHost(j.ctx, pulled, transfer)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return j.Inspect(j.ctx, pulled, platform)
 }
 
 // credentials picks, from the logins that a build comes with, the one for an image's registry.
 func credentials(header http.Header, image reference.Named) string {
 	var logins map[string]json.RawMessage
 	// As in the daemon, a header that cannot be read holds none.
-	_ = json.NewDecoder(base64.NewDecoder(base64.URLEncoding, strings.NewReader(header.Get("X-Registry-Config")))).Decode(&logins)
+	decoded := base64.NewDecoder(base64.URLEncoding, strings.NewReader(header.Get("X-Registry-Config")))
+	_ = json.NewDecoder(decoded).Decode(&logins)
 	login := []byte("{}")
 	for address, candidate := range logins {
 		host, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(address, "https://"), "http://"), "/")

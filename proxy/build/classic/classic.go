@@ -11,22 +11,25 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"dockgate/engine"
 	"dockgate/internal/budget"
 	"dockgate/proxy/build"
+	"dockgate/proxy/images"
 	"dockgate/proxy/progress"
 )
 
 // Build is one POST /build.
 type Build struct {
-	*build.Caller
+	*build.Requester
 	// Request is changed until Send passes it on.
 	*engine.Request
-	Send  engine.Send
-	State *build.State
+	Send   engine.Send
+	State  *build.State
+	Images *images.Store
 	// Plain maps the stored names in a message of the daemon's.
 	Plain func(string) string
 
@@ -34,7 +37,9 @@ type Build struct {
 	bases  map[base]*build.Image
 	script *script
 	result build.Result
-	quiet  bool
+	// unnamedTag is the temporary tag of a result that has no name, if it needs one.
+	unnamedTag string
+	quiet      bool
 }
 
 // bufferCost covers the buffers of the spool, the text of .dockerignore, and a quiet build's output.
@@ -43,7 +48,9 @@ const bufferCost = 2 << 20
 // Run carries the build out.
 func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	return progress.Stream(ctx, func(ctx context.Context, out *progress.Output) error {
-		b.out, b.bases, b.script = out, map[base]*build.Image{}, &script{}
+		b.out = out
+		b.bases = map[base]*build.Image{}
+		b.script = &script{}
 		b.quiet = b.Bool("q")
 		buffers, err := budget.Reserve(ctx, budget.Memory, bufferCost, "a build")
 		if err != nil {
@@ -63,21 +70,29 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 		if err := b.mapParameters(ctx); err != nil {
 			return err
 		}
-		reply, err := b.Send(ctx)
-		if err != nil {
-			return err
-		}
-		defer reply.Body.Close()
-		if reply.StatusCode != http.StatusOK {
-			return engine.ReadError(reply)
-		}
-		return b.follow(ctx, reply)
+		err = b.send(ctx)
+		return cmp.Or(err, b.result.Close(ctx))
 	})
+}
+
+func (b *Build) send(ctx context.Context) error {
+	reply, err := b.Send(ctx)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return engine.ReadError(reply)
+	}
+	return b.follow(ctx, reply)
 }
 
 // parseCost is the most memory that one byte of a Dockerfile takes while it is parsed, and
 // scriptCost while it is built.
-const parseCost, scriptCost = 128, 16
+const (
+	parseCost  = 128
+	scriptCost = 16
+)
 
 // check makes the upload the spooled context with the Dockerfile that passed.
 func (b *Build) check(ctx context.Context, upload *spool) error {
@@ -96,12 +111,13 @@ func (b *Build) check(ctx context.Context, upload *spool) error {
 	if err != nil {
 		return err
 	}
-	b.script, err = rewrite(source.text, options, &judge{b, ctx})
+	b.script, err = rewrite(source.text, options, &requesterAuthority{b, ctx})
 	if err != nil {
 		return err
 	}
 	parsing.Shrink(scriptCost * int64(len(source.text))) // the rest goes with the request
-	if b.Upload, b.UploadLength, err = upload.with(source, b.script.text); err != nil {
+	b.Upload, b.UploadLength, err = upload.with(source, b.script.text)
+	if err != nil {
 		return err
 	}
 	b.SetQuery("dockerfile", checkedName)
@@ -126,19 +142,22 @@ func (b *Build) mapParameters(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		stored, err := b.Tag(named)
+		stored, err := b.StoredName(named)
 		if err != nil {
 			return err
 		}
 		tags = append(tags, stored)
 	}
-	var err error
-	if b.Namespace == "" { // the gateway holds a host-wide user's tags already
-		b.result, err = b.BeginResult(ctx, nil)
-		return err
+	var temporary []string
+	if len(tags) == 0 {
+		b.unnamedTag = b.UnnamedTag()
 	}
-	b.SetQuery("t", tags...)
-	b.result, err = b.BeginResult(ctx, tags)
+	if b.unnamedTag != "" {
+		temporary = []string{b.unnamedTag}
+	}
+	b.SetQuery("t", slices.Concat(tags, temporary)...)
+	var err error
+	b.result, err = b.BeginResult(ctx, tags, temporary)
 	return err
 }
 
@@ -150,12 +169,14 @@ const maxHeld = 1 << 20
 func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	var built struct{ ID string }
 	var held []byte
-	unfinished, failed := "", false // the last step of a stage that is under way
+	var unfinished string // the last step of a stage that is under way
+	var failed bool
 	err := progress.Each(reply, func(m *progress.Message) error {
 		line := m.Raw
 		switch step := b.script.asTyped(m.Stream); {
 		case m.Error != "":
-			m.Error, failed = b.Plain(m.Error)+b.hint(ctx, m.Error), true
+			failed = true
+			m.Error = b.Plain(m.Error) + b.hint(ctx, m.Error)
 			m.ErrorDetail = &progress.Detail{Code: cmp.Or(m.ErrorDetail, &progress.Detail{}).Code, Message: m.Error}
 			line = append(held, m.Line()...)
 		case m.Aux != nil:
@@ -164,13 +185,16 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 			unfinished = ""
 		case step != m.Stream:
 			line = (&progress.Message{Stream: step}).Line()
+		case m.Stream == "Successfully tagged "+b.unnamedTag+"\n":
+			return nil
 		case strings.HasPrefix(m.Stream, "Successfully tagged "):
 			line = (&progress.Message{Stream: b.Plain(m.Stream)}).Line()
 		case stepResult.MatchString(m.Stream):
 			unfinished = stepResult.FindStringSubmatch(m.Stream)[1]
 		}
 		if b.quiet && !failed {
-			if held = append(held, line...); len(held) > maxHeld {
+			held = append(held, line...)
+			if len(held) > maxHeld {
 				_, held, _ = bytes.Cut(held[len(held)-maxHeld/2:], []byte("\n"))
 			}
 			return nil

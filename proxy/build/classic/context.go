@@ -55,8 +55,10 @@ func (s *spool) Close() error {
 }
 
 func (s *spool) Write(p []byte) (int, error) {
-	if s.size += int64(len(p)); s.size > s.limit {
-		return 0, engine.Errorf(http.StatusRequestEntityTooLarge, "the build context is larger than the limit of %d bytes: leave files out with .dockerignore, or build with BuildKit", s.limit)
+	s.size += int64(len(p))
+	if s.size > s.limit {
+		return 0, engine.Errorf(http.StatusRequestEntityTooLarge,
+			"the build context is larger than the limit of %d bytes: leave files out with .dockerignore, or build with BuildKit", s.limit)
 	}
 	n, err := s.out.Write(p)
 	return n, diskError(err)
@@ -66,7 +68,11 @@ func diskError(err error) error {
 	if _, failed := errors.AsType[*fs.PathError](err); !failed {
 		return err
 	}
-	return &engine.Error{Status: http.StatusInsufficientStorage, Message: "the gateway cannot store the build context in its TMPDIR; its log has the cause", Cause: err}
+	return &engine.Error{
+		Status:  http.StatusInsufficientStorage,
+		Message: "the gateway cannot store the build context in its TMPDIR; its log has the cause",
+		Cause:   err,
+	}
 }
 
 func spoolContext(ctx context.Context, upload io.Reader, limit int64) (*spool, error) {
@@ -98,9 +104,11 @@ func (s *spool) fill(ctx context.Context, upload io.Reader) error {
 		return err
 	}
 	defer plain.Close()
-	buffered, chunk := bufio.NewWriterSize(s, 256<<10), make([]byte, 256<<10)
+	buffered := bufio.NewWriterSize(s, 256<<10)
+	chunk := make([]byte, 256<<10)
 	// Headers that are not copied take nothing of the spool, and must end all the same.
-	in, out := tar.NewReader(io.LimitReader(plain, 2*s.limit)), tar.NewWriter(buffered)
+	in := tar.NewReader(io.LimitReader(plain, 2*s.limit))
+	out := tar.NewWriter(buffered)
 	// The daemon tells the compression by the first bytes, which must not be a name that the client chose.
 	for header := (&tar.Header{Name: checkedName, Typeflag: tar.TypeReg}); !errors.Is(err, io.EOF); header, err = in.Next() {
 		if err != nil {
@@ -109,7 +117,8 @@ func (s *spool) fill(ctx context.Context, upload io.Reader) error {
 		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
 		}
-		switch header.Format = tar.FormatPAX; header.Typeflag {
+		header.Format = tar.FormatPAX
+		switch header.Typeflag {
 		case tar.TypeReg, tar.TypeGNUSparse:
 			header.Typeflag = tar.TypeReg
 		case tar.TypeLink, tar.TypeSymlink, tar.TypeChar, tar.TypeBlock, tar.TypeDir, tar.TypeFifo:
@@ -177,7 +186,8 @@ func (s *spool) read(asked string) (*entry, error) {
 		case found.Typeflag == tar.TypeLink:
 			name = rooted(found.Linkname)
 		case found.Typeflag == tar.TypeSymlink:
-			at, target := rooted(found.Name), found.Linkname
+			at := rooted(found.Name)
+			target := found.Linkname
 			if !path.IsAbs(target) {
 				target = path.Dir(at) + "/" + target
 			}
@@ -188,7 +198,8 @@ func (s *spool) read(asked string) (*entry, error) {
 			return nil, build.Invalid("%s is larger than the limit of %d bytes", build.Quote(asked), maxText)
 		default:
 			archive := tar.NewReader(io.NewSectionReader(s.File, found.start, found.end-found.start))
-			if _, err = archive.Next(); err == nil {
+			_, err = archive.Next()
+			if err == nil {
 				found.text, err = io.ReadAll(archive)
 			}
 			found.asked = asked
@@ -230,8 +241,10 @@ func (s *spool) with(source *entry, checked []byte) (io.Reader, int64, error) {
 		return nil, 0, build.Invalid("error reading .dockerignore: %v", err)
 	}
 	cut := *source
-	if listed, _ := patternmatcher.MatchesOrParentMatches(source.asked, patterns); !listed || source.start == 0 { // the daemon too ignores a bad pattern
-		cut.start, cut.end = s.size, s.size
+	listed, _ := patternmatcher.MatchesOrParentMatches(source.asked, patterns) // the daemon too ignores a bad pattern
+	if !listed || source.start == 0 {                                          // nothing is cut out
+		cut.start = s.size
+		cut.end = s.size
 	}
 	var end bytes.Buffer
 	out := tar.NewWriter(&end)

@@ -89,7 +89,10 @@ var contexts = []struct {
 	{[]string{"Dockerfile=a", "./x/../Dockerfile=b"}, "b", "Dockerfile=a ./x/../Dockerfile=b"},
 	{[]string{"d/f=a", "Dockerfile=>d/f"}, "a", "d/f=a Dockerfile="},
 	{[]string{"Dockerfile->../l/f", "l->d", "d/f=a"}, "a", "Dockerfile= l= d/f=a"},
-	{[]string{"BZh=x", "Dockerfile=a", strings.Repeat("n", 101) + "=b", ".dockerignore=Docker*"}, "a", "BZh=x " + strings.Repeat("n", 101) + "=b .dockerignore=Docker*"},
+	{
+		[]string{"BZh=x", "Dockerfile=a", strings.Repeat("n", 101) + "=b", ".dockerignore=Docker*"},
+		"a", "BZh=x " + strings.Repeat("n", 101) + "=b .dockerignore=Docker*",
+	},
 }
 
 func TestTheDockerfileIsFoundAsTheDaemonWould(t *testing.T) {
@@ -119,7 +122,8 @@ func FuzzContext(f *testing.F) {
 	f.Add(zipped(f, pack(f, "BZh=x", "Dockerfile=a")))
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		_, entries, err := forDaemon(t, archive)
-		if err != nil && engine.AsError(err).Status >= http.StatusInternalServerError || err == nil && entries[len(entries)-1] != checkedName+"=checked" {
+		if err != nil && engine.AsError(err).Status >= http.StatusInternalServerError ||
+			err == nil && entries[len(entries)-1] != checkedName+"=checked" {
 			t.Fatalf("sent %q: %v", entries, err)
 		}
 	})

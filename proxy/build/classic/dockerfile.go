@@ -80,7 +80,8 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 		if err != nil {
 			return nil, build.Invalid("dockerfile parse error on line %d: %v", node.StartLine, err)
 		}
-		if _, next := instruction.(*instructions.Stage); next && o.target != "" && len(r.stages) > 0 && strings.EqualFold(r.stages[len(r.stages)-1].name, o.target) {
+		_, beginsStage := instruction.(*instructions.Stage)
+		if beginsStage && r.inTarget() {
 			break // the daemon stops at the target
 		}
 		if err := r.growth.add(node, instruction); err != nil {
@@ -91,10 +92,16 @@ func rewrite(source []byte, o options, a authority) (*script, error) {
 			return nil, err
 		}
 		breaks := max(node.StartLine-line, min(len(r.text), 1))
-		r.text, line = append(append(r.text, strings.Repeat("\n", breaks)...), sent...), line+breaks
+		r.text = append(r.text, strings.Repeat("\n", breaks)+sent...)
+		line += breaks
 		r.steps = append(r.steps, step{strings.TrimSpace(node.Original), sent})
 	}
 	return r.script, r.growth.checkStage(o.labels)
+}
+
+// inTarget reports whether the current stage is the one that --target names.
+func (r *rewriter) inTarget() bool {
+	return r.target != "" && len(r.stages) > 0 && strings.EqualFold(r.stages[len(r.stages)-1].name, r.target)
 }
 
 // instruction returns the line that the daemon gets.
@@ -119,7 +126,8 @@ func (r *rewriter) instruction(node *parser.Node, instruction any) (line string,
 }
 
 func (r *rewriter) pin(command string, wanted base) (*build.Image, error) {
-	if r.images++; r.images > engine.MaxRefs {
+	r.images++
+	if r.images > engine.MaxRefs {
 		return nil, build.Invalid("the Dockerfile names more than %d images", engine.MaxRefs)
 	}
 	return r.image(command, wanted)
@@ -150,8 +158,10 @@ func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if line = "FROM "; in.Platform != "" {
-		if line += "--platform=" + platform + " "; !plainPlatform.MatchString(platform) {
+	line = "FROM "
+	if in.Platform != "" {
+		line += "--platform=" + platform + " "
+		if !plainPlatform.MatchString(platform) {
 			return "", build.Invalid("failed to parse platform %s", build.Quote(platform))
 		}
 	}
@@ -159,7 +169,8 @@ func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
 	earlier, isStage := r.named[strings.ToLower(name)]
 	switch {
 	case isStage:
-		name, triggers = r.stages[earlier].name, r.stages[earlier].triggers
+		name = r.stages[earlier].name
+		triggers = r.stages[earlier].triggers
 		err = r.growth.fromStage(r.stages[earlier].size)
 	case name == "":
 		err = build.Invalid("base name (%s) should not be blank", in.BaseName)
@@ -169,7 +180,8 @@ func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
 		var image *build.Image
 		image, err = r.pin("FROM", base{name, cmp.Or(platform, r.platform)})
 		if err == nil {
-			name, triggers = image.ID, image.Config.OnBuild
+			name = image.ID
+			triggers = image.Config.OnBuild
 			err = r.growth.fromImage(&image.Config)
 		}
 	}
@@ -182,7 +194,8 @@ func (r *rewriter) from(in *instructions.Stage) (line string, err error) {
 			return "", err
 		}
 	}
-	if line += name; in.Name != "" {
+	line += name
+	if in.Name != "" {
 		line += " AS " + in.Name
 	}
 	return line, nil
@@ -215,8 +228,8 @@ func transfer(command string, flags []string, files instructions.SourcesAndDest)
 	return strings.Join(slices.Concat([]string{command}, flags, []string{string(paths)}), " ")
 }
 
-// urlness tells whether a source of ADD is a URL, or may be one once the daemon has expanded it.
-func urlness(source string) (is, may bool) {
+// isURL reports whether a source of ADD is a URL, or may be one once the daemon has expanded it.
+func isURL(source string) (is, may bool) {
 	literal := source
 	if at := strings.IndexAny(source, special); at >= 0 {
 		literal = source[:at]
@@ -234,13 +247,14 @@ var addURL = host.RemoteFetch.For("ADD from a URL")
 // gets "./" in front, and so stays a path in the context.
 func (r *rewriter) add(node *parser.Node, in *instructions.AddCommand) (string, error) {
 	for i, source := range in.SourcePaths {
-		switch is, may := urlness(source); {
+		switch is, may := isURL(source); {
 		case is:
 			if err := r.require(addURL); err != nil {
 				return "", err
 			}
 		case may && !r.mayFetch():
-			in.SourcePaths[i], r.confined = "./"+source, true
+			in.SourcePaths[i] = "./" + source
+			r.confined = true
 		}
 	}
 	return transfer("ADD", node.Flags, in.SourcesAndDest), nil
@@ -248,7 +262,8 @@ func (r *rewriter) add(node *parser.Node, in *instructions.AddCommand) (string, 
 
 // trigger checks an ONBUILD instruction of a base. It is inside the image, so it cannot be rewritten.
 func (r *rewriter) trigger(text string) error {
-	if r.triggers++; r.triggers > maxTriggers {
+	r.triggers++
+	if r.triggers > maxTriggers {
 		return build.Invalid("the build runs more than the limit of %d ONBUILD instructions", maxTriggers)
 	}
 	unchecked := host.UncheckedBuild.For("the base image's " + build.Quote("ONBUILD "+text))
@@ -265,8 +280,10 @@ func (r *rewriter) trigger(text string) error {
 	}
 	switch in := instruction.(type) {
 	case *instructions.AddCommand:
-		if slices.ContainsFunc(in.SourcePaths, func(source string) bool { is, may := urlness(source); return is || may }) {
-			return r.require(host.RemoteFetch.For(unchecked.Flag))
+		for _, source := range in.SourcePaths {
+			if is, may := isURL(source); is || may {
+				return r.require(host.RemoteFetch.For(unchecked.Flag))
+			}
 		}
 	case *instructions.CopyCommand:
 		if in.From == "" || r.isStage(in.From) {
@@ -279,7 +296,8 @@ func (r *rewriter) trigger(text string) error {
 		if same, err := r.sameOnHost(in.From, image); same || err != nil {
 			return err
 		}
-		return build.Invalid("%s would read the host's image of that name, and not the namespace's: build with BuildKit, or have it copy from a stage", unchecked.Flag)
+		return build.Invalid("%s would read the host's image of that name, and not the namespace's: "+
+			"build with BuildKit, or have it copy from a stage", unchecked.Flag)
 	}
 	return nil
 }

@@ -13,10 +13,10 @@ import (
 	"dockgate/proxy/build"
 )
 
-// poor has every image, under an ID that shows what was asked for, and no grant.
-type poor struct{ triggers []string }
+// ungranted has every image, under an ID that shows what was asked for, and no grant.
+type ungranted struct{ triggers []string }
 
-func (p poor) image(_ string, wanted base) (*build.Image, error) {
+func (p ungranted) image(_ string, wanted base) (*build.Image, error) {
 	image := &build.Image{ID: "id:" + strings.Map(func(r rune) rune {
 		if r < '-' || r > 'z' || r == '\\' || r == '`' || r == '<' {
 			return '_'
@@ -26,9 +26,9 @@ func (p poor) image(_ string, wanted base) (*build.Image, error) {
 	image.Config.OnBuild = p.triggers
 	return image, nil
 }
-func (poor) sameOnHost(name string, _ *build.Image) (bool, error) { return name == "lent", nil }
-func (poor) require(need host.Need) error                         { return errors.New(need.Name) }
-func (poor) mayFetch() bool                                       { return false }
+func (ungranted) sameOnHost(name string, _ *build.Image) (bool, error) { return name == "lent", nil }
+func (ungranted) require(need host.Need) error                         { return errors.New(need.Name) }
+func (ungranted) mayFetch() bool                                       { return false }
 
 var dockerfiles = []struct{ typed, sent string }{
 	{"FROM a", "FROM id:a"},
@@ -37,7 +37,10 @@ var dockerfiles = []struct{ typed, sent string }{
 	{"ARG A=a B=$A\nARG C=${A}c GIVEN=no\nFROM $C$B$GIVEN$UNDECLARED", "ARG A=a B=$A\nARG C=${A}c GIVEN=no\nFROM id:acyes"},
 	{"FROM scratch\nARG A=a\nFROM ${A:-b}", "FROM scratch\nARG A=a\nFROM id:b"},
 	{"ARG P=linux/arm64\nFROM --platform=$P a", "ARG P=linux/arm64\nFROM --platform=linux/arm64 id:alinux/arm64"},
-	{"FROM a AS s\nCOPY --from=s x y\nFROM b\nCOPY --from=S x y\nCOPY --from=0 x y", "FROM id:a AS s\nCOPY --from=id:s [\"x\",\"y\"]\nFROM id:b\nCOPY --from=S [\"x\",\"y\"]\nCOPY --from=0 [\"x\",\"y\"]"},
+	{
+		"FROM a AS s\nCOPY --from=s x y\nFROM b\nCOPY --from=S x y\nCOPY --from=0 x y",
+		"FROM id:a AS s\nCOPY --from=id:s [\"x\",\"y\"]\nFROM id:b\nCOPY --from=S [\"x\",\"y\"]\nCOPY --from=0 [\"x\",\"y\"]",
+	},
 	{"FROM a AS target\nFROM b", "FROM id:a AS target"},
 	{"FROM a\nADD $X h't'tp://x lib/$X /", `FROM id:a` + "\n" + `ADD ["./$X","./h't'tp://x","lib/$X","/"]`},
 	{"ARG A=${B:?}\nFROM a", "ARG A=${B:?}\nFROM id:a"},
@@ -60,7 +63,7 @@ var someOptions = options{target: "TARGET", args: map[string]*string{"GIVEN": ne
 
 func TestDockerfilesNameImagesByID(t *testing.T) {
 	for _, c := range dockerfiles {
-		got, err := rewrite([]byte(c.typed), someOptions, poor{})
+		got, err := rewrite([]byte(c.typed), someOptions, ungranted{})
 		if want, refused := strings.CutPrefix(c.sent, "refused: "); refused {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%.80q: got %v, want %q", c.typed, err, want)
@@ -84,7 +87,7 @@ func TestTriggersOfABaseAreChecked(t *testing.T) {
 		"ADD $A /":                       "remote-fetch",
 		"# escape=`\nCOPY --from=`a b c": "unchecked-build",
 	} {
-		_, err := rewrite([]byte("FROM scratch AS first\nFROM base"), options{}, poor{[]string{trigger}})
+		_, err := rewrite([]byte("FROM scratch AS first\nFROM base"), options{}, ungranted{[]string{trigger}})
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", trigger, err, want)
 		}
@@ -98,7 +101,7 @@ func FuzzDockerfile(f *testing.F) {
 		f.Add(c.typed[:min(len(c.typed), 200)])
 	}
 	f.Fuzz(func(t *testing.T, typed string) {
-		sent, err := rewrite([]byte(typed), someOptions, poor{})
+		sent, err := rewrite([]byte(typed), someOptions, ungranted{})
 		if err != nil {
 			return
 		}
@@ -124,7 +127,8 @@ func FuzzDockerfile(f *testing.F) {
 				safe = safe && (in == nil || pinned(in.From) || strings.Trim(in.From, "+-0123456789") == "")
 			case *instructions.AddCommand:
 				for i := 0; in != nil && i < len(in.SourcePaths); i++ {
-					source, _, _ := shell.NewLex(file.EscapeToken).ProcessWord(in.SourcePaths[i], shell.EnvsFromSlice([]string{"X=http://x"}))
+					env := shell.EnvsFromSlice([]string{"X=http://x"})
+					source, _, _ := shell.NewLex(file.EscapeToken).ProcessWord(in.SourcePaths[i], env)
 					safe = safe && !strings.HasPrefix(source, "http://") && !strings.HasPrefix(source, "https://")
 				}
 			}

@@ -23,8 +23,8 @@ type globals struct {
 	failed map[string]error
 
 	// These are about the word that is being expanded.
-	budget int
-	err    error
+	room int
+	err  error
 }
 
 func newGlobals(lexer *shell.Lex, given map[string]*string) *globals {
@@ -32,7 +32,8 @@ func newGlobals(lexer *shell.Lex, given map[string]*string) *globals {
 }
 
 func (g *globals) declare(args []instructions.KeyValuePairOptional) {
-	values, failed := make([]string, len(args)), make([]error, len(args))
+	values := make([]string, len(args))
+	failed := make([]error, len(args))
 	for i, arg := range args { // all of one line see the values from before it
 		if given := g.given[arg.Key]; given != nil {
 			values[i] = *given
@@ -41,7 +42,9 @@ func (g *globals) declare(args []instructions.KeyValuePairOptional) {
 		}
 	}
 	for i, arg := range args {
-		if g.values[arg.Key], g.failed[arg.Key] = values[i], failed[i]; arg.Value == nil && g.given[arg.Key] == nil {
+		g.values[arg.Key] = values[i]
+		g.failed[arg.Key] = failed[i]
+		if arg.Value == nil && g.given[arg.Key] == nil {
 			delete(g.values, arg.Key)
 		}
 	}
@@ -51,7 +54,9 @@ func (g *globals) declare(args []instructions.KeyValuePairOptional) {
 var replacesAll = regexp.MustCompile(`\$\{[^}/:]*//`)
 
 func (g *globals) expand(word string) (string, error) {
-	if g.budget, g.err = maxWord, nil; len(word) > maxWord || len(replacesAll.FindAllString(word, 2)) > 1 {
+	g.room = maxWord
+	g.err = nil
+	if len(word) > maxWord || len(replacesAll.FindAllString(word, 2)) > 1 {
 		return "", tooLong(word)
 	}
 	expanded, _, err := g.lexer.ProcessWord(word, g)
@@ -60,7 +65,7 @@ func (g *globals) expand(word string) (string, error) {
 		return "", g.err
 	case err != nil:
 		return "", build.Invalid("%v", err)
-	case g.budget < 0 || len(expanded) > maxWord:
+	case g.room < 0 || len(expanded) > maxWord:
 		return "", tooLong(word)
 	}
 	return expanded, nil
@@ -76,7 +81,8 @@ func (g *globals) Get(key string) (string, bool) {
 	if err := g.failed[key]; err != nil {
 		g.err = err
 	}
-	if g.budget -= len(value); g.budget < 0 {
+	g.room -= len(value)
+	if g.room < 0 {
 		return "", false
 	}
 	return value, set

@@ -57,8 +57,9 @@ var effects = map[string]struct{ expanded, metadata bool }{
 
 const (
 	// What the daemon stores for one exposed port, and lists for one volume.
-	portSize, volumeSize = 16, 256
-	maxPort              = 65535
+	portSize   = 16
+	volumeSize = 256
+	maxPort    = 65535
 )
 
 func newGrowth(args map[string]*string) *growth {
@@ -79,7 +80,8 @@ func (g *growth) setLiteral(name, value string) {
 
 // assign takes the words of one ENV or ARG, and returns the size of the value.
 func (g *growth) assign(name, value string) int {
-	size, dashes := g.bytes.of(value), g.dashesIn(value)
+	size := g.bytes.of(value)
+	dashes := g.dashesIn(value)
 	g.bytes.set(name, size)
 	g.dashes.set(name, dashes)
 	return size
@@ -91,8 +93,12 @@ func (g *growth) fromImage(config *container.Config) error {
 		name, value, _ := strings.Cut(variable, "=")
 		g.setLiteral(name, value)
 	}
+	return g.fromStage(stageSize{base: config, config: configSize(config)})
+}
+
+func configSize(config *container.Config) int {
 	encoded, _ := json.Marshal(config) // it was decoded from JSON
-	return g.fromStage(stageSize{base: config, config: len(encoded)})
+	return len(encoded)
 }
 
 // fromStage begins a stage on an earlier one.

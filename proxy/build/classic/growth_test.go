@@ -43,7 +43,7 @@ func TestDockerfilesThatWouldSwellAreRefused(t *testing.T) {
 		if strings.Contains(c.instructions, "BIG") {
 			given.args["BIG"] = new(strings.Repeat("x", 64<<10))
 		}
-		_, err := rewrite([]byte("FROM base AS s\n"+c.instructions), given, poor{})
+		_, err := rewrite([]byte("FROM base AS s\n"+c.instructions), given, ungranted{})
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.name, err, c.want)
 		}

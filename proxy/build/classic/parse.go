@@ -20,8 +20,12 @@ const (
 // continuation can split a keyword, with blank lines and comments in between.
 var continuation = regexp.MustCompile("[\\\\`]" + `[ \t\r]*\n([\s\v\pZ\x{85}]*(#.*)?\n)*`)
 
+func countTriggers(text string) int {
+	return strings.Count(strings.ToLower(continuation.ReplaceAllString(text, "")), "onbuild")
+}
+
 func parseFile(text string) (*parser.Result, error) {
-	if len(text) > maxText || strings.Count(text, "{") > maxBraces || strings.Count(strings.ToLower(continuation.ReplaceAllString(text, "")), "onbuild") > maxTriggers {
+	if len(text) > maxText || strings.Count(text, "{") > maxBraces || countTriggers(text) > maxTriggers {
 		return nil, fmt.Errorf("it has more than the limit of %d braces or %d ONBUILDs", maxBraces, maxTriggers)
 	}
 	return parser.Parse(strings.NewReader(text))
