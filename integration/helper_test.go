@@ -131,7 +131,8 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 		} {
 			ops.Refused(t, "one of dockgate's helpers", strings.Fields(strings.ReplaceAll(command, "ID", id))...)
 		}
-		if reply := ops.Do(t, "POST", "/containers/"+id+"/attach?stream=1&stdout=1", ""); !strings.Contains(reply.Body, "one of dockgate's helpers") {
+		reply := ops.Do(t, "POST", "/containers/"+id+"/attach?stream=1&stdout=1", "")
+		if !strings.Contains(reply.Body, "one of dockgate's helpers") {
 			t.Errorf("attach: %v", reply)
 		}
 	})

@@ -196,8 +196,8 @@ func (arch platformDaemon) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Path != "/version" {
 		return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
 	}
-	body := `{"Os": "linux", "Arch": "` + string(arch) + `"}`
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, ContentLength: -1, Body: io.NopCloser(strings.NewReader(body))}, nil
+	body := strings.NewReader(`{"Os": "linux", "Arch": "` + string(arch) + `"}`)
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, ContentLength: -1, Body: io.NopCloser(body)}, nil
 }
 
 func TestAnUnfitBinaryGivesAClearError(t *testing.T) {
