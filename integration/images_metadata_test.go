@@ -50,6 +50,9 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 	loadImage(t, bob, "forced", "forced:1", "forced:2")
 	bob.Docker(t, "create", "--network", "none", "forced:1")
 	bob.Docker(t, "rmi", "forced:1")
+	loadImage(t, bob, "old", "moved:1")
+	bob.Docker(t, "create", "--network", "none", "moved:1")
+	loadImage(t, bob, "new", "moved:1")
 	pushed := inFrontOf(t, testbed.NewRegistry(t, nil), atRegistry.check) + "/app:1"
 	gate.Run(t, "grant", "alice", "use", "repositories")
 	hosts := loadImage(t, raw, "hosts", pushed)
@@ -68,6 +71,7 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 	}
 	testbed.Eventually(t, "the host's tag to be back after the push", has(raw, pushed, hosts))
 	bob.Refused(t, "No such image", "image", "inspect", "forced:1")
+	bob.Refused(t, "No such image", "image", "inspect", "moved:1")
 
 	gate.Stop(t)
 	raw.Docker(t, "image", "prune", "--all", "--force")

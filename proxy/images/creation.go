@@ -87,6 +87,9 @@ func (c *Creation) adopt(ctx context.Context, name string) (record, error) {
 	if err := c.admit(ctx, found, gained); err != nil {
 		return found, errors.Join(err, c.discard(ctx, found, gained))
 	}
+	for _, tag := range gained {
+		c.view.noteMove(tag, c.previous[tag], found.ID)
+	}
 	// An image with a tag needs the hidden one too: other work may have reserved that tag long ago, and take it now.
 	if slices.Contains(found.RepoTags, c.view.Hidden(found.ID)) {
 		return found, nil
@@ -159,10 +162,12 @@ func (s *Store) checkMetadata(ctx context.Context, found record) error {
 // names, that changes nothing.
 func (v View) Keep(ctx context.Context, stored string) (id string, err error) {
 	stored = engine.ImageName(stored, false)
-	v.removed.Remove(stored)
 	holder, err := v.inspect(ctx, stored)
-	if err != nil || holder.ID == "" || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
-		return holder.ID, err
+	if err != nil || holder.ID == "" {
+		return "", err
+	}
+	if slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
+		return holder.ID, nil
 	}
 	if err := v.Adopt(ctx, holder.ID); !engine.IsNotFound(err) {
 		return holder.ID, err
@@ -184,26 +189,10 @@ func (v View) name(ctx context.Context, found record, stored string) (changed bo
 	if slices.Contains(found.RepoTags, stored) {
 		return false, nil
 	}
-	if _, err := v.Keep(ctx, stored); err != nil {
+	previous, err := v.Keep(ctx, stored)
+	if err != nil {
 		return false, err
 	}
+	v.noteMove(stored, previous, found.ID)
 	return true, v.tag(ctx, found.ID, stored)
-}
-
-// Untagged is the old form of [Creation].
-type Untagged struct{ creation *Creation }
-
-// Untagged is the old form of [View.BeginCreation].
-func (v View) Untagged(ctx context.Context) (Untagged, error) {
-	c, err := v.BeginCreation(ctx)
-	return Untagged{c}, err
-}
-
-// Spare is the old form of [Creation.Adopt].
-func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error {
-	found, err := u.creation.view.inspect(ctx, id)
-	if err != nil {
-		return err
-	}
-	return u.creation.markHostOwned(ctx, found, gained)
 }

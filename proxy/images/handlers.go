@@ -156,20 +156,29 @@ func (s *Scope) Save(context.Context) (*api.Plan, error) {
 // Tag is the handler of "docker tag". The image that loses the tag stays in the namespace.
 func (s *Scope) Tag(context.Context) (*api.Plan, error) {
 	plan, err := s.NewPlan()
-	if tag := s.Target(); err == nil && tag != nil {
-		plan.Before = append(plan.Before, func(ctx context.Context) error {
-			_, err := s.own.Keep(ctx, tag.Address)
-			return err
-		})
+	if err != nil || s.Target() == nil {
+		return plan, err
 	}
-	return plan, err
+	tag := engine.ImageName(s.Target().Address, false)
+	var previous string
+	plan.Before = append(plan.Before, func(ctx context.Context) (err error) {
+		previous, err = s.own.Keep(ctx, tag)
+		return err
+	})
+	plan.After = append(plan.After, func(ctx context.Context, _ *http.Response) error {
+		holder, _ := s.own.inspect(ctx, tag) // the tag has been set, whether or not this can be read
+		s.own.noteMove(tag, previous, holder.ID)
+		return nil
+	})
+	return plan, nil
 }
 
 // Remove is the handler of "docker rmi".
 func (s *Scope) Remove(context.Context) (*api.Plan, error) {
 	if target := s.Target(); target.Borrowed {
 		return nil, engine.Errorf(http.StatusForbidden,
-			"%s %q belongs to the host: the namespace %q may use it, but not change or remove it", target.Kind, target.Typed, s.own.Namespace)
+			"%s %q belongs to the host: the namespace %q may use it, but not change or remove it",
+			target.Kind, target.Typed, s.own.Namespace)
 	}
 	if len(s.Query["platforms"]) > 0 {
 		return nil, engine.Errorf(http.StatusForbidden, "the namespace %q cannot remove one platform of an image, "+

@@ -172,7 +172,8 @@ func (s *Store) isMoved(ctx context.Context, before *hostNames, tag, id string) 
 		return id == before.Pushed
 	}
 	// Nothing stops the host from setting the tag itself during a pull. The daemon's recent events tell.
-	pulls, hosts := 0, before.Tags[tag]
+	pulls := 0
+	hosts := before.Tags[tag]
 	for _, event := range s.eventsSince(ctx, before.Began) {
 		switch {
 		case event.Action == events.ActionTag && event.Actor.Attributes["name"] == tag:

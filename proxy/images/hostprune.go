@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
@@ -66,6 +67,15 @@ func (s *Store) followPrunes(ctx context.Context, since time.Time) time.Time {
 	}
 }
 
+// tagOn is a stored tag on the image with an ID.
+type tagOn struct{ tag, id string }
+
+// noteMove records that a stored tag has moved between the images with those IDs. from may be "".
+func (s *Store) noteMove(tag, from, to string) {
+	s.left.Add(tagOn{tag, from}, true)
+	s.left.Remove(tagOn{tag, to})
+}
+
 func timestamp(t time.Time) string { return fmt.Sprintf("%d.%09d", t.Unix(), t.Nanosecond()) }
 
 // awaitPrune lets a request that comes just after a prune see the names that are being given back.
@@ -112,7 +122,7 @@ func (s *Store) renameImageOf(ctx context.Context, containerID string) error {
 	}
 	typed := container.Config.Image
 	name := engine.ImageName(typed, false)
-	if mayBeID(typed) || isDigest(name) || s.removed.Contains(name) {
+	if mayBeID(typed) || isDigest(name) || s.left.Contains(tagOn{name, container.Image}) {
 		return nil
 	}
 	holder, err := s.inspect(ctx, name)
@@ -124,8 +134,8 @@ func (s *Store) renameImageOf(ctx context.Context, containerID string) error {
 		return err
 	}
 	// A name of the host's comes back only if a stored tag was left in its place.
-	isStored := func(tag string) bool { return startWith([]string{tag}, Registry+"/") }
-	if Owner(name) == "" && !slices.ContainsFunc(image.RepoTags, isStored) {
+	isPlain := func(tag string) bool { return !strings.HasPrefix(tag, Registry+"/") }
+	if Owner(name) == "" && (len(image.tags()) == 0 || slices.ContainsFunc(image.tags(), isPlain)) {
 		return nil
 	}
 	return s.tag(ctx, container.Image, name)

@@ -17,9 +17,11 @@ import (
 	"dockgate/proxy/progress"
 )
 
-// load gives the namespace the images in an archive. send uploads the archive that the daemon is
-// to get, and report gets each line of its reply.
-func (v View) load(ctx context.Context, archive io.Reader, send func(io.Reader) (*http.Response, error), report func(line []byte) error) error {
+// uploader sends the daemon the archive that it is to load.
+type uploader func(archive io.Reader) (*http.Response, error)
+
+// load gives the namespace the images in an archive. report gets each line of the daemon's reply.
+func (v View) load(ctx context.Context, archive io.Reader, send uploader, report func(line []byte) error) error {
 	creation, err := v.BeginCreation(ctx)
 	if err != nil {
 		return err

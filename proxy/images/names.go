@@ -8,7 +8,7 @@
 //	no name             dockgate.invalid/NAMESPACE/id:ID
 //
 // A registry's part holds a dot or an underscore, or is "localhost", so other words in its place
-// are free to mark other forms. A namespace's name has no dot, so the gateway's own notes go under
+// are free to mark other forms. A namespace's name has no dot, so the gateway's own markers go under
 // names that have one.
 package images
 
@@ -80,7 +80,8 @@ func (n Namespace) store(named reference.Named) (string, error) {
 	repository := registry + "/" + path
 	// Every repository leaves room for its digests, so that what can be tagged can be pulled.
 	if over := len(n.Prefix()+"sha256/"+repository) - maxName; over > 0 {
-		return "", engine.Errorf(http.StatusBadRequest, "invalid reference format: in the namespace %q this repository name is %d characters too long", n, over)
+		return "", engine.Errorf(http.StatusBadRequest,
+			"invalid reference format: in the namespace %q this repository name is %d characters too long", n, over)
 	}
 	switch named := named.(type) {
 	case reference.Digested:

@@ -66,7 +66,8 @@ func (p *pull) run(ctx context.Context) (err error) {
 	if _, err := p.store(p.named); err != nil {
 		return err
 	}
-	if p.facts, err = p.Lookups.Defaults(ctx); err != nil {
+	p.facts, err = p.Lookups.Defaults(ctx)
+	if err != nil {
 		return err
 	}
 	p.out = newBacklog(p.transfer.Progress)
@@ -78,7 +79,8 @@ func (p *pull) run(ctx context.Context) (err error) {
 	const tries = 20 // each is lost only if the last holder of the image removes it just then
 	name := reference.FamiliarString(p.named)
 	for range tries {
-		if err = p.try(ctx); !errors.Is(err, errVanished) {
+		err = p.try(ctx)
+		if !errors.Is(err, errVanished) {
 			break
 		}
 	}
@@ -107,7 +109,13 @@ func (p *pull) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.fetch(ctx, h)
+	err = p.fetch(ctx, h)
+	// The classic store lets a digest name one platform only. Unless the host has it, it is another pull's, for a moment.
+	taken := err != nil && strings.HasPrefix(strings.ToLower(engine.AsError(err).Message), "cannot overwrite digest")
+	if taken && !slices.Contains(h.before.Digests, h.before.Name) {
+		return errVanished
+	}
+	return err
 }
 
 // holdName returns nil for a tag that the daemon must not pull now.
@@ -119,7 +127,7 @@ func (p *pull) holdName(ctx context.Context) (*hold, error) {
 			return nil, err
 		}
 	} else if p.holds.tryAcquire(h) != nil {
-		return nil, nil // so it waits for no push
+		return nil, nil // the pull of its digest waits for no push
 	}
 	err := p.readHostNames(ctx, h)
 	if err == nil && p.unpublished(ctx, h.before, p.facts.ContainerdStore(), p.transfer) == "" {
@@ -133,8 +141,9 @@ func (p *pull) holdName(ctx context.Context) (*hold, error) {
 	if _, err := p.locate(ctx, reference.TagNameOnly(p.named), p.transfer); err != nil && !engine.IsNotFound(err) {
 		return nil, err
 	}
-	return nil, engine.Errorf(http.StatusConflict, "conflict: pulling every tag of %s could replace an image that the host has made under that name; "+
-		"pull each tag by its name", reference.FamiliarName(p.named))
+	return nil, engine.Errorf(http.StatusConflict,
+		"conflict: pulling every tag of %s could replace an image that the host has made under that name; pull each tag by its name",
+		reference.FamiliarName(p.named))
 }
 
 func (p *pull) holdDigest(ctx context.Context) (*hold, error) {
@@ -174,38 +183,39 @@ func (p *pull) fetch(ctx context.Context, h *hold) error {
 	}
 	steady := context.WithoutCancel(ctx) // the host's names never stay half-way because the client has gone
 	arrived, err := p.download(ctx, h.name)
-	clean := err == nil || engine.AsError(err).Relayed && len(arrived) == 0
-	if err != nil && clean {
+	refused := err != nil && engine.AsError(err).Relayed && len(arrived) == 0
+	if refused {
 		p.holds.edit(func() { h.before.Pulls-- })
 	}
 	if err == nil && !p.proved {
 		err = p.prove(ctx, h.name)
-		clean = err == nil
 	}
-	for _, a := range arrived {
-		if !p.proved {
-			break
-		}
-		if failure := p.claim(steady, h.before, a); failure != nil {
-			err, clean = cmp.Or(err, failure), clean && errors.Is(failure, errVanished)
+	if err == nil || h.purpose == forPullAll { // the tags that arrived before a failure stay, as in the daemon
+		for _, a := range arrived {
+			err = cmp.Or(err, p.claim(steady, h.before, a))
 		}
 	}
-	if clean {
+	if err == nil || refused {
 		entry.Done()
 		p.holds.release(h)
 		return err
 	}
-	// A daemon whose call was cut off may still be about to set the name, so it is undone twice.
+	p.abort(steady, h, entry)
+	return err
+}
+
+// abort undoes a pull, and releases its hold. A daemon whose call was cut off may still be about to
+// set the name, so it does that at once and again a moment later.
+func (p *pull) abort(ctx context.Context, h *hold, entry *journal.Entry) {
 	const aftermath = time.Second
-	_ = p.undo(steady, h.before)
+	_ = p.undo(ctx, h.before) // the second time meets any failure again
 	time.AfterFunc(aftermath, func() {
 		defer p.holds.release(h)
 		defer entry.Abandon()
-		if p.undo(steady, h.before) == nil {
+		if p.undo(ctx, h.before) == nil {
 			entry.Done()
 		}
 	})
-	return err
 }
 
 func (p *pull) beginEntry(before *hostNames) (*journal.Entry, error) {
@@ -225,7 +235,8 @@ type arrival struct{ name, digest string }
 
 // download returns what has arrived, even if a later tag fails.
 func (p *pull) download(ctx context.Context, source reference.Named) (arrived []arrival, err error) {
-	repository, name := reference.FamiliarName(source), reference.FamiliarString(source)
+	repository := reference.FamiliarName(source)
+	name := reference.FamiliarString(source)
 	query := p.transfer.query(url.Values{"fromImage": {source.String()}})
 	send := p.post(engine.Versioned(p.transfer.Version, "/images/create"), query, p.transfer.header())
 	err = p.follow(ctx, &p.downloads, p.owner(p.transfer), repository, send, p.out, func(m *progress.Message) error {
@@ -275,7 +286,8 @@ func (p *pull) setProved() {
 	for _, line := range p.withheld {
 		_ = p.out.add(line) // the next line meets any failure again
 	}
-	p.proved, p.withheld = true, nil
+	p.proved = true
+	p.withheld = nil
 }
 
 // claim gives a pulled image its stored names, and the host its plain ones back.

@@ -91,7 +91,8 @@ var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) s
 
 // upload has the daemon push the plain tag, and gives the namespace the digest that results.
 func (v View) upload(ctx context.Context, m Match, t Transfer, out *backlog) error {
-	repository, digest := repositoryOf(m.Name), ""
+	repository := repositoryOf(m.Name)
+	var digest string
 	header := t.header()
 	if header.Get("X-Registry-Auth") == "" {
 		header.Set("X-Registry-Auth", "e30=") // "{}": without the header, older engines want a body

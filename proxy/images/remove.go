@@ -44,32 +44,35 @@ func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]
 	running := slices.IndexFunc(users, func(u User) bool { return u.Running })
 	switch {
 	case m.Name != "" && gone && len(users) > 0 && !force:
-		return nil, conflict("remove repository reference %q (must force) - container %s is using its referenced image %s", strings.TrimSuffix(m.Name, ":latest"), short(users[0].ID), short(m.ID))
+		return nil, conflict("remove repository reference %q (must force) - container %s is using its referenced image %s",
+			strings.TrimSuffix(m.Name, ":latest"), short(users[0].ID), short(m.ID))
 	case m.Name != "":
 	case gone && running >= 0:
-		return nil, conflict("delete %s (cannot be forced) - image is being used by running container %s", short(m.ID), short(users[running].ID))
+		return nil, conflict("delete %s (cannot be forced) - image is being used by running container %s",
+			short(m.ID), short(users[running].ID))
 	case !force && !singleReference(all):
 		return nil, conflict("delete %s (must be forced) - image is referenced in multiple repositories", short(m.ID))
 	case gone && !force && len(users) > 0:
 		return nil, conflict("delete %s (must be forced) - image is being used by stopped container %s", short(m.ID), short(users[0].ID))
 	}
 	for _, name := range names {
-		if len(users) > 0 {
-			v.removed.Add(m.own[name], true)
-		}
+		v.left.Add(tagOn{m.own[name], m.ID}, true)
 	}
 	if gone && running >= 0 {
 		if err := v.Adopt(ctx, m.ID); err != nil {
 			return nil, err
 		}
-		last, gone = false, false
+		last = false
+		gone = false
 	}
 	return v.drop(context.WithoutCancel(ctx), m.Image, names, last, gone)
 }
 
 // goingWith lists the names that go with m's: the last tag of a repository takes its digests along.
 func (m Match) goingWith(all []string) []string {
-	beside := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == m.Name || repositoryOf(name) != repositoryOf(m.Name) })
+	beside := slices.DeleteFunc(slices.Clone(all), func(name string) bool {
+		return name == m.Name || repositoryOf(name) != repositoryOf(m.Name)
+	})
 	switch {
 	case m.own[m.Name] == "": // a digest that the containerd store derives from the tags
 		return beside

@@ -174,7 +174,8 @@ func (r *repacker) take(header *tar.Header, in io.Reader) error {
 	if earlier := r.files[name]; earlier != nil && earlier.digest != f.digest {
 		return badArchive("it has two different entries %q", header.Name)
 	}
-	r.files[name], r.byDigest[f.digest] = f, f
+	r.files[name] = f
+	r.byDigest[f.digest] = f
 	return nil
 }
 
@@ -237,7 +238,8 @@ func (r *repacker) pass(size int64, in io.Reader) (f *file, err error) {
 	// Whole buffers make few hand-offs, and the upload sends each while it is hashed.
 	for all := io.MultiWriter(targets...); size > 0 && err == nil; size -= int64(len(r.buffer)) {
 		chunk := r.buffer[:min(size, int64(len(r.buffer)))]
-		if _, err = io.ReadFull(source, chunk); err == nil {
+		_, err = io.ReadFull(source, chunk)
+		if err == nil {
 			_, err = all.Write(chunk)
 		}
 	}

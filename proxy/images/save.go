@@ -44,7 +44,8 @@ func mapSaved(ctx context.Context, reply *http.Response, saved []Match) {
 			names[m.Address] = named
 		}
 	}
-	reply.Body, reply.ContentLength = &savedArchive{ctx: ctx, source: reply.Body, in: tar.NewReader(reply.Body), names: names}, -1
+	reply.Body = &savedArchive{ctx: ctx, source: reply.Body, in: tar.NewReader(reply.Body), names: names}
+	reply.ContentLength = -1
 	delete(reply.Header, "Content-Length")
 }
 
@@ -88,7 +89,8 @@ func (a *savedArchive) Read(p []byte) (int, error) {
 func (a *savedArchive) next() error {
 	a.pending.Write(make([]byte, a.padding))
 	header, err := a.in.Next()
-	if a.ended = errors.Is(err, io.EOF); a.ended {
+	a.ended = errors.Is(err, io.EOF)
+	if a.ended {
 		a.pending.Write(make([]byte, 2*blockSize))
 		_, err = io.Copy(io.Discard, a.source)
 		return err
@@ -187,7 +189,8 @@ func anonymous(annotations map[string]string) map[string]string {
 func annotate(annotations map[string]string, named reference.Named) map[string]string {
 	annotations = anonymous(annotations)
 	if tagged, ok := named.(reference.Tagged); ok {
-		annotations[nameAnnotation], annotations[ocispec.AnnotationRefName] = named.String(), tagged.Tag()
+		annotations[nameAnnotation] = named.String()
+		annotations[ocispec.AnnotationRefName] = tagged.Tag()
 	}
 	return annotations
 }

@@ -39,6 +39,8 @@ var (
 // slots follows the transfers in one direction.
 type slots struct {
 	name string
+	// joinsLayers says that the daemon transfers a layer once for all who want it, whatever their registries.
+	joinsLayers bool
 
 	mu        sync.Mutex
 	attempts  map[*attempt]bool
@@ -78,7 +80,8 @@ func (s *Store) follow(
 	ctx context.Context, q *slots, user, repository string, send engine.Send, out *backlog, each func(*progress.Message) error,
 ) error {
 	facts, err := s.Lookups.Defaults(ctx)
-	shared := err == nil && !(facts.ContainerdStore() && versions.LessThan(facts.ServerVersion, "29")) // those have no slots
+	// The containerd store has slots only from Engine 29.
+	shared := err == nil && (!facts.ContainerdStore() || !versions.LessThan(facts.ServerVersion, "29"))
 	for yields := 0; ; yields++ {
 		a := &attempt{user: user, repository: repository, yields: yields, silentQueue: facts.ContainerdStore(), announce: out.announce}
 		err := q.run(ctx, a, shared, send, each)
@@ -124,7 +127,9 @@ func (q *slots) enter(a *attempt) (leave func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
-	a.began, a.lastMoved, a.lastSteady = now, now, now
+	a.began = now
+	a.lastMoved = now
+	a.lastSteady = now
 	a.ended = make(chan struct{})
 	if q.attempts == nil {
 		q.attempts = map[*attempt]bool{}
@@ -169,7 +174,8 @@ func (q *slots) observe(a *attempt, m *progress.Message) {
 	case verb == "Downloading" || verb == "Pushing" || verb == "Retrying":
 		a.bytes += max(offset-a.layers[m.ID].offset, 0)
 		if a.bytes >= steadyBytes {
-			a.bytes, a.lastSteady = 0, time.Now()
+			a.bytes = 0
+			a.lastSteady = time.Now()
 		}
 		a.layers[m.ID] = layer{moving: true, offset: offset}
 	default:
@@ -198,18 +204,19 @@ func (a *attempt) moving() bool {
 
 // waits reports whether all that a has left to do depends on the attempts ahead of it. joined says
 // that this includes a layer that a slow one fetches from elsewhere: the daemon fetches each only once.
-func (a *attempt) waits(ahead []*attempt) (waits, joined bool) {
+func (a *attempt) waits(ahead []*attempt, joinsLayers bool) (waits, joined bool) {
 	waits = a.silentQueue && a.layers == nil
 	for id, l := range a.layers {
 		shared := false
 		for _, other := range ahead {
 			_, has := other.layers[id]
-			shared = shared || has && other.repository != a.repository && other.slow()
+			shared = shared || joinsLayers && has && other.repository != a.repository && other.slow()
 		}
 		if l.moving && !shared {
 			return false, false
 		}
-		waits, joined = waits || l.queued || shared, joined || shared
+		waits = waits || l.queued || shared
+		joined = joined || shared
 	}
 	return waits, joined
 }
@@ -227,7 +234,7 @@ func (q *slots) check(a *attempt) {
 			ahead = append(ahead, other)
 		}
 	}
-	waits, joined := a.waits(ahead)
+	waits, joined := a.waits(ahead, q.joinsLayers)
 	if !waits {
 		a.lastMoved = time.Now()
 		return
@@ -265,7 +272,7 @@ func (q *slots) check(a *attempt) {
 		a.clearedAt = q.lastYield
 		other.cancel(errYielded)
 		delete(q.attempts, other)
-		if joined && q.name == "download" {
+		if joined {
 			a.cancel(errYielded) // the daemon goes on with a layer for as long as any pull wants it
 		}
 	}

@@ -39,16 +39,18 @@ type Store struct {
 
 	// renaming is set while names are given back after a prune on the host, and is closed at the end.
 	renaming atomic.Pointer[chan struct{}]
-	// removed has stored tags that their namespaces removed while in use. Those are not given back.
-	removed *lru.Cache[string, bool]
+	// left has the stored tags that their namespaces took off an image, by removing or moving them.
+	// Those are not given back.
+	left *lru.Cache[tagOn, bool]
 }
 
 // NewStore makes a Store that records its work of several daemon calls in work. hub may be nil.
 func NewStore(lookups, client *daemon.Client, hub *events.Hub, work *journal.Journal) *Store {
 	s := &Store{Lookups: lookups, Daemon: client, Events: hub}
-	s.downloads.name, s.uploads.name = "download", "upload"
+	s.downloads = slots{name: "download", joinsLayers: true}
+	s.uploads = slots{name: "upload"}
 	s.transfers = journal.Register(work, "image-transfer", s.repairHostNames)
-	s.removed, _ = lru.New[string, bool](4096) // fails only for a size below 1
+	s.left, _ = lru.New[tagOn, bool](1 << 14) // fails only for a size below 1
 	s.removals = journal.Register(work, "image-removal", s.finishRemoval)
 	s.scratches = journal.Register(work, "scratch-image", s.removeScratch)
 	return s

@@ -80,10 +80,10 @@ func (s *Store) undoNote(ctx context.Context, row image.Summary, note string) er
 	}
 	named, isPull := pullNote.Plain(note)
 	if !isPull {
-		var isPush bool
-		if named, isPush = pushNote.Plain(note); !isPush {
-			return nil
-		}
+		named, _ = pushNote.Plain(note)
+	}
+	if named == nil {
+		return nil
 	}
 	before := &hostNames{Name: reference.FamiliarString(named), Tags: map[string]string{}}
 	rows, err := s.listRepository(ctx, before.repository())

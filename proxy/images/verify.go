@@ -75,7 +75,7 @@ func (r *repacker) check(n Namespace) (*contents, error) {
 	if hasIndex {
 		switch err := c.checkIndex(index); {
 		case errors.Is(err, errLacking) && hasManifest: // which either store can load on its own
-			c.ids, c.tags, c.absent, c.last = nil, nil, nil, nil
+			c = &contents{repacker: r, namespace: n}
 		case errors.Is(err, errLacking):
 			return nil, badArchive("it lacks all or part of an image that its %s lists", indexFile)
 		case err != nil:
@@ -138,12 +138,14 @@ func (c *contents) checkManifest(data []byte) error {
 		return errTooMany
 	}
 	for i, entry := range entries {
-		config, layers := c.find(entry.Config), make([]*file, len(entry.Layers))
+		config := c.find(entry.Config)
+		layers := make([]*file, len(entry.Layers))
 		if config == nil || config.document == nil || config.withheld != nil {
 			return badArchive("it lacks the configuration %q", entry.Config)
 		}
 		for j, name := range entry.Layers {
-			if layers[j] = c.find(name); layers[j] == nil || layers[j].withheld != nil {
+			layers[j] = c.find(name)
+			if layers[j] == nil || layers[j].withheld != nil {
 				return badArchive("it lacks the layer %q", name)
 			}
 			entry.Layers[j] = layers[j].name
@@ -151,7 +153,9 @@ func (c *contents) checkManifest(data []byte) error {
 		if err := c.checkLayers(config, layers); err != nil {
 			return err
 		}
-		entries[i].Config, entries[i].RepoTags, c.ids = config.name, nil, append(c.ids, config.digest.String())
+		entries[i].Config = config.name
+		entries[i].RepoTags = nil
+		c.ids = append(c.ids, config.digest.String())
 		for _, name := range entry.RepoTags {
 			if stored, err := c.store(name); err != nil {
 				return err
@@ -203,11 +207,13 @@ func (c *contents) checkIndex(data []byte) error {
 		var stored reference.Named
 		if name := entry.Annotations[nameAnnotation]; name != "" || isName(entry.Annotations[ocispec.AnnotationRefName]) {
 			var err error
-			if stored, err = c.store(cmp.Or(name, entry.Annotations[ocispec.AnnotationRefName])); err != nil {
+			stored, err = c.store(cmp.Or(name, entry.Annotations[ocispec.AnnotationRefName]))
+			if err != nil {
 				return err
 			}
 		}
-		if c.ids = append(c.ids, entry.Digest.String()); stored == nil && entry.Annotations[subjectAnnotation] == "" {
+		c.ids = append(c.ids, entry.Digest.String())
+		if stored == nil && entry.Annotations[subjectAnnotation] == "" {
 			stored = c.hide(entry.Digest)
 		}
 		index.Manifests[i] = ocispec.Descriptor{
@@ -244,7 +250,8 @@ func (c *contents) checkPart(p part, depth int) error {
 	verdict, known := c.verdicts[f]
 	if !known {
 		// Both, whatever the type says: the daemon may read the file as either.
-		if verdict = cmp.Or(c.checkPlatforms(f.document, depth), c.checkImage(f.document)); verdict == nil {
+		verdict = cmp.Or(c.checkPlatforms(f.document, depth), c.checkImage(f.document))
+		if verdict == nil {
 			c.last = append(c.last, f)
 		}
 		c.verdicts[f] = verdict

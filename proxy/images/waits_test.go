@@ -77,7 +77,8 @@ func TestTheWaitForASlotIsBoundedAndEveryPullEnds(t *testing.T) {
 				time.Sleep(time.Minute)
 				began := time.Now()
 				err := store.PullForHost(t.Context(), c.second, Transfer{User: c.secondUser})
-				if took := time.Since(began); took > c.within || (err != nil) != (c.refusal != "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+				took := time.Since(began)
+				if took > c.within || (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 					t.Errorf("the second pull took %v: %v", took, err)
 				}
 				first.Wait()
