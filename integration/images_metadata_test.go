@@ -70,6 +70,7 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 		c.Refused(t, "No such image", "image", "inspect", "unused:1")
 	}
 	testbed.Eventually(t, "the host's tag to be back after the push", has(raw, pushed, hosts))
+	testbed.Eventually(t, "the push to leave no container", func() bool { return !strings.Contains(raw.Docker(t, "ps", "--all"), "dockgate-push") })
 	bob.Refused(t, "No such image", "image", "inspect", "forced:1")
 	bob.Refused(t, "No such image", "image", "inspect", "moved:1")
 

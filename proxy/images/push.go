@@ -8,7 +8,10 @@ import (
 	"regexp"
 
 	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/opencontainers/go-digest"
 
 	"dockgate/authz/host"
 	"dockgate/engine"
@@ -92,7 +95,7 @@ var pushedDigest = regexp.MustCompile(`^[\w.-]+: digest: (sha256:[0-9a-f]{64}) s
 // upload has the daemon push the plain tag, and gives the namespace the digest that results.
 func (v View) upload(ctx context.Context, m Match, t Transfer, out *backlog) error {
 	repository := repositoryOf(m.Name)
-	var digest string
+	var manifest string
 	header := t.header()
 	if header.Get("X-Registry-Auth") == "" {
 		header.Set("X-Registry-Auth", "e30=") // "{}": without the header, older engines want a body
@@ -101,14 +104,14 @@ func (v View) upload(ctx context.Context, m Match, t Transfer, out *backlog) err
 	send := v.post(engine.Versioned(t.Version, "/images/"+repository+"/push"), query, header)
 	err := v.follow(ctx, &v.uploads, v.owner(t), repository, send, out, func(line *progress.Message) error {
 		if found := pushedDigest.FindStringSubmatch(line.Status); found != nil {
-			digest = found[1]
+			manifest = found[1]
 		}
 		return out.relay(line)
 	})
-	if err != nil || digest == "" {
+	if err != nil || manifest == "" {
 		return err
 	}
-	stored, _ := v.Stored(repository + "@" + digest) // fits, as the repository does
+	stored, _ := v.Stored(repository + "@" + manifest) // fits, as the repository does
 	_, err = v.name(context.WithoutCancel(ctx), record{names: names{ID: m.ID}}, stored)
 	return err
 }
@@ -131,6 +134,7 @@ func (s *Store) beginPush(ctx context.Context, before *hostNames) error {
 		return engine.Errorf(http.StatusBadRequest, "invalid reference format: this repository name is too long to push from a namespace")
 	}
 	if hosts != "" {
+		s.createPlaceholder(ctx, before.Name, hosts)
 		if err := s.tag(ctx, hosts, onDisplaced); err != nil {
 			return err
 		}
@@ -167,5 +171,38 @@ func (s *Store) endPush(ctx context.Context, before *hostNames) error {
 	if err := s.dropTag(ctx, before.Pushed, onPushed); err != nil {
 		return err
 	}
-	return errors.Join(s.removeMarker(ctx, onDisplaced), s.giveBack(ctx, before.Pushed))
+	return errors.Join(s.removeMarker(ctx, onDisplaced), s.removePlaceholder(ctx, before), s.giveBack(ctx, before.Pushed))
+}
+
+// The containerd store's prune spares a used image by the name that its container was made with, and
+// during a push that name is on another image. It also spares one that a container was made from by
+// ID. So the host's image gets such a container as a placeholder, which is never started.
+
+func placeholderName(tag string) string { return "dockgate-push-" + digest.FromString(tag).Encoded()[:16] }
+
+// createPlaceholder lets the push go on after a failure, which matters only if the host also prunes just then.
+func (s *Store) createPlaceholder(ctx context.Context, tag, id string) {
+	facts, err := s.Lookups.Defaults(ctx)
+	if err != nil || !facts.ContainerdStore() {
+		return
+	}
+	used := false
+	query := engine.FilterQuery(filters.NewArgs(filters.Arg("ancestor", id)))
+	query.Set("all", "1")
+	_ = eachRow(ctx, s, "/containers/json", query, func(struct{}) { used = true })
+	if used {
+		config := container.Config{Image: id, Entrypoint: []string{"none"}, NetworkDisabled: true}
+		_ = s.Daemon.Call(ctx, http.MethodPost, "/containers/create", url.Values{"name": {placeholderName(tag)}}, config, nil)
+	}
+}
+
+func (s *Store) removePlaceholder(ctx context.Context, before *hostNames) error {
+	if before.Tags[before.Name] == "" {
+		return nil
+	}
+	err := s.Daemon.Call(ctx, http.MethodDelete, "/containers/"+placeholderName(before.Name), url.Values{"v": {"1"}}, nil, nil)
+	if engine.IsNotFound(err) {
+		return nil
+	}
+	return err
 }

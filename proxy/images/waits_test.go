@@ -32,7 +32,7 @@ func (d oneSlot) RoundTrip(r *http.Request) (*http.Response, error) {
 	progress, out := io.Pipe()
 	context.AfterFunc(r.Context(), func() { out.CloseWithError(r.Context().Err()) })
 	go func() {
-		defer out.Close()
+		defer func() { out.CloseWithError(r.Context().Err()) }()
 		_, _ = fmt.Fprintf(out, `{"id":%q,"status":"Waiting"}`+"\n", name)
 		if d.slot.Acquire(r.Context(), 1) != nil {
 			return
