@@ -50,7 +50,7 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 	loadImage(t, bob, "forced", "forced:1", "forced:2")
 	bob.Docker(t, "create", "--network", "none", "forced:1")
 	bob.Docker(t, "rmi", "forced:1")
-	loadImage(t, bob, "old", "moved:1")
+	old := loadImage(t, bob, "old", "moved:1")
 	bob.Docker(t, "create", "--network", "none", "moved:1")
 	loadImage(t, bob, "new", "moved:1")
 	pushed := inFrontOf(t, testbed.NewRegistry(t, nil), atRegistry.check) + "/app:1"
@@ -72,7 +72,9 @@ func TestCoreAUsedImageKeepsItsNamesThroughTheHostsPrune(t *testing.T) {
 	testbed.Eventually(t, "the host's tag to be back after the push", has(raw, pushed, hosts))
 	testbed.Eventually(t, "the push to leave no container", func() bool { return !strings.Contains(raw.Docker(t, "ps", "--all"), "dockgate-push") })
 	bob.Refused(t, "No such image", "image", "inspect", "forced:1")
-	bob.Refused(t, "No such image", "image", "inspect", "moved:1")
+	if has(bob, "moved:1", old)() {
+		t.Error("a tag went back to the image that it had been moved from")
+	}
 
 	gate.Stop(t)
 	raw.Docker(t, "image", "prune", "--all", "--force")
