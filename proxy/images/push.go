@@ -178,7 +178,9 @@ func (s *Store) endPush(ctx context.Context, before *hostNames) error {
 // during a push that name is on another image. It also spares one that a container was made from by
 // ID. So the host's image gets such a container as a placeholder, which is never started.
 
-func placeholderName(tag string) string { return "dockgate-push-" + digest.FromString(tag).Encoded()[:16] }
+func placeholderName(tag string) string {
+	return "dockgate-push-" + digest.FromString(tag).Encoded()[:16]
+}
 
 // createPlaceholder lets the push go on after a failure, which matters only if the host also prunes just then.
 func (s *Store) createPlaceholder(ctx context.Context, tag, id string) {
