@@ -75,6 +75,6 @@ func TestCoreBuildKitTakesALoginFromASessionInsideTheTunnel(t *testing.T) {
 		_, err = builder.Solve(t.Context(), &control.SolveRequest{Ref: testbed.Name("job"), Session: s.ID(), Definition: steps.ToPB()})
 		return err
 	}
-	wantCallRefused(t, "a wrong password", solve("wrong"), "unauthorized")
+	wantCallRefused(t, "a wrong password", solve("wrong"), "nauthorized")
 	testbed.Check(t, solve("secret"))
 }

@@ -184,9 +184,7 @@ func (t *Tunnel) upload(ctx context.Context, body io.Reader, solve *control.Solv
 	solve.Session = cmp.Or(solve.Session, s.ID())
 	t.uploadSession = string(t.sessions) + s.ID()
 
-	holder := &job{Tunnel: t, ref: string(t.refs) + rand.Text(), session: t.uploadSession, running: ctx}
-	holding := &control.SolveRequest{Ref: holder.ref, Session: holder.session, Internal: true}
-	go t.control.Solve(ctx, holding) //nolint:errcheck // It ends by being cancelled.
+	holder := t.startSideJob(ctx, t.uploadSession)
 	source, _, _ := dockerui.DetectHTTPContext(address)
 	steps, err := source.Marshal(ctx)
 	if err == nil {

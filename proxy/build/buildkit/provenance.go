@@ -15,6 +15,8 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/versions"
 	control "github.com/moby/buildkit/api/services/control"
+	"github.com/moby/buildkit/client/llb/sourceresolver"
+	bridge "github.com/moby/buildkit/frontend/gateway/pb"
 	"github.com/moby/buildkit/session"
 	sessioncontent "github.com/moby/buildkit/session/content"
 	"github.com/moby/buildkit/session/grpchijack"
@@ -51,33 +53,64 @@ func dropAttestation(in *control.SolveRequest, kind string) {
 // daemonLayout is the daemon's own content store, seen as an OCI layout.
 const daemonLayout = "daemon"
 
+// readsFromLayout reports whether an image has a stored name that provenance could record.
+func (j *job) readsFromLayout(ctx context.Context, from origin) (bool, error) {
+	if !from.stored() {
+		return false, nil
+	}
+	return j.canAttest(ctx)
+}
+
 // hideStoredName has BuildKit read one of the namespace's images by its digest from an OCI layout,
 // where the name is only a label. The blobs are in the daemon already, so none is copied.
 func (j *job) hideStoredName(ctx context.Context, source *pb.SourceOp, from origin) error {
-	if !from.stored() {
-		return nil
-	}
-	if able, err := j.canAttest(ctx); !able {
+	if hidden, err := j.readsFromLayout(ctx, from); !hidden {
 		return err
 	}
 	sessionID, err := j.contentSession()
 	if err != nil {
 		return err
 	}
-	name := from.asked.Name()
-	if tagged, ok := from.asked.(reference.Tagged); ok {
-		name += ":" + tagged.Tag()
-	}
 	attrs := map[string]string{pb.AttrOCILayoutSessionID: sessionID, pb.AttrOCILayoutStoreID: daemonLayout}
 	if limit := source.Attrs[pb.AttrImageLayerLimit]; limit != "" {
 		attrs[pb.AttrOCILayoutLayerLimit] = limit
 	}
 	if wanted := source.Attrs[pb.AttrImageChecksum]; wanted != "" && wanted != from.local.ID {
-		return build.Invalid("image digest %s for %s does not match expected checksum %s", from.local.ID, name, build.Quote(wanted))
+		return build.Invalid("image digest %s for %s does not match expected checksum %s", from.local.ID, from.asked, build.Quote(wanted))
 	}
-	source.Identifier = "oci-layout://" + name + "@" + from.local.ID
+	source.Identifier = "oci-layout://" + from.pinnedName()
 	source.Attrs = attrs
 	return nil
+}
+
+// pinnedName is the plain name with the digest of the local image.
+func (o origin) pinnedName() string {
+	name := o.asked.Name()
+	if tagged, ok := o.asked.(reference.Tagged); ok {
+		name += ":" + tagged.Tag()
+	}
+	return name + "@" + o.local.ID
+}
+
+// describeFromLayout is [job.describeSource] for one of the namespace's images, as BuildKit also
+// records the names that a job has asked about.
+func (j *job) describeFromLayout(
+	ctx context.Context, in *bridge.ResolveSourceMetaRequest, from origin,
+) (*bridge.ResolveSourceMetaResponse, error) {
+	sessionID, err := j.contentSession()
+	if err != nil {
+		return nil, err
+	}
+	// The newer call ignores the session of a layout on Engine 29.
+	out, err := j.bridge.ResolveImageConfig(ctx, &bridge.ResolveImageConfigRequest{
+		Ref: from.pinnedName(), Platform: in.Platform, LogName: in.LogName,
+		ResolverType: int32(sourceresolver.ResolverTypeOCILayout), SessionID: sessionID, StoreID: daemonLayout,
+	})
+	if err != nil {
+		return nil, err
+	}
+	image := &bridge.ResolveSourceImageResponse{Digest: out.Digest, Config: out.Config}
+	return &bridge.ResolveSourceMetaResponse{Source: in.Source, Image: image}, nil
 }
 
 // content reads the daemon's blobs, whoever owns them.

@@ -3,6 +3,7 @@ package buildkit
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"maps"
 	"strings"
 	"sync"
@@ -84,6 +85,14 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.
 		err = j.adoptImages(ctx, result, out.ExporterResponse)
 	}
 	return out, cmp.Or(err, result.Close(ctx))
+}
+
+// startSideJob starts a job of the gateway's own, which exports nothing, has no history and lasts until ctx ends.
+func (t *Tunnel) startSideJob(ctx context.Context, session string) *job {
+	side := &job{Tunnel: t, ref: string(t.refs) + rand.Text(), session: session, running: ctx}
+	request := &control.SolveRequest{Ref: side.ref, Session: session, Internal: true}
+	go t.control.Solve(ctx, request) //nolint:errcheck // It ends by being cancelled.
+	return side
 }
 
 // takeSteps moves all that would make the daemon run something from the job to a call on its bridge.

@@ -133,26 +133,54 @@ func (j *job) resolveSourceMeta(ctx context.Context, in *bridge.ResolveSourceMet
 
 // describeSource reads an image's configuration, or the like. The reply keeps the name that was asked for.
 func (j *job) describeSource(ctx context.Context, in *bridge.ResolveSourceMetaRequest) (*bridge.ResolveSourceMetaResponse, error) {
-	err := j.admitCall(ctx, in)
-	asked := in.Source.CloneVT()
-	switch name, isImage := strings.CutPrefix(asked.GetIdentifier(), imageScheme); {
-	case err != nil:
-	case asked == nil:
-		err = build.Invalid("source is required")
-	case isImage:
-		var from origin
-		from, err = j.locate(ctx, name, in.ResolveMode, in.Platform)
-		in.Source = &pb.SourceOp{Identifier: imageScheme + from.name}
-		in.ResolveMode = from.mode
-		if err == nil {
-			err = j.hideStoredName(ctx, in.Source, from)
-		}
-	default:
-		err = j.admitSource(ctx, in.Source, in.Platform)
+	if err := j.admitCall(ctx, in); err != nil {
+		return nil, err
 	}
+	if in.Source == nil {
+		return nil, build.Invalid("source is required")
+	}
+	if name, isImage := strings.CutPrefix(in.Source.Identifier, imageScheme); isImage {
+		return j.describeImage(ctx, in, name)
+	}
+	checked := in.Source.CloneVT()
+	if err := j.admitSource(ctx, checked, in.Platform); err != nil {
+		return nil, err
+	}
+	return j.describeAs(ctx, in, checked)
+}
+
+func (j *job) describeImage(
+	ctx context.Context, in *bridge.ResolveSourceMetaRequest, name string,
+) (*bridge.ResolveSourceMetaResponse, error) {
+	from, err := j.locate(ctx, name, in.ResolveMode, in.Platform)
 	if err != nil {
 		return nil, err
 	}
+	fromLayout, err := j.readsFromLayout(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	wantsAttestations := in.Image.GetAttestationChain() || len(in.Image.GetResolveAttestations()) > 0
+	switch {
+	case fromLayout && wantsAttestations: // BuildKit asks the image's registry for them, even if the image is local
+		from.name = from.pinnedName()
+		from.mode = pb.AttrImageResolveModeForcePull
+		if err := j.RequireRegistry(ctx, "FROM", from.name); err != nil {
+			return nil, err
+		}
+	case fromLayout:
+		return j.describeFromLayout(ctx, in, from)
+	}
+	in.ResolveMode = from.mode
+	return j.describeAs(ctx, in, &pb.SourceOp{Identifier: imageScheme + from.name})
+}
+
+// describeAs has the daemon describe checked in place of the request's source.
+func (j *job) describeAs(
+	ctx context.Context, in *bridge.ResolveSourceMetaRequest, checked *pb.SourceOp,
+) (*bridge.ResolveSourceMetaResponse, error) {
+	asked := in.Source
+	in.Source = checked
 	ctx, leave, err := j.lockSource(ctx, in.Source.Identifier)
 	if err != nil {
 		return nil, err
