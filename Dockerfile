@@ -9,6 +9,7 @@ RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -o /dockgate ./cmd/dockgate
 
+# The binary has the public CA certificates built in. To trust others in their place, mount them and set SSL_CERT_FILE.
 FROM scratch
 COPY --from=binary /dockgate /usr/bin/dockgate
 # WORKDIR makes the state folder as this user, and a new volume takes its owner from it.

@@ -58,20 +58,27 @@ func TestPullsUseTheDaemonsMirrors(t *testing.T) {
 	for _, containerd := range []bool{false, true} {
 		t.Run(fmt.Sprint("containerd=", containerd), func(t *testing.T) {
 			t.Parallel()
-			// The daemon's proxy is the only way to an upstream, and lets nothing through.
-			var upstreamCalls atomic.Int32
+			// The daemon's proxy is the only way to an upstream, and lets nothing through. The same
+			// server is also its first mirror, which asks for a password.
+			var upstreamCalls, passwords atomic.Int32
 			registry, port := testbed.NewRegistry(t, nil), testbed.Port()
 			listener, err := net.Listen("tcp", ":"+port)
 			testbed.Check(t, err)
 			t.Cleanup(func() { _ = listener.Close() })
-			go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { //nolint:errcheck // It ends with the test.
-				upstreamCalls.Add(1)
-				w.WriteHeader(http.StatusForbidden)
+			go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:errcheck // It ends with the test.
+				if r.Method == http.MethodConnect {
+					upstreamCalls.Add(1)
+				}
+				if _, password, _ := r.BasicAuth(); password != "" {
+					passwords.Add(1)
+				}
+				w.Header().Set("Www-Authenticate", `Basic realm="mirror"`)
+				w.WriteHeader(http.StatusUnauthorized)
 			}))
 			mirror := registry.Host
 			engine := testbed.NewEngine(t, testbed.EngineOptions{
 				ContainerdStore: containerd,
-				Flags:           []string{"--registry-mirror", "http://" + mirror},
+				Flags:           []string{"--registry-mirror", "http://registry.test:" + port, "--registry-mirror", "http://" + mirror},
 				Env:             []string{"HTTPS_PROXY=http://" + testbed.HostIP + ":" + port, "NO_PROXY=registry.test"},
 			})
 			gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
@@ -95,6 +102,14 @@ func TestPullsUseTheDaemonsMirrors(t *testing.T) {
 			alice.Refused(t, "pull each tag by its name", "pull", "-a", "team/built")
 			if !engine.ContainerdStore() {
 				return
+			}
+
+			// This store gives a mirror no password of the upstream's, and so neither may the gateway.
+			for _, name := range []string{"team/app:1", "team/built:1"} {
+				bob.Python(`import sys; client.images.pull(sys.argv[1], auth_config={"username": "bob", "password": "secret"})`, name).OK(t)
+			}
+			if passwords.Load() > 0 {
+				t.Error("a mirror got the upstream's password")
 			}
 
 			upstream := testbed.Name("upstream") + ".test"

@@ -153,7 +153,7 @@ func onNewImages(reply *http.Response, handle func(name string) error) {
 			return line, nil
 		}
 		if err := handle(name); err != nil {
-			return failureLine(err), nil //nolint:nilerr // The line reports it.
+			return failureLine(err), nil
 		}
 		return line, nil
 	})

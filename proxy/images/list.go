@@ -37,7 +37,7 @@ func Relist(ctx context.Context, send engine.Send) (*http.Response, error) {
 // OpenList starts a look-up with the retry of [Relist], for any list that holds images or the sizes of
 // layers. The caller closes the reply.
 func (s *Store) OpenList(ctx context.Context, path string, query url.Values) (*http.Response, error) {
-	return accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) { //nolint:bodyclose // The caller closes it.
+	return accepted(Relist(ctx, func(ctx context.Context) (*http.Response, error) {
 		return s.Lookups.Send(ctx, daemon.Request{Method: http.MethodGet, Path: path, Query: query})
 	}))
 }
