@@ -180,6 +180,7 @@ var systemRoutes = []*Route{
 	{Endpoint: "GET /debug/pprof/", Right: "get", Is: Sensitive},
 	{Endpoint: "GET /debug/pprof/{}", Right: "get", Is: Stream | Sensitive, Query: "debug gc seconds"},
 	{Endpoint: "GET /events", Right: "watch events", Is: Stream, Endless: hasNoUntil, Query: "filters since until"},
+	{Endpoint: "GET /sites", Right: "list containers", Query: "domain"}, // dockgate's own
 	{Endpoint: "GET /system/df", Right: "get system/df", Query: "type[] verbose", Reply: diskUsage},
 	{Endpoint: "POST /auth", Right: "create system/login", Is: Withheld | AnyContentType | Waits, Body: body[Login]()},
 }

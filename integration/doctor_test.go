@@ -50,7 +50,7 @@ func TestDoctorWarnsOfAnOldOrOpenDaemon(t *testing.T) {
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket, Stopped: true})
 	gate.Run(t, "init")
 	report := gate.Run(t, "doctor")
-	for _, want := range []string{"Fix: upgrade to Engine 26", "Fix: chmod 660", "--tlsverify", "31 networks, 1 are in use", "default-address-pools"} {
+	for _, want := range []string{"Fix: upgrade to Engine 26", "Fix: chmod 660", "--tlsverify", "namespaces use 0 subnets"} {
 		if !strings.Contains(report, want) {
 			t.Errorf("no %q in:\n%s", want, report)
 		}

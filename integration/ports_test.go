@@ -138,6 +138,10 @@ roleRef: {kind: ClusterRole, name: system:random-ports}
 	wantPrefix("127.0.0.1:", "-p", "80")
 	wantPrefix("127.0.0.1:", "-P", "--expose", "80")
 
+	// The command that the changelog gives for publishing as before.
+	gate.Run(t, "grant", "--group", "system:authenticated", "use", "hostports")
+	wantPrefix("0.0.0.0:30001", "-p", "30001:80")
+
 	name := testbed.Name("refused")
 	alice.Refused(t, "low-ports", "create", "--name", name, "-p", "81:80", testbed.Image)
 	alice.Refused(t, "dockgate's own", "create", "--name", name, "-p", own+":80", testbed.Image)

@@ -56,7 +56,7 @@ func TestSoakOfAnUpstreamThatSendsBrokenAndSurplusBytes(t *testing.T) {
 		defer conn.Close()
 		for ; err == nil; r, err = http.ReadRequest(stream.Reader) {
 			var user, round int
-			token := r.URL.Query().Get("token")
+			token := r.URL.Query().Get("filters") // a parameter that each of the routes reads
 			if _, err := fmt.Sscanf(token, "%d-%d", &user, &round); err != nil {
 				return // a call of the gateway's own
 			}
@@ -74,17 +74,17 @@ func TestSoakOfAnUpstreamThatSendsBrokenAndSurplusBytes(t *testing.T) {
 	goroutines, descriptors := gauges.read(t, "go_goroutines"), gauges.read(t, "process_open_fds")
 
 	var users sync.WaitGroup
-	for user, call := range []string{"GET /volumes", "POST /networks/prune", "GET /version", "POST /containers/prune"} {
+	for user, call := range []string{"GET /volumes", "POST /networks/prune", "GET /networks", "POST /containers/prune"} {
 		c := gate.AddUser(t, testbed.Name("user"), "--role", "cluster-admin", "--host-wide")
 		method, path, _ := strings.Cut(call, " ")
 		users.Go(func() {
 			defer c.HTTP.CloseIdleConnections()
 			for round := range 10 * len(upstreamFaults) {
 				token, fault := fmt.Sprintf("%d-%010d", user, round), upstreamFaults[round%len(upstreamFaults)]
-				reply := ask(c, method, path+"?token="+token, "")
+				reply := ask(c, method, path+"?filters="+token, "")
 				own, failed := reply.Status == http.StatusOK && reply.Body == `"`+token+`"`, reply.Status == 0 || reply.Status == http.StatusBadGateway
 				if fault.whole && !own || !fault.whole && !failed || strings.Contains(reply.Body, "surplus") {
-					t.Errorf("%s?token=%s: the daemon sent %q, and the user got %v", call, token, fault.sent, reply)
+					t.Errorf("%s?filters=%s: the daemon sent %q, and the user got %v", call, token, fault.sent, reply)
 				}
 			}
 		})

@@ -65,6 +65,7 @@ func behindScript(t *testing.T, pattern string, handler http.HandlerFunc) *testb
 	mux := http.NewServeMux()
 	mux.Handle(pattern, handler)
 	mux.HandleFunc("/_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.51") })
+	mux.HandleFunc("GET /info", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
 	mux.HandleFunc("GET /containers/{name}/json", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"Id":%q,"Name":"/box","Config":{},"HostConfig":{}}`, r.PathValue("name"))
@@ -76,18 +77,18 @@ func TestLeavingClientFreesItsUpstream(t *testing.T) {
 	t.Parallel()
 	var open atomic.Int32
 	user := behindScript(t, "/", func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/events" && r.Method != "POST" {
+		if r.URL.Path != "/v1.51/events" && r.Method != "POST" {
 			http.NotFound(w, r) // a call of the gateway's own
 			return
 		}
 		open.Add(1)
 		defer open.Add(-1)
-		if r.URL.Path == "/events" {
+		if r.Method == "GET" {
 			_ = http.NewResponseController(w).Flush()
 		}
 		<-r.Context().Done()
 	})
-	for _, target := range []string{"GET /events", "POST /containers/box/stop"} { // after the headers, and before
+	for _, target := range []string{"GET /v1.51/events", "POST /containers/box/stop"} { // after the headers, and before
 		conn := user.Dial(t)
 		_, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: docker\r\n\r\n", target)
 		testbed.Check(t, err)

@@ -57,7 +57,7 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 	g.namespaces = namespace.NewManager(namespace.Options{
 		Lookups: g.Lookups, Daemon: client, Events: hub, Builds: builds, Helpers: g.helpers, Journal: g.journal, StateDir: stateDir,
 	})
-	g.host = &hostwide.Host{Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
+	g.host = &hostwide.Host{Sites: g.namespaces.Sites, Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
 	return g
 }
 

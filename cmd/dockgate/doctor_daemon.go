@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
-	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -18,12 +17,11 @@ import (
 
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/namespace"
 )
 
 const (
 	doctorTimeout = 10 * time.Second
-	// stockNetworks is how many networks Docker's own address pools have room for.
-	stockNetworks = 31
 	poolsFix      = `set "default-address-pools": [{"base": "10.200.0.0/14", "size": 24}], ` +
 		`or another free range, in daemon.json and restart the daemon`
 )
@@ -37,7 +35,7 @@ func (d *doctor) checkDaemons(ctx context.Context) (primary *daemon.Client) {
 		upstream, info := d.checkDaemon(ctx, address)
 		if upstream != nil && i == 0 {
 			primary = upstream
-			d.checkPools(ctx, upstream, info)
+			d.checkPools(ctx, upstream)
 		}
 		cancel()
 		switch {
@@ -103,35 +101,25 @@ func daemonFix(err error) string {
 }
 
 // checkPools matters because each namespace and each Compose project takes a network.
-func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client, info *system.Info) {
+func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client) {
 	var networks []network.Summary
 	if err := upstream.Get(ctx, "/networks", nil, &networks); err != nil {
 		d.fail("address pools", daemonFix(err), "cannot list the networks: %v", err)
 		return
 	}
-	room := 0
-	used := 0
-	for _, pool := range info.DefaultAddressPools {
-		if base, err := netip.ParsePrefix(pool.Base); err == nil && base.Addr().Is4() {
-			room += 1 << max(pool.Size-base.Bits(), 0)
-		}
-	}
 	for _, n := range networks {
-		if n.Driver == "bridge" {
-			used++
-		}
 		if n.Name == network.NetworkBridge && n.Options["com.docker.network.bridge.enable_icc"] != "false" {
 			d.warn("daemon", `set "icc": false in daemon.json and restart the daemon`,
 				"BuildKit runs every user's steps on the default bridge, where they reach each other and the host's containers")
 		}
 	}
+	used, left, err := namespace.NewAllocator(upstream, nil).Room(ctx)
 	switch {
-	case room == 0:
-		d.warn("address pools", poolsFix, "Docker's own pools end at about %d networks, %d are in use, and each namespace takes one",
-			stockNetworks, used)
-	case used*5 >= room*4:
-		d.warn("address pools", "remove unused networks, or "+poolsFix, "%d of about %d networks are in use", used, room)
+	case err != nil:
+		d.fail("address pools", daemonFix(err), "cannot count the subnets: %v", err)
+	case left*4 <= used:
+		d.warn("address pools", "remove unused networks, or "+poolsFix, "namespaces use %d subnets, and about %d are left", used, left)
 	default:
-		d.ok("address pools", "%d of about %d networks are in use", used, room)
+		d.ok("address pools", "namespaces use %d subnets, and about %d are left", used, left)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/authz/policy/edit"
+	"dockgate/authz/rbac"
 	"dockgate/proxy/asplugin"
 	"dockgate/proxy/namespace"
 	"dockgate/tls"
@@ -18,28 +19,43 @@ import (
 
 func init() {
 	var where place
+	var group string
 	cmd := &cobra.Command{
-		Use:   "grant USER VERB RESOURCE [NAME]",
-		Short: "Add one rule to a user's policy file",
-		Long: "Add one rule to a user's policy file. Without a NAME it covers every object.\n" +
+		Use:   "grant {USER | --group GROUP} VERB RESOURCE [NAME]",
+		Short: "Add one rule to a user's or a group's policy file",
+		Long: "Add one rule to a user's or a group's policy file. Without a NAME it covers every object.\n" +
 			"Rules with the verb use, and rules on URLs, are always host-wide.",
 		Example: `  dockgate grant ci update containers/restart web
   dockgate grant alice use hostpaths /srv/alice
   dockgate grant bob get containers/logs -n team-a
+  dockgate grant --group system:authenticated use hostports 8000-8099
   dockgate grant prometheus get /debug/vars`,
-		Args: cobra.RangeArgs(3, 4),
-		RunE: withSettings(where.grant),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("group") {
+				return cobra.RangeArgs(2, 3)(cmd, args)
+			}
+			return cobra.RangeArgs(3, 4)(cmd, args)
+		},
+		RunE: withSettings(func(cmd *cobra.Command, s *settings, args []string) error {
+			if cmd.Flags().Changed("group") {
+				return where.grant(s, rbac.KindGroup, append([]string{group}, args...))
+			}
+			return where.grant(s, rbac.KindUser, args)
+		}),
 	}
+	cmd.Flags().StringVar(&group, "group", "", "grant to every member of this group; system:authenticated is everyone")
 	where.addFlags(cmd, "where the user's requests act")
 	rootCmd.AddCommand(cmd)
 }
 
-func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
+// grant takes the name of a user or group, as kind says, and then the rule.
+func (p *place) grant(s *settings, kind string, args []string) error {
 	a, err := grantOperands(args)
 	if err != nil {
 		return usageError{err}
 	}
-	if err := s.checkUser(a.User.Name); err != nil {
+	subject := rbac.Ref{Kind: kind, Name: args[0]}
+	if err := p.checkSubject(s, subject, a); err != nil {
 		return err
 	}
 	if a.Resource == "sockets" && a.Name != "" { // whose names are users
@@ -50,7 +66,9 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 	if err := policy.CheckName(a); err != nil {
 		warnf("%v", err)
 	}
-	change, err := edit.Grant(s.policyDir(), a, func(snapshot *policy.Snapshot) (string, error) { return p.of(s, snapshot, a.User.Name) })
+	change, err := edit.Grant(s.policyDir(), subject, a, func(snapshot *policy.Snapshot) (string, error) {
+		return p.of(s, snapshot, subject.Name)
+	})
 	if err != nil {
 		return err
 	}
@@ -72,6 +90,16 @@ func (p *place) grant(_ *cobra.Command, s *settings, args []string) error {
 		warnf("this grant amounts to root on the host; to take it back, delete its rule")
 	}
 	return nil
+}
+
+func (p *place) checkSubject(s *settings, subject rbac.Ref, a authz.Attributes) error {
+	if subject.Kind == rbac.KindUser {
+		return s.checkUser(subject.Name)
+	}
+	if a.Namespaced() && p.namespace == "" && !p.hostWide {
+		return usagef("a group has no namespace of its own: add -n NAMESPACE or --host-wide")
+	}
+	return s.checkGroup(subject.Name)
 }
 
 func grantOperands(args []string) (a authz.Attributes, err error) {

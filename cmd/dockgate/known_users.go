@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"os/user"
 	"slices"
 	"strings"
 
@@ -52,17 +54,14 @@ func (s *settings) checkUnrecordedUser(user string, others []string) error {
 		return err
 	}
 	named := snapshot.Subjects(rbac.KindUser)
-	groups := append(snapshot.Subjects(rbac.KindGroup), authz.Masters)
-	for _, record := range records {
-		groups = append(groups, record.Groups...)
-	}
+	groups := knownGroups(snapshot, records)
 	advice := fmt.Sprintf("; add the user first: dockgate user add %s", shellescape.Quote(user))
 	if nearest := suggest.Nearest(user, slices.DeleteFunc(slices.Concat(holders(records), named, others), equals(user))); nearest != "" {
 		advice = fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	group, prefixed := cutGroupPrefix(user)
 	if prefixed || slices.Contains(groups, group) {
-		advice = fmt.Sprintf("; to give rights to the group, write a binding with the subject {kind: Group, name: %q}", group)
+		advice = "; to give rights to the group: dockgate grant --group " + shellescape.Quote(group) + " ..."
 	}
 	fromElsewhere := s.TLSClientCA != "" || s.lastStartLost
 	switch {
@@ -76,6 +75,39 @@ func (s *settings) checkUnrecordedUser(user string, others []string) error {
 		return fmt.Errorf("there is no user %q%s", user, advice)
 	}
 	return nil
+}
+
+// checkGroup is checkUser for a group.
+func (s *settings) checkGroup(group string) error {
+	records, err := s.authority().Records()
+	if err != nil {
+		return err
+	}
+	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
+	if err != nil {
+		return err
+	}
+	groups := knownGroups(snapshot, records)
+	if slices.Contains(groups, group) {
+		return nil
+	}
+	if name, local := strings.CutPrefix(group, tls.LocalPrefix); local {
+		_, err := user.LookupGroup(name)
+		return err
+	}
+	if s.TLSClientCA != "" || s.lastStartLost {
+		warnf("the group %q is new to dockgate, and counts only if another CA issues it%s", group, suggest.Hint(group, groups))
+		return nil
+	}
+	return fmt.Errorf("no user is in the group %q%s", group, cmp.Or(suggest.Hint(group, groups), "; add one first, with user add --group"))
+}
+
+func knownGroups(snapshot *policy.Snapshot, records []tls.Record) []string {
+	groups := append(snapshot.Subjects(rbac.KindGroup), authz.Masters, authz.Authenticated)
+	for _, record := range records {
+		groups = append(groups, record.Groups...)
+	}
+	return groups
 }
 
 func equals(want string) func(string) bool { return func(got string) bool { return got == want } }

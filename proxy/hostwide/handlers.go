@@ -16,6 +16,7 @@ import (
 	"dockgate/proxy/images"
 	"dockgate/proxy/portforward"
 	"dockgate/proxy/sent"
+	"dockgate/proxy/sites"
 )
 
 type handler func(*Scope, context.Context) (*api.Plan, error)
@@ -29,6 +30,7 @@ var handlers = engine.Table(map[string]handler{
 	"POST /containers/{*}/portforward": (*Scope).forwardPort,
 	"POST /services/create":            (*Scope).writeService,
 	"POST /services/{}/update":         (*Scope).writeService,
+	"GET /sites":                       (*Scope).listSites,
 	"GET /events":                      (*Scope).watchEvents,
 	"POST /build":                      (*Scope).build,
 	"POST /build/cancel":               (*Scope).build,
@@ -106,6 +108,26 @@ func (s *Scope) writeService(context.Context) (*api.Plan, error) {
 // onImages makes a row of [handlers] from a handler of the package images.
 func onImages(prepare func(*images.Store, *api.Call) (*api.Plan, error)) func(*Scope, context.Context) (*api.Plan, error) {
 	return func(s *Scope, _ context.Context) (*api.Plan, error) { return prepare(s.host.Images, s.call) }
+}
+
+// listSites answers a reverse proxy that all namespaces share.
+func (s *Scope) listSites(context.Context) (*api.Plan, error) {
+	domain := s.call.Query.Get("domain")
+	if err := sites.CheckDomain(domain); err != nil {
+		return nil, err
+	}
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		list, err := s.host.Sites(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return engine.NewReply(http.StatusOK, sites.Configure(domain, list))
+	}
+	return plan, nil
 }
 
 // watchEvents reads from the stream that all callers share.

@@ -12,10 +12,13 @@ import (
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
+	"dockgate/proxy/sites"
 )
 
 // Host holds what all host-wide requests share.
 type Host struct {
+	// Sites lists what namespaces publish through a shared reverse proxy.
+	Sites   func(context.Context) ([]sites.Site, error)
 	Images  *images.Store
 	Events  *events.Hub
 	Builds  *mediator.Mediator

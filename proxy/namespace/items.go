@@ -39,6 +39,8 @@ type selection struct {
 	// owner is the namespace. It is not read if everyOwner is set, and items then have no labels.
 	owner      string
 	everyOwner bool
+	// label, if set, is one that a container must have.
+	label string
 	// forPrune leaves out what is in use, and asks for sizes where the list has them.
 	forPrune bool
 }
@@ -82,7 +84,11 @@ func (m *Manager) eachContainer(ctx context.Context, from selection, handle func
 	if from.everyOwner {
 		pattern = "^/?" + storedPrefix
 	}
-	query := engine.FilterQuery(filters.NewArgs(filters.Arg("name", pattern)))
+	args := filters.NewArgs(filters.Arg("name", pattern))
+	if from.label != "" {
+		args.Add("label", from.label)
+	}
+	query := engine.FilterQuery(args)
 	query.Set("all", "1")
 	if from.forPrune {
 		query.Set("size", "1")

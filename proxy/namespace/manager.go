@@ -69,10 +69,15 @@ func NewManager(o Options) *Manager {
 		images: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
 	}
 	m.privateNumbers, _ = lru.New[string, privateNumbers](1 << 12)
-	m.subnets = &subnets.Allocator{Lookups: o.Lookups, Helpers: o.Helpers, Owner: ownerOf}
+	m.subnets = NewAllocator(o.Lookups, o.Helpers)
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
 	m.networkRecords.dir = filepath.Join(o.StateDir, "networks")
 	m.staleAliases.dir = filepath.Join(o.StateDir, "aliases")
 	return m
+}
+
+// NewAllocator makes the allocator of namespaces' subnets.
+func NewAllocator(lookups *daemon.Client, helpers *helper.Runner) *subnets.Allocator {
+	return &subnets.Allocator{Lookups: lookups, Helpers: helpers, Owner: ownerOf}
 }

@@ -77,6 +77,14 @@ func (a *Allocator) Create(ctx context.Context, request *network.CreateRequest, 
 	}
 }
 
+// Room returns how many subnets namespaces hold, and about how many more they can have. It does not
+// read the host's routes, and so needs no helper.
+func (a *Allocator) Room(ctx context.Context) (used, left int, err error) {
+	space, _, err := a.read(ctx, "")
+	_, left = space.choose()
+	return len(space.ours), left, err
+}
+
 func needsSubnet(r *network.CreateRequest) bool {
 	otherDriver := r.Driver != "" && r.Driver != "bridge" || r.ConfigOnly || r.ConfigFrom != nil && r.ConfigFrom.Network != ""
 	if otherDriver || r.EnableIPv4 != nil && !*r.EnableIPv4 || r.Options["com.docker.network.enable_ipv4"] == "false" {

@@ -15,7 +15,7 @@ import (
 )
 
 func tryGrant(dir string, a authz.Attributes) (Change, error) {
-	return Grant(dir, a, func(*policy.Snapshot) (string, error) { return a.Namespace, nil })
+	return Grant(dir, userSubject(a.User.Name), a, func(*policy.Snapshot) (string, error) { return a.Namespace, nil })
 }
 
 func grant(t *testing.T, dir, text string) Change {

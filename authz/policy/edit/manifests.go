@@ -10,7 +10,7 @@ import (
 
 // Manifest returns, as YAML, a role with the rules and its binding to user.
 func Manifest(name, namespace, user string, rules []rbac.Rule) ([]byte, error) {
-	return encodeManifests(roleManifests(name, namespace, user, rules))
+	return encodeManifests(roleManifests(name, namespace, userSubject(user), rules))
 }
 
 type header struct {
@@ -25,21 +25,21 @@ func scopedHeader(kind, name, namespace string) header {
 	return header{kind, policy.Metadata{Name: name, Namespace: namespace}}
 }
 
-func roleManifests(name, namespace, user string, rules []rbac.Rule) []any {
+func roleManifests(name, namespace string, subject rbac.Ref, rules []rbac.Rule) []any {
 	role := struct {
 		Header header    `yaml:",inline"`
 		Role   rbac.Role `yaml:",inline"`
 	}{scopedHeader(rbac.KindRole, name, namespace), rbac.Role{Rules: rules}}
-	return []any{role, bindingManifest(name, namespace, rbac.Ref{Kind: role.Header.Kind, Name: name}, user)}
+	return []any{role, bindingManifest(name, namespace, rbac.Ref{Kind: role.Header.Kind, Name: name}, subject)}
 }
 
-func bindingManifest(name, namespace string, role rbac.Ref, user string) any {
+func bindingManifest(name, namespace string, role, subject rbac.Ref) any {
 	return struct {
 		Header  header       `yaml:",inline"`
 		Binding rbac.Binding `yaml:",inline"`
 	}{
 		scopedHeader(rbac.KindRoleBinding, name, namespace),
-		rbac.Binding{RoleRef: role, Subjects: []rbac.Ref{{Kind: rbac.KindUser, Name: user}}},
+		rbac.Binding{RoleRef: role, Subjects: []rbac.Ref{subject}},
 	}
 }
 
@@ -53,3 +53,5 @@ func encodeManifests(manifests []any) ([]byte, error) {
 	}
 	return yamlfile.Encode(nodes)
 }
+
+func userSubject(name string) rbac.Ref { return rbac.Ref{Kind: rbac.KindUser, Name: name} }

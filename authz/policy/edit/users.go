@@ -43,7 +43,7 @@ func (e *editor) bindRole(user, role, namespace string) error {
 	if err != nil {
 		return err
 	}
-	_, err = e.ensure(user, bindingManifest(policy.UserBinding(user), namespace, ref, user))
+	_, err = e.ensure(e.userFile(user), bindingManifest(policy.UserBinding(user), namespace, ref, userSubject(user)))
 	return err
 }
 
@@ -62,10 +62,10 @@ func (e *editor) createNamespace(name string) (*yaml.Node, error) {
 	return root, e.create(filepath.Join(e.dir, "namespaces", fileName(name)), root)
 }
 
-// Grant adds the rule that allows a to the user's own role: in the namespace that place returns,
+// Grant adds the rule that allows a to the subject's own role: in the namespace that place returns,
 // or host-wide if that is empty. Privileges and URLs are always host-wide. The change is that of
 // the role, marked as updated if only its binding was missing.
-func Grant(dir string, a authz.Attributes, place func(*policy.Snapshot) (string, error)) (change Change, err error) {
+func Grant(dir string, subject rbac.Ref, a authz.Attributes, place func(*policy.Snapshot) (string, error)) (change Change, err error) {
 	if err := policy.Vocabulary().Check(a); err != nil {
 		return change, err
 	}
@@ -83,8 +83,13 @@ func Grant(dir string, a authz.Attributes, place func(*policy.Snapshot) (string,
 		if err := e.CheckNamespace(a.Namespace); err != nil {
 			return err
 		}
-		changes, err := e.ensure(a.User.Name,
-			roleManifests("grants:"+a.User.Name, a.Namespace, a.User.Name, []rbac.Rule{rbac.RuleFor(a)})...)
+		role := "grants:" + subject.Name
+		file := e.userFile(subject.Name)
+		if subject.Kind == rbac.KindGroup {
+			role = "group-" + role
+			file = filepath.Join(e.dir, "groups", fileName(subject.Name))
+		}
+		changes, err := e.ensure(file, roleManifests(role, a.Namespace, subject, []rbac.Rule{rbac.RuleFor(a)})...)
 		if err != nil {
 			return err
 		}
@@ -97,9 +102,10 @@ func Grant(dir string, a authz.Attributes, place func(*policy.Snapshot) (string,
 	return change, err
 }
 
-// ensure reconciles manifests, with new objects going to the user's file.
-func (e *editor) ensure(user string, manifests ...any) ([]Change, error) {
-	file := filepath.Join(e.dir, "users", fileName(user))
+func (e *editor) userFile(user string) string { return filepath.Join(e.dir, "users", fileName(user)) }
+
+// ensure reconciles manifests, with new objects going to file.
+func (e *editor) ensure(file string, manifests ...any) ([]Change, error) {
 	text, err := encodeManifests(manifests)
 	if err != nil {
 		return nil, err
