@@ -93,7 +93,7 @@ func (r *Requester) Find(ctx context.Context, text string, platform *ocispec.Pla
 		return nil, err
 	}
 	image, err := r.Inspect(ctx, found.address, platform)
-	if image == nil || !image.RunsOn(platform) {
+	if image == nil || !image.RunsOn(platform) || image.lacksLayers() {
 		return nil, err
 	}
 	image.Pulled = image.Pulled && !found.builtHere
@@ -108,7 +108,11 @@ func (r *Requester) Find(ctx context.Context, text string, platform *ocispec.Pla
 // The platform picks one of a multi-platform image, from Engine 28.1.
 func (r *Requester) Inspect(ctx context.Context, name string, platform *ocispec.Platform) (*Image, error) {
 	image := &Image{}
-	err := r.Lookups.Get(ctx, "/images/"+name+"/json", nil, image)
+	query := url.Values{}
+	if platform != nil {
+		query.Set("manifests", "1")
+	}
+	err := r.Lookups.Get(ctx, "/images/"+name+"/json", query, image)
 	if engine.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/containerd/platforms"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -20,6 +21,8 @@ type Image struct {
 	Config      container.Config
 	// Descriptor is set on the containerd store only.
 	Descriptor *ocispec.Descriptor
+	// Manifests is set on the containerd store from Engine 28, if a platform was asked for.
+	Manifests []image.ManifestSummary
 	// Part is the manifest for the platform that was asked for, if the daemon would pick another of the image's.
 	Part *ocispec.Descriptor `json:"-"`
 	// Pulled says that it has a digest, and so may be one of several platforms that a registry has under its name.
@@ -30,6 +33,15 @@ type Image struct {
 // as linux/386 is to linux/amd64. Every image runs on a nil platform.
 func (i *Image) RunsOn(platform *ocispec.Platform) bool {
 	return platform == nil || platforms.Only(*platform).Match(i.Platform)
+}
+
+// lacksLayers reports whether the daemon has only the description of the image's platform, which it
+// gets whenever anyone's build asks a registry about that.
+func (i *Image) lacksLayers() bool {
+	return slices.ContainsFunc(i.Manifests, func(m image.ManifestSummary) bool {
+		data := m.ImageData
+		return data != nil && !m.Available && data.Size.Unpacked == 0 && platforms.OnlyStrict(i.Platform).Match(data.Platform)
+	})
 }
 
 // bestFor reports whether the image's name can stand for nothing better on the platform.
