@@ -65,10 +65,14 @@ func (r *Requester) PullBase(ctx context.Context, base Base, t images.Transfer) 
 		return nil, err
 	}
 	image, err := r.Inspect(ctx, address, base.Platform)
-	if image == nil && err == nil {
-		err = engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; build again", base.Name)
+	if err != nil {
+		return nil, err
 	}
-	return image, err
+	if image == nil {
+		return nil, engine.Errorf(http.StatusConflict, "%s was removed while it was pulled; build again", base.Name)
+	}
+	image.Pulled = true
+	return image, nil
 }
 
 // Find returns the scope's image by name or ID, or else one of the host's that the requester may
@@ -88,15 +92,10 @@ func (r *Requester) Find(ctx context.Context, text string, platform *ocispec.Pla
 		}
 		text = tagged.Name() + "@" + pinned.Digest().String()
 	}
-	found, err := r.locate(ctx, r, text)
-	if found == nil || err != nil {
-		return nil, err
-	}
-	image, err := r.Inspect(ctx, found.address, platform)
+	image, err := r.find(ctx, r, text, platform)
 	if image == nil || !image.RunsOn(platform) || image.lacksLayers() {
 		return nil, err
 	}
-	image.Pulled = image.Pulled && !found.builtHere
 	_, byName := parsed.(reference.Named)
 	if byName && !image.bestFor(platform) {
 		return nil, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/distribution/reference"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
@@ -34,8 +35,11 @@ func (h Host) BeginResult(ctx context.Context, tags, _ []string) (Result, error)
 	return NoResult{}, nil
 }
 
-func (h Host) locate(ctx context.Context, _ *Requester, text string) (*location, error) {
-	return &location{address: text}, h.Images.Use(ctx, engine.ImageName(text, false))
+func (h Host) find(ctx context.Context, r *Requester, text string, platform *ocispec.Platform) (*Image, error) {
+	if err := h.Images.Use(ctx, engine.ImageName(text, false)); err != nil {
+		return nil, err
+	}
+	return r.Inspect(ctx, text, platform)
 }
 
 func (h Host) pull(ctx context.Context, name string, t images.Transfer) (string, error) {

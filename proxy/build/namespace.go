@@ -9,6 +9,7 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/authz/host"
 	"dockgate/authz/policy"
@@ -82,7 +83,7 @@ func hostImageNeed(tag string) host.Need {
 	return host.Need{Flag: "the host's image " + Quote(tag), Resource: "hostimages", Name: tag}
 }
 
-func (n *Namespace) locate(ctx context.Context, r *Requester, text string) (*location, error) {
+func (n *Namespace) find(ctx context.Context, r *Requester, text string, platform *ocispec.Platform) (*Image, error) {
 	view := n.Images
 	view.ReadAfter = time.Now()
 	view.MayBorrow = func(tag string) bool { return r.May(ctx, hostImageNeed(tag)) }
@@ -92,17 +93,23 @@ func (n *Namespace) locate(ctx context.Context, r *Requester, text string) (*loc
 	} else if err != nil {
 		return nil, err
 	}
-	found := &location{address: match.Address, builtHere: len(match.Digests) == 0}
-	if match.Address == match.ID { // BuildKit takes no ID
-		found.address = match.SteadyName()
+	address := match.Address
+	if address == match.ID { // BuildKit takes no ID
+		address = match.SteadyName()
 	}
-	if images.Owner(found.address) != "" {
-		return found, nil
+	if images.Owner(address) == "" {
+		if err := r.Require(ctx, hostImageNeed(address)); err != nil { // this puts it in the audit log
+			return nil, err
+		}
+		if err := view.Use(ctx, address); err != nil {
+			return nil, err
+		}
 	}
-	if err := r.Require(ctx, hostImageNeed(found.address)); err != nil { // this puts it in the audit log
-		return nil, err
+	image, err := r.Inspect(ctx, address, platform)
+	if image != nil { // the daemon has a namespace's digests as tags
+		image.Pulled = len(match.Digests) > 0
 	}
-	return found, view.Use(ctx, found.address)
+	return image, err
 }
 
 func (n *Namespace) pull(ctx context.Context, name string, t images.Transfer) (string, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/distribution/reference"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"dockgate/proxy/images"
 )
@@ -24,20 +25,13 @@ type Scope interface {
 	// the build is over. The temporary ones last until [Result.Close].
 	BeginResult(ctx context.Context, tags, temporary []string) (Result, error)
 
-	// locate returns nil if the scope has no image of that name or ID. If the name is the host's, no
+	// find is [Requester.Inspect] for a name or ID as the scope sees it. If the name is the host's, no
 	// push can take it until ctx ends.
-	locate(ctx context.Context, r *Requester, text string) (*location, error)
+	find(ctx context.Context, r *Requester, text string, platform *ocispec.Platform) (*Image, error)
 	// pull returns the daemon's name or ID for what it has pulled.
 	pull(ctx context.Context, name string, t images.Transfer) (string, error)
 	// hiddenTag keeps an image without a name in the scope. It is empty if none is needed.
 	hiddenTag(id string) string
-}
-
-// location is where the daemon has an image.
-type location struct {
-	address string
-	// builtHere says that the scope has no digest for it, even if another has.
-	builtHere bool
 }
 
 // Result is the steps that follow a build.

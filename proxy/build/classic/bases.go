@@ -42,8 +42,12 @@ func (a *requesterAuthority) image(command string, wanted base) (*build.Image, e
 		}
 		asked.Platform = &platform
 	}
-	image, err := a.findOrPull(asked)
-	if err == nil && asked.Platform == nil && !asked.Pull && image.Pulled {
+	image, err := a.FindBase(a.ctx, asked)
+	switch {
+	case err != nil:
+	case image == nil:
+		image, err = a.pull(asked)
+	case asked.Platform == nil && image.Pulled && !fullID.MatchString(asked.Name):
 		image, err = a.preferNative(asked, image)
 	}
 	if err != nil {
@@ -61,12 +65,8 @@ func (a *requesterAuthority) image(command string, wanted base) (*build.Image, e
 	return image, err
 }
 
-// findOrPull pulls ahead of the build, as an image's ONBUILD instructions need checking too.
-func (a *requesterAuthority) findOrPull(asked build.Base) (*build.Image, error) {
-	image, err := a.FindBase(a.ctx, asked)
-	if image != nil || err != nil {
-		return image, err
-	}
+// pull is done ahead of the build, as an image's ONBUILD instructions need checking too.
+func (a *requesterAuthority) pull(asked build.Base) (*build.Image, error) {
 	named, err := a.Parse(asked.Name)
 	if err != nil {
 		return nil, err
@@ -89,7 +89,10 @@ func (a *requesterAuthority) preferNative(asked build.Base, local *build.Image) 
 		return local, nil
 	}
 	asked.Pull = true
-	native, _ := a.findOrPull(asked)
+	var native *build.Image
+	if _, refusal := a.FindBase(a.ctx, asked); refusal == nil {
+		native, _ = a.pull(asked)
+	}
 	return cmp.Or(native, local), nil
 }
 
