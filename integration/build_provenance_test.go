@@ -96,3 +96,23 @@ func TestCoreProvenanceHasPlainNamesAndAPushIsOneImage(t *testing.T) {
 	withBuildKit.build(t, user, dockerfile, "--provenance=true", "--output", dir).OK(t)
 	wantPlain("the local export", readBuilt(t, dir, "provenance.json"))
 }
+
+func TestBuildKitPushesSeveralPlatformsAndToAnInsecureRegistry(t *testing.T) {
+	t.Parallel()
+	gate, registry := containerdBuildGateway(t), testbed.NewRegistry(t, nil)
+	user, name, file := buildUser(t, gate), registry.Host+"/team/app", filepath.Join(t.TempDir(), "id")
+	gate.Run(t, "grant", user.Name, "use", "repositories", name)
+	const dockerfile = "FROM scratch\nCOPY mark /"
+
+	withBuildKit.build(t, user, dockerfile, "--platform=linux/amd64,linux/arm64", "--push", "-t", name+":1").OK(t)
+	statements := pushedStatements(t, registry, "team/app", user.Docker(t, "image", "inspect", "-f", "{{.Id}}", name+":1"))
+	if !containsEvery(statements, "app@1?platform=linux%2Famd64", "app@1?platform=linux%2Farm64") || strings.Contains(statements, "dockgate") {
+		t.Errorf("want a plain subject for each platform: %s", statements)
+	}
+
+	withBuildKit.build(t, user, dockerfile, "--iidfile", file, "--output", "type=image,push=true,registry.insecure=true,name="+name).OK(t)
+	statements = pushedStatements(t, registry, "team/app", readBuilt(t, file))
+	if !strings.Contains(statements, "/team/app@") || strings.Contains(statements, "dockgate") {
+		t.Errorf("want a plain subject: %s", statements)
+	}
+}
