@@ -50,13 +50,15 @@ func (h *heldBody) makeRoom(ctx context.Context, size int) error {
 	var memory budget.Reservation
 	if size > SmallReply {
 		var err error
-		if memory, err = budget.Reserve(ctx, budget.Memory, int64(size), "a reply of the daemon's"); err != nil {
+		memory, err = budget.Reserve(ctx, budget.Memory, int64(size), "a reply of the daemon's")
+		if err != nil {
 			return err
 		}
 	}
 	larger := bytes.NewBuffer(append(make([]byte, 0, size), h.Bytes()...))
 	_ = h.Close() // it cannot fail
-	h.Buffer, h.memory = larger, memory
+	h.Buffer = larger
+	h.memory = memory
 	return nil
 }
 
@@ -93,7 +95,8 @@ func contextOf(reply *http.Response) context.Context {
 
 func (h *heldBody) becomeBodyOf(reply *http.Response) {
 	_ = reply.Body.Close() // it was read to its end
-	reply.Body, reply.ContentLength = h, int64(h.Len())
+	reply.Body = h
+	reply.ContentLength = int64(h.Len())
 	reply.Header["Content-Length"] = []string{strconv.Itoa(h.Len())}
 }
 
@@ -156,7 +159,8 @@ func (s *ReplySchema) EditDocument(out, in []byte, visit Visit) ([]byte, error) 
 // its end, and is valid only during the call. An empty result leaves it out.
 func RewriteLines(reply *http.Response, edit func(line []byte) ([]byte, error)) {
 	lines := ScanLines(contextOf(reply), reply.Body)
-	reply.Body, reply.ContentLength = &lineBody{Closer: reply.Body, lines: lines, edit: edit}, -1
+	reply.Body = &lineBody{Closer: reply.Body, lines: lines, edit: edit}
+	reply.ContentLength = -1
 	delete(reply.Header, "Content-Length")
 }
 
@@ -195,7 +199,8 @@ func (b *lineBody) Read(p []byte) (n int, err error) {
 		if !b.lines.Scan() {
 			return 0, cmp.Or(b.lines.Err(), io.EOF)
 		}
-		if b.rest, err = b.edit(b.lines.Bytes()); err != nil {
+		b.rest, err = b.edit(b.lines.Bytes())
+		if err != nil {
 			return 0, err
 		}
 	}

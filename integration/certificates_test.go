@@ -44,7 +44,7 @@ func pingOn(conn testbed.Conn) int {
 	return reply.StatusCode
 }
 
-func TestStrangersGetABare401(t *testing.T) {
+func TestUnauthenticatedCallersGetABare401(t *testing.T) {
 	t.Parallel()
 	g := testbed.SharedGateway(t)
 	outsider := testbed.NewClient(t, "tcp://"+g.Addr, testbed.NewPKI(t).Client(t, "admin", "system:masters"))

@@ -144,12 +144,13 @@ func TestTheSettingsDecideWhatAnInheritedSocketIsFor(t *testing.T) {
 
 func TestThePackagesSocketUnitFollowsTheSettings(t *testing.T) {
 	t.Parallel()
-	for settings, want := range map[string]string{
-		"#DOCKGATE_LISTEN=:2376\n":                               "127.0.0.1:2376",
-		"DOCKGATE_LISTEN=:1\n DOCKGATE_LISTEN = \"0.0.0.0:443\"": "443",
-		"DOCKGATE_LISTEN=[fd00::1]:2376\nDOCKGATE_METRICS_LISTEN='localhost:9376'\nDOCKGATE_SOCKET=/run/dockgate/docker.sock\n": "[fd00::1]:2376 127.0.0.1:9376 /run/dockgate/docker.sock",
-		"DOCKGATE_LISTEN=docker.test:2376\nDOCKGATE_PINNED=a=unix:///run/a.sock, b=tcp://10.0.0.1:2375\n":                       "/run/a.sock 10.0.0.1:2375",
-		"DOCKGATE_LISTEN=$(false)\nDOCKGATE_SOCKET=/run/%H.sock\n":                                                              "",
+	for want, settings := range map[string]string{
+		"127.0.0.1:2376":                "#DOCKGATE_LISTEN=:2376\n",
+		"443":                           "DOCKGATE_LISTEN=:1\n DOCKGATE_LISTEN = \"0.0.0.0:443\"",
+		"[fd00::1]:2376 127.0.0.1:9376": "DOCKGATE_LISTEN=[fd00::1]:2376\nDOCKGATE_METRICS_LISTEN='localhost:9376'\n",
+		"/run/dockgate/docker.sock":     "DOCKGATE_LISTEN=docker.test:2376\nDOCKGATE_SOCKET=/run/dockgate/docker.sock\n",
+		"1 /run/a.sock 10.0.0.1:2375":   "DOCKGATE_LISTEN=:1\nDOCKGATE_PINNED=a=unix:///run/a.sock, b=tcp://10.0.0.1:2375\n",
+		"":                              "DOCKGATE_LISTEN=$(false)\nDOCKGATE_SOCKET=/run/%H.sock\n",
 	} {
 		dir := testbed.Files(t, map[string]string{"settings": settings})
 		testbed.Command(testbed.RepoFile("packaging/generator"), dir).WithEnv("DOCKGATE_SETTINGS=" + dir + "/settings").OK(t)

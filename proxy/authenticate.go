@@ -7,7 +7,7 @@ import (
 	"dockgate/proxy/authn"
 )
 
-// authenticate tells a stranger nothing, and ends the connection.
+// authenticate tells an unauthenticated caller nothing, and ends the connection.
 func (g *Gateway) authenticate(x *exchange) error {
 	caller := x.conn.caller.Load()
 	if caller == nil || !x.conn.authenticator.Valid(caller) {

@@ -89,10 +89,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.secure == nil {
 		return c.Conn.Read(p)
 	}
+	c.handshake.pause()
 	if c.tlsRead >= tlsInput {
 		return 0, errTLSInput
 	}
-	c.handshake.pause()
 	n, err := c.Conn.Read(p)
 	c.tlsRead += n
 	if err == nil && !c.handshake.resume(c.closed) {

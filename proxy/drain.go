@@ -123,7 +123,8 @@ func (ls *listeners) apply(l net.Listener) {
 func (ls *listeners) set(deadline time.Time, closed bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.deadline, ls.closed = deadline, closed
+	ls.deadline = deadline
+	ls.closed = closed
 	for l := range ls.open {
 		ls.apply(l)
 	}

@@ -15,7 +15,8 @@ func (r *rig) anonymousPort() func(from string) *peer {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	go r.server.ServeAnonymous(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})) //nolint:errcheck // The requests would fail.
+	handler := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	go r.server.ServeAnonymous(listener, handler) //nolint:errcheck // The requests would fail.
 	return func(from string) *peer {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
 		conn, err := dialer.Dial("tcp", listener.Addr().String())

@@ -175,7 +175,8 @@ func (q *queue) untilRoom(now time.Duration) time.Duration {
 	if len(q.running) < q.width(now) {
 		return 0
 	}
-	active, next := 0, longTurn
+	active := 0
+	next := longTurn
 	for i := len(q.running) - 1; i >= 0; i-- {
 		r := &q.running[i]
 		if r.work != nil && now-r.start >= ShortTurn {

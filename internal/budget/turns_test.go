@@ -117,7 +117,8 @@ func TestAWaitForATurnEndsUnlessTheWorkMustBeDone(t *testing.T) {
 				t.Error(err)
 			}
 		})
-		wantRefusal(t, call(t.Context(), pool, "alice", Reads, computing{}, 0), `waited 250ms for the daemon, behind other requests of User "alice"`)
+		err := call(t.Context(), pool, "alice", Reads, computing{}, 0)
+		wantRefusal(t, err, `waited 250ms for the daemon, behind other requests of User "alice"`)
 		calls.Wait()
 	})
 }

@@ -119,8 +119,10 @@ func (c *Conn) Serve(handler http.Handler) {
 	remote := c.conn.RemoteAddr().String()
 	for wait := c.Header; err == nil; wait = c.Idle {
 		var r *http.Request
-		if r, err = c.read(wait); err == nil {
-			r.RemoteAddr, r.TLS = remote, state
+		r, err = c.read(wait)
+		if err == nil {
+			r.RemoteAddr = remote
+			r.TLS = state
 			err = c.serve(handler, r)
 		}
 		if !c.reply.hijacked {
@@ -143,7 +145,8 @@ func (c *Conn) findOwner() {
 
 // rest lets go of the last request, which an idle connection must not keep in memory.
 func (c *Conn) rest() {
-	c.reply.request, c.reply.body = nil, nil
+	c.reply.request = nil
+	c.reply.body = nil
 	clear(c.reply.header)
 	c.source.memory.Release()
 	c.busy.Store(0)
@@ -167,7 +170,8 @@ func (c *Conn) handshake() (*tls.ConnectionState, error) {
 }
 
 func (c *Conn) read(wait time.Duration) (*http.Request, error) {
-	c.source.on, c.source.size = true, 0
+	c.source.on = true
+	c.source.size = 0
 	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
 	if _, err := c.in.Peek(1); err != nil {
 		return nil, err
@@ -217,7 +221,8 @@ func (c *Conn) refuse(status int, text string) {
 
 func refuse(conn net.Conn, status int, text string) {
 	_ = conn.SetWriteDeadline(time.Now().Add(linger))
-	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n", status, http.StatusText(status), len(text)+1, text)
+	const reply = "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n"
+	_, _ = fmt.Fprintf(conn, reply, status, http.StatusText(status), len(text)+1, text)
 	swallow(conn)
 }
 
@@ -258,7 +263,8 @@ func (c *Conn) serve(handler http.Handler, r *http.Request) error {
 func (c *Conn) startWatch() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watching = true; c.watch != nil {
+	c.watching = true
+	if c.watch != nil {
 		c.watch.Reset(watchAfter)
 		return
 	}

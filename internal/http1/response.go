@@ -61,7 +61,8 @@ func (w *response) sayContinue() {
 func (w *response) begin() (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	first, w.begun = !w.begun, true
+	first = !w.begun
+	w.begun = true
 	return first
 }
 
@@ -95,7 +96,8 @@ func (w *response) appendHead(out []byte) []byte {
 
 func (w *response) Write(data []byte) (int, error) {
 	buffer := scratch.Get().(*[]byte)
-	out, size := (*buffer)[:0], len(data)
+	out := (*buffer)[:0]
+	size := len(data)
 	if w.begin() {
 		out = w.appendHead(out)
 	}
@@ -105,16 +107,19 @@ func (w *response) Write(data []byte) (int, error) {
 	case w.chunked && size > 0:
 		out = append(strconv.AppendInt(out, int64(size), 16), "\r\n"...)
 	case w.remaining >= 0:
-		if w.remaining -= int64(size); w.remaining < 0 {
+		w.remaining -= int64(size)
+		if w.remaining < 0 {
 			w.err = http.ErrContentLength
 		}
 	}
 	if len(data) > recordSize {
 		w.send(out)
 		w.send(data)
-		out, data = out[:0], nil
+		out = out[:0]
+		data = nil
 	}
-	if out = append(out, data...); w.chunked && size > 0 {
+	out = append(out, data...)
+	if w.chunked && size > 0 {
 		out = append(out, "\r\n"...)
 	}
 	w.send(out)

@@ -56,7 +56,9 @@ func New(conn net.Conn) (c *Conn, err error) {
 		return nil, errors.New("the connection is not a socket")
 	}
 	c = &Conn{Conn: conn}
-	c.fill, c.drain, c.peek = c.tryRead, c.tryWrite, c.tryPeek
+	c.fill = c.tryRead
+	c.drain = c.tryWrite
+	c.peek = c.tryPeek
 	c.raw, err = socket.SyscallConn()
 	return c, err
 }
@@ -72,7 +74,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	if len(c.ahead) > 0 || len(p) == 0 {
 		return c.readAhead(p), nil
 	}
-	c.target, c.filled = p, 0
+	c.target = p
+	c.filled = 0
 	err := c.raw.Read(c.fill)
 	c.target = nil
 	if err == nil && c.filled == 0 {
@@ -86,7 +89,8 @@ func (c *Conn) readAhead(p []byte) int {
 	c.ahead = c.ahead[n:]
 	if n > 0 && len(c.ahead) == 0 {
 		readBuffers.Put(c.buffer)
-		c.buffer, c.ahead = nil, nil
+		c.buffer = nil
+		c.ahead = nil
 		c.Ledger.AddSpare(-BusySize)
 	}
 	return n
@@ -125,7 +129,8 @@ func (c *Conn) readAll(fd uintptr) (int, syscall.Errno) {
 		readBuffers.Put(buffer)
 		return filled, errno
 	}
-	c.buffer, c.ahead = buffer, buffer[filled:n]
+	c.buffer = buffer
+	c.ahead = buffer[filled:n]
 	c.Ledger.AddSpare(BusySize)
 	return filled, 0
 }
@@ -181,7 +186,8 @@ func (c *Conn) Batched(write func() error) error {
 
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if c.batch = nil; err == nil && len(*batch) > 0 {
+	c.batch = nil
+	if err == nil && len(*batch) > 0 {
 		_, err = c.send(*batch)
 	}
 	return err
@@ -201,7 +207,8 @@ func (c *Conn) send(p []byte) (int, error) {
 	c.unsent = p
 	err := c.raw.Write(c.drain)
 	sent := len(p) - len(c.unsent)
-	if c.unsent = nil; err == nil {
+	c.unsent = nil
+	if err == nil {
 		err = c.writeErr
 	}
 	return sent, err

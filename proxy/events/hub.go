@@ -77,7 +77,8 @@ func (h *Hub) Open(ctx context.Context, r *engine.Request, view View, send engin
 	}
 	show := func(event *Event) (_ []byte, err error) {
 		if view != nil {
-			if event, err = view(event); event == nil || err != nil {
+			event, err = view(event)
+			if event == nil || err != nil {
 				return nil, err
 			}
 		} else if event.Audience != "" {
@@ -104,7 +105,8 @@ func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byt
 	r := h.newReader(ctx, show)
 	r.shares = usualVersion.MatchString(version)
 	h.mu.Lock()
-	if r.feed = h.feeds[version]; r.feed == nil {
+	r.feed = h.feeds[version]
+	if r.feed == nil {
 		running, stop := context.WithCancel(context.Background())
 		r.feed = &feed{version: version, stop: stop, readers: map[*reader]struct{}{}, opened: make(chan struct{})}
 		if h.feeds == nil {
@@ -129,7 +131,8 @@ func (h *Hub) join(ctx context.Context, version string, show func(*Event) ([]byt
 
 func (h *Hub) run(ctx context.Context, f *feed) {
 	reply, err := (&daemon.Client{Transport: h.Daemon}).Do(ctx, http.MethodGet, engine.Versioned(f.version, "/events"), nil, nil)
-	if f.refusal = err; err == nil {
+	f.refusal = err
+	if err == nil {
 		f.header = reply.Header
 		close(f.opened)
 		err = h.deliver(f, reply.Body)
@@ -172,7 +175,8 @@ func scan(ctx context.Context, stream io.Reader, each func(*Event)) error {
 }
 
 func (h *Hub) retire(f *feed) {
-	if f.stop(); h.feeds[f.version] == f {
+	f.stop()
+	if h.feeds[f.version] == f {
 		delete(h.feeds, f.version)
 	}
 }

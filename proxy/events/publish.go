@@ -24,7 +24,9 @@ func (h *Hub) Publish(audience string, kind docker.Type, action docker.Action, a
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
-	event := &Event{Audience: audience, Message: docker.Message{Type: kind, Action: action, Actor: actor, Scope: "local", Time: now.Unix(), TimeNano: now.UnixNano()}}
+	event := &Event{Audience: audience, Message: docker.Message{
+		Type: kind, Action: action, Actor: actor, Scope: "local", Time: now.Unix(), TimeNano: now.UnixNano(),
+	}}
 	event.Status, event.ID = string(action), actor.ID //nolint:staticcheck // Clients before API 1.52 read them.
 	line, _ := json.Marshal(event.Message)            // strings and numbers always encode
 	event.Line = append(line, '\n')
@@ -52,7 +54,8 @@ type replay struct {
 const catchUp = 100 * time.Millisecond
 
 func (h *Hub) replay(ctx context.Context, r *engine.Request, reply *http.Response, show func(*Event) ([]byte, error)) *http.Response {
-	since, until := nanoseconds(r.Query.Get("since"), 0), nanoseconds(r.Query.Get("until"), math.MaxInt64)
+	since := nanoseconds(r.Query.Get("since"), 0)
+	until := nanoseconds(r.Query.Get("until"), math.MaxInt64)
 	outside := func(event *Event) bool { return event.TimeNano < since || event.TimeNano > until }
 	p := &replay{source: reply, reader: h.newReader(ctx, func(event *Event) ([]byte, error) {
 		if event.Audience != "" && outside(event) {
@@ -61,7 +64,8 @@ func (h *Hub) replay(ctx context.Context, r *engine.Request, reply *http.Respons
 		return show(event)
 	})}
 	h.mu.Lock()
-	if p.early = slices.Clone(h.published); h.replaying == nil {
+	p.early = slices.Clone(h.published)
+	if h.replaying == nil {
 		h.replaying = map[*reader]struct{}{}
 	}
 	h.replaying[p.reader] = struct{}{}

@@ -57,7 +57,8 @@ func (r *reader) push(event *Event, end error) {
 		r.queue = append(r.queue, event)
 		r.queued += event.memory()
 		if len(r.queue) > backlog || !r.pay() {
-			r.queue, r.end = nil, errTooSlow
+			r.queue = nil
+			r.end = errTooSlow
 			r.memory.Release()
 		}
 	}
@@ -108,7 +109,8 @@ func (r *reader) Read(p []byte) (int, error) {
 func (r *reader) Close() error {
 	r.hub.mu.Lock()
 	defer r.hub.mu.Unlock()
-	if delete(r.feed.readers, r); len(r.feed.readers) == 0 {
+	delete(r.feed.readers, r)
+	if len(r.feed.readers) == 0 {
 		r.hub.retire(r.feed)
 	}
 	return nil
