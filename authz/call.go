@@ -68,8 +68,10 @@ func (c *Call) Holds(ctx context.Context, need engine.Right, ref *engine.Ref) (A
 		a.Unresolved = false
 	}
 	var answer Answer
-	for _, a.Name = range ref.Names {
-		if answer = c.Ask(ctx, a); !answer.Allowed() {
+	for _, name := range ref.Names {
+		a.Name = name
+		answer = c.Ask(ctx, a)
+		if !answer.Allowed() {
 			break
 		}
 	}

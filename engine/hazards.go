@@ -59,9 +59,11 @@ func checkGroups(groups []string) error {
 }
 
 func checkLogOptions(options map[string]string) error {
-	files, _ := strconv.Atoi(options["max-file"]) // the daemon reports what is no number
-	if files > maxLogFiles {
-		return badRequest("the log option max-file is more than the limit of %d", maxLogFiles)
+	for _, key := range []string{"max-file", "cache-max-file"} {
+		files, _ := strconv.Atoi(options[key]) // the daemon reports what is no number
+		if files > maxLogFiles {
+			return badRequest("the log option %s is more than the limit of %d", key, maxLogFiles)
+		}
 	}
 	return checkTemplates(options["tag"])
 }

@@ -88,7 +88,10 @@ var containerRoutes = []*Route{
 		Endpoint: "POST /containers/{*}/rename", Right: "update containers/rename", Is: Ends,
 		Query: "name", Fields: fields(inPath(Container).touching(), inQuery("name", Container).as(New)),
 	},
-	{Endpoint: "POST /containers/{*}/update", Right: "update containers", Is: ShowsWarnings, Fields: touched, Body: body[container.UpdateConfig]()},
+	{
+		Endpoint: "POST /containers/{*}/update", Right: "update containers", Is: ShowsWarnings,
+		Fields: touched, Body: body[container.UpdateConfig](),
+	},
 	{Endpoint: "POST /containers/{*}/wait", Right: "get containers/wait", Is: Stream, Query: "condition", Fields: touched},
 	{Endpoint: "POST /containers/prune", Right: "deletecollection containers", Query: "filters"},
 	{Endpoint: "DELETE /containers/{*}", Right: "delete containers", Is: Ends, Query: "force link v", Fields: watched},

@@ -15,8 +15,7 @@ func TestCoreOptionsThatGiveNothingNeedNoGrant(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	user := newTenant(t, gate, "alice")
 	options := gate.Engine.Raw(t).Docker(t, "info", "--format", "{{.SecurityOptions}}")
-	flags := `--userns host --device /dev/zero:/dev/spare --sysctl net.core.somaxconn=77 --sysctl kernel.msgmax=4321
-		--mount dst=/v,volume-opt=type=tmpfs,volume-opt=device=tmpfs`
+	flags := `--userns host --device /dev/zero:/dev/spare --sysctl net.core.somaxconn=77 --sysctl kernel.msgmax=4321`
 	for module, option := range map[string]string{"selinux": "label=disable", "apparmor": "apparmor=unconfined"} {
 		if strings.Contains(options, module) {
 			user.Refused(t, `privileges "unconfined"`, "create", "--security-opt", option, testbed.Image)

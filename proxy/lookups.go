@@ -26,7 +26,11 @@ func (l *lookups) RoundTrip(r *http.Request) (reply *http.Response, err error) {
 	ctx, s := span.Start(r.Context(), "look-up", trace.WithSpanKind(trace.SpanKindClient))
 	defer func() { span.End(s, err) }()
 	if s.IsRecording() {
-		s.SetAttributes(attribute.String("user.name", l.user.Name), attribute.String("http.request.method", r.Method), attribute.String("url.template", request.Route.Path))
+		s.SetAttributes(
+			attribute.String("user.name", l.user.Name),
+			attribute.String("http.request.method", r.Method),
+			attribute.String("url.template", request.Route.Path),
+		)
 	}
 	checker := authz.Checker{User: l.user, Authorizer: l.gateway.Policy.Current().Lookups}
 	right := cmp.Or(request.Route.LookupRight, request.Route.Right)

@@ -51,7 +51,8 @@ func (g *Gateway) recordStart(x *exchange) error {
 		written, err := x.writeStart(event)
 		if err != nil {
 			return &engine.Error{Status: http.StatusServiceUnavailable, Cause: err,
-				Message: "refused: this call must be audited, and the gateway cannot write its audit log; an administrator will find the cause in the gateway's own log"}
+				Message: "refused: this call must be audited, and the gateway cannot write its audit log; " +
+					"an administrator will find the cause in the gateway's own log"}
 		}
 		if written {
 			x.seen.auditID = event.AuditID
@@ -87,7 +88,8 @@ func (g *Gateway) finishRecord(x *exchange, err error) {
 		outcome.Route = x.Route
 	}
 	if failure != nil && !failure.Relayed && x.status >= http.StatusInternalServerError && x.ctx.Err() == nil {
-		g.log.Error("request failed", "method", x.r.Method, "path", audit.Clip(x.r.URL.Path), "error", x.describe(failure).Redactor()(failure.Error()))
+		cause := x.describe(failure).Redactor()(failure.Error())
+		g.log.Error("request failed", "method", x.r.Method, "path", audit.Clip(x.r.URL.Path), "error", cause)
 	}
 	if g.Audit != nil && (outcome.Refused || x.seen.auditID != "" || failure != nil && x.Request != nil && g.Audit.Covers(x.Route)) {
 		g.auditEnd(x, failure)

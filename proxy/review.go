@@ -27,7 +27,8 @@ func (g *Gateway) selfReview(x *exchange) error {
 	switch x.r.URL.Path {
 	case review.WhoAmIPath:
 		self := review.WhoAmI(x.ctx, snapshot, caller, query)
-		if self.Serial = x.Identity.Serial; !x.Identity.Expires.IsZero() {
+		self.Serial = x.Identity.Serial
+		if !x.Identity.Expires.IsZero() {
 			self.Expires = x.Identity.Expires.UTC().Format(time.RFC3339)
 		}
 		answer = self

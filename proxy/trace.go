@@ -27,7 +27,8 @@ func (x *exchange) traceStage(name string) (end func(*error)) {
 		if *err == nil {
 			s.SetAttributes(attribute.String("dockgate.decision", audit.Allow))
 		} else {
-			s.SetAttributes(attribute.String("dockgate.decision", audit.Forbid), attribute.String("dockgate.reason", x.describe(engine.AsError(*err)).Message()))
+			reason := x.describe(engine.AsError(*err)).Message()
+			s.SetAttributes(attribute.String("dockgate.decision", audit.Forbid), attribute.String("dockgate.reason", reason))
 		}
 		s.End()
 	}

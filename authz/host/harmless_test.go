@@ -65,7 +65,7 @@ func TestWhatStaysInsideTheContainerNeedsNoGrant(t *testing.T) {
 		`"Ulimits":[{"Name":"nice","Soft":20,"Hard":20}]`:                            "",
 		`"Ulimits":[{"Name":"nice","Soft":20,"Hard":-1}]`:                            "privileges priority",
 
-		volumeMount(`"Options":{"type":"tmpfs","device":"tmpfs","o":"size=100m,uid=1000"}`): "",
+		volumeMount(`"Options":{"type":"tmpfs","device":"tmpfs","o":"size=100m,uid=1000"}`): "privileges volume-options",
 		volumeMount(`"Options":{"type":"tmpfs","device":"tmpfs","o":"size=1m,remount"}`):    "privileges volume-options",
 	} {
 		needs(t, create(hostConfig), nil, want)

@@ -3,7 +3,6 @@ package host
 import (
 	"net/http"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -166,20 +165,10 @@ func (s *collector) volumeDriver(flag, driver string) {
 // plainBindFlags change nothing about what a bind reaches, or narrow it.
 var plainBindFlags = []string{"bind", "rbind", "ro", "rw", "nosuid", "nodev", "noexec", "noatime", "private", "rprivate"}
 
-var plainTmpfsFlags = regexp.MustCompile(`^((r[ow]|(no)?exec|nosuid|nodev|noatime|(size|mode|uid|gid|nr_inodes)=\w+%?)(,|$))*$`)
-
-// isPlainTmpfs reports whether the local driver's options make what --tmpfs makes.
-func isPlainTmpfs(options map[string]string) bool {
-	return options["type"] == "tmpfs" && options["device"] == "tmpfs" && plainTmpfsFlags.MatchString(options["o"]) &&
-		!leavesOut([]string{"type", "device", "o"}, sortedKeys(options))
-}
-
 // driverOptions judges what the local driver hands to the host's mount call. Messages leave the
-// flags out, as they can hold a password.
+// flags out, as they can hold a password. Even a tmpfs needs the privilege: unlike with --tmpfs, what
+// "docker cp" writes there is the daemon's memory, and not the container's.
 func (s *collector) driverOptions(flag string, options map[string]string, readOnly bool) {
-	if isPlainTmpfs(options) {
-		return
-	}
 	flags := strings.Split(options["o"], ",")
 	recursive := slices.Contains(flags, "rbind")
 	isBind := recursive || slices.Contains(flags, "bind")

@@ -27,11 +27,11 @@ var nameless = sync.OnceValue(func() map[engine.Right]bool {
 		needs[route.Right] = true
 	}
 	for _, route := range engine.Routes {
-		for _, cell := range route.Fields {
-			if cell.Main {
+		for _, field := range route.Fields {
+			if field.Main {
 				delete(needs, route.Right)
 			}
-			for _, need := range cell.Rights {
+			for _, need := range field.Rights {
 				delete(needs, need)
 			}
 		}

@@ -156,7 +156,8 @@ func (c *Call) secrets() (values []string) {
 
 // eachVariable visits the strings in every list called Env, and in a body that is itself a list.
 func eachVariable(node reflect.Value, isEnv bool, visit func(string)) {
-	switch node = reflect.Indirect(node); node.Kind() {
+	node = reflect.Indirect(node)
+	switch node.Kind() {
 	case reflect.String:
 		if isEnv {
 			visit(node.String())

@@ -38,7 +38,7 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 	}
 	s.joinNetworks(ctx, plan)
 	var record sent.Record
-	if err := s.moveLinks(ctx, plan.Name, body, sources.image, &record); err != nil {
+	if err := s.moveLinks(ctx, plan, sources.image, &record); err != nil {
 		return nil, err
 	}
 	if err := s.publishPorts(ctx, plan, sources.image, &record); err != nil {

@@ -12,7 +12,9 @@ import (
 )
 
 // legacyFields stand at the top of NetworkSettings, and repeat those of the default bridge's endpoint.
-var legacyFields = [...]string{"EndpointID", "Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen", "IPAddress", "IPPrefixLen", "IPv6Gateway", "MacAddress"}
+var legacyFields = [...]string{
+	"EndpointID", "Gateway", "GlobalIPv6Address", "GlobalIPv6PrefixLen", "IPAddress", "IPPrefixLen", "IPv6Gateway", "MacAddress",
+}
 
 const (
 	networkKeys  = "Networks.{}"
@@ -21,7 +23,7 @@ const (
 	dnsNames     = endpointPath + "DNSNames"
 )
 
-var settingsShape = func() *engine.ReplySchema {
+var settingsSchema = func() *engine.ReplySchema {
 	replyFields := []engine.ReplyField{{Path: networkKeys}, {Path: aliasLists}, {Path: dnsNames}}
 	for _, field := range legacyFields {
 		replyFields = append(replyFields, engine.ReplyField{Path: field})
@@ -36,7 +38,8 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 		return nil, err
 	}
 	ownNetwork, hasLegacy := false, false
-	mapped, err := settingsShape.Edit(make([]byte, 0, len(settings)+128), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+	out := make([]byte, 0, len(settings)+128)
+	mapped, err := settingsSchema.Edit(out, settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
 		switch field.Path {
 		case networkKeys:
 			plain := m.mention(value)
@@ -89,7 +92,7 @@ func (m *mapper) dnsList(field *engine.ReplyField, value []byte, ownNetwork bool
 	return encode(names), nil
 }
 
-var endpointShape = func() *engine.ReplySchema {
+var endpointSchema = func() *engine.ReplySchema {
 	replyFields := []engine.ReplyField{{Path: networkKeys}}
 	for _, field := range legacyFields {
 		replyFields = append(replyFields, engine.ReplyField{Path: endpointPath + field})
@@ -99,7 +102,7 @@ var endpointShape = func() *engine.ReplySchema {
 
 // bridgeFields returns the JSON of each legacy field in the endpoint on the namespace's bridge.
 func (m *mapper) bridgeFields(settings []byte) (values [len(legacyFields)][]byte, err error) {
-	_, err = endpointShape.Edit(make([]byte, 0, len(settings)), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+	_, err = endpointSchema.Edit(make([]byte, 0, len(settings)), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
 		if field.Path == networkKeys {
 			return value, omitUnless(text(value) == m.prefix+bridge)
 		}

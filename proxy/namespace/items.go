@@ -61,7 +61,9 @@ func (m *Manager) newItem(from selection, kind engine.Kind, found stub) Item {
 
 // eachRow hands over the selected rows of one of the daemon's lists, as they arrive. Other rows are
 // not kept, so no list fails over another namespace's objects.
-func eachRow[T any](ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T)) error {
+func eachRow[T any](
+	ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T),
+) error {
 	reply, err := m.images.OpenList(ctx, path, query)
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/docker/go-connections/nat"
 
 	"dockgate/engine"
+	"dockgate/proxy/api"
 	"dockgate/proxy/sent"
 )
 
@@ -21,7 +22,8 @@ import (
 // endpoint only, and sets no variables for them.
 
 // moveLinks makes --link work on the namespace's bridge as on the default one.
-func (s *Scope) moveLinks(ctx context.Context, name string, body *engine.ContainerCreate, image container.Config, record *sent.Record) error {
+func (s *Scope) moveLinks(ctx context.Context, plan *api.Plan, image container.Config, record *sent.Record) error {
+	body := plan.Request.Body.(*engine.ContainerCreate)
 	endpoint := body.NetworkingConfig.EndpointsConfig[s.DefaultNetwork()]
 	if string(body.HostConfig.NetworkMode) != s.DefaultNetwork() || endpoint == nil {
 		return nil
@@ -45,7 +47,7 @@ func (s *Scope) moveLinks(ctx context.Context, name string, body *engine.Contain
 		}
 		alias = path.Base(cmp.Or(alias, typed))
 		record.Links = append(record.Links, refs[at].Name()+":"+alias)
-		variables := linkVariables(name, alias, linked.Config)
+		variables := linkVariables(plan.Name, alias, linked.Config)
 		for _, key := range slices.Sorted(maps.Keys(variables)) {
 			if !defined[key] {
 				defined[key] = true

@@ -100,7 +100,8 @@ func (p *placement) gather(wants []want) error {
 			owner = w.socket.owner
 		}
 		if i > 0 && !owner.identity().Same(p.record.identity()) {
-			return engine.Errorf(http.StatusBadRequest, "a container can hold the socket of only one user, not of %q and %q", p.record.User, owner.User)
+			return engine.Errorf(http.StatusBadRequest,
+				"a container can hold the socket of only one user, not of %q and %q", p.record.User, owner.User)
 		}
 		p.record.owner = owner
 		switch target := path.Clean(w.target); {
@@ -114,7 +115,8 @@ func (p *placement) gather(wants []want) error {
 			targets = append(targets, path.Join(target, socketName))
 		}
 	}
-	p.record.Targets = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(targets))), func(target string) bool { return target == insideSocket })
+	slices.Sort(targets)
+	p.record.Targets = slices.DeleteFunc(slices.Compact(targets), func(target string) bool { return target == insideSocket })
 	if len(p.record.Targets) > maxTargets {
 		return engine.Errorf(http.StatusBadRequest, "the Docker socket can be mounted at no more than %d paths", maxTargets)
 	}
@@ -129,7 +131,9 @@ func (p *placement) place(ctx context.Context, plan *api.Plan, covered, inherite
 	// Unlike Mounts, Binds has the daemon make a missing folder, so a container can start before the gateway.
 	h.Binds = append(h.Binds, folder+":"+insideFolder+":ro")
 
-	mounted := slices.Concat(covered, []string{"/dev", "/proc", "/sys"}, slices.Collect(maps.Keys(h.Tmpfs)), slices.Collect(maps.Keys(body.Volumes)))
+	mounted := append([]string{"/dev", "/proc", "/sys"}, covered...)
+	mounted = slices.AppendSeq(mounted, maps.Keys(h.Tmpfs))
+	mounted = slices.AppendSeq(mounted, maps.Keys(body.Volumes))
 	if h.ReadonlyRootfs {
 		images, err := described[struct{ Config container.Config }](ctx, p.call, engine.ImageField)
 		if err != nil {
@@ -141,7 +145,8 @@ func (p *placement) place(ctx context.Context, plan *api.Plan, covered, inherite
 	}
 	for _, target := range p.record.Targets {
 		hidden := slices.Contains(inherited, target) || slices.ContainsFunc(mounted, func(other string) bool { return holds(other, target) })
-		freeRun := canonical(target) == "/run/"+socketName && !slices.ContainsFunc(mounted, func(other string) bool { return holds("/run", other) })
+		runIsTaken := slices.ContainsFunc(mounted, func(other string) bool { return holds("/run", other) })
+		freeRun := canonical(target) == "/run/"+socketName && !runIsTaken
 		switch {
 		case !hidden && (h.ReadonlyRootfs && freeRun || slices.Contains(inherited, path.Dir(target))):
 			h.Binds = append(h.Binds, folder+":"+path.Dir(target)+":ro")

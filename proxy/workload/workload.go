@@ -119,7 +119,10 @@ func (s *workload) Identify(net.Conn) (*tls.Identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the socket of container %.12s: %w", state.container(), err)
 	}
-	return &tls.Identity{User: id.User, Groups: id.Groups, Namespace: id.Namespace, Serial: id.Serial, Expires: id.Expires, Chain: id.Chain, Container: state.container()}, nil
+	return &tls.Identity{
+		User: id.User, Groups: id.Groups, Namespace: id.Namespace,
+		Serial: id.Serial, Expires: id.Expires, Chain: id.Chain, Container: state.container(),
+	}, nil
 }
 
 // Valid implements [authn.Authenticator].

@@ -152,7 +152,9 @@ func (w *Workloads) add(id string, r record, seen time.Time) (*workload, error) 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.byUser[s.user]) >= maxPerUser {
-		return nil, engine.Errorf(http.StatusTooManyRequests, "too many requests: User %q is at the limit of %d containers with a socket, counting those removed in the last %v", s.user, maxPerUser, grace)
+		return nil, engine.Errorf(http.StatusTooManyRequests,
+			"too many requests: User %q is at the limit of %d containers with a socket, counting those removed in the last %v",
+			s.user, maxPerUser, grace)
 	}
 	w.byID[id], w.byUser[s.user] = s, append(w.byUser[s.user], s)
 	return s, nil
