@@ -77,10 +77,11 @@ func TestCoreAContainerIsMadeOfTheImageThatAPolicyRead(t *testing.T) {
 		image, name := testbed.Name("app"), testbed.Name("pinned")
 		base := user.Docker(t, "create", "--network", "none", "--user", "1000", testbed.Image)
 		id := user.Docker(t, "commit", base, image)
-		user.Docker(t, "create", "--network", "none", "--name", name, image)
-		if got := user.Docker(t, "inspect", "--format", "{{.Config.Image}}", base, name); got != testbed.Image+"\n"+id {
-			t.Errorf("%s's containers name the images %q", user.Name, got)
+		pinned := user.Docker(t, "create", "--network", "none", "--name", name, image)
+		if got := gate.Engine.Raw(t).Docker(t, "inspect", "--format", "{{.Config.Image}}", base, pinned); got != testbed.Image+"\n"+id {
+			t.Errorf("%s's containers are stored with the images %q", user.Name, got)
 		}
+		wantLines(t, "the image that was sent", user.Docker(t, "inspect", "--format", "{{.Config.Image}}", name), image)
 		user.Docker(t, "rm", base, name)
 	}
 }

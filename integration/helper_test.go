@@ -22,8 +22,8 @@ func helpersOn(t *testing.T, raw *testbed.Client) []string {
 func onlyHelper(t *testing.T, raw *testbed.Client) string {
 	t.Helper()
 	var ids []string
-	testbed.Eventually(t, "there to be one helper", func() bool {
-		ids = helpersOn(t, raw)
+	testbed.Eventually(t, "there to be one helper for forwards", func() bool {
+		ids = strings.Fields(raw.Docker(t, "ps", "--all", "--no-trunc", "--quiet", "--filter", "name=^dockgate-helper-portforward"))
 		return len(ids) == 1
 	})
 	return ids[0]
