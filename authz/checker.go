@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-// maxAnswers bounds the record of one request. Only a long build comes near it.
+// maxAnswers bounds the record of one request. Only a long build comes near it. Refusals and
+// privileges are recorded beyond it.
 const maxAnswers = 2048
 
 // Checker asks for rights on behalf of one caller, and records the answers for the audit log.
@@ -47,7 +48,8 @@ func (c *Checker) Record(answer Answer) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.answers) < maxAnswers && !slices.ContainsFunc(c.answers, answer.repeats) {
+	hasRoom := len(c.answers) < maxAnswers || !answer.Allowed() || answer.Resource == "privileges"
+	if hasRoom && !slices.ContainsFunc(c.answers, answer.repeats) {
 		c.answers = append(c.answers, answer)
 	}
 }

@@ -63,6 +63,7 @@ func TestContainersOfOneNamespaceConflictOverAPort(t *testing.T) {
 	run := func(port string) []string { return []string{"run", "--rm", "-p", port, testbed.Image, "true"} }
 	alice.Refused(t, "Bind for 0.0.0.0:8001 failed: port is already allocated", run("8001:80")...)
 	alice.Refused(t, "port is already allocated", run("9000:80")...)
+	alice.Refused(t, "port is already allocated", "run", "--rm", "-p", "6000:80", "-p", "6000:81", testbed.Image, "true")
 	for _, free := range []string{"8001:80/udp", "127.0.0.3:9000:80", "8001-8005:80", "[::1]:9001:80"} {
 		alice.Docker(t, run(free)...)
 	}
@@ -146,6 +147,10 @@ roleRef: {kind: ClusterRole, name: system:random-ports}
 	alice.Refused(t, "low-ports", "create", "--name", name, "-p", "81:80", testbed.Image)
 	alice.Refused(t, "dockgate's own", "create", "--name", name, "-p", own+":80", testbed.Image)
 	gate.Admin(t).Refused(t, "dockgate's own", "create", "--name", name, "-p", "20000-29999:80", testbed.Image)
+	oddly := fmt.Sprintf(`{"Image":%q,"HostConfig":{"PortBindings":{"80/tcp":[{"HostPort":"%s/tcp"}]}}}`, testbed.Image, own)
+	if reply := gate.Admin(t).Do(t, "POST", "/containers/create?name="+name, oddly); reply.Status != 400 {
+		t.Errorf("the gateway's port in another spelling: %v", reply)
+	}
 	gate.Engine.NeverSaw(t, "POST", name)
 }
 

@@ -42,6 +42,9 @@ func TestEachNamespaceHasHostNamesOfItsOwnBehindOneTraefik(t *testing.T) {
 		serveText(t, user.Client, "web", user.Name, "-l", "dockgate.site=shop:80")
 		traefik.Until(t, "the site of "+user.Name, func() bool { return page("shop."+user.Name) == user.Name })
 	}
+	bob.Docker(t, "commit", "web", "labelled")
+	bob.Docker(t, "create", "--name", "copy", "labelled")
+	wantLines(t, "an image's label", bob.Docker(t, "inspect", "-f", `{{index .Config.Labels "dockgate.site"}}`, "copy"))
 	for range 4 {
 		wantLines(t, "alice's site", page("shop."+alice.Name), alice.Name)
 	}

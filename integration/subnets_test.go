@@ -45,7 +45,7 @@ func TestNoNamespaceTakesAllSubnets(t *testing.T) {
 	engine := testbed.NewEngine(t, testbed.EngineOptions{StockPools: true, Flags: []string{"--default-address-pool", "base=10.99.0.0/23,size=26"}})
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	alice, bob, carol := newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), newTenant(t, gate, "carol")
-	// Of eight blocks, the default bridge has one and two stay for the host.
+	// Of eight blocks, the default bridge has one and one stays for the host.
 	for _, name := range []string{"one", "two", "three"} {
 		alice.Docker(t, "network", "create", name)
 	}
@@ -53,6 +53,7 @@ func TestNoNamespaceTakesAllSubnets(t *testing.T) {
 		t.Errorf("%v is not one of the configured pool's", subnet)
 	}
 	alice.Refused(t, "default-address-pools", "network", "create", "four")
+	newTenant(t, gate, "erin").Docker(t, "network", "create", "own")
 	engine.NeverSaw(t, "POST", alice.prefix+"four")
 
 	bob.Docker(t, "run", "--name", "stopped", testbed.Image, "true")

@@ -76,7 +76,7 @@ var (
 	})
 
 	volumeOptions = define(Privilege{
-		Name: "volume-options",
+		Name:    "volume-options",
 		AskedBy: "a volume driver other than `local`, cluster volumes, and driver options other than `size` or a plain bind",
 	})
 	mountPropagation = define(Privilege{Name: "mount-propagation", AskedBy: "`shared` or `rshared` propagation on a bind"})

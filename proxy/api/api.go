@@ -38,7 +38,8 @@ type Handler interface {
 	Prepare(ctx context.Context) (*Plan, error)
 }
 
-// Call is a request as scopes and handlers get it. Its Request is the user's view, and stays so.
+// Call is a request as scopes and handlers get it. Its Request is the user's view: once a namespace's
+// defaults are in it, nothing changes it.
 type Call struct {
 	authz.Call
 	Gateway

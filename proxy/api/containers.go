@@ -40,6 +40,7 @@ func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Recor
 		sender = c.User.Name
 	}
 	record.Namespace = c.Namespace
+	send := plan.Call
 	plan.Call = func(ctx context.Context) (*http.Response, error) {
 		if err := record.Keep(c.Body.(*engine.ContainerCreate), body, sender, plain); err != nil {
 			return nil, err
@@ -47,7 +48,7 @@ func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Recor
 		if body.HostConfig.ContainerIDFile != "" {
 			plan.Request.BodyChanged()
 		}
-		return c.Send(ctx, plan.Request)
+		return send(ctx)
 	}
 	return nil
 }

@@ -11,7 +11,8 @@ import (
 	"dockgate/engine/daemon"
 )
 
-// Plan is how one request is carried out. Making one has no effect; [Plan.Run] has them all.
+// Plan is how one request is carried out. Making one has no effect. [Plan.Run] takes its steps, and
+// on a connection that is taken over, the gateway then calls Join or Serve.
 type Plan struct {
 	// Request is the daemon's view of the request.
 	Request *engine.Request

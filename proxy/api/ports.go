@@ -14,7 +14,10 @@ import (
 func (c *Call) KeepOwnPorts(bindings nat.PortMap) error {
 	for port, list := range bindings {
 		for _, binding := range list {
-			wanted, _ := engine.ParsePortRange(binding.HostPort) // the daemon refuses what is no range
+			wanted, ok := engine.ParsePortRange(binding.HostPort)
+			if !ok {
+				return engine.Errorf(http.StatusBadRequest, "invalid port specification: %.40q", binding.HostPort)
+			}
 			for _, own := range c.OwnPorts {
 				if strings.EqualFold(port.Proto(), "tcp") && wanted.Covers(engine.PortRange{First: own, Last: own}) {
 					return engine.Errorf(http.StatusForbidden, "forbidden: the port %d is dockgate's own; publish on another", own)

@@ -50,10 +50,10 @@ func (s *Scope) needBridge(ctx context.Context, plan *api.Plan) {
 func (s Space) bridgeKey() string { return "use of " + s.DefaultNetwork() }
 
 // followedOptions are the settings of the daemon's default bridge that a namespace's takes over.
+// icc is not among them: it keeps users apart there, and here it would only break --link.
 var followedOptions = []string{
 	"com.docker.network.driver.mtu",
 	"com.docker.network.bridge.host_binding_ipv4",
-	"com.docker.network.bridge.enable_icc",
 	"com.docker.network.bridge.enable_ip_masquerade",
 }
 

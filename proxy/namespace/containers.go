@@ -42,7 +42,7 @@ func (s *Scope) inspectContainer(ctx context.Context) (*api.Plan, error) {
 		}
 		_ = reply.Body.Close() // it was read whole
 		byName := engine.Versioned(s.Version, "/containers/"+s.prefix+s.Target().Typed+"/json")
-		return s.daemon.Do(ctx, http.MethodGet, byName, s.Query, nil)
+		return s.writer.Do(ctx, http.MethodGet, byName, s.Query, nil)
 	}
 	return plan, nil
 }

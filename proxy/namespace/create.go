@@ -14,6 +14,7 @@ import (
 	"dockgate/engine"
 	"dockgate/proxy/api"
 	"dockgate/proxy/sent"
+	"dockgate/proxy/sites"
 )
 
 // createContainer is the handler of POST /containers/create. Each step changes one part of the
@@ -91,12 +92,16 @@ func (s *Scope) nameContainer(plan *api.Plan) {
 }
 
 // labelContainer stores the project label, even one that the container would inherit from its image.
+// It keeps an image from publishing the container as a site.
 func (s *Scope) labelContainer(body *engine.ContainerCreate, image container.Config) {
 	_, own := body.Labels[engine.ProjectLabel]
 	if project, inherited := image.Labels[engine.ProjectLabel]; inherited && !own {
 		body.Labels = withLabel(body.Labels, engine.ProjectLabel, project)
 	}
 	s.storeLabels(body.Labels)
+	if _, asked := body.Labels[sites.Label]; !asked && image.Labels[sites.Label] != "" {
+		body.Labels = withLabel(body.Labels, sites.Label, "")
+	}
 }
 
 // joinNetworks puts the namespace's bridge in the place of the default one, and keeps the plain name in DNS.

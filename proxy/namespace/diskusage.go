@@ -62,7 +62,7 @@ var usageLists = map[string]engine.Kind{
 // totals cannot be split by owner.
 func (s *Scope) readDiskUsage(ctx context.Context, types ...string) (usage diskUsage, err error) {
 	view := s.Images(ctx)
-	reply, err := s.images.OpenList(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}})
+	reply, err := s.imageStore.OpenList(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}})
 	if err != nil {
 		return usage, err
 	}

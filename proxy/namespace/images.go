@@ -17,10 +17,10 @@ import (
 // The package images does all the work on images. This file fits it to the tables of handlers and kinds.
 
 // ImageStore is the images of all namespaces.
-func (m *Manager) ImageStore() *images.Store { return m.images }
+func (m *Manager) ImageStore() *images.Store { return m.imageStore }
 
 // Images is the caller's images: the namespace's own, and the host's that the caller may borrow.
-func (s *Scope) Images(ctx context.Context) images.View { return s.image.View(ctx) }
+func (s *Scope) Images(ctx context.Context) images.View { return s.imageScope.View(ctx) }
 
 // Containers implements [images.Containers].
 func (s *Scope) Containers(ctx context.Context) ([]container.Summary, error) {
@@ -30,7 +30,7 @@ func (s *Scope) Containers(ctx context.Context) ([]container.Summary, error) {
 // onImages makes a row of [handlers] from a handler of the package images.
 func onImages(prepare func(*images.Scope, context.Context) (*api.Plan, error)) handler {
 	return func(s *Scope, ctx context.Context) (*api.Plan, error) {
-		plan, err := prepare(s.image, ctx)
+		plan, err := prepare(s.imageScope, ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +40,7 @@ func onImages(prepare func(*images.Scope, context.Context) (*api.Plan, error)) h
 }
 
 func (s *Scope) resolveImage(ctx context.Context, ref *engine.Ref) error {
-	invalid, err := s.image.Resolve(ctx, ref)
+	invalid, err := s.imageScope.Resolve(ctx, ref)
 	s.reject(invalid)
 	return err
 }
@@ -55,19 +55,19 @@ func (s *Scope) pruneImages(ctx context.Context) (*api.Plan, error) {
 		return nil, engine.Errorf(http.StatusBadRequest, "%v", err)
 	}
 	takes := func(i *images.Image) bool { return (!onlyDangling || len(i.Tags) == 0) && p.takes(i.Labels, i.Created) }
-	return s.answer(ctx, func(ctx context.Context) (any, error) { return s.image.Prune(ctx, takes) })
+	return s.answer(ctx, func(ctx context.Context) (any, error) { return s.imageScope.Prune(ctx, takes) })
 }
 
 // imageItems counts an image as created when it last got a name, as one that was pulled a minute ago
 // may have been built last year.
 func (m *Manager) imageItems(ctx context.Context, from selection) (items []Item, err error) {
 	if from.everyOwner {
-		err = m.images.EachHolder(ctx, func(owner images.Namespace, id string) {
+		err = m.imageStore.EachHolder(ctx, func(owner images.Namespace, id string) {
 			items = append(items, Item{Kind: engine.Image, Name: id, owner: string(owner), address: id, stored: id})
 		})
 		return items, err
 	}
-	view := m.images.Own(images.Namespace(from.owner))
+	view := m.imageStore.Own(images.Namespace(from.owner))
 	own, err := view.List(ctx)
 	for _, i := range own {
 		tagged, err := view.LastTagged(ctx, i)
@@ -82,13 +82,13 @@ func (m *Manager) imageItems(ctx context.Context, from selection) (items []Item,
 }
 
 func (s Space) removeImageItem(ctx context.Context, item Item) error {
-	return s.images.Own(images.Namespace(s.name)).RemoveAll(ctx, item.address)
+	return s.imageStore.Own(images.Namespace(s.name)).RemoveAll(ctx, item.address)
 }
 
 // measureImages counts each image in full, as the daemon does not say which layers they share among themselves.
 func (s *Scope) measureImages(ctx context.Context, usage *diskUsage) (err error) {
 	if usage.Images != nil {
-		usage.Images, err = s.image.ShowRows(ctx, usage.Images)
+		usage.Images, err = s.imageScope.ShowRows(ctx, usage.Images)
 	}
 	usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
 	usage.LayersSize = usage.ImageUsage.TotalSize

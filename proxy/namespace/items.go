@@ -64,7 +64,7 @@ func (m *Manager) newItem(from selection, kind engine.Kind, found stub) Item {
 func eachRow[T any](
 	ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T),
 ) error {
-	reply, err := m.images.OpenList(ctx, path, query)
+	reply, err := m.imageStore.OpenList(ctx, path, query)
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (m *Manager) networkItems(ctx context.Context, from selection) (items []Ite
 }
 
 func (s Space) remove(ctx context.Context, kind engine.Kind, address string, query url.Values) error {
-	return s.daemon.Call(ctx, http.MethodDelete, "/"+string(kind)+"/"+address, query, nil, nil)
+	return s.writer.Call(ctx, http.MethodDelete, "/"+string(kind)+"/"+address, query, nil, nil)
 }
 
 func (s Space) removeItem(ctx context.Context, item Item) error {

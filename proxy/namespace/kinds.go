@@ -3,6 +3,7 @@ package namespace
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
@@ -96,14 +97,12 @@ func init() {
 	}
 }
 
-// kindOf takes a kind that one of the routes in [handlers] names.
+// kindOf takes a kind that one of the routes in [handlers] names. A test checks that each has a row.
 func kindOf(name engine.Kind) *Kind {
-	for _, kind := range Kinds {
-		if kind.Name == name {
-			return kind
-		}
+	if name == execs.Name {
+		return execs
 	}
-	return execs
+	return Kinds[slices.IndexFunc(Kinds, func(kind *Kind) bool { return kind.Name == name })]
 }
 
 func missing(kind engine.Kind, name string) error {

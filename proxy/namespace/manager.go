@@ -37,20 +37,22 @@ type Options struct {
 
 // Manager holds what the requests of all namespaces share.
 type Manager struct {
-	lookups, daemon *daemon.Client
+	// lookups reads as the look-up user. writer does what an allowed request implies.
+	lookups, writer *daemon.Client
 	events          *events.Hub
 	builds          *mediator.Mediator
 	helpers         *helper.Runner
-	images          *images.Store
+	imageStore      *images.Store
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
-	// privateNumbers is by container ID.
-	privateNumbers *lru.Cache[string, privateNumbers]
-	subnets        *subnets.Allocator
+	// portNumbers is by container ID.
+	portNumbers *lru.Cache[string, portNumbers]
+	subnets     *subnets.Allocator
 	// bridgesUsed holds the time at which each bridge was last needed, by stored name.
 	bridgesUsed sync.Map
-	// locks has a key for each namespace's quota and bridge, and for each ID that is being renamed or looked up.
+	// locks has a key for each namespace's quota, each private port that is being claimed, each network that
+	// is being made or used, and each ID that is being renamed or looked up.
 	locks keylock.Table
 
 	removals journal.Operation[shadowedVolumes]
@@ -65,10 +67,10 @@ type Manager struct {
 func NewManager(o Options) *Manager {
 	owners, _ := lru.New[string, string](1 << 16) // fails only for a size below 1
 	m := &Manager{
-		lookups: o.Lookups, daemon: o.Daemon, events: o.Events, builds: o.Builds, helpers: o.Helpers, owners: owners,
-		images: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
+		lookups: o.Lookups, writer: o.Daemon, events: o.Events, builds: o.Builds, helpers: o.Helpers, owners: owners,
+		imageStore: images.NewStore(o.Lookups, o.Daemon, o.Events, o.Journal),
 	}
-	m.privateNumbers, _ = lru.New[string, privateNumbers](1 << 12)
+	m.portNumbers, _ = lru.New[string, portNumbers](1 << 12)
 	m.subnets = NewAllocator(o.Lookups, o.Helpers)
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)

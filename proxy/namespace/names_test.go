@@ -128,3 +128,13 @@ func FuzzReplies(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryKindThatAServedRouteNamesHasARow(t *testing.T) {
+	for route := range handlers {
+		for _, field := range route.Fields {
+			if kind := kindOf(field.Kind); kind.resolve == nil || kind.inspect == nil || kind.notFound == "" {
+				t.Errorf("%s names %s, whose row is incomplete", route.Endpoint, field.Kind)
+			}
+		}
+	}
+}

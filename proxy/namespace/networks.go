@@ -31,15 +31,18 @@ func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
 		err = s.withSubnet(ctx, body, func() error {
 			plan.Request.BodyChanged()
 			reply, err = s.Send(context.WithoutCancel(ctx), plan.Request) //nolint:bodyclose // It is returned, or ReadError closes it.
-			if err == nil && reply.StatusCode != http.StatusCreated {
+			if err != nil {
+				return err
+			}
+			if reply.StatusCode != http.StatusCreated {
 				return engine.ReadError(reply)
 			}
-			return err
+			_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
+			return nil
 		})
 		if err != nil {
 			return nil, err
 		}
-		_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
 		return reply, nil
 	}
 	return plan, nil
@@ -113,7 +116,7 @@ func (s *Scope) makeNetwork(ctx context.Context, request network.CreateRequest) 
 	}
 	request.CheckDuplicate = new(true) //nolint:staticcheck // Engines before 25 need it.
 	err = s.withSubnet(ctx, &request, func() error {
-		return s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
+		return s.writer.Call(context.WithoutCancel(ctx), http.MethodPost, "/networks/create", nil, request, nil)
 	})
 	if err != nil && engine.AsError(err).Status == http.StatusConflict {
 		return nil

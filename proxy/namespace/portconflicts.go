@@ -20,29 +20,47 @@ import (
 // The daemon never sees the number of a private port, so the gateway keeps two running containers of a
 // namespace from having the same one.
 
-// privateNumbers maps "NUMBER/PROTOCOL" to the addresses on which a container has that private port.
+// portNumbers maps "NUMBER/PROTOCOL" to the addresses on which a container has that port, private or not.
 // A range or a random port has no one number, and so never conflicts.
-type privateNumbers map[string][]nat.PortBinding
+type portNumbers map[string][]nat.PortBinding
 
-func numbersOf(c *attached) privateNumbers {
-	numbers := privateNumbers{}
-	record := sent.Parse(c.HostConfig.ContainerIDFile)
-	if record == nil || c.HostConfig.NetworkMode.IsNone() || c.HostConfig.NetworkMode.IsHost() {
+func numbersOf(c *attached) portNumbers {
+	numbers := portNumbers{}
+	if c.HostConfig.NetworkMode.IsNone() || c.HostConfig.NetworkMode.IsHost() {
 		return numbers
 	}
-	for port, bindings := range record.PrivatePorts {
-		for _, binding := range bindings {
-			if ports, _, _ := parseBinding(binding); ports.First == ports.Last && !ports.IsRandom() {
-				key := ports.String() + "/" + port.Proto()
-				numbers[key] = append(numbers[key], binding)
-			}
-		}
+	numbers.add(c.HostConfig.PortBindings)
+	if record := sent.Parse(c.HostConfig.ContainerIDFile); record != nil {
+		numbers.add(record.PrivatePorts)
 	}
 	return numbers
 }
 
+func (numbers portNumbers) add(ports nat.PortMap) {
+	for port, bindings := range ports {
+		for _, binding := range bindings {
+			if wanted, _, _ := parseBinding(binding); wanted.First == wanted.Last && !wanted.IsRandom() {
+				key := wanted.String() + "/" + port.Proto()
+				numbers[key] = append(numbers[key], binding)
+			}
+		}
+	}
+}
+
+// repeated returns a binding that the container asks for twice.
+func (numbers portNumbers) repeated() (nat.PortBinding, bool) {
+	for key, bindings := range numbers {
+		for i := range bindings {
+			if binding, conflict := (portNumbers{key: bindings[i : i+1]}).conflictWith(portNumbers{key: bindings[:i]}); conflict {
+				return binding, true
+			}
+		}
+	}
+	return nat.PortBinding{}, false
+}
+
 // conflictWith returns one of the bindings that others has too.
-func (numbers privateNumbers) conflictWith(others privateNumbers) (nat.PortBinding, bool) {
+func (numbers portNumbers) conflictWith(others portNumbers) (nat.PortBinding, bool) {
 	for key, bindings := range numbers {
 		for _, own := range bindings {
 			_, address, _ := parseBinding(own)
@@ -67,11 +85,14 @@ func (p *portClaim) release() {
 	}
 }
 
-// claimPorts fails if another container has one of c's private ports.
+// claimPorts fails if another container has one of c's ports.
 func (s *Scope) claimPorts(ctx context.Context, c *attached, claim *portClaim) error {
 	numbers := numbersOf(c)
 	if len(numbers) == 0 {
 		return nil
+	}
+	if binding, conflict := numbers.repeated(); conflict {
+		return portIsAllocated(c, binding)
 	}
 	for _, key := range slices.Sorted(maps.Keys(numbers)) {
 		lock, err := s.locks.Acquire(ctx, s.prefix+"port "+key, keylock.Exclusive)
@@ -83,7 +104,7 @@ func (s *Scope) claimPorts(ctx context.Context, c *attached, claim *portClaim) e
 	return s.checkPorts(ctx, c, numbers)
 }
 
-func (s *Scope) checkPorts(ctx context.Context, c *attached, numbers privateNumbers) error {
+func (s *Scope) checkPorts(ctx context.Context, c *attached, numbers portNumbers) error {
 	containers, err := s.containers(ctx)
 	if err != nil {
 		return err
@@ -93,24 +114,27 @@ func (s *Scope) checkPorts(ctx context.Context, c *attached, numbers privateNumb
 		if other.ID == c.ID || !isRunning(other) || !publishes {
 			continue
 		}
-		taken, err := s.privateNumbersOf(ctx, other.ID)
+		taken, err := s.portNumbersOf(ctx, other.ID)
 		if err != nil {
 			return err
 		}
 		if binding, conflict := numbers.conflictWith(taken); conflict {
-			address := net.JoinHostPort(cmp.Or(binding.HostIP, "0.0.0.0"), binding.HostPort)
-			// These are the daemon's words, which tools look for.
-			message := fmt.Sprintf("driver failed programming external connectivity on endpoint %s: Bind for %s failed: port is already allocated",
-				c.Name[1:], address)
-			return &engine.Error{Status: http.StatusInternalServerError, Message: message, Relayed: true}
+			return portIsAllocated(c, binding)
 		}
 	}
 	return nil
 }
 
-// privateNumbersOf inspects each container only once, as its ports cannot change.
-func (m *Manager) privateNumbersOf(ctx context.Context, id string) (privateNumbers, error) {
-	if numbers, known := m.privateNumbers.Get(id); known {
+// portIsAllocated is the failure in the daemon's own words, which tools look for.
+func portIsAllocated(c *attached, binding nat.PortBinding) error {
+	const format = "driver failed programming external connectivity on endpoint %s: Bind for %s failed: port is already allocated"
+	address := net.JoinHostPort(cmp.Or(binding.HostIP, "0.0.0.0"), binding.HostPort)
+	return &engine.Error{Status: http.StatusInternalServerError, Message: fmt.Sprintf(format, c.Name[1:], address), Relayed: true}
+}
+
+// portNumbersOf inspects each container only once, as its ports cannot change.
+func (m *Manager) portNumbersOf(ctx context.Context, id string) (portNumbers, error) {
+	if numbers, known := m.portNumbers.Get(id); known {
 		return numbers, nil
 	}
 	var c attached
@@ -118,6 +142,6 @@ func (m *Manager) privateNumbersOf(ctx context.Context, id string) (privateNumbe
 		return nil, unlessAbsent(err, "")
 	}
 	numbers := numbersOf(&c)
-	m.privateNumbers.Add(id, numbers)
+	m.portNumbers.Add(id, numbers)
 	return numbers, nil
 }

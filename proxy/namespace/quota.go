@@ -17,7 +17,7 @@ import (
 // Reserve implements [api.Scope]. The plans of one namespace that add something run one at a time,
 // so a single count before each is enough.
 func (s *Scope) Reserve(ctx context.Context, plan *api.Plan) (release func(), err error) {
-	replied, err := s.images.UseNamed(ctx, s.Request, false)
+	replied, err := s.imageStore.UseNamed(ctx, s.Request, false)
 	if err != nil || len(plan.Adds) == 0 || s.limits.Quota == (policy.Quota{}) {
 		return replied, err
 	}
@@ -38,8 +38,8 @@ func (s *Scope) Reserve(ctx context.Context, plan *api.Plan) (release func(), er
 	return release, nil
 }
 
-// demand is one amount that a quota limits: what a plan asks for, and what is there.
-type demand struct {
+// requestedUsage is one amount that a quota limits: what a plan asks for, and what is there.
+type requestedUsage struct {
 	name                   string
 	requested, used, limit int64
 	format                 func(int64) string
@@ -49,17 +49,17 @@ func formatCount(n int64) string { return strconv.FormatInt(n, 10) }
 
 // CheckQuota implements [api.Scope]. It lists only the kinds that the plan adds to.
 func (s *Scope) CheckQuota(ctx context.Context, plan *api.Plan) error {
-	var demands []demand
+	var requested []requestedUsage
 	for _, kind := range Kinds {
 		adds := slices.DeleteFunc(slices.Clone(plan.Adds), func(a api.Addition) bool { return a.Kind != kind.Name })
-		more, err := s.demandsOn(ctx, kind, adds)
+		more, err := s.requestedOf(ctx, kind, adds)
 		if err != nil {
 			return err
 		}
-		demands = append(demands, more...)
+		requested = append(requested, more...)
 	}
 	var exceeded []string
-	for _, d := range demands {
+	for _, d := range requested {
 		if s.Recreates { // a successor takes the room of the old container
 			d.used = max(d.used-d.requested, 0)
 		}
@@ -76,7 +76,7 @@ func (s *Scope) CheckQuota(ctx context.Context, plan *api.Plan) error {
 		s.User.Name, s.name, strings.Join(exceeded, "; "))
 }
 
-func (s *Scope) demandsOn(ctx context.Context, kind *Kind, adds []api.Addition) ([]demand, error) {
+func (s *Scope) requestedOf(ctx context.Context, kind *Kind, adds []api.Addition) ([]requestedUsage, error) {
 	limit := kind.Limit(s.limits.Quota)
 	addsLimits := kind.Name == engine.Container && s.limitsResources()
 	if len(adds) == 0 || limit == nil && !addsLimits {
@@ -86,22 +86,22 @@ func (s *Scope) demandsOn(ctx context.Context, kind *Kind, adds []api.Addition) 
 	if err != nil {
 		return nil, err
 	}
-	var demands []demand
+	var requested []requestedUsage
 	if limit != nil {
-		count := demand{name: string(kind.Name), used: counted(items), limit: *limit, format: formatCount}
+		count := requestedUsage{name: string(kind.Name), used: counted(items), limit: *limit, format: formatCount}
 		for _, add := range adds {
 			exists := func(item Item) bool { return item.stored == add.Address || item.address == add.Address }
 			if !slices.ContainsFunc(items, exists) {
 				count.requested++
 			}
 		}
-		demands = append(demands, count)
+		requested = append(requested, count)
 	}
 	if !addsLimits {
-		return demands, nil
+		return requested, nil
 	}
-	resources, err := s.resourceDemands(ctx, items, adds[0])
-	return append(demands, resources...), err
+	resources, err := s.requestedResources(ctx, items, adds[0])
+	return append(requested, resources...), err
 }
 
 // counted is how many of the items count against a quota.

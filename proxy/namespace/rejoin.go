@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/docker/go-connections/nat"
+
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/docker/docker/api/types/network"
@@ -20,6 +22,7 @@ type attached struct {
 	State      struct{ Running, Restarting bool }
 	HostConfig struct {
 		ContainerIDFile string
+		PortBindings    nat.PortMap
 		AutoRemove      bool
 		NetworkMode     container.NetworkMode
 	}
@@ -72,12 +75,17 @@ func (m *Manager) finishRejoin(ctx context.Context, work rejoining) (err error) 
 	for _, stored := range slices.Sorted(maps.Keys(work.Endpoints)) {
 		path := "/networks/" + stored
 		// The daemon refuses this if the container has left already.
-		failure := m.daemon.Call(ctx, http.MethodPost, path+"/disconnect", nil, network.DisconnectOptions{Container: work.Container}, nil)
+		failure := m.writer.Call(ctx, http.MethodPost, path+"/disconnect", nil, network.DisconnectOptions{Container: work.Container}, nil)
 		if failure != nil && !engine.AsError(failure).Relayed {
 			return failure
 		}
 		connect := network.ConnectOptions{Container: work.Container, EndpointConfig: work.Endpoints[stored]}
-		failure = m.daemon.Call(ctx, http.MethodPost, path+"/connect", nil, connect, nil)
+		failure = m.writer.Call(ctx, http.MethodPost, path+"/connect", nil, connect, nil)
+		if failure != nil && connect.EndpointConfig.IPAMConfig != nil && engine.AsError(failure).Relayed {
+			// The network may have come back on another subnet. Losing the address is better than losing the network.
+			connect.EndpointConfig.IPAMConfig = nil
+			failure = m.writer.Call(ctx, http.MethodPost, path+"/connect", nil, connect, nil)
+		}
 		if failure != nil && !engine.AsError(failure).Relayed {
 			return failure
 		}

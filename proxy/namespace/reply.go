@@ -90,7 +90,7 @@ func (m *mapper) document(out, stored []byte) ([]byte, error) {
 func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
 	switch {
 	case field.Kind == engine.Image:
-		return m.image.Visit(m.ctx, field, value)
+		return m.imageScope.Visit(m.ctx, field, value)
 	case field.Form == engine.Mention && field.Kind == engine.Volume && bytes.HasPrefix(value, []byte(`"/`)):
 		return value, nil // a host path
 	case field.Form == engine.Mention:

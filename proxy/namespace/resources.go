@@ -56,8 +56,8 @@ func (s *Scope) updateContainer(ctx context.Context) (*api.Plan, error) {
 	return plan, nil
 }
 
-// resourceDemands is what a new container, or an update of one, asks of the quota.
-func (s *Scope) resourceDemands(ctx context.Context, containers []Item, add api.Addition) ([]demand, error) {
+// requestedResources is what a new container, or an update of one, asks of the quota.
+func (s *Scope) requestedResources(ctx context.Context, containers []Item, add api.Addition) ([]requestedUsage, error) {
 	var before container.Resources
 	if add.Address != "" {
 		var err error
@@ -78,7 +78,7 @@ func (s *Scope) resourceDemands(ctx context.Context, containers []Item, add api.
 			return nil, err
 		}
 	}
-	var demands []demand
+	var requested []requestedUsage
 	for _, amount := range []struct {
 		name                string
 		limit               *int64
@@ -96,9 +96,9 @@ func (s *Scope) resourceDemands(ctx context.Context, containers []Item, add api.
 				"User %q must give each container a limit with --%s, as the namespace %q has a quota on it.\n"+
 					"An administrator can set one for all in spec.defaults of the Namespace.", s.User.Name, amount.name, s.name)
 		}
-		demands = append(demands, demand{amount.name, amount.after - amount.before, amount.used, *amount.limit, amount.format})
+		requested = append(requested, requestedUsage{amount.name, amount.after - amount.before, amount.used, *amount.limit, amount.format})
 	}
-	return demands, nil
+	return requested, nil
 }
 
 // FormatBytes prints an amount of memory.

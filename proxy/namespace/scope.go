@@ -25,14 +25,14 @@ type Scope struct {
 	// unverified is a full container ID whose owner is not known yet.
 	unverified *engine.Ref
 	// hostPorts holds the answers about the ports that a create publishes.
-	hostPorts map[engine.PortRange]authz.Answer
-	image     *images.Scope
+	hostPorts  map[engine.PortRange]authz.Answer
+	imageScope *images.Scope
 }
 
 // Enter starts a request in the namespace.
 func (m *Manager) Enter(namespace *policy.Namespace, call *api.Call) *Scope {
 	s := &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
-	s.image = m.images.Enter(images.Namespace(namespace.Name), call, s)
+	s.imageScope = m.imageStore.Enter(images.Namespace(namespace.Name), call, s)
 	return s
 }
 

@@ -80,7 +80,7 @@ func (s Space) withShadowed(ctx context.Context, address string, remove func(con
 // removeUnused removes those of the volumes that no container has. The daemon refuses the others.
 func (m *Manager) removeUnused(ctx context.Context, volumes shadowedVolumes) error {
 	for _, name := range volumes.Names {
-		err := m.daemon.Call(ctx, http.MethodDelete, "/volumes/"+name, nil, nil, nil)
+		err := m.writer.Call(ctx, http.MethodDelete, "/volumes/"+name, nil, nil, nil)
 		if err != nil && !engine.AsError(err).Relayed {
 			return err
 		}

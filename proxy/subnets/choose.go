@@ -36,40 +36,48 @@ type addressSpace struct {
 	taken []netip.Prefix
 	// ours holds the subnets of namespaces' networks.
 	ours []netip.Prefix
+	// last is the start of the subnet that was chosen before, if any.
+	last netip.Addr
 }
 
 // choose returns the next subnet, and about how many namespaces can still have, that one included.
 //
-// Subnets fill a block that namespaces already use before they open another, which must be wholly free.
-// A quarter of the blocks stay whole for the host's own networks.
+// Subnets fill the blocks that namespaces already use before they open another, which must be wholly
+// free. Of those two sorts of block, a quarter stay whole for the host's own networks. The first subnet
+// after a.last goes first, so that one which was just given back does not pass to another owner at once.
 func (a addressSpace) choose() (next netip.Prefix, left int) {
+	offer := func(subnet netip.Prefix) {
+		wrapped := next.IsValid() && !a.last.Less(next.Addr())
+		if !next.IsValid() || wrapped && a.last.Less(subnet.Addr()) {
+			next = subnet
+		}
+	}
 	var whole []netip.Prefix
-	blocks := 0
+	opened := 0
 	for block := range a.blocks() {
-		blocks++
+		bits := max(block.Bits(), subnetBits)
 		inside := overlapping(a.taken, block)
 		if len(inside) == 0 {
 			whole = append(whole, block)
 			continue
 		}
-		if !slices.ContainsFunc(a.ours, block.Overlaps) {
+		if !slices.ContainsFunc(a.ours, func(subnet netip.Prefix) bool { return subnet.Bits() >= bits && block.Overlaps(subnet) }) {
 			continue
 		}
-		for subnet := range split(block, max(block.Bits(), subnetBits)) {
-			if slices.ContainsFunc(inside, subnet.Overlaps) {
-				continue
+		opened++
+		for subnet := range split(block, bits) {
+			if !slices.ContainsFunc(inside, subnet.Overlaps) {
+				offer(subnet)
+				left++
 			}
-			if left == 0 {
-				next = subnet
-			}
-			left++
 		}
 	}
-	reserved := max(blocks/4, min(blocks-1, 1))
+	opensBlock := left == 0
+	reserved := max((opened+len(whole))/4, 1)
 	for _, block := range whole[:max(len(whole)-reserved, 0)] {
 		bits := max(block.Bits(), subnetBits)
-		if left == 0 {
-			next = netip.PrefixFrom(block.Addr(), bits)
+		if opensBlock {
+			offer(netip.PrefixFrom(block.Addr(), bits))
 		}
 		left += 1 << (bits - block.Bits())
 	}

@@ -36,6 +36,7 @@ type Allocator struct {
 	Owner func(stored string) string
 
 	locks keylock.Table
+	last  netip.Addr // guarded by the lock
 }
 
 // Create calls create, which makes the network of request, with a subnet filled in if the request
@@ -44,11 +45,7 @@ func (a *Allocator) Create(ctx context.Context, request *network.CreateRequest, 
 	if !needsSubnet(request) {
 		return create()
 	}
-	routes, err := a.hostRoutes(ctx)
-	if err != nil && ctx.Err() == nil {
-		slog.Warn("cannot read the host's routes, so the daemon chooses a network's subnet", "error", err)
-		return create()
-	}
+	routes, unknown := a.hostRoutes(ctx)
 	lock, err := a.locks.Acquire(ctx, "", keylock.Exclusive)
 	if err != nil {
 		return err
@@ -59,6 +56,7 @@ func (a *Allocator) Create(ctx context.Context, request *network.CreateRequest, 
 		return err
 	}
 	space.taken = append(space.taken, routes...)
+	space.last = a.last
 
 	asked := request.IPAM
 	defer func() { request.IPAM = asked }()
@@ -68,6 +66,11 @@ func (a *Allocator) Create(ctx context.Context, request *network.CreateRequest, 
 		if err := checkShare(held, left, hasQuota); err != nil {
 			return err
 		}
+		if unknown != nil {
+			slog.Warn("cannot read the host's routes, so the daemon chooses a network's subnet", "error", unknown)
+			return create()
+		}
+		a.last = subnet.Addr()
 		request.IPAM = withSubnet(asked, subnet)
 		err := create()
 		if err == nil || try == tries || !strings.Contains(engine.AsError(err).Message, "overlap") {

@@ -38,20 +38,24 @@ func (p *placement) addSteps(plan *api.Plan) {
 		return w.open(p.id, p.record)
 	})
 	plan.After = append(plan.After, func(ctx context.Context, reply *http.Response) error {
-		defer entry.Done()
 		if reply.StatusCode != http.StatusCreated {
 			w.remove(p.id)
+			entry.Done()
 			return nil
 		}
 		var created container.CreateResponse
 		if err := engine.Peek(reply, &created); err != nil {
 			return err
 		}
-		return w.complete(ctx, work, created.ID)
+		if err := w.complete(ctx, work, created.ID); err != nil {
+			return err
+		}
+		entry.Done()
+		return nil
 	})
 	plan.Cleanup = append(plan.Cleanup, func() {
 		if entry != nil {
-			entry.Abandon() // if the call failed, the container may still exist
+			entry.Abandon() // after a failure, the container may still exist
 		}
 	})
 }
