@@ -77,7 +77,7 @@ func eachBuildStore(t *testing.T, test func(*testing.T, *testbed.Gateway)) {
 
 func builtFile(t *testing.T, user *testbed.Client, image, path string) string {
 	t.Helper()
-	return user.Docker(t, "run", "--rm", "--network", "none", image, "cat", path)
+	return user.Docker(t, "run", "--rm", "--pull", "never", "--network", "none", image, "cat", path)
 }
 
 func wantBuilt(t *testing.T, what, got, want string) {

@@ -142,7 +142,7 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 		raw.Command("build", "--tag", "with-variable", "-").WithStdin("FROM " + tag + "\nENV GODEBUG=planted=1\n").OK(t)
 		for _, planted := range []string{testbed.Image, "with-variable"} {
 			raw.Docker(t, "tag", planted, tag)
-			raw.Docker(t, "kill", onlyHelper(t, raw))
+			raw.Docker(t, append([]string{"kill"}, helpersOn(t, raw)...)...)
 			awaitNoHelper(t, raw)
 			s.works(t, alice)
 			if raw.Docker(t, "inspect", "-f", "{{.Image}}", onlyHelper(t, raw)) == raw.Docker(t, "inspect", "-f", "{{.Id}}", planted) {

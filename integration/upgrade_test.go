@@ -323,8 +323,10 @@ func (u *upgrade) checkClean(t *testing.T) {
 	for _, file := range namespaces {
 		u.gate.Run(t, "namespace", "clean", strings.TrimSuffix(file.Name(), ".yaml"), "--yes")
 	}
+	u.gate.Stop(t) // its helpers end with it
+	awaitNoHelper(t, u.raw)
 	wantLines(t, "containers", u.raw.Docker(t, "ps", "-a", "--format", "{{.Names}}"))
 	wantLines(t, "networks", u.raw.Docker(t, "network", "ls", "--format", "{{.Name}}"), "bridge", "host", "none")
 	wantAbsent(t, "volumes", u.raw.Docker(t, "volume", "ls", "--format", "{{.Name}} {{.Labels}}"), "ns-", "dockgate.namespace")
-	wantAbsent(t, "images", tagsOf(t, u.raw), "dockgate.invalid")
+	wantAbsent(t, "images", strings.ReplaceAll(tagsOf(t, u.raw), helperImages, ""), "dockgate.invalid")
 }
