@@ -156,6 +156,13 @@ func (t *holds) edit(change func()) {
 	change()
 }
 
+// hostsImage returns the ID of the host's image under the tag that h holds, or "".
+func (t *holds) hostsImage(h *hold) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return h.before.Tags[h.before.Name]
+}
+
 // isTemporary reports whether a plain tag, read from the daemon after readAfter, may be on the
 // image with that ID only because of a namespace's pull or push.
 func (t *holds) isTemporary(tag, id string, readAfter time.Time) bool {

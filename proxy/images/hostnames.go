@@ -36,7 +36,7 @@ type hostNames struct {
 	Wanted    string
 	Namespace Namespace
 	Began     time.Time
-	// Pulls counts the pulls that share these names and have not failed.
+	// Pulls counts the pulls that share these names and have not failed, and those that were sent again.
 	Pulls int
 
 	// published has the IDs of the images that the classic store knows to be in the repository's registry.

@@ -2,7 +2,6 @@ package images
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -70,21 +69,11 @@ func asPullError(named reference.Named, err *engine.Error) error {
 	return err
 }
 
-// unpublished returns a tag of the host's whose image is not from its repository's registry, or "".
-// A pull must not move such a tag even for a moment: whoever can push to the registry would choose
+// isPublished reports whether the host's image with that ID is from its repository's registry. If
+// not, a pull must not move its tag even for a moment: whoever can push to the registry would choose
 // what the host runs under the name of its own build.
-func (v View) unpublished(ctx context.Context, before *hostNames, containerdStore bool, t Transfer) string {
-	var tags map[string]string
-	v.holds.edit(func() { tags = maps.Clone(before.Tags) })
-	for tag, id := range tags {
-		if id == "" {
-			continue
-		}
-		if !before.published[id] || containerdStore && !v.registryHas(ctx, before.repository(), id, t) {
-			return tag
-		}
-	}
-	return ""
+func (v View) isPublished(ctx context.Context, before *hostNames, id string, containerdStore bool, t Transfer) bool {
+	return before.published[id] && (!containerdStore || v.registryHas(ctx, before.repository(), id, t))
 }
 
 // registryHas is for the containerd store, which does not say where an image came from. It pulls the

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/proxy/progress"
 )
@@ -19,9 +20,34 @@ const (
 	// host's image that had that tag, so that "docker image prune" leaves it.
 	pushed    Namespace = "push.new"
 	displaced Namespace = "push.old"
+	// replaced marks the host's image during a pull that may take its tag.
+	replaced Namespace = "pull.old"
 	// scratch names an empty image that exists for a moment, for [Store.untagOnly].
 	scratch Namespace = "gate.void"
 )
+
+// markReplaced keeps the host's image with that ID, if there is one, from a prune and from the
+// containerd store's garbage collection until unmark is called. Each pull has a marker of its own.
+func (s *Store) markReplaced(ctx context.Context, id string) (unmark func(), err error) {
+	if id == "" {
+		return func() {}, nil
+	}
+	marker := replaced.Hidden(rand.Text())
+	entry, err := s.markers.Begin(marker)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.tag(ctx, id, marker); err != nil && !engine.IsNotFound(err) {
+		entry.Abandon()
+		return nil, err
+	}
+	return func() {
+		defer entry.Abandon()
+		if s.removeMarker(ctx, marker) == nil {
+			entry.Done()
+		}
+	}, nil
+}
 
 // removeMarker leaves the image even if the marker was its last name.
 func (s *Store) removeMarker(ctx context.Context, marker string) error {

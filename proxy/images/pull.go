@@ -102,10 +102,7 @@ func (p *pull) run(ctx context.Context) (err error) {
 
 // try pulls the name as the user gave it. If the host's tag must not move, it pulls the tag's digest.
 func (p *pull) try(ctx context.Context) error {
-	h, err := p.holdName(ctx)
-	if err == nil && h == nil {
-		h, err = p.holdDigest(ctx)
-	}
+	h, err := p.chooseHold(ctx)
 	if err != nil {
 		return err
 	}
@@ -118,31 +115,67 @@ func (p *pull) try(ctx context.Context) error {
 	return err
 }
 
-// holdName returns nil for a tag that the daemon must not pull now.
-func (p *pull) holdName(ctx context.Context) (*hold, error) {
+// chooseHold holds the name that the daemon is to pull.
+func (p *pull) chooseHold(ctx context.Context) (*hold, error) {
+	if reference.IsNameOnly(p.named) {
+		return p.holdRepository(ctx)
+	}
+	if _, byTag := p.named.(reference.Tagged); !byTag {
+		return p.holdName(ctx, p.named)
+	}
 	h := p.newHold(p.named)
-	_, byTag := p.named.(reference.Tagged)
-	if !byTag {
-		if err := p.holds.acquire(ctx, h, p.out.announce); err != nil {
-			return nil, err
-		}
-	} else if p.holds.tryAcquire(h) != nil {
-		return nil, nil // the pull of its digest waits for no push
+	if p.holds.tryAcquire(h) != nil {
+		return p.holdDigest(ctx) // which waits for no push
 	}
-	err := p.readHostNames(ctx, h)
-	if err == nil && p.unpublished(ctx, h.before, p.facts.ContainerdStore(), p.transfer) == "" {
-		return h, nil
-	}
-	p.holds.release(h)
-	if err != nil || byTag {
+	if err := p.readHostNames(ctx, h); err != nil {
+		p.holds.release(h)
 		return nil, err
 	}
+	hosts := p.holds.hostsImage(h)
+	if hosts == "" {
+		return h, nil
+	}
+	if !p.isPublished(ctx, h.before, hosts, p.facts.ContainerdStore(), p.transfer) {
+		p.holds.release(h)
+		return p.holdDigest(ctx)
+	}
+	if !p.wantsOtherPlatform(ctx, hosts) {
+		return h, nil
+	}
+	pinned, err := p.locate(ctx, p.named, p.transfer)
+	// The classic store lets a digest name one platform only.
+	if err != nil || !p.facts.ContainerdStore() && slices.Contains(h.before.Digests, reference.FamiliarString(pinned)) {
+		return h, nil //nolint:nilerr // The pull of the tag may find a way to the registry, or gives its refusal.
+	}
+	p.holds.release(h)
+	return p.holdName(ctx, pinned)
+}
+
+// wantsOtherPlatform reports whether the pull names a platform that is not that of the image with that ID.
+func (p *pull) wantsOtherPlatform(ctx context.Context, id string) bool {
+	wanted, err := platforms.Parse(p.transfer.Platform)
+	if err != nil {
+		return false // there is none, or the daemon refuses it
+	}
+	var has platforms.Platform
+	err = p.Lookups.Get(ctx, "/images/"+id+"/json", nil, &has)
+	return err != nil || !platforms.OnlyStrict(wanted).Match(has)
+}
+
+// holdRepository refuses to pull every tag if the host has one. The daemon cannot leave a tag out,
+// and the classic store reports that it has moved one only when the registry answers for the next.
+func (p *pull) holdRepository(ctx context.Context) (*hold, error) {
+	h, err := p.holdName(ctx, p.named)
+	if err != nil || len(h.before.Tags) == 0 {
+		return h, err
+	}
+	p.holds.release(h)
 	// The registry's refusal, if any, comes first: only those who may pull learn anything about the host.
 	if _, err := p.locate(ctx, reference.TagNameOnly(p.named), p.transfer); err != nil && !engine.IsNotFound(err) {
 		return nil, err
 	}
 	return nil, engine.Errorf(http.StatusConflict,
-		"conflict: pulling every tag of %s could replace an image that the host has made under that name; pull each tag by its name",
+		"conflict: pulling every tag of %s would move the host's own tags in that repository; pull each tag by its name",
 		reference.FamiliarName(p.named))
 }
 
@@ -151,7 +184,11 @@ func (p *pull) holdDigest(ctx context.Context) (*hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := p.newHold(pinned)
+	return p.holdName(ctx, pinned)
+}
+
+func (p *pull) holdName(ctx context.Context, name reference.Named) (*hold, error) {
+	h := p.newHold(name)
 	if err := p.holds.acquire(ctx, h, p.out.announce); err != nil {
 		return nil, err
 	}
@@ -176,43 +213,54 @@ func (p *pull) newHold(name reference.Named) *hold {
 
 // fetch has the daemon pull the held name, claims what arrives, and releases the hold.
 func (p *pull) fetch(ctx context.Context, h *hold) error {
-	entry, err := p.beginEntry(h.before)
+	steady := context.WithoutCancel(ctx) // the host's names never stay half-way because the client has gone
+	unmark, err := p.markReplaced(steady, p.holds.hostsImage(h))
 	if err != nil {
 		p.holds.release(h)
 		return err
 	}
-	steady := context.WithoutCancel(ctx) // the host's names never stay half-way because the client has gone
-	arrived, err := p.download(ctx, h.name)
-	refused := err != nil && engine.AsError(err).Relayed && len(arrived) == 0
+	finish := func() {
+		unmark()
+		p.holds.release(h)
+	}
+	entry, err := p.beginEntry(h.before)
+	if err != nil {
+		finish()
+		return err
+	}
+	arrived, err := p.download(ctx, h)
+	refused := err != nil && engine.AsError(err).Relayed && arrived == nil && p.got.ID == ""
 	if refused {
 		p.holds.edit(func() { h.before.Pulls-- })
 	}
 	if err == nil && !p.proved {
 		err = p.prove(ctx, h.name)
 	}
-	if err == nil || h.purpose == forPullAll { // the tags that arrived before a failure stay, as in the daemon
-		for _, a := range arrived {
-			err = cmp.Or(err, p.claim(steady, h.before, a))
-		}
+	if arrived != nil && (err == nil || h.purpose == forPullAll) { // a tag that arrived before a failure stays, as in the daemon
+		err = cmp.Or(err, p.claim(steady, h.before, *arrived))
 	}
-	if err == nil || refused {
-		entry.Done()
-		p.holds.release(h)
+	settled := err == nil || refused
+	if refused && p.facts.ContainerdStore() { // which sets the name before it unpacks the image, and leaves it if that fails
+		settled = p.undo(steady, h.before) == nil
+	}
+	if !settled {
+		p.abort(steady, h.before, entry, finish)
 		return err
 	}
-	p.abort(steady, h, entry)
+	entry.Done()
+	finish()
 	return err
 }
 
-// abort undoes a pull, and releases its hold. A daemon whose call was cut off may still be about to
-// set the name, so it does that at once and again a moment later.
-func (p *pull) abort(ctx context.Context, h *hold, entry *journal.Entry) {
+// abort undoes a pull, and then calls finish. A daemon whose call was cut off may still be about to
+// set the name, so it undoes at once and again a moment later.
+func (p *pull) abort(ctx context.Context, before *hostNames, entry *journal.Entry, finish func()) {
 	const aftermath = time.Second
-	_ = p.undo(ctx, h.before) // the second time meets any failure again
+	_ = p.undo(ctx, before) // the second time meets any failure again
 	time.AfterFunc(aftermath, func() {
-		defer p.holds.release(h)
+		defer finish()
 		defer entry.Abandon()
-		if p.undo(ctx, h.before) == nil {
+		if p.undo(ctx, before) == nil {
 			entry.Done()
 		}
 	})
@@ -233,20 +281,34 @@ func (p *pull) beginEntry(before *hostNames) (*journal.Entry, error) {
 // arrival is a plain name that the daemon has pulled, and the digest that the registry gave for it.
 type arrival struct{ name, digest string }
 
-// download returns what has arrived, even if a later tag fails.
-func (p *pull) download(ctx context.Context, source reference.Named) (arrived []arrival, err error) {
+// download returns what has arrived and is not yet claimed, even if it fails. A pull of every tag claims each as it comes.
+func (p *pull) download(ctx context.Context, h *hold) (arrived *arrival, err error) {
+	source := h.name
 	repository := reference.FamiliarName(source)
 	name := reference.FamiliarString(source)
 	query := p.transfer.query(url.Values{"fromImage": {source.String()}})
-	send := p.post(engine.Versioned(p.transfer.Version, "/images/create"), query, p.transfer.header())
+	post := p.post(engine.Versioned(p.transfer.Version, "/images/create"), query, p.transfer.header())
+	sent := false
+	send := func(ctx context.Context) (*http.Response, error) {
+		if sent && (h.purpose == forPullAll || arrived != nil) { // what arrived before it yielded gets a second event
+			p.holds.edit(func() { h.before.Pulls++ })
+		}
+		sent = true
+		return post(ctx)
+	}
 	err = p.follow(ctx, &p.downloads, p.owner(p.transfer), repository, send, p.out, func(m *progress.Message) error {
+		if h.purpose == forPullAll && arrived != nil { // a line late, as the classic store sets a tag after it has told the digest
+			if err := p.claim(context.WithoutCancel(ctx), h.before, *arrived); err != nil {
+				return err
+			}
+			arrived = nil
+		}
 		digest, isDigest := strings.CutPrefix(m.Status, "Digest: ")
 		switch {
 		case strings.HasPrefix(m.Status, "Status: "):
 			return nil
 		case isDigest:
-			arrived = slices.DeleteFunc(arrived, func(a arrival) bool { return a.name == name }) // before the pull yielded
-			arrived = append(arrived, arrival{name, digest})
+			arrived = &arrival{name, digest}
 		case strings.HasPrefix(m.Status, "Pulling from "):
 			if tagged, ok := p.named.(reference.Tagged); ok && m.ID != tagged.Tag() {
 				m.ID = tagged.Tag()
@@ -263,7 +325,7 @@ func (p *pull) download(ctx context.Context, source reference.Named) (arrived []
 		}
 		return p.out.relay(m)
 	})
-	if err == nil && len(arrived) == 0 && !reference.IsNameOnly(source) {
+	if err == nil && arrived == nil && !reference.IsNameOnly(source) {
 		err = engine.Errorf(http.StatusBadGateway, "the Docker daemon ended the pull of %s without a digest", name)
 	}
 	return arrived, err

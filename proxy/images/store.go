@@ -36,6 +36,7 @@ type Store struct {
 	transfers journal.Operation[*hostNames]
 	removals  journal.Operation[removal]
 	scratches journal.Operation[string]
+	markers   journal.Operation[string]
 
 	// renaming is set while names are given back after a prune on the host, and is closed at the end.
 	renaming atomic.Pointer[chan struct{}]
@@ -53,6 +54,7 @@ func NewStore(lookups, client *daemon.Client, hub *events.Hub, work *journal.Jou
 	s.left, _ = lru.New[tagOn, bool](1 << 14) // fails only for a size below 1
 	s.removals = journal.Register(work, "image-removal", s.finishRemoval)
 	s.scratches = journal.Register(work, "scratch-image", s.removeScratch)
+	s.markers = journal.Register(work, "image-marker", s.removeMarker)
 	return s
 }
 
