@@ -112,7 +112,11 @@ func TestCoreAPullForAnotherPlatformDoesNotMoveTheHostsTag(t *testing.T) {
 		raw, alice, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), testbed.NewRegistry(t, nil)
 		tag := testbed.Name("tag")
 		app := registry.Host + "/app:" + tag
-		raw.Command("import", "--platform", "linux/s390x", "-", alice.Name).WithStdin(tarOf(t, "file", alice.Name)).OK(t)
+		layer := tarOf(t, "file", alice.Name) // loaded, as Engine 20.10 imports only for its own platform
+		config := fmt.Sprintf(`{"os":"linux","architecture":"s390x","config":{},"rootfs":{"type":"layers","diff_ids":[%q]}}`,
+			digest.FromString(layer))
+		manifest := fmt.Sprintf(`[{"Config":"config.json","Layers":["layer"],"RepoTags":["%s:latest"]}]`, alice.Name)
+		raw.Command("load").WithStdin(tarOf(t, "layer", layer, "config.json", config, "manifest.json", manifest)).OK(t)
 		hosts := loadImage(t, raw, "hosts"+alice.Name, app)
 		raw.Docker(t, "push", app)
 		raw.Docker(t, "tag", app, app+"-kept") // the classic store would drop the digest with the repository's last tag
