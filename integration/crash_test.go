@@ -109,6 +109,19 @@ var crashCases = []crashCase{
 		operation: "tag NAME NAME-new", afterwards: []string{"history NAME-new"},
 	},
 	{name: "rmi", setUp: []string{crashImport + "NAME"}, operation: "rmi NAME"},
+	{
+		name: "commit", setUp: []string{crashImport + "NAME", "create --name NAME NAME /none"},
+		operation: "commit NAME NAME-new", afterwards: []string{"history NAME-new"},
+	},
+	{name: "import with no name", operation: strings.TrimSpace(crashImport)},
+	{name: "import", operation: crashImport + "NAME", afterwards: []string{"history NAME"}},
+	{
+		name: "load", setUp: []string{crashImport + "NAME", "save --output NAME.tar NAME", "rmi NAME"},
+		operation: "load --input NAME.tar", afterwards: []string{"history NAME"},
+	},
+	{name: "build", operation: "buildx build --label NAME=1 --tag NAME .", afterwards: []string{"history NAME"}},
+	{name: "build with no name", operation: "buildx build --label NAME=1 ."},
+	{name: "classic build", operation: "build --label NAME=1 --tag NAME .", afterwards: []string{"history NAME"}, caches: true},
 }
 
 func crashFiles(t *testing.T) map[string]string {

@@ -3,7 +3,9 @@ package images
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
@@ -56,6 +58,47 @@ func (c *Creation) Reserve(ctx context.Context, tags ...string) error {
 			return err
 		}
 		c.previous[engine.ImageName(tag, false)] = id
+	}
+	if len(tags) == 0 {
+		return nil
+	}
+	entry, err := c.view.creations.Begin(reservedTags{Namespace: c.view.Namespace, Previous: c.previous, Untagged: c.untagged})
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(c.request, entry.Done)
+	return nil
+}
+
+// reservedTags is the journal's entry for a [Creation] whose tags the daemon may move.
+type reservedTags struct {
+	Namespace Namespace         `json:"namespace"`
+	Previous  map[string]string `json:"previous"`
+	Untagged  []string          `json:"untagged,omitempty"`
+}
+
+// finishCreation adopts the images that got reserved tags before a crash.
+func (s *Store) finishCreation(ctx context.Context, work reservedTags) error {
+	c := View{Store: s, Namespace: work.Namespace}.newCreation(ctx, work.Untagged)
+	c.previous = work.Previous
+	for tag, previous := range work.Previous {
+		found, err := c.view.inspect(ctx, tag)
+		if err != nil {
+			return err
+		}
+		if found.ID == "" || found.ID == previous {
+			continue
+		}
+		// An image that is refused has been removed, which finishes the work too.
+		if err := c.Adopt(ctx, found.ID); err != nil && engine.AsError(err).Status >= http.StatusInternalServerError {
+			return err
+		}
+		// Work with no tag of its own has a made-up hidden one, until the image has its real one.
+		if strings.HasPrefix(tag, c.view.Hidden("")) && tag != c.view.Hidden(found.ID) {
+			if err := c.view.untag(ctx, tag); err != nil && !engine.IsNotFound(err) {
+				return err
+			}
+		}
 	}
 	return nil
 }

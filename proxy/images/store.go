@@ -34,6 +34,7 @@ type Store struct {
 	downloads, uploads slots
 
 	transfers journal.Operation[*hostNames]
+	creations journal.Operation[reservedTags]
 	removals  journal.Operation[removal]
 	scratches journal.Operation[string]
 	markers   journal.Operation[string]
@@ -52,6 +53,7 @@ func NewStore(lookups, client *daemon.Client, hub *events.Hub, work *journal.Jou
 	s.uploads = slots{name: "upload"}
 	s.transfers = journal.Register(work, "image-transfer", s.repairHostNames)
 	s.left, _ = lru.New[tagOn, bool](1 << 14) // fails only for a size below 1
+	s.creations = journal.Register(work, "image-creation", s.finishCreation)
 	s.removals = journal.Register(work, "image-removal", s.finishRemoval)
 	s.scratches = journal.Register(work, "scratch-image", s.removeScratch)
 	s.markers = journal.Register(work, "image-marker", s.removeMarker)
