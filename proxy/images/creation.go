@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
@@ -94,7 +93,7 @@ func (s *Store) finishCreation(ctx context.Context, work reservedTags) error {
 			return err
 		}
 		// Work with no tag of its own has a made-up hidden one, until the image has its real one.
-		if strings.HasPrefix(tag, c.view.Hidden("")) && tag != c.view.Hidden(found.ID) {
+		if id, hidden := c.view.hides(tag); hidden && id != found.ID {
 			if err := c.view.untag(ctx, tag); err != nil && !engine.IsNotFound(err) {
 				return err
 			}
