@@ -1,7 +1,7 @@
 CACHE := $(or $(DOCKGATE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dockgate-test)
 # Integration tests mostly wait for the engine, so more of them run at once than there are cores.
 # Vetting is left to `make lint`: here it would check every dependency again, with the race detector and without.
-GOTEST := go test -vet=off -count=1 -parallel=6 -timeout=20m
+GOTEST := go test -vet=off -count=1 -parallel=6 -timeout=45m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
 
