@@ -88,7 +88,10 @@ var containerRoutes = []*Route{
 		Endpoint: "POST /containers/{*}/rename", Right: "update containers/rename", Is: Ends,
 		Query: "name", Fields: fields(inPath(Container).touching(), inQuery("name", Container).as(New)),
 	},
-	{Endpoint: "POST /containers/{*}/update", Right: "update containers", Is: ShowsWarnings, Fields: touched, Body: body[container.UpdateConfig]()},
+	{
+		Endpoint: "POST /containers/{*}/update", Right: "update containers", Is: ShowsWarnings,
+		Fields: touched, Body: body[container.UpdateConfig](),
+	},
 	{Endpoint: "POST /containers/{*}/wait", Right: "get containers/wait", Is: Stream, Query: "condition", Fields: touched},
 	{Endpoint: "POST /containers/prune", Right: "deletecollection containers", Query: "filters"},
 	{Endpoint: "DELETE /containers/{*}", Right: "delete containers", Is: Ends, Query: "force link v", Fields: watched},
@@ -180,6 +183,7 @@ var systemRoutes = []*Route{
 	{Endpoint: "GET /debug/pprof/", Right: "get", Is: Sensitive},
 	{Endpoint: "GET /debug/pprof/{}", Right: "get", Is: Stream | Sensitive, Query: "debug gc seconds"},
 	{Endpoint: "GET /events", Right: "watch events", Is: Stream, Endless: hasNoUntil, Query: "filters since until"},
+	{Endpoint: "GET /sites", Right: "list containers", Query: "domain"}, // dockgate's own
 	{Endpoint: "GET /system/df", Right: "get system/df", Query: "type[] verbose", Reply: diskUsage},
 	{Endpoint: "POST /auth", Right: "create system/login", Is: Withheld | AnyContentType | Waits, Body: body[Login]()},
 }

@@ -22,8 +22,8 @@ func helpersOn(t *testing.T, raw *testbed.Client) []string {
 func onlyHelper(t *testing.T, raw *testbed.Client) string {
 	t.Helper()
 	var ids []string
-	testbed.Eventually(t, "there to be one helper", func() bool {
-		ids = helpersOn(t, raw)
+	testbed.Eventually(t, "there to be one helper for forwards", func() bool {
+		ids = strings.Fields(raw.Docker(t, "ps", "--all", "--no-trunc", "--quiet", "--filter", "name=^dockgate-helper-portforward"))
 		return len(ids) == 1
 	})
 	return ids[0]
@@ -126,7 +126,8 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 		} {
 			ops.Refused(t, "one of dockgate's helpers", strings.Fields(strings.ReplaceAll(command, "ID", id))...)
 		}
-		if reply := ops.Do(t, "POST", "/containers/"+id+"/attach?stream=1&stdout=1", ""); !strings.Contains(reply.Body, "one of dockgate's helpers") {
+		reply := ops.Do(t, "POST", "/containers/"+id+"/attach?stream=1&stdout=1", "")
+		if !strings.Contains(reply.Body, "one of dockgate's helpers") {
 			t.Errorf("attach: %v", reply)
 		}
 	})
@@ -136,7 +137,7 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 		raw.Command("build", "--tag", "with-variable", "-").WithStdin("FROM " + tag + "\nENV GODEBUG=planted=1\n").OK(t)
 		for _, planted := range []string{testbed.Image, "with-variable"} {
 			raw.Docker(t, "tag", planted, tag)
-			raw.Docker(t, "kill", onlyHelper(t, raw))
+			raw.Docker(t, append([]string{"kill"}, helpersOn(t, raw)...)...)
 			awaitNoHelper(t, raw)
 			s.works(t, alice)
 			if raw.Docker(t, "inspect", "-f", "{{.Image}}", onlyHelper(t, raw)) == raw.Docker(t, "inspect", "-f", "{{.Id}}", planted) {

@@ -12,7 +12,6 @@ import (
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
-	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -54,11 +53,11 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 	g.hostPaths = hostpath.NewPreparer(client, g.journal)
 	g.helpers = helper.NewRunner(upstream, g.journal, log)
 	hub := &events.Hub{Daemon: upstream}
-	builds := &mediator.Mediator{Daemon: client, State: build.NewState(stateDir), Log: log}
+	builds := mediator.New(client, g.journal, stateDir, log)
 	g.namespaces = namespace.NewManager(namespace.Options{
 		Lookups: g.Lookups, Daemon: client, Events: hub, Builds: builds, Helpers: g.helpers, Journal: g.journal, StateDir: stateDir,
 	})
-	g.host = &hostwide.Host{Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
+	g.host = &hostwide.Host{Sites: g.namespaces.Sites, Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
 	return g
 }
 

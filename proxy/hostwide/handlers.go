@@ -10,7 +10,6 @@ import (
 	"github.com/docker/docker/api/types/swarm"
 	"github.com/docker/go-connections/nat"
 
-	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/api"
 	"dockgate/proxy/hostpath"
@@ -18,6 +17,7 @@ import (
 	"dockgate/proxy/mirror"
 	"dockgate/proxy/portforward"
 	"dockgate/proxy/sent"
+	"dockgate/proxy/sites"
 )
 
 type handler func(*Scope, context.Context) (*api.Plan, error)
@@ -32,6 +32,7 @@ var handlers = engine.Table(map[string]handler{
 	"POST /mirror":                     (*Scope).streamToMirror,
 	"POST /services/create":            (*Scope).writeService,
 	"POST /services/{}/update":         (*Scope).writeService,
+	"GET /sites":                       (*Scope).listSites,
 	"GET /events":                      (*Scope).watchEvents,
 	"POST /build":                      (*Scope).build,
 	"POST /build/cancel":               (*Scope).build,
@@ -115,6 +116,26 @@ func onImages(prepare func(*images.Store, *api.Call) (*api.Plan, error)) func(*S
 	return func(s *Scope, _ context.Context) (*api.Plan, error) { return prepare(s.host.Images, s.call) }
 }
 
+// listSites answers a reverse proxy that all namespaces share.
+func (s *Scope) listSites(context.Context) (*api.Plan, error) {
+	domain := s.call.Query.Get("domain")
+	if err := sites.CheckDomain(domain); err != nil {
+		return nil, err
+	}
+	plan, err := s.call.NewPlan()
+	if err != nil {
+		return nil, err
+	}
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		list, err := s.host.Sites(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return engine.NewReply(http.StatusOK, sites.Configure(domain, list))
+	}
+	return plan, nil
+}
+
 // watchEvents reads from the stream that all callers share.
 func (s *Scope) watchEvents(context.Context) (*api.Plan, error) {
 	plan, err := s.call.NewPlan()
@@ -128,15 +149,6 @@ func (s *Scope) watchEvents(context.Context) (*api.Plan, error) {
 	return plan, nil
 }
 
-// build leaves the holder of unchecked-build alone with the daemon's builder.
 func (s *Scope) build(ctx context.Context) (*api.Plan, error) {
-	caller := s.builder()
-	unchecked := host.UncheckedBuild.For("docker build")
-	if !caller.May(ctx, unchecked) {
-		return s.host.Builds.Prepare(ctx, s.call, caller, s.Text)
-	}
-	if err := caller.Require(ctx, unchecked); err != nil { // for the record
-		return nil, err
-	}
-	return s.call.NewPlan()
+	return s.host.Builds.PrepareForHost(ctx, s.call, s.host.Images)
 }

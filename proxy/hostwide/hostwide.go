@@ -9,15 +9,17 @@ import (
 
 	"dockgate/engine"
 	"dockgate/proxy/api"
-	"dockgate/proxy/build"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
+	"dockgate/proxy/sites"
 )
 
 // Host holds what all host-wide requests share.
 type Host struct {
+	// Sites lists what namespaces publish through a shared reverse proxy.
+	Sites   func(context.Context) ([]sites.Site, error)
 	Images  *images.Store
 	Events  *events.Hub
 	Builds  *mediator.Mediator
@@ -73,7 +75,3 @@ func (s *Scope) Mirror(context.Context) (*api.Mirror, error) {
 
 // Text implements [api.Scope].
 func (s *Scope) Text(message string) string { return message }
-
-func (s *Scope) builder() *build.Caller {
-	return s.host.Builds.NewCaller(s.call, images.View{Store: s.host.Images})
-}

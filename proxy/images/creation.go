@@ -3,6 +3,7 @@ package images
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 
 	"github.com/docker/docker/api/types/filters"
@@ -57,6 +58,47 @@ func (c *Creation) Reserve(ctx context.Context, tags ...string) error {
 		}
 		c.previous[engine.ImageName(tag, false)] = id
 	}
+	if len(tags) == 0 {
+		return nil
+	}
+	entry, err := c.view.creations.Begin(reservedTags{Namespace: c.view.Namespace, Previous: c.previous, Untagged: c.untagged})
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(c.request, entry.Done)
+	return nil
+}
+
+// reservedTags is the journal's entry for a [Creation] whose tags the daemon may move.
+type reservedTags struct {
+	Namespace Namespace         `json:"namespace"`
+	Previous  map[string]string `json:"previous"`
+	Untagged  []string          `json:"untagged,omitempty"`
+}
+
+// finishCreation adopts the images that got reserved tags before a crash.
+func (s *Store) finishCreation(ctx context.Context, work reservedTags) error {
+	c := View{Store: s, Namespace: work.Namespace}.newCreation(ctx, work.Untagged)
+	c.previous = work.Previous
+	for tag, previous := range work.Previous {
+		found, err := c.view.inspect(ctx, tag)
+		if err != nil {
+			return err
+		}
+		if found.ID == "" || found.ID == previous {
+			continue
+		}
+		// An image that is refused has been removed, which finishes the work too.
+		if err := c.Adopt(ctx, found.ID); err != nil && engine.AsError(err).Status >= http.StatusInternalServerError {
+			return err
+		}
+		// Work with no tag of its own has a made-up hidden one, until the image has its real one.
+		if id, hidden := c.view.hides(tag); hidden && id != found.ID {
+			if err := c.view.untag(ctx, tag); err != nil && !engine.IsNotFound(err) {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
@@ -86,6 +128,9 @@ func (c *Creation) adopt(ctx context.Context, name string) (record, error) {
 	})
 	if err := c.admit(ctx, found, gained); err != nil {
 		return found, errors.Join(err, c.discard(ctx, found, gained))
+	}
+	for _, tag := range gained {
+		c.view.noteMove(tag, c.previous[tag], found.ID)
 	}
 	// An image with a tag needs the hidden one too: other work may have reserved that tag long ago, and take it now.
 	if slices.Contains(found.RepoTags, c.view.Hidden(found.ID)) {
@@ -159,10 +204,12 @@ func (s *Store) checkMetadata(ctx context.Context, found record) error {
 // names, that changes nothing.
 func (v View) Keep(ctx context.Context, stored string) (id string, err error) {
 	stored = engine.ImageName(stored, false)
-	v.removed.Remove(stored)
 	holder, err := v.inspect(ctx, stored)
-	if err != nil || holder.ID == "" || slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
-		return holder.ID, err
+	if err != nil || holder.ID == "" {
+		return "", err
+	}
+	if slices.Contains(holder.RepoTags, v.Hidden(holder.ID)) {
+		return holder.ID, nil
 	}
 	if err := v.Adopt(ctx, holder.ID); !engine.IsNotFound(err) {
 		return holder.ID, err
@@ -184,26 +231,10 @@ func (v View) name(ctx context.Context, found record, stored string) (changed bo
 	if slices.Contains(found.RepoTags, stored) {
 		return false, nil
 	}
-	if _, err := v.Keep(ctx, stored); err != nil {
+	previous, err := v.Keep(ctx, stored)
+	if err != nil {
 		return false, err
 	}
+	v.noteMove(stored, previous, found.ID)
 	return true, v.tag(ctx, found.ID, stored)
-}
-
-// Untagged is the old form of [Creation].
-type Untagged struct{ creation *Creation }
-
-// Untagged is the old form of [View.BeginCreation].
-func (v View) Untagged(ctx context.Context) (Untagged, error) {
-	c, err := v.BeginCreation(ctx)
-	return Untagged{c}, err
-}
-
-// Spare is the old form of [Creation.Adopt].
-func (u Untagged) Spare(ctx context.Context, id string, gained ...string) error {
-	found, err := u.creation.view.inspect(ctx, id)
-	if err != nil {
-		return err
-	}
-	return u.creation.markHostOwned(ctx, found, gained)
 }

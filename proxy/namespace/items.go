@@ -39,6 +39,8 @@ type selection struct {
 	// owner is the namespace. It is not read if everyOwner is set, and items then have no labels.
 	owner      string
 	everyOwner bool
+	// label, if set, is one that a container must have.
+	label string
 	// forPrune leaves out what is in use, and asks for sizes where the list has them.
 	forPrune bool
 }
@@ -59,8 +61,10 @@ func (m *Manager) newItem(from selection, kind engine.Kind, found stub) Item {
 
 // eachRow hands over the selected rows of one of the daemon's lists, as they arrive. Other rows are
 // not kept, so no list fails over another namespace's objects.
-func eachRow[T any](ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T)) error {
-	reply, err := m.images.OpenList(ctx, path, query)
+func eachRow[T any](
+	ctx context.Context, m *Manager, kind engine.Kind, from selection, path string, query url.Values, handle func(Item, T),
+) error {
+	reply, err := m.imageStore.OpenList(ctx, path, query)
 	if err != nil {
 		return err
 	}
@@ -82,7 +86,11 @@ func (m *Manager) eachContainer(ctx context.Context, from selection, handle func
 	if from.everyOwner {
 		pattern = "^/?" + storedPrefix
 	}
-	query := engine.FilterQuery(filters.NewArgs(filters.Arg("name", pattern)))
+	args := filters.NewArgs(filters.Arg("name", pattern))
+	if from.label != "" {
+		args.Add("label", from.label)
+	}
+	query := engine.FilterQuery(args)
 	query.Set("all", "1")
 	if from.forPrune {
 		query.Set("size", "1")
@@ -155,7 +163,7 @@ func (m *Manager) networkItems(ctx context.Context, from selection) (items []Ite
 }
 
 func (s Space) remove(ctx context.Context, kind engine.Kind, address string, query url.Values) error {
-	return s.daemon.Call(ctx, http.MethodDelete, "/"+string(kind)+"/"+address, query, nil, nil)
+	return s.writer.Call(ctx, http.MethodDelete, "/"+string(kind)+"/"+address, query, nil, nil)
 }
 
 func (s Space) removeItem(ctx context.Context, item Item) error {
