@@ -97,7 +97,7 @@ func (s *Scope) useMirror(ctx context.Context, stored string) error {
 	if err := s.noteUse(stored); err != nil { // first, so that a crash leaves none that would never go
 		return err
 	}
-	return s.daemon.Call(context.WithoutCancel(ctx), http.MethodPost, "/volumes/create", nil, volume.CreateOptions{Name: stored}, nil)
+	return s.writer.Call(context.WithoutCancel(ctx), http.MethodPost, "/volumes/create", nil, volume.CreateOptions{Name: stored}, nil)
 }
 
 func (m *Manager) listMirrors(ctx context.Context, only ...filters.KeyValuePair) (stored []string, err error) {
