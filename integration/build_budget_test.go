@@ -41,7 +41,11 @@ func TestAStalledContextLeavesRoomForAnothersBuild(t *testing.T) {
 	if reply.StatusCode != http.StatusTooManyRequests || !strings.Contains(string(text), "a build context") {
 		t.Errorf("a context that would fill the folder got %d %s", reply.StatusCode, text)
 	}
-	go upload(6 << 20) //nolint:errcheck,bodyclose // It ends with the test.
+	go func() { // It ends with the test.
+		if stalled, err := upload(6 << 20); err == nil {
+			stalled.Body.Close()
+		}
+	}()
 	testbed.Eventually(t, "the context to be stored", func() bool {
 		var disk syscall.Statfs_t
 		return syscall.Statfs(spool, &disk) == nil && int64(disk.Blocks-disk.Bfree)*disk.Bsize > 5<<20

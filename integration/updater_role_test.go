@@ -50,7 +50,7 @@ func wantLeftAlone(t *testing.T, gate *testbed.Gateway, updater *testbed.Client,
 		if reply.Status != http.StatusForbidden {
 			t.Fatalf("%s: %v", call, reply)
 		}
-		wantAll(t, string(reply.Body), "could not create it again", lacking)
+		wantAll(t, reply.Body, "could not create it again", lacking)
 		gate.Engine.NeverSaw(t, method, path)
 	}
 }

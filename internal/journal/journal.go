@@ -147,11 +147,8 @@ func (j *Journal) recoverFile(ctx context.Context, name string) error {
 		return err
 	}
 	defer file.Close()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		return nil //nolint:nilerr // Its process is alive.
-	}
-	if _, err := os.Stat(path); err != nil {
-		return nil //nolint:nilerr // Its process finished before the lock was taken.
+	if !takeAbandoned(file) {
+		return nil
 	}
 	data, err := io.ReadAll(file)
 	switch {
@@ -173,4 +170,13 @@ func (j *Journal) recoverFile(ctx context.Context, name string) error {
 		return err
 	}
 	return os.Remove(path)
+}
+
+// takeAbandoned locks an entry's file, and reports whether its process ended without finishing it.
+func takeAbandoned(file *os.File) bool {
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil { // its process is alive
+		return false
+	}
+	_, err := os.Stat(file.Name()) // it may have finished before the lock was taken
+	return err == nil
 }

@@ -34,7 +34,7 @@ type attachment struct {
 func (r *Runner) attach(ctx context.Context, id string) (*attachment, error) {
 	target := &url.URL{Path: "/containers/" + id + "/attach", RawQuery: "stream=1&stdin=1&stdout=1&stderr=1"}
 	header := http.Header{"User-Agent": {"dockgate"}, "Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
-	reply, err := r.daemon.Transport.RoundTrip(engine.NewHTTP(ctx, http.MethodPost, target, header, nil))
+	reply, err := r.daemon.Transport.RoundTrip(engine.NewHTTP(ctx, http.MethodPost, target, header, nil)) //nolint:bodyclose // It becomes conn, or ReadError closes it.
 	if err != nil {
 		return nil, err
 	}

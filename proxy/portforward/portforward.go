@@ -152,7 +152,7 @@ func (f *forward) whenPortsChange(ctx context.Context, end func()) error {
 	if err != nil {
 		return err
 	}
-	changes, err := f.events.Open(ctx, request, f.portChange, nil)
+	changes, err := f.events.Open(ctx, request, f.portChange, nil) //nolint:bodyclose // The goroutine closes it.
 	if err != nil {
 		return err
 	}
