@@ -1,12 +1,14 @@
 package integration
 
 import (
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy/connectwire"
 )
 
 // sibling prepares a container that the job starts with these flags.
@@ -48,6 +50,30 @@ func TestCoreAJobBindsItsOwnPathsIntoASibling(t *testing.T) {
 	}
 	alice.Refused(t, "read on the server", "create", "--name", name, "-v", "/work:/x", testbed.Image)
 	gate.Engine.NeverSaw(t, "/containers/create", name)
+}
+
+func TestAJobPassesOnOnlyItsPartOfAMirror(t *testing.T) {
+	t.Parallel()
+	gate := socketGateway(t)
+	project := testbed.Files(t, map[string]string{"job/src/main": "code", "job/later/file": "", "other/secret": ""})
+	name := testbed.Name("alice")
+	alice := offerPaths(t, tenant{gate.AddUser(t, name), "ns-" + name + "__"}, project+"/job")
+	alice.fill(t, gate, project)
+	j := startJob(t, gate, alice.Client, "-v", socketBind, "-v", project+"/job:/job")
+	link := func(name string) {
+		j.raw.Docker(t, "exec", j.id, "sh", "-c", "rm -rf /job/"+name+"; busybox ln -s ../other /job/"+name)
+	}
+
+	wantLines(t, "the job's folder", j.sibling("-v /job/src:/s", "cat /s/main").OK(t), "code")
+	link("out")
+	j.sibling("-v /job/out:/s", "true").Fails(t, "a symlink leads out")
+	j.docker("create", "--name", "later", "-v", "/job/later:/s", testbed.Image, "true").OK(t)
+	link("later")
+	j.docker("start", "later").Fails(t, "now passes a symlink")
+
+	inside := testbed.NewClient(t, "unix://"+j.folder(t)+"/docker.sock", "")
+	reply := inside.Do(t, "POST", connectwire.MirrorPath, "", connectwire.MachineHeader+":"+ownMachine)
+	wantReply(t, reply, http.StatusForbidden, "through a container's socket")
 }
 
 // The image keeps its state in a volume, whose path differs for the daemon.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 
@@ -20,7 +21,7 @@ import (
 	"dockgate/proxy/portforward/wire"
 )
 
-// offering is a user's docker CLI that sends the headers of connect, and their end of the synchronization.
+// offering is a user's docker CLI that sends the headers of connect.
 type offering struct {
 	tenant
 	offers connectwire.Offers
@@ -49,6 +50,15 @@ func offerPaths(t *testing.T, user tenant, paths ...string) *offering {
 		offers[path] = "files" + path
 	}
 	return offer(t, user, offers)
+}
+
+// fill opens the user's mirror, and puts a folder there by way of the daemon's own socket.
+func (o *offering) fill(t *testing.T, gate *testbed.Gateway, folder string) {
+	t.Helper()
+	_, err := connectwire.OpenMirror(o.Dial(t), ownMachine)
+	testbed.Check(t, err)
+	gate.Engine.Raw(t).Docker(t, "run", "--rm", "--network", "none", "-v", mirrorsOf(t, gate, o.tenant)[0]+":/m", "-v", folder+":/from:ro",
+		testbed.Image, "sh", "-c", `mkdir -p "$0" && cp -a /from/. "$0" && chmod -R a+rwX "$0"`, "/m/files"+folder)
 }
 
 func (o *offering) create(t *testing.T, machine, name string, binds ...string) testbed.Reply {
@@ -81,6 +91,34 @@ func wantNoMirror(t *testing.T, user *testbed.Client, machine string, status int
 	refusal, ok := errors.AsType[*wire.Refusal](err)
 	if !ok || refusal.Status != status || !strings.Contains(refusal.Message, text) {
 		t.Errorf("got %v, want %d with %q", err, status, text)
+	}
+}
+
+func TestCoreOwnFilesAreMountedFromTheMirror(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	project := testbed.Files(t, map[string]string{"src/main": "alice's", "app.conf": "conf"})
+	alice := offerPaths(t, newTenant(t, gate, "alice"), project, project+"/src", project+"/app.conf")
+	create := []string{
+		"create", "--name", "app", "--network", "none", "--user", "1234", "-v", project + ":/all", "-v", project + "/src:/src", "-v", socketBind,
+		"--mount", "type=bind,readonly,src=" + project + "/app.conf,dst=/app.conf", testbed.Image,
+		"sh", "-c", "echo made >/src/out; cat /all/src/out /app.conf; test -S " + daemonSocket + " && ! echo >/app.conf",
+	}
+	if gate.Engine.Version == "20.10" {
+		alice.Refused(t, "needs Docker Engine 26", create...)
+		wantNoMirror(t, alice.Client, ownMachine, http.StatusBadRequest, "needs Docker Engine 26")
+		wantLines(t, "mirrors", strings.Join(mirrorsOf(t, gate, alice.tenant), "\n"))
+		return
+	}
+	alice.Docker(t, create...)
+	alice.Refused(t, "has not been uploaded", "run", "--rm", "--network", "none", "-v", project+":/all", "-v", socketBind, testbed.Image, "true")
+	alice.fill(t, gate, project)
+	wantLines(t, "output", alice.Docker(t, "start", "--attach", "app"), "made", "conf")
+
+	wantLines(t, "binds", alice.Docker(t, "inspect", "-f", `{{range .HostConfig.Binds}}{{println .}}{{end}}`, "app"),
+		project+":/all", project+"/src:/src", socketBind)
+	if shown := alice.Docker(t, "inspect", "app"); strings.Contains(shown, ".mirror") {
+		t.Errorf("inspect shows the mirror: %s", shown)
 	}
 }
 
@@ -131,6 +169,49 @@ func TestABindThroughConnectIsTheSocketTheHostsOrTheUsersOwn(t *testing.T) {
 	wantNoMirror(t, gate.AddUser(t, testbed.Name("viewer"), "--role", "view"), ownMachine, http.StatusForbidden, "mirrors")
 	gate.Engine.NeverSaw(t, "POST", name)
 	gate.Engine.NeverSaw(t, "POST", " /mirror")
+}
+
+func TestAMirrorIsHiddenAndItsOwnersAlone(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	project := testbed.Files(t, map[string]string{"src/main": "", "secret": ""})
+	alice := offerPaths(t, newTenant(t, gate, "alice"), project+"/src")
+	began := fmt.Sprint(time.Now().Unix() - 1)
+	alice.fill(t, gate, project)
+	stored := mirrorsOf(t, gate, alice.tenant)[0]
+	plain := strings.TrimPrefix(stored, alice.prefix)
+	app := alice.Sleeper(t, "--network", "none", "-v", project+"/src:/src")
+
+	mate := tenant{gate.AddUser(t, testbed.Name("mate"), "--namespace", alice.Name), alice.prefix}
+	gate.Run(t, "grant", mate.Name, "use", "hostimages", testbed.Image)
+	wantLines(t, "a teammate's exec", mate.Docker(t, "exec", app, "ls", "/src"), "main")
+	wantLines(t, "what is inherited", mate.Docker(t, "run", "--rm", "--network", "none", "--volumes-from", app, testbed.Image, "ls", "/src"), "main")
+	for _, user := range []tenant{alice.tenant, mate} {
+		user.Refused(t, "no such volume", "volume", "inspect", plain)
+		user.Refused(t, "no such volume", "volume", "rm", plain)
+		user.Refused(t, "invalid characters", "volume", "create", plain)
+		user.Refused(t, "invalid characters", "create", "--mount", "src="+plain+",dst=/m", testbed.Image)
+	}
+	// The same machine's name and path lead another user to a mirror of their own.
+	offerPaths(t, mate, project+"/src").Refused(t, "has not been uploaded",
+		"run", "--rm", "--network", "none", "-v", project+"/src:/src", testbed.Image, "true")
+	alice.Docker(t, "volume", "prune", "--all", "--force")
+	for _, path := range []string{"/volumes", "/containers/json", "/system/df", "/events?since=" + began + "&until=" + fmt.Sprint(time.Now().Unix())} {
+		if reply := alice.Do(t, "GET", path, ""); reply.Status != http.StatusOK || strings.Contains(reply.Body, ".mirror") {
+			t.Errorf("%s: %d %s", path, reply.Status, reply.Body)
+		}
+	}
+	wantLines(t, "containers", alice.Docker(t, "ps", "--format", "{{.Names}}"), app)
+
+	listed := slices.ContainsFunc(strings.Split(gate.Run(t, "namespace", "list"), "\n"), func(row string) bool {
+		cells := strings.Fields(row)
+		return cells[0] == alice.Name && cells[4] == "2"
+	})
+	if !listed {
+		t.Errorf("the two mirrors are not counted:\n%s", gate.Run(t, "namespace", "list"))
+	}
+	gate.Run(t, "namespace", "clean", alice.Name, "--yes") // while the helper runs
+	wantLines(t, "mirrors after a clean", strings.Join(mirrorsOf(t, gate, alice.tenant), "\n"))
 }
 
 func TestMirrorsAreLimitedAuditedAndEnd(t *testing.T) {

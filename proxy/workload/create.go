@@ -87,7 +87,9 @@ func (p *request) Link(ctx context.Context, mounts []container.MountPoint) error
 			continue
 		}
 		if err := link(ctx, p.workloads.Daemon, state.Container, state.Unlinked); err != nil {
-			return linkFailure(err)
+			failure := linkFailure(err)
+			failure.Message += "\nIt also fails if a bind has not been uploaded yet: start the container through `dockgate connect`."
+			return failure
 		}
 		return socket.amend(func(r *record) { r.Unlinked = nil })
 	}
