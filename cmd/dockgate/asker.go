@@ -16,6 +16,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/client"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/proxy/asplugin"
@@ -84,11 +85,16 @@ func askReview[T any](ctx context.Context, s *settings, a *asker, query review.Q
 }
 
 func askGateway(ctx context.Context, path string, query review.Query, answer any) error {
-	host := os.Getenv("DOCKER_HOST")
+	host, certDir := os.Getenv("DOCKER_HOST"), os.Getenv("DOCKER_CERT_PATH")
+	if config, err := client.FindConfig(); host == "" && err == nil {
+		if endpoint, err := config.Endpoint(); err == nil && endpoint.Host != client.DefaultHost {
+			host, certDir = endpoint.Host, endpoint.CertDir // those of the current context, such as connect's
+		}
+	}
 	if host == "" {
 		return errors.New("DOCKER_HOST is not set: source the env.sh of your bundle, or add --as USER to answer from the policy files")
 	}
-	transport, err := daemon.Connect(host, os.Getenv("DOCKER_CERT_PATH"))
+	transport, err := daemon.Connect(host, certDir)
 	if err != nil {
 		return fmt.Errorf("DOCKER_HOST and DOCKER_CERT_PATH: %w", err)
 	}

@@ -37,15 +37,20 @@ func sshTunnel(b *testing.B, engine *testbed.Engine, address string) string {
 
 // BenchmarkPortForward moves data to and from one published port, through dockgate and through `ssh -L`.
 func BenchmarkPortForward(b *testing.B) {
-	b.Run("on the host", func(b *testing.B) { compareWithSSH(b, testbed.SharedEngine(b)) })
-	b.Run("through the helper", func(b *testing.B) { compareWithSSH(b, testbed.NewEngine(b, testbed.EngineOptions{Quiet: true})) })
+	measure := func(b *testing.B, engine *testbed.Engine) {
+		user := testbed.NewGateway(b, testbed.GatewayOptions{Engine: engine}).Admin(b)
+		container := user.Sleeper(b, "-p", "127.0.0.1::80")
+		compareWithSSH(b, engine, user, container, func() (net.Conn, error) {
+			return wire.Open(user.Dial(b), container, wire.Port{Number: 80, Protocol: wire.TCP})
+		})
+	}
+	b.Run("on the host", func(b *testing.B) { measure(b, testbed.SharedEngine(b)) })
+	b.Run("through the helper", func(b *testing.B) { measure(b, testbed.NewEngine(b, testbed.EngineOptions{Quiet: true})) })
 }
 
-func compareWithSSH(b *testing.B, engine *testbed.Engine) {
+// compareWithSSH compares forward, which leads to the container's port 80.
+func compareWithSSH(b *testing.B, engine *testbed.Engine, user *testbed.Client, container string, forward func() (net.Conn, error)) {
 	const size = 64 << 20
-	gate := testbed.NewGateway(b, testbed.GatewayOptions{Engine: engine})
-	user := gate.Admin(b)
-	container := user.Sleeper(b, "-p", "127.0.0.1::80")
 	var listener net.Listener
 	user.InContainer(b, container, func() (err error) {
 		listener, err = net.Listen("tcp", ":80")
@@ -58,9 +63,7 @@ func compareWithSSH(b *testing.B, engine *testbed.Engine) {
 
 	dial := []func() (net.Conn, error){
 		func() (net.Conn, error) { return net.Dial("tcp", tunnel) },
-		func() (net.Conn, error) {
-			return wire.Open(user.Dial(b), container, wire.Port{Number: 80, Protocol: wire.TCP})
-		},
+		forward,
 	}
 	results := table{"case\tssh -L, MiB/s\tdockgate, MiB/s\ttime ratio\ttarget"}
 	for _, direction := range []string{"download", "upload"} {

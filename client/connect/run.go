@@ -1,0 +1,134 @@
+package connect
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"strings"
+
+	"dockgate/client"
+	"dockgate/engine"
+)
+
+// Options are the flags of `dockgate connect`. The zero value has the defaults.
+type Options struct {
+	Socket string
+	// Address is where published ports listen.
+	Address netip.Addr
+}
+
+// Run serves until ctx ends or [Home.Disconnect] is called, and then puts the docker CLI's context back.
+// It calls ready once the CLI can be used.
+func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready func(Status)) (err error) {
+	lock, err := h.lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	s, err := h.plan(options)
+	if err != nil {
+		return err
+	}
+	life, end := context.WithCancel(context.Background())
+	defer end()
+	p, err := h.newProxy(life, s, log)
+	if err != nil {
+		return err
+	}
+	defer p.containers.each((*record).closePorts)
+	go p.link.keepWarm(life)
+	self, err := p.greet(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.reconcile(ctx); err != nil {
+		log.Warn("cannot list containers", "error", err)
+	}
+	go repeat(life, p.followEvents)
+	go repeat(life, p.listWhenPrompted)
+
+	listener, err := listen(s.Socket)
+	if err != nil {
+		return fmt.Errorf("%w; --socket chooses another", err)
+	}
+	defer listener.Close()
+	defer func() { err = errors.Join(err, h.end(s)) }()
+	if err := h.begin(s); err != nil {
+		return err
+	}
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
+	control := &control{proxy: p, self: self, host: hostOf(s.Socket), disconnect: disconnect}
+	server := &http.Server{
+		Handler: control, ReadHeaderTimeout: answerTime, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	defer server.Close()
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	ready(control.status())
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	return err
+}
+
+// newProxy opens the state that this user has for this gateway.
+func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*proxy, error) {
+	dial, err := s.Gateway.Dialer()
+	if err != nil {
+		return nil, err
+	}
+	identity, err := s.Gateway.Identity()
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := localAddresses(s.Address)
+	if err != nil {
+		return nil, fmt.Errorf("--address: %w", err)
+	}
+	sum := sha256.Sum256([]byte(identity))
+	dir := filepath.Join(h.dir, fmt.Sprintf("%x", sum[:8]))
+	p := &proxy{life: life, log: log, link: newLink(s.Gateway.Host, dial), stale: make(chan struct{}, 1)}
+	p.machine, err = machineName(filepath.Join(dir, "machine.json"))
+	if err != nil {
+		return nil, err
+	}
+	p.containers = &containers{
+		life: life, log: log, file: filepath.Join(dir, "containers.json"),
+		forwarder: &forwarder{link: p.link, log: log, addresses: addresses},
+	}
+	return p, p.containers.load()
+}
+
+// machineName returns the name by which the gateway knows this machine.
+func machineName(file string) (name string, err error) {
+	err = client.ReadJSON(file, &name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return name, err
+	}
+	name = strings.ToLower(rand.Text()[:16])
+	return name, client.WriteJSON(file, name)
+}
+
+// self is who the gateway takes the user for.
+type self struct{ User, Namespace string }
+
+// greet makes sure that the server is a gateway, and one that accepts the user.
+func (p *proxy) greet(ctx context.Context) (who self, err error) {
+	err = p.link.get(ctx, "/dockgate/whoami", &who)
+	switch {
+	case engine.IsNotFound(err):
+		err = fmt.Errorf("%s is not a dockgate gateway: source the env.sh of your bundle, or choose its Docker context", p.link.host)
+	case err != nil && engine.AsError(err).Status == http.StatusUnauthorized:
+		err = fmt.Errorf("%s does not accept your certificate: it may have expired, been revoked or come from another CA", p.link.host)
+	}
+	return who, err
+}

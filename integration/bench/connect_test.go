@@ -1,0 +1,166 @@
+package bench
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"dockgate/integration/testbed"
+)
+
+// office is an engine with its own mTLS port, and a gateway that laptops reach.
+type office struct {
+	engine *testbed.Engine
+	pki    *testbed.PKI
+	gate   *testbed.Gateway
+}
+
+var sharedOffice testbed.Shared[office]
+
+func theOffice(b *testing.B) *office {
+	b.Helper()
+	return sharedOffice.Get(b, func(t testing.TB) *office {
+		pki := testbed.NewPKI(t)
+		engine := testbed.NewEngine(t, testbed.EngineOptions{Quiet: true, PKI: pki})
+		return &office{engine, pki, testbed.NewRemoteGateway(t, testbed.GatewayOptions{Engine: engine})}
+	})
+}
+
+// connect returns the laptop of a new user, who reaches the gateway at address.
+func (o *office) connect(b *testing.B, address string) *testbed.Laptop {
+	b.Helper()
+	laptop := testbed.NewLaptop(b, testbed.NewClient(b, "tcp://"+address, o.gate.AddUser(b, testbed.Name("dev")).CertDir))
+	laptop.Connect(b)
+	return laptop
+}
+
+// medians times each contender in turn, fewer times than [interleave] does, for cases that take seconds.
+func medians(turns int, contenders ...func() time.Duration) (seconds []float64) {
+	times := make([][]time.Duration, len(contenders))
+	for turn := range turns {
+		for i := range contenders {
+			next := (turn + i) % len(contenders)
+			times[next] = append(times[next], contenders[next]())
+		}
+	}
+	for _, own := range times {
+		slices.Sort(own)
+		seconds = append(seconds, own[turns/2].Seconds())
+	}
+	return seconds
+}
+
+func timed(work func()) time.Duration {
+	start := time.Now()
+	work()
+	return time.Since(start)
+}
+
+// relay listens on ip and leads to target. It delays each direction by half a round trip, and a new connection by a whole one.
+func relay(b *testing.B, ip, target string, roundTrip time.Duration) string {
+	b.Helper()
+	listener, err := net.Listen("tcp", ip+":"+testbed.Port())
+	testbed.Check(b, err)
+	b.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer near.Close()
+				time.Sleep(roundTrip)
+				far, err := net.Dial("tcp", target)
+				if err != nil {
+					return
+				}
+				defer far.Close()
+				var directions sync.WaitGroup
+				directions.Go(func() { copyLate(far, near, roundTrip/2) })
+				copyLate(near, far, roundTrip/2)
+				directions.Wait()
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func copyLate(to, from net.Conn, delay time.Duration) {
+	type packet struct {
+		data []byte
+		due  time.Time
+	}
+	inFlight := make(chan packet, 4096)
+	go func() {
+		defer close(inFlight)
+		buffer := make([]byte, 64<<10)
+		for err := error(nil); err == nil; {
+			var n int
+			n, err = from.Read(buffer)
+			inFlight <- packet{slices.Clone(buffer[:n]), time.Now().Add(delay)}
+		}
+	}()
+	for p := range inFlight {
+		time.Sleep(time.Until(p.due))
+		_, _ = to.Write(p.data) // a failure shows in the command
+	}
+	_ = to.(*net.TCPConn).CloseWrite()
+}
+
+// BenchmarkConnectLink compares the delay that a 50 ms link adds to a command, through connect and on the daemon's mTLS port.
+func BenchmarkConnectLink(b *testing.B) {
+	const roundTrip = 50 * time.Millisecond
+	o, dir := theOffice(b), testbed.Files(b, commandFiles)
+	operator := o.pki.Client(b, "operator")
+	var ways []*testbed.Client // the daemon and connect, near and then far
+	for _, delay := range []time.Duration{0, roundTrip} {
+		daemon := testbed.NewClient(b, "tcp://"+relay(b, "127.0.0.1", o.engine.TLSAddr, delay), operator)
+		ways = append(ways, daemon, o.connect(b, relay(b, testbed.HostIP, o.gate.Addr, delay)).Client)
+	}
+	busy := map[*testbed.Client]string{}
+	for _, way := range ways {
+		busy[way] = way.Sleeper(b, "--network", "none")
+	}
+	report := table{"case\tadded on the daemon's mTLS port\tadded through connect\tratio\ttarget"}
+	defer report.print(b)
+	for _, c := range []struct {
+		commandCase
+		turns int
+	}{
+		{commandCase{name: "ps", command: "ps", target: 0.33}, 15},
+		{commandCase{name: "exec", command: "exec BUSY true", target: 0.5}, 9},
+		{commandCase{name: "run", command: "run --rm --network none busybox true", target: 0.5}, 7},
+		{commandCase{name: "build", command: "build --quiet --tag app .", target: 0.5}, 5},
+		{commandCase{name: "compose-up", command: "compose up --detach", after: "compose down --volumes --timeout 0", target: 0.5}, 3},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			var contenders []func() time.Duration
+			for _, way := range ways {
+				docker := func(command string) {
+					way.Command(strings.Fields(strings.ReplaceAll(command, "BUSY", busy[way]))...).In(dir).OK(b)
+				}
+				contenders = append(contenders, func() time.Duration {
+					if c.after != "" {
+						defer docker(c.after)
+					}
+					return timed(func() { docker(c.command) })
+				})
+			}
+			s := medians(c.turns, contenders...) // the median leaves out the first build, which is not cached
+			onDaemon, throughConnect := s[2]-s[0], s[3]-s[1]
+			report.add("%s\t%.0f ms\t%.0f ms\t%s", c.name, onDaemon*1e3, throughConnect*1e3, verdict(throughConnect/onDaemon, c.target))
+		})
+	}
+}
+
+// BenchmarkConnectPort moves data through a port on the laptop's localhost, and through `ssh -L`.
+func BenchmarkConnectPort(b *testing.B) {
+	engine := testbed.SharedEngine(b)
+	laptop := testbed.NewLaptop(b, testbed.NewRemoteGateway(b, testbed.GatewayOptions{}).AddUser(b, testbed.Name("dev")))
+	laptop.Connect(b)
+	compareWithSSH(b, engine, laptop.Direct, laptop.Sleeper(b, "-p", "80:80"), func() (net.Conn, error) { return laptop.DialLocal("tcp", "80") })
+}
