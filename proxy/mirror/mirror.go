@@ -5,13 +5,13 @@ package mirror
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
 	"github.com/docker/docker/api/types/mount"
 
 	"dockgate/engine"
+	"dockgate/filesync"
 	"dockgate/proxy/api"
 	"dockgate/proxy/connectwire"
 	"dockgate/proxy/helper"
@@ -32,7 +32,7 @@ var Job = &helper.Job{
 		}
 	},
 	Run: helper.Func(func(ctx context.Context, _ struct{}, stream *helper.Stream) (struct{}, error) {
-		return struct{}{}, errors.New("this dockgate cannot synchronize files")
+		return struct{}{}, filesync.Serve(ctx, folder, stream)
 	}),
 	Idle: time.Minute, // a client whose link broke is often back by then
 }
