@@ -48,13 +48,11 @@ func byContext(laptop *testbed.Laptop, args ...string) *testbed.Cmd {
 	return laptop.Command(args...).WithEnv("DOCKER_HOST=")
 }
 
-// serveSite runs a web server for a copy of a local folder.
+// serveSite runs a web server for a local folder.
 func serveSite(t *testing.T, laptop *testbed.Laptop, name, dir string, flags ...string) {
 	t.Helper()
-	args := append([]string{"create", "--name", name, "--stop-timeout", "0"}, flags...)
+	args := append([]string{"run", "-d", "--name", name, "--stop-timeout", "0", "-v", dir + ":/site"}, flags...)
 	laptop.Docker(t, append(args, testbed.Image, "httpd", "-f", "-h", "/site")...)
-	laptop.Docker(t, "cp", dir, name+":/site")
-	laptop.Docker(t, "start", name)
 }
 
 func saveFile(t *testing.T, path, text string) {
@@ -76,6 +74,135 @@ func wantText(t *testing.T, what, got, want string) {
 	if got != want {
 		t.Errorf("%s: got %q, want %q", what, got, want)
 	}
+}
+
+const laptopProject = `
+name: shop
+services:
+  web:
+    image: servers
+    pull_policy: never
+    command: [nginx, -g, "daemon off;"]
+    ports: ["80:80"]
+    volumes: ["./src:/app", "./nginx.conf:/etc/nginx/nginx.conf:ro"]
+  db:
+    image: servers
+    pull_policy: never
+    user: postgres
+    environment: {PGDATA: /var/lib/postgresql/data/pg}
+    command:
+      - sh
+      - -ec
+      - |
+        [ -e $$PGDATA/PG_VERSION ] || initdb --no-sync --auth=password --pwfile=/run/secrets/password
+        echo 'host all all all password' >$$PGDATA/pg_hba.conf
+        exec postgres -h '*' -k /tmp
+    secrets: [password]
+    ports: ["5432:5432"]
+    volumes: ["./data:/var/lib/postgresql/data"]
+secrets:
+  password: {file: ./password.txt}
+`
+
+const laptopNginx = "user nobody nogroup; pid /tmp/pid; events {} http { server { listen 80; root /app; } }"
+
+func TestTwoUsersRunOneUnchangedProjectOnTheirOwnLocalhost(t *testing.T) {
+	t.Parallel()
+	servers := testbed.CachePath(t, "servers")
+	type developer struct {
+		*testbed.Laptop
+		dir string
+	}
+	var both []developer
+	var ups []*testbed.Process
+	for range 2 {
+		laptop := connectedLaptop(t)
+		dir := testbed.Files(t, map[string]string{
+			"compose.yaml": laptopProject, "nginx.conf": laptopNginx, "src/index.html": laptop.Name, "password.txt": "secret of " + laptop.Name,
+		})
+		laptop.Docker(t, "import", "--change", "ENV PATH=/bin", servers+"/image.tar", "servers")
+		both = append(both, developer{laptop, dir})
+		ups = append(ups, byContext(laptop, "compose", "up", "--detach").In(dir).Start(t))
+	}
+	client := testbed.Files(t, nil)
+	testbed.Command("tar", "-xf", servers+"/image.tar").In(client).OK(t)
+	psql := func(d developer, password, query string) *testbed.Cmd {
+		return d.On(testbed.Command("chroot", client, "/bin/psql", "-h", "127.0.0.1", "-U", "postgres", "-Atc", query)).WithEnv("PGPASSWORD=" + password)
+	}
+	awaitDatabase := func(d developer) {
+		t.Helper()
+		testbed.Eventually(t, "PostgreSQL answers", func() bool { return psql(d, "secret of "+d.Name, "select").Run(t).Code == 0 })
+	}
+	for i, d := range both {
+		if up := ups[i].Wait(t); up.Code != 0 || strings.Contains(up.Output(), "private") {
+			t.Fatalf("compose up: %v", up)
+		}
+		d.AwaitPage(t, "80", d.Name)
+		saveFile(t, d.dir+"/src/index.html", "edited by "+d.Name)
+		d.AwaitPage(t, "80", "edited by "+d.Name)
+
+		awaitDatabase(d)
+		psql(d, "secret of "+d.Name, "create table orders as select '"+d.Name+"' as owner").OK(t)
+		psql(d, "secret of "+both[1-i].Name, "select").Fails(t, "password authentication failed")
+		wantText(t, "the ports in docker ps", d.Docker(t, "ps", "--filter", "name=db", "--format", "{{.Ports}}"), "127.0.0.1:5432->5432/tcp")
+		d.Refused(t, "Read-only file system", "exec", "shop-web-1", "sh", "-c", "echo >/etc/nginx/nginx.conf")
+	}
+
+	// The database is in the user's folder: a copy of it, at a path that the mirror has never seen, starts with the data.
+	first := both[0]
+	byContext(first.Laptop, "compose", "down").In(first.dir).OK(t)
+	if first.Listening("5432") {
+		t.Error("the port is still open after compose down")
+	}
+	moved := testbed.Files(t, nil)
+	testbed.Command("cp", "-a", first.dir+"/.", moved).OK(t)
+	// The image's entry point does this much for the official image.
+	first.Docker(t, "run", "--rm", "--network", "none", "-v", moved+"/data:/data", "servers", "chown", "-R", "postgres", "/data")
+	first.Docker(t, "run", "--rm", "--network", "none", "-v", moved+"/data:/data", "servers", "chmod", "700", "/data/pg")
+	byContext(first.Laptop, "compose", "up", "--detach", "db").In(moved).OK(t)
+	awaitDatabase(first)
+	for _, d := range both {
+		wantText(t, "the owner of the orders", psql(d, "secret of "+d.Name, "select owner from orders").OK(t), d.Name)
+	}
+}
+
+func TestConnectWaitsForFilesBothWays(t *testing.T) {
+	t.Parallel()
+	laptop := connectedLaptop(t)
+	dir := testbed.Files(t, map[string]string{"in": "one"})
+	bind := []string{"--network", "none", "-v", dir + ":/w"}
+	with := func(command string, args ...string) []string {
+		return append(append(strings.Fields(command), bind...), args...)
+	}
+
+	laptop.Docker(t, with("run --rm", "--user", "1234", testbed.Image, "cp", "/w/in", "/w/out")...)
+	wantText(t, "after run", textOf(dir+"/out"), "one")
+
+	laptop.Docker(t, with("create --name tool --init", testbed.Image, "sh", "-c", "trap 'echo bye >/w/last; exit' TERM; sleep 600 & wait")...)
+	laptop.Docker(t, "cp", testbed.Files(t, map[string]string{"copied": "two"})+"/copied", "tool:/w")
+	wantText(t, "after cp", textOf(dir+"/copied"), "two")
+	laptop.Docker(t, "start", "tool")
+	saveFile(t, dir+"/in", "three")
+	laptop.Docker(t, "exec", "tool", "cp", "/w/in", "/w/out")
+	wantText(t, "after exec", textOf(dir+"/out"), "three")
+	wantText(t, "the binds in inspect", laptop.Docker(t, "inspect", "--format", "{{.HostConfig.Binds}}", "tool"), "["+dir+":/w]")
+	if status := laptop.Dockgate("status").OK(t); !strings.Contains(status, dir) {
+		t.Errorf("status lacks the folder:\n%s", status)
+	}
+	laptop.Docker(t, "stop", "tool")
+	wantText(t, "after stop", textOf(dir+"/last"), "bye\n")
+
+	// A folder that has gone with its container is in nobody's way.
+	laptop.Docker(t, "rm", "tool")
+	testbed.Check(t, os.RemoveAll(dir))
+	made := testbed.Files(t, nil) + "/made/by/docker"
+	laptop.Docker(t, "run", "--rm", "--network", "none", "-v", made+":/w", testbed.Image, "sh", "-c", "printf four >/w/out")
+	wantText(t, "in a folder that was missing", textOf(made+"/out"), "four")
+
+	laptop.Refused(t, "does not exist", "create", "--mount", "type=bind,target=/w,source="+dir, testbed.Image)
+	laptop.Refused(t, "cannot share", "create", "-v", "/:/w", testbed.Image)
+	laptop.Refused(t, "own state", "create", "-v", laptop.Config+":/w", testbed.Image)
+	wantText(t, "the containers that the refusals left", laptop.Docker(t, "ps", "-aq"), "")
 }
 
 func TestConnectPassesStreamsAndErrorsThrough(t *testing.T) {
@@ -206,9 +333,11 @@ func TestConnectSurvives(t *testing.T) {
 		}},
 	} {
 		resume := outage.interrupt()
-		gate.Engine.Raw(t).Docker(t, "exec", id, "sh", "-c", `printf "$0" >/site/index.html`, outage.name)
+		saveFile(t, dir+"/index.html", "saved during "+outage.name)
+		gate.Engine.Raw(t).Docker(t, "exec", id, "sh", "-c", `printf "$0" >/site/written`, outage.name)
 		resume()
-		laptop.AwaitPage(t, "80", outage.name)
+		testbed.Eventually(t, "the download after "+outage.name, func() bool { return textOf(dir+"/written") == outage.name })
+		laptop.AwaitPage(t, "80", "saved during "+outage.name)
 		wantText(t, "after "+outage.name, byContext(laptop, "ps", "--format", "{{.Ports}}").OK(t), "127.0.0.1:80->80/tcp")
 	}
 }
@@ -248,20 +377,21 @@ func TestDisconnectPutsTheContextBack(t *testing.T) {
 	wantText(t, "the context after a failure", byContext(laptop, "context", "show").OK(t), "office")
 }
 
-func TestConnectWorksForALocalAccount(t *testing.T) {
+func TestConnectGivesALocalAccountItsOwnFiles(t *testing.T) {
 	t.Parallel()
 	const uid = "54377"
 	home, account := socketDir(t), testbed.Name("erin")
 	gatewayHost, ownHost := "unix://"+socketDir(t)+"/docker.sock", "unix://"+home+"/own.sock"
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_SOCKET=" + strings.TrimPrefix(gatewayHost, "unix://")}})
-	testbed.Command("sh", "-euc", `useradd --no-log-init --uid $1 $0; install $2 .; chown -R $1 .`, account, uid, gate.Binary).In(home).OK(t)
+	testbed.Command("sh", "-euc", `useradd --no-log-init --uid $1 $0; install $2 .; mkdir work; chown -R $1 .`, account, uid, gate.Binary).In(home).OK(t)
 	gate.Run(t, "user", "add", "unix:"+account)
 	gate.Run(t, "grant", "unix:"+account, "use", "hostimages", testbed.Image)
 
 	connect := testbed.Command("setpriv", "--reuid", uid, "--regid", uid, "--clear-groups", home+"/dockgate",
 		"connect", "--foreground", "--socket", "own.sock").In(home).WithEnv("HOME="+home, "DOCKER_HOST="+gatewayHost).Start(t)
 	connect.WaitFor(t, "Connected to")
-	asAccount(t, uid, ownHost, "run", "--rm", "--pull", "never", "--network", "none", testbed.Image, "true").OK(t)
+	asAccount(t, uid, ownHost, "run", "--rm", "--pull", "never", "--network", "none", "-v", home+"/work:/w", testbed.Image, "touch", "/w/out").OK(t)
+	wantText(t, "the owner of the output", testbed.Command("stat", "-c", "%u", home+"/work/out").OK(t), uid)
 	asAccount(t, "54378", ownHost, "ps").Fails(t, "permission denied")
 	if result := connect.Stop(t); result.Code != 0 || strings.Contains(textOf(home+"/.docker/config.json"), "dockgate") {
 		t.Errorf("after SIGTERM: %v\n%s", result, textOf(home+"/.docker/config.json"))

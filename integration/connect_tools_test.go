@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -22,4 +23,23 @@ func TestTestcontainersWorksThroughConnect(t *testing.T) {
 	testbed.Eventually(t, "the reaper removes the container", func() bool {
 		return user.Docker(t, "ps", "-aq", "--filter", "label=program="+user.Name) == ""
 	})
+}
+
+func TestADevContainerWorksThroughConnect(t *testing.T) {
+	t.Parallel()
+	user, laptop := connectedToolUser(t)
+	source := testbed.Files(t, map[string]string{
+		"README.md":                       "readme of " + user.Name,
+		".devcontainer/devcontainer.json": `{"image": "` + user.registry.job + `", "postCreateCommand": "cp README.md created"}`,
+	})
+	// With a fresh copy of its list of advisories, the CLI does not download one.
+	cache := testbed.Files(t, map[string]string{"devcontainercli-root/control-manifest.json": "{}"})
+	user.Docker(t, "pull", user.registry.job)
+	script := "devcontainer up --workspace-folder . && devcontainer exec --workspace-folder . cat README.md"
+	output := laptop.On(user.shell(t, script)).In(source).WithEnv("TMPDIR=" + cache).OK(t)
+	if !strings.HasSuffix(output, "readme of "+user.Name) {
+		t.Errorf("up and exec printed:\n%s", output)
+	}
+	// The CLI runs its commands in one shell that stays open, so no exec ends with this one.
+	testbed.Eventually(t, "the file that the container wrote", func() bool { return textOf(source+"/created") == "readme of "+user.Name })
 }

@@ -14,7 +14,7 @@ checkout=$(dirname "$0")/..
 testdata=$(dirname "$0")/testdata
 suite_source=$testdata/testcontainers
 node_source=$testdata/node
-test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible releases)
+test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases)
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {

@@ -20,6 +20,7 @@ type record struct {
 	ID    string  `json:"id"`
 	Name  string  `json:"name"`
 	Ports []*port `json:"ports,omitempty"`
+	Binds []bind  `json:"binds,omitempty"`
 
 	// starting counts the local starts under way.
 	starting int
@@ -38,7 +39,13 @@ type port struct {
 	listener *listener // nil while the container is stopped
 }
 
-// containers holds a record for each container that has local ports, and keeps them open.
+// bind is a local file or folder in a container.
+type bind struct {
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+}
+
+// containers holds a record for each container that has local ports or files, and keeps their ports open.
 type containers struct {
 	life      context.Context
 	file      string
@@ -233,4 +240,11 @@ func (c *containers) each(visit func(*record)) {
 	for _, r := range c.records {
 		visit(r)
 	}
+}
+
+func (r *record) hasBinds() bool { return r != nil && len(r.Binds) > 0 }
+
+// writes reports whether the container can change local files.
+func (r *record) writes() bool {
+	return r != nil && slices.ContainsFunc(r.Binds, func(b bind) bool { return !b.ReadOnly })
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"dockgate/engine"
+	"dockgate/filesync"
 )
 
 // The commands reach a running connect on its socket, so none has to signal a process by its ID.
@@ -31,9 +32,11 @@ type Status struct {
 	Gateway   string `json:"gateway"`
 	User      string `json:"user"`
 	Namespace string `json:"namespace,omitempty"`
-	// Offline says why the gateway cannot be reached.
-	Offline string       `json:"offline,omitempty"`
-	Ports   []PortStatus `json:"ports"`
+	// Offline says why the gateway cannot be reached, and FilesOffline why the mirror cannot.
+	Offline      string          `json:"offline,omitempty"`
+	FilesOffline string          `json:"filesOffline,omitempty"`
+	Ports        []PortStatus    `json:"ports"`
+	Files        filesync.Status `json:"files"`
 }
 
 // PortStatus is one open local port.
@@ -67,10 +70,13 @@ func (c *control) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *control) status() Status {
 	status := Status{
 		PID: os.Getpid(), Host: c.host, Gateway: c.link.host, User: c.self.User, Namespace: c.self.Namespace,
-		Ports: []PortStatus{},
+		Ports: []PortStatus{}, Files: c.folders.local.Status(),
 	}
 	if _, err := c.link.health(); err != nil {
 		status.Offline = err.Error()
+	}
+	if _, err := c.folders.lastFailure(); err != nil && !status.Files.Connected && len(status.Files.Binds) > 0 {
+		status.FilesOffline = err.Error()
 	}
 	c.containers.each(func(r *record) {
 		for _, p := range r.Ports {
@@ -125,7 +131,7 @@ func (h Home) Disconnect(ctx context.Context) error {
 	if _, err := h.ask(ctx, http.MethodPost, disconnectPath); errors.Is(err, ErrNotConnected) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, 2*farewellTime)
 	defer cancel()
 	lock, err := h.lock()
 	for errors.Is(err, errRunning) && ctx.Err() == nil {

@@ -8,8 +8,10 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/go-connections/nat"
 
 	"dockgate/engine"
@@ -23,10 +25,37 @@ const maxExposed = 128
 // wishes is what a create asks of the user's machine.
 type wishes struct {
 	HostConfig struct {
+		Binds           []string
+		Mounts          []mount.Mount
+		VolumesFrom     []string
 		NetworkMode     container.NetworkMode
 		PortBindings    nat.PortMap
 		PublishAllPorts bool
 	}
+}
+
+// source is a bind source as a create spells it.
+type source struct {
+	// writable is set if any of its mounts is, and create if any has it made when it is missing.
+	writable, create bool
+}
+
+func (w *wishes) sources() map[string]source {
+	sources := map[string]source{}
+	add := func(path string, writable, create bool) {
+		sources[path] = source{writable: writable || sources[path].writable, create: create || sources[path].create}
+	}
+	for _, text := range w.HostConfig.Binds {
+		if path, _, mode, ok := connectwire.SplitBind(text); ok {
+			add(path, !slices.Contains(strings.Split(mode, ","), "ro"), true)
+		}
+	}
+	for _, m := range w.HostConfig.Mounts {
+		if m.Type == mount.TypeBind {
+			add(m.Source, !m.ReadOnly, m.BindOptions != nil && m.BindOptions.CreateMountpoint)
+		}
+	}
+	return sources
 }
 
 // ports returns a port for each local number that is asked for. Whatever address a binding names, it gets connect's.
@@ -60,7 +89,7 @@ func (w *wishes) ports(exposed nat.PortSet) (ports []*port) {
 	return ports
 }
 
-// create sends the body as it came, and records what the container needs of this machine.
+// create sends the body as it came, offers its bind sources, and records what the container needs of this machine.
 func (p *proxy) create(c call) (*http.Response, error) {
 	var body []byte
 	var err error
@@ -73,8 +102,16 @@ func (p *proxy) create(c call) (*http.Response, error) {
 	}
 	var asked wishes
 	_ = json.Unmarshal(body, &asked) // the gateway says what is wrong with it
+	sources := asked.sources()
+	offers, withheld := p.folders.offer(sources)
 	c.Header.Set(connectwire.MachineHeader, p.machine)
+	if len(offers) > 0 {
+		c.Header.Set(connectwire.BindsHeader, offers.Encode())
+	}
 	reply, err := p.link.RoundTrip(c.Request)
+	if err == nil && reply.StatusCode == http.StatusForbidden && withheld != nil {
+		return nil, engine.Errorf(reply.StatusCode, "dockgate connect cannot share a path: %v\n%s", withheld, engine.ReadError(reply).Message)
+	}
 	if !succeeded(reply, err) {
 		return reply, err
 	}
@@ -83,14 +120,15 @@ func (p *proxy) create(c call) (*http.Response, error) {
 		return nil, err
 	}
 	r := &record{ID: id, Name: nameInQuery(c)}
-	if err := p.record(c.Context(), r, &asked); err != nil {
+	if err := p.record(c.Context(), r, &asked, offers, offers.Mirrored(reply.Header)); err != nil {
 		p.discard(id)
 		return nil, err
 	}
+	reply.Header.Del(connectwire.MirroredHeader)
 	return reply, nil
 }
 
-func (p *proxy) record(ctx context.Context, r *record, asked *wishes) error {
+func (p *proxy) record(ctx context.Context, r *record, asked *wishes, offers connectwire.Offers, mirrored []string) error {
 	var described struct {
 		Config struct{ ExposedPorts nat.PortSet }
 	}
@@ -100,14 +138,26 @@ func (p *proxy) record(ctx context.Context, r *record, asked *wishes) error {
 		}
 	}
 	r.Ports = asked.ports(described.Config.ExposedPorts)
-	if r.Ports == nil {
+	for _, text := range asked.HostConfig.VolumesFrom {
+		name, _, _ := strings.Cut(text, ":")
+		if other := p.containers.find(name); other != nil {
+			r.Binds = append(r.Binds, other.Binds...)
+		}
+	}
+	if r.Ports == nil && r.Binds == nil && len(mirrored) == 0 {
 		p.containers.rename(r, r.Name) // takes the name from an old record
 		return nil
 	}
 	if r.Name == "" {
 		defer p.promptList() // to learn the one that the daemon chose
 	}
-	return p.containers.add(r)
+	if len(mirrored) == 0 {
+		return p.containers.add(r)
+	}
+	if err := p.folders.share(ctx, r, asked.sources(), offers, mirrored); err != nil {
+		return engine.Errorf(http.StatusBadRequest, "dockgate connect cannot share a path: %v", err)
+	}
+	return nil
 }
 
 // discard removes a container that was created, but cannot have what it asked for.

@@ -27,8 +27,9 @@ func exchange(conn net.Conn, r *http.Request) (*http.Response, *bufio.Reader, er
 	return reply, in, err
 }
 
-// hijack relays a call that may take the connection over.
-func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) error {
+// hijack relays a call that may take the connection over. If it does, and the server's output ends,
+// atEnd may write more before the client sees that end.
+func (p *proxy) hijack(w http.ResponseWriter, r *http.Request, atEnd func(output io.Writer, reply http.Header)) error {
 	ctx, cancel := context.WithCancel(p.life)
 	defer cancel()
 	server, err := p.link.take(r.Context())
@@ -75,6 +76,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) error {
 	if _, err := io.Copy(struct{ io.Writer }{conn}, output); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil //nolint:nilerr // The stream has no way to report it.
 	}
+	atEnd(conn, reply.Header)
 	if conn.(wire.Conn).CloseWrite() == nil {
 		<-sent
 	}

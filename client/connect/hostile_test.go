@@ -163,6 +163,11 @@ func TestAHostileServerNamesNoPortAndNoPath(t *testing.T) {
 		if conn, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(wanted)); err == nil {
 			t.Error("the server's choice of port is open", conn.Close())
 		}
+		resolved, err := filepath.EvalSymlinks(project)
+		check(t, err)
+		if binds := status.Files.Binds; len(binds) != 1 || binds[0].Path != resolved {
+			t.Errorf("the folders are %v, want only %s", binds, resolved)
+		}
 		if _, err := os.Stat(missing); err == nil {
 			t.Error("the server had a folder made")
 		}
@@ -177,6 +182,25 @@ func TestACreateReplyCannotSteerLaterRequests(t *testing.T) {
 	serveGateway(t, script)
 	status, text := startConnect(t).post(t, "/containers/create", `{"HostConfig":{"PublishAllPorts":true}}`)
 	if status != http.StatusBadGateway || !strings.Contains(text, "no ID") {
+		t.Error(status, text)
+	}
+}
+
+func TestAStartFailsWithTheReasonWhenTheMirrorIsRefused(t *testing.T) {
+	project := t.TempDir()
+	script := http.NewServeMux()
+	script.HandleFunc("POST /containers/create", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set(connectwire.MirroredHeader, connectwire.EncodeMirrored([]string{project}))
+		fmt.Fprintf(w, `{"Id":%q}`, strings.Repeat("a", 64))
+	})
+	script.HandleFunc("POST /containers/web/start", func(http.ResponseWriter, *http.Request) { t.Error("it was started without its files") })
+	script.HandleFunc("POST "+connectwire.MirrorPath, func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"message":"too many mirrors"}`, http.StatusTooManyRequests)
+	})
+	serveGateway(t, script)
+	s := startConnect(t)
+	s.post(t, "/containers/create?name=web", fmt.Sprintf(`{"HostConfig":{"Binds":[%q]}}`, project+":/app"))
+	if status, text := s.post(t, "/containers/web/start", ""); status != http.StatusBadGateway || !strings.Contains(text, "too many mirrors") {
 		t.Error(status, text)
 	}
 }

@@ -1,7 +1,7 @@
 // Package connect is `dockgate connect`: a proxy on the user's machine that makes a remote namespace
-// feel like a local Docker. Published ports are on the user's own localhost.
+// feel like a local Docker. Binds hold the user's own files, and published ports are on their localhost.
 //
-// It holds no right that the user lacks, and does not trust the server: every local port
+// It holds no right that the user lacks, and does not trust the server: every local path and port
 // number comes from a request on its own socket, and is remembered in its own files.
 package connect
 
@@ -17,6 +17,8 @@ import (
 	"regexp"
 	"strconv"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"dockgate/engine"
 	"dockgate/proxy/connectwire"
 )
@@ -28,6 +30,9 @@ type proxy struct {
 	link       *link
 	machine    string
 	containers *containers
+	folders    *folders
+	// execs has the container of each exec that can change local files.
+	execs *lru.Cache[string, *record]
 	// stale prompts a new list of containers.
 	stale chan struct{}
 }
@@ -49,8 +54,22 @@ var handlers = engine.Table(map[string]func(*proxy, call) (*http.Response, error
 	"POST /containers/{*}/start":   (*proxy).start,
 	"POST /containers/{*}/restart": (*proxy).start,
 	"POST /containers/{*}/stop":    (*proxy).stop,
+	"POST /containers/{*}/wait":    (*proxy).wait,
 	"POST /containers/{*}/rename":  (*proxy).rename,
 	"DELETE /containers/{*}":       (*proxy).stop,
+	"POST /containers/{*}/exec":    (*proxy).createExec,
+	"HEAD /containers/{*}/archive": (*proxy).readArchive,
+	"GET /containers/{*}/archive":  (*proxy).readArchive,
+	"PUT /containers/{*}/archive":  (*proxy).writeArchive,
+})
+
+// attached has the routes whose stream ends with a process. Each finds that process's container.
+var attached = engine.Table(map[string]func(p *proxy, name string) *record{
+	"POST /containers/{*}/attach": func(p *proxy, name string) *record { return p.containers.find(name) },
+	"POST /exec/{*}/start": func(p *proxy, id string) *record {
+		r, _ := p.execs.Get(id)
+		return r
+	},
 })
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -65,7 +84,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		parsed = &engine.Request{Route: &engine.Route{}}
 	}
 	if parsed.Route.Has(engine.Hijack) || r.Header.Get("Upgrade") != "" {
-		if err := p.hijack(w, r); err != nil {
+		if err := p.hijack(w, r, p.endOfProcess(parsed)); err != nil {
 			fail(w, r, err)
 		}
 		return

@@ -8,13 +8,18 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"path/filepath"
 	"strings"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"dockgate/client"
 	"dockgate/engine"
+	"dockgate/filesync"
 )
 
 // Options are the flags of `dockgate connect`. The zero value has the defaults.
@@ -23,6 +28,9 @@ type Options struct {
 	// Address is where published ports listen.
 	Address netip.Addr
 }
+
+// farewellTime is how long the last changes may take to arrive when connect ends.
+const farewellTime = 20 * time.Second
 
 // Run serves until ctx ends or [Home.Disconnect] is called, and then puts the docker CLI's context back.
 // It calls ready once the CLI can be used.
@@ -42,7 +50,10 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	if err != nil {
 		return err
 	}
-	defer p.containers.each((*record).closePorts)
+	defer func() {
+		end()
+		err = errors.Join(err, p.folders.local.Close())
+	}()
 	go p.link.keepWarm(life)
 	self, err := p.greet(ctx)
 	if err != nil {
@@ -53,6 +64,8 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	}
 	go repeat(life, p.followEvents)
 	go repeat(life, p.listWhenPrompted)
+	go repeat(life, p.folders.synchronize)
+	go repeat(life, p.folders.tidy)
 
 	listener, err := listen(s.Socket)
 	if err != nil {
@@ -68,6 +81,9 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	control := &control{proxy: p, self: self, host: hostOf(s.Socket), disconnect: disconnect}
 	server := &http.Server{
 		Handler: control, ReadHeaderTimeout: answerTime, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 	}
 	defer server.Close()
 	failed := make(chan error, 1)
@@ -77,6 +93,7 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	case err = <-failed:
 	case <-ctx.Done():
 	}
+	p.farewell()
 	return err
 }
 
@@ -94,21 +111,34 @@ func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*prox
 	if err != nil {
 		return nil, fmt.Errorf("--address: %w", err)
 	}
+	private, err := filepath.EvalSymlinks(h.dir)
+	if err != nil {
+		return nil, err
+	}
 	sum := sha256.Sum256([]byte(identity))
-	dir := filepath.Join(h.dir, fmt.Sprintf("%x", sum[:8]))
+	dir := filepath.Join(private, fmt.Sprintf("%x", sum[:8]))
 	p := &proxy{life: life, log: log, link: newLink(s.Gateway.Host, dial), stale: make(chan struct{}, 1)}
 	p.machine, err = machineName(filepath.Join(dir, "machine.json"))
 	if err != nil {
 		return nil, err
 	}
+	p.execs, _ = lru.New[string, *record](4096) // only a size below one fails
 	p.containers = &containers{
 		life: life, log: log, file: filepath.Join(dir, "containers.json"),
 		forwarder: &forwarder{link: p.link, log: log, addresses: addresses},
 	}
-	return p, p.containers.load()
+	if err := p.containers.load(); err != nil {
+		return nil, err
+	}
+	p.folders = &folders{
+		link: p.link, containers: p.containers, log: log, machine: p.machine, socket: s.Socket, private: private,
+		wanted: make(chan struct{}, 1), lastUsed: map[string]time.Time{},
+	}
+	p.folders.local, err = filesync.Open(filepath.Join(dir, "files"), filesync.Options{Log: log})
+	return p, err
 }
 
-// machineName returns the name by which the gateway knows this machine.
+// machineName returns the name of this machine's mirror. It lies beside the state that describes that mirror, and is lost with it.
 func machineName(file string) (name string, err error) {
 	err = client.ReadJSON(file, &name)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -131,4 +161,16 @@ func (p *proxy) greet(ctx context.Context) (who self, err error) {
 		err = fmt.Errorf("%s does not accept your certificate: it may have expired, been revoked or come from another CA", p.link.host)
 	}
 	return who, err
+}
+
+// farewell lets the last changes cross. What does not make it is caught up by the next connect.
+func (p *proxy) farewell() {
+	ctx, cancel := context.WithTimeout(p.life, farewellTime)
+	defer cancel()
+	if local := p.folders.local; local.Status().Connected {
+		if err := errors.Join(local.Upload(ctx), local.Download(ctx)); err != nil {
+			p.log.Warn("some changes are left for the next connect", "error", err)
+		}
+	}
+	p.containers.each((*record).closePorts)
 }

@@ -5,6 +5,7 @@ package connect
 import (
 	"context"
 	"net"
+	"os"
 	"path/filepath"
 	"syscall"
 
@@ -28,3 +29,17 @@ func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 
 // detached makes a process outlive the terminal that started it.
 func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+
+// openTerminalOf returns the terminal of the program at the other end, or nil.
+func openTerminalOf(conn *net.UnixConn) (terminal *os.File) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	_ = raw.Control(func(fd uintptr) { // after a failure there is no terminal
+		if path := terminalOfPeer(int(fd)); path != "" {
+			terminal, _ = os.OpenFile(path, os.O_WRONLY|syscall.O_NOCTTY, 0)
+		}
+	})
+	return terminal
+}

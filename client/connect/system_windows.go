@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -53,3 +54,6 @@ func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 func detached() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
 }
+
+// openTerminalOf finds none: a process cannot write to another's console.
+func openTerminalOf(*net.UnixConn) *os.File { return nil }

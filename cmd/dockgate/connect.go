@@ -22,9 +22,9 @@ func init() {
 	var address string
 	cmd := &cobra.Command{
 		Use:   "connect",
-		Short: "Use your own localhost with the gateway's Docker",
+		Short: "Use your own files and your localhost with the gateway's Docker",
 		Long: "Start a local proxy to the gateway that the docker CLI would use, and select it as the Docker context \"" +
-			connect.ContextName + "\".\nPublished ports then listen on this machine's localhost.",
+			connect.ContextName + "\".\nBinds then hold this machine's files, and published ports listen on its localhost.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if address != "" {
@@ -60,6 +60,9 @@ func init() {
 
 func printConnected(status connect.Status) {
 	fmt.Printf("Connected to %s as %s. The Docker context is now %q.\n", status.Gateway, tableCell(status.User), connect.ContextName)
+	if status.Namespace == "" {
+		warnf("you work host-wide, where binds are the server's paths; only a namespace gets your own files")
+	}
 	host, context := os.Getenv("DOCKER_HOST"), os.Getenv("DOCKER_CONTEXT")
 	if host != "" && host != status.Host || context != "" && context != connect.ContextName {
 		fmt.Println("This shell's variables override the context. To use it here, run:\n  " + unsetCommand())

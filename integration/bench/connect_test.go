@@ -1,7 +1,10 @@
 package bench
 
 import (
+	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -155,6 +158,83 @@ func BenchmarkConnectLink(b *testing.B) {
 			report.add("%s\t%.0f ms\t%.0f ms\t%s", c.name, onDaemon*1e3, throughConnect*1e3, verdict(throughConnect/onDaemon, c.target))
 		})
 	}
+}
+
+// largeTree writes 50,000 files of 1 KiB, a hundred to a folder, into the folder src.
+func largeTree(b *testing.B) (dir string) {
+	b.Helper()
+	files := map[string]string{}
+	for i := range 50_000 {
+		files[fmt.Sprintf("src/%d/%d/%d.js", i/5000, i/100, i)] = fmt.Sprintf("%1024d", i)
+	}
+	return testbed.Files(b, files)
+}
+
+const watchedProject = `
+name: watched
+services:
+  app:
+    build: {context: ., dockerfile_inline: FROM busybox}
+    command: sleep 1d
+    network_mode: none
+    stop_grace_period: 0s
+    develop: {watch: [{action: sync, path: ./src, target: /src}]}
+`
+
+// BenchmarkConnectTree measures a tree of 50,000 files. The rivals use the daemon's mTLS port.
+func BenchmarkConnectTree(b *testing.B) {
+	o, dir := theOffice(b), largeTree(b)
+	daemon := testbed.NewClient(b, "tcp://"+o.engine.TLSAddr, o.pki.Client(b, "operator"))
+	laptop := o.connect(b, o.gate.Addr)
+	report := table{"case\trival\tits time\tconnect\tratio\ttarget"}
+	defer report.print(b)
+	compare := func(name, rival string, s []float64, target float64) {
+		report.add("%s\t%s\t%.0f ms\t%.0f ms\t%s", name, rival, s[0]*1e3, s[1]*1e3, verdict(s[1]/s[0], target))
+	}
+	run := func(flags ...string) func() time.Duration {
+		args := slices.Concat([]string{"run", "--rm", "--network", "none"}, flags, []string{testbed.Image, "true"})
+		return func() time.Duration { return timed(func() { laptop.Docker(b, args...) }) }
+	}
+	bind := []string{"-v", dir + "/src:/src"}
+
+	// Only the tree is timed: both sides have a container already, and the mirror's helper runs.
+	run("-v", testbed.Files(b, nil)+":/empty")()
+	target := daemon.Sleeper(b, "--network", "none")
+	copying := func() time.Duration { return timed(func() { daemon.Docker(b, "cp", dir+"/src", target+":/") }) }
+	var bound string
+	uploading := func() time.Duration {
+		return timed(func() { bound = laptop.Sleeper(b, append(bind, "--network", "none")...) }) - run()()
+	}
+	compare("the first upload", "docker cp", medians(1, copying, uploading), 1)
+	compare("a start with nothing changed", "no bind", medians(9, run(), run(bind...)), 1.2)
+
+	process := contender{pid: laptop.Status(b).PID}
+	const quiet = 5 * time.Second
+	before := process.cpu(b)
+	time.Sleep(quiet)
+	report.add("idle, in %% of a core\t\t\t\t%s", verdict(100*(process.cpu(b)-before).Seconds()/quiet.Seconds(), 1))
+
+	// Each contender has a file of its own. It is read through the container's root, which costs no call.
+	saving := func(c *testbed.Client, container, file string) func() time.Duration {
+		inside := filepath.Join("/proc", c.Docker(b, "inspect", "--format", "{{.State.Pid}}", container), "root", file)
+		return func() time.Duration {
+			text := testbed.Name("version")
+			time.Sleep(time.Second) // so that no save falls into the batch of the one before
+			start := time.Now()
+			testbed.Check(b, os.WriteFile(dir+file, []byte(text), 0o644))
+			for got := []byte(nil); string(got) != text; got, _ = os.ReadFile(inside) {
+				if time.Since(start) > testbed.Patience {
+					b.Fatalf("%s did not arrive", file)
+				}
+				time.Sleep(time.Millisecond)
+			}
+			return time.Since(start)
+		}
+	}
+	testbed.Check(b, os.WriteFile(dir+"/compose.yaml", []byte(watchedProject), 0o644))
+	daemon.Command("compose", "watch").In(dir).Start(b).WaitFor(b, "Watch enabled")
+	watching, connected := saving(daemon, "watched-app-1", "/src/0/0/0.js"), saving(laptop.Client, bound, "/src/0/0/1.js")
+	compare("a saved file", "compose watch", medians(5, watching, connected), 0.5)
 }
 
 // BenchmarkConnectPort moves data through a port on the laptop's localhost, and through `ssh -L`.
