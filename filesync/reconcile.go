@@ -75,7 +75,7 @@ func (s *session) takeDirty() []string {
 			return again || s.allDirty
 		})
 	})
-	s.dirty, s.allDirty = map[string]struct{}{}, false
+	s.dirty, s.allDirty, s.reportedBytes = map[string]struct{}{}, false, 0
 	return slices.Sorted(maps.Keys(dirty))
 }
 

@@ -42,6 +42,8 @@ type session struct {
 
 	remote      map[string]entry
 	remoteBytes int
+	// reportedBytes measures what the mirror end has added to dirty.
+	reportedBytes int
 
 	// dirty holds the paths to compare in the next round, and allDirty stands for every path.
 	dirty    map[string]struct{}
@@ -292,7 +294,8 @@ func (s *session) next() (message, error) {
 			return m, nil
 		}
 		s.setRemote(m.path, m.entry)
-		if s.remoteBytes > maxRemoteBytes || len(s.dirty) > 4*maxEntries {
+		s.reportedBytes += entryOverhead + len(m.path)
+		if s.remoteBytes > maxRemoteBytes || s.reportedBytes > 2*maxRemoteBytes {
 			return message{}, errProtocol
 		}
 	}
