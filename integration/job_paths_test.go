@@ -23,7 +23,8 @@ func TestCoreAJobBindsItsOwnPathsIntoASibling(t *testing.T) {
 	alice.Docker(t, "run", "--rm", "--network", "none", "-v", "work:/work", "-v", "conf:/conf", testbed.Image, "sh", "-c", `
 		mkdir -p /work/src /work/conf/hidden /conf/sub; echo code >/work/src/main; echo conf >/conf/file
 		ln -s /work/src /work/inside; ln -s /etc /work/absolute; ln -s ../../.. /work/relative; ln -s conf/hidden /work/covered`)
-	j := startJob(t, gate, alice, "-v", socketBind, "-v", "work:/work", "-v", "conf:/work/conf:ro", "-v", "/anonymous", "--tmpfs", "/anonymous/t")
+	j := startJob(t, gate, alice, "-v", socketBind, "-v", "work:/work", "-v", "conf:/work/conf:ro",
+		"-v", "/anonymous", "--tmpfs", "/anonymous/t")
 
 	wantLines(t, "the whole volume", j.sibling("-v /work:/w", "cat /w/src/main /w/conf/file; ! touch /w/conf/x").OK(t), "code", "conf")
 	if gate.Engine.Version == "20.10" {

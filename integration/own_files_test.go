@@ -111,7 +111,8 @@ func TestCoreOwnFilesAreMountedFromTheMirror(t *testing.T) {
 		return
 	}
 	alice.Docker(t, create...)
-	alice.Refused(t, "has not been uploaded", "run", "--rm", "--network", "none", "-v", project+":/all", "-v", socketBind, testbed.Image, "true")
+	alice.Refused(t, "has not been uploaded",
+		"run", "--rm", "--network", "none", "-v", project+":/all", "-v", socketBind, testbed.Image, "true")
 	alice.fill(t, gate, project)
 	wantLines(t, "output", alice.Docker(t, "start", "--attach", "app"), "made", "conf")
 
@@ -157,7 +158,8 @@ func TestABindThroughConnectIsTheSocketTheHostsOrTheUsersOwn(t *testing.T) {
 	}
 	plain := gate.User(t, alice.Name)
 	for _, source := range []string{"/home/alice/shop", "/etc", windows} {
-		refusal := plain.Do(t, "POST", "/containers/create?name="+name, fmt.Sprintf(`{"Image":"busybox","HostConfig":{"Binds":[%q]}}`, source+":/x"))
+		refusal := plain.Do(t, "POST", "/containers/create?name="+name,
+			fmt.Sprintf(`{"Image":"busybox","HostConfig":{"Binds":[%q]}}`, source+":/x"))
 		advice, _, _ := strings.Cut(refusal.Body, "dockgate grant")
 		if !strings.Contains(advice, "read on the server") || !strings.Contains(advice, "dockgate connect") {
 			t.Errorf("%s without connect: %v", source, refusal)
@@ -185,7 +187,8 @@ func TestAMirrorIsHiddenAndItsOwnersAlone(t *testing.T) {
 	mate := tenant{gate.AddUser(t, testbed.Name("mate"), "--namespace", alice.Name), alice.prefix}
 	gate.Run(t, "grant", mate.Name, "use", "hostimages", testbed.Image)
 	wantLines(t, "a teammate's exec", mate.Docker(t, "exec", app, "ls", "/src"), "main")
-	wantLines(t, "what is inherited", mate.Docker(t, "run", "--rm", "--network", "none", "--volumes-from", app, testbed.Image, "ls", "/src"), "main")
+	wantLines(t, "what is inherited",
+		mate.Docker(t, "run", "--rm", "--network", "none", "--volumes-from", app, testbed.Image, "ls", "/src"), "main")
 	for _, user := range []tenant{alice.tenant, mate} {
 		user.Refused(t, "no such volume", "volume", "inspect", plain)
 		user.Refused(t, "no such volume", "volume", "rm", plain)
@@ -196,7 +199,8 @@ func TestAMirrorIsHiddenAndItsOwnersAlone(t *testing.T) {
 	offerPaths(t, mate, project+"/src").Refused(t, "has not been uploaded",
 		"run", "--rm", "--network", "none", "-v", project+"/src:/src", testbed.Image, "true")
 	alice.Docker(t, "volume", "prune", "--all", "--force")
-	for _, path := range []string{"/volumes", "/containers/json", "/system/df", "/events?since=" + began + "&until=" + fmt.Sprint(time.Now().Unix())} {
+	events := fmt.Sprint("/events?since=", began, "&until=", time.Now().Unix())
+	for _, path := range []string{"/volumes", "/containers/json", "/system/df", events} {
 		if reply := alice.Do(t, "GET", path, ""); reply.Status != http.StatusOK || strings.Contains(reply.Body, ".mirror") {
 			t.Errorf("%s: %d %s", path, reply.Status, reply.Body)
 		}

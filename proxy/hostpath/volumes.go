@@ -18,7 +18,9 @@ const PlainLabel = "dockgate.plain-subpath"
 // Locate follows the symlinks of source as a container with the volume's mount seen would, and
 // returns where it ends, relative to that mount. It refuses a path that leaves the mount, or whose end
 // is not allowed. A missing one becomes a folder if creates is set, and is otherwise refused.
-func (p *Preparer) Locate(ctx context.Context, seen mount.Mount, source string, creates bool, allowed func(end string) bool) (string, error) {
+func (p *Preparer) Locate(
+	ctx context.Context, seen mount.Mount, source string, creates bool, allowed func(end string) bool,
+) (string, error) {
 	probe, err := p.openProbeWith(ctx, seen)
 	if err != nil {
 		return "", failed(err)

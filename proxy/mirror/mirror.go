@@ -40,7 +40,7 @@ var Job = &helper.Job{
 // Prepare is the route's handler in every scope.
 func Prepare(ctx context.Context, call *api.Call, scope api.Scope, helpers *helper.Runner) (*api.Plan, error) {
 	if call.Connect == nil {
-		return nil, engine.Errorf(http.StatusBadRequest, "this call is for `dockgate connect`, and needs the header %s", connectwire.MachineHeader)
+		return nil, engine.Errorf(http.StatusBadRequest, "this call is for `dockgate connect`: it needs %s", connectwire.MachineHeader)
 	}
 	mirror, err := scope.Mirror(ctx)
 	if err != nil {
