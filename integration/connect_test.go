@@ -127,7 +127,8 @@ func TestTwoUsersRunOneUnchangedProjectOnTheirOwnLocalhost(t *testing.T) {
 	client := testbed.Files(t, nil)
 	testbed.Command("tar", "-xf", servers+"/image.tar").In(client).OK(t)
 	psql := func(d developer, password, query string) *testbed.Cmd {
-		return d.On(testbed.Command("chroot", client, "/bin/psql", "-h", "127.0.0.1", "-U", "postgres", "-Atc", query)).WithEnv("PGPASSWORD=" + password)
+		return d.On(testbed.Command("chroot", client, "/bin/psql", "-h", "127.0.0.1", "-U", "postgres", "-Atc", query)).
+			WithEnv("PGPASSWORD=" + password)
 	}
 	awaitDatabase := func(d developer) {
 		t.Helper()
@@ -383,14 +384,16 @@ func TestConnectGivesALocalAccountItsOwnFiles(t *testing.T) {
 	home, account := socketDir(t), testbed.Name("erin")
 	gatewayHost, ownHost := "unix://"+socketDir(t)+"/docker.sock", "unix://"+home+"/own.sock"
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_SOCKET=" + strings.TrimPrefix(gatewayHost, "unix://")}})
-	testbed.Command("sh", "-euc", `useradd --no-log-init --uid $1 $0; install $2 .; mkdir work; chown -R $1 .`, account, uid, gate.Binary).In(home).OK(t)
+	testbed.Command("sh", "-euc", `useradd --no-log-init --uid $1 $0; install $2 .; mkdir work; chown -R $1 .`,
+		account, uid, gate.Binary).In(home).OK(t)
 	gate.Run(t, "user", "add", "unix:"+account)
 	gate.Run(t, "grant", "unix:"+account, "use", "hostimages", testbed.Image)
 
 	connect := testbed.Command("setpriv", "--reuid", uid, "--regid", uid, "--clear-groups", home+"/dockgate",
 		"connect", "--foreground", "--socket", "own.sock").In(home).WithEnv("HOME="+home, "DOCKER_HOST="+gatewayHost).Start(t)
 	connect.WaitFor(t, "Connected to")
-	asAccount(t, uid, ownHost, "run", "--rm", "--pull", "never", "--network", "none", "-v", home+"/work:/w", testbed.Image, "touch", "/w/out").OK(t)
+	asAccount(t, uid, ownHost, "run", "--rm", "--pull", "never", "--network", "none", "-v", home+"/work:/w",
+		testbed.Image, "touch", "/w/out").OK(t)
 	wantText(t, "the owner of the output", testbed.Command("stat", "-c", "%u", home+"/work/out").OK(t), uid)
 	asAccount(t, "54378", ownHost, "ps").Fails(t, "permission denied")
 	if result := connect.Stop(t); result.Code != 0 || strings.Contains(textOf(home+"/.docker/config.json"), "dockgate") {

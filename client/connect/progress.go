@@ -24,7 +24,8 @@ type progressLine struct {
 
 // DescribeProgress words a transfer.
 func DescribeProgress(p filesync.Progress) string {
-	return fmt.Sprintf("%d of %d files, %s of %s", p.Files, p.TotalFiles, units.HumanSize(float64(p.Bytes)), units.HumanSize(float64(p.TotalBytes)))
+	done, total := units.HumanSize(float64(p.Bytes)), units.HumanSize(float64(p.TotalBytes))
+	return fmt.Sprintf("%d of %d files, %s of %s", p.Files, p.TotalFiles, done, total)
 }
 
 const eraseLine = "\r\x1b[K"

@@ -242,5 +242,6 @@ func BenchmarkConnectPort(b *testing.B) {
 	engine := testbed.SharedEngine(b)
 	laptop := testbed.NewLaptop(b, testbed.NewRemoteGateway(b, testbed.GatewayOptions{}).AddUser(b, testbed.Name("dev")))
 	laptop.Connect(b)
-	compareWithSSH(b, engine, laptop.Direct, laptop.Sleeper(b, "-p", "80:80"), func() (net.Conn, error) { return laptop.DialLocal("tcp", "80") })
+	forward := func() (net.Conn, error) { return laptop.DialLocal("tcp", "80") }
+	compareWithSSH(b, engine, laptop.Direct, laptop.Sleeper(b, "-p", "80:80"), forward)
 }
