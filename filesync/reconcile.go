@@ -140,7 +140,8 @@ func (j *job) weigh() {
 	var none digest
 	switch {
 	case j.mirrorSum != none && j.mirrorSum == j.base.sent:
-		j.base = record{local: entry{kind: kindFile, mode: j.base.local.mode}.doubted(), mirror: j.mirror, sum: j.mirrorSum, narrow: j.base.narrow}
+		local := entry{kind: kindFile, mode: j.base.local.mode}.doubted()
+		j.base = record{local: local, mirror: j.mirror, sum: j.mirrorSum, narrow: j.base.narrow}
 		j.localChanged, j.mirrorChanged = true, false
 	case j.localSum != none && j.localSum == j.base.fetched:
 		mirror := entry{kind: kindFile, mode: j.local.mode, size: j.local.size}.doubted()

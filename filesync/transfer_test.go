@@ -23,7 +23,8 @@ func TestBarriersCarryEveryKindOfChange(t *testing.T) {
 				must(t, os.RemoveAll(from+"/"+name))
 			}
 			must(t, os.Rename(from+"/dir", from+"/moved"))
-			after := []string{"edit", "6", "tofile", "7", "todir/y", "8", "link", "->moved/a", "big", big, "zero", "", "new/", "", "\xff\n", "9"}
+			after := []string{"edit", "6", "tofile", "7", "todir/y", "8", "link", "->moved/a", "big", big,
+				"zero", "", "new/", "", "\xff\n", "9"}
 			write(t, from, after...)
 			must(t, barrier(p.patience()))
 			p.wantBoth(append(after, "moved/a/b", "3")...)
