@@ -35,7 +35,7 @@ lint:
 bench:
 	integration/fetch.sh 28
 	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=60m ./integration/bench
-	go test -run '^$$' -bench '$(BENCH)' ./authz/...
+	go test -run '^$$' -bench '$(BENCH)' ./authz/... ./filesync
 
 dist:
 	packaging/dist.sh
