@@ -75,7 +75,7 @@ func (s *session) takeDirty() []string {
 			return again || s.allDirty
 		})
 	})
-	s.dirty, s.allDirty = map[string]struct{}{}, false
+	s.dirty, s.allDirty, s.reportedBytes = map[string]struct{}{}, false, 0
 	return slices.Sorted(maps.Keys(dirty))
 }
 
@@ -140,7 +140,8 @@ func (j *job) weigh() {
 	var none digest
 	switch {
 	case j.mirrorSum != none && j.mirrorSum == j.base.sent:
-		j.base = record{local: entry{kind: kindFile, mode: j.base.local.mode}.doubted(), mirror: j.mirror, sum: j.mirrorSum, narrow: j.base.narrow}
+		local := entry{kind: kindFile, mode: j.base.local.mode}.doubted()
+		j.base = record{local: local, mirror: j.mirror, sum: j.mirrorSum, narrow: j.base.narrow}
 		j.localChanged, j.mirrorChanged = true, false
 	case j.localSum != none && j.localSum == j.base.fetched:
 		mirror := entry{kind: kindFile, mode: j.local.mode, size: j.local.size}.doubted()
