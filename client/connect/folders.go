@@ -67,11 +67,10 @@ func (f *folders) offer(sources map[string]source) (offers connectwire.Offers, w
 }
 
 func (f *folders) locate(path string, s source) (subpath string, err error) {
-	info, err := os.Stat(path)
-	if path == f.socket || filepath.Base(path) == "docker.sock" && (err != nil || info.Mode().Type() == fs.ModeSocket) {
+	if path == f.socket || isDockerSocket(path) {
 		return connectwire.Socket, nil
 	}
-	if errors.Is(err, fs.ErrNotExist) && !s.create {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !s.create {
 		return "", fmt.Errorf("bind source path does not exist: %s", path)
 	}
 	located, err := f.local.Locate(path)
@@ -82,6 +81,12 @@ func (f *folders) locate(path string, s source) (subpath string, err error) {
 		return "", fmt.Errorf("%s would share connect's own state, %s; bind only the files that the container needs", path, f.private)
 	}
 	return located.Subpath, nil
+}
+
+// isDockerSocket also holds for a missing one, as this machine need have no Docker.
+func isDockerSocket(path string) bool {
+	info, err := os.Stat(path)
+	return filepath.Base(path) == "docker.sock" && (err != nil || info.Mode().Type() == fs.ModeSocket)
 }
 
 // within reports whether path is dir or lies below it.

@@ -63,7 +63,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request, atEnd func(output
 	_ = reply.Header.Write(buffered) // Flush reports a failure
 	_, _ = buffered.WriteString("\r\n")
 	if buffered.Flush() != nil {
-		return nil //nolint:nilerr // The client has left.
+		return nil // the client has left
 	}
 	input := io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), conn)
 	sent := make(chan struct{})
@@ -74,7 +74,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request, atEnd func(output
 		_, _ = io.Copy(io.Discard, input)
 	}()
 	if _, err := io.Copy(struct{ io.Writer }{conn}, output); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil //nolint:nilerr // The stream has no way to report it.
+		return nil // the stream has no way to report it
 	}
 	atEnd(conn, reply.Header)
 	if conn.(wire.Conn).CloseWrite() == nil {

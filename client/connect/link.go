@@ -215,7 +215,7 @@ func (l *link) unreachable(cause error) error {
 
 // open makes a call of connect's own. Any status but success is an [engine.Error].
 func (l *link) open(ctx context.Context, method, target string) (io.ReadCloser, error) {
-	reply, err := l.RoundTrip(ownRequest(ctx, method, target)) //nolint:bodyclose // The caller or ReadError does.
+	reply, err := l.RoundTrip(ownRequest(ctx, method, target))
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ const (
 	MachineHeader = "Dockgate-Machine"
 	// BindsHeader holds the [Offers] of a create.
 	BindsHeader = "Dockgate-Binds"
-	// MirroredHeader, in the reply to a create, lists the offered sources that are mounted from the mirror.
+	// MirroredHeader is in the reply to a create. It lists the offered sources that are mounted from the mirror.
 	MirroredHeader = "Dockgate-Mirrored"
 	// MirrorPath is the route of the stream.
 	MirrorPath = "/mirror"
