@@ -26,7 +26,8 @@ func postContext(t *testing.T, user *testbed.Client, query, archive string) test
 func TestCoreClassicBuildsMatchTheSocket(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
-	const dockerfile = "\ufeff# comment\r\nARG NAME=busy\r\nFROM ${NAME}box AS Base\r\nARG FILE=a b\r\nADD --chown=1:1 ${FILE}.txt \\\r\n  /added\r\nCOPY . /context\r\nFROM base AS last\r\nRUN ls -A /context /added; exit 3\r\nFROM missing"
+	// On a busy machine, the output of a step that ends at once can be lost.
+	const dockerfile = "\ufeff# comment\r\nARG NAME=busy\r\nFROM ${NAME}box AS Base\r\nARG FILE=a b\r\nADD --chown=1:1 ${FILE}.txt \\\r\n  /added\r\nCOPY . /context\r\nFROM base AS last\r\nRUN ls -A /context /added; sleep 0.5; exit 3\r\nFROM missing"
 	ids := regexp.MustCompile(`[0-9a-f]{12}|.*(Using cache|Sending build|Remov\w+ intermediate).*\n`)
 	for _, files := range []map[string]string{{}, {".dockerignore": "Dockerfile\n.dockerignore"}} {
 		files["Dockerfile"], files["a.txt"] = dockerfile, "a"

@@ -19,7 +19,7 @@ func TestDoctorNamesEachFaultAndItsFix(t *testing.T) {
 	}
 	gate.Run(t, "init")
 	report := gate.Run(t, "doctor")
-	for _, want := range []string{"ok    daemon", "of about 4096 networks", "ok    certificates", "the authorizers are node, rbac"} {
+	for _, want := range []string{"ok    daemon", "ok    address pools namespaces use", "ok    certificates", "the authorizers are node, rbac"} {
 		if !strings.Contains(report, want) {
 			t.Errorf("no %q in:\n%s", want, report)
 		}
