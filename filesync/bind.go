@@ -41,6 +41,12 @@ func (b Bind) covers(p string) bool { return p == b.Subpath || !b.File && below(
 // native returns the native path of p, which is within the bind.
 func (b Bind) native(p string) string { return b.Path + filepath.FromSlash(p[len(b.Subpath):]) }
 
+// Ignored reports whether an IgnoreFile in or above the bind leaves it out.
+func (b Bind) Ignored() bool {
+	s := newScope()
+	return s.readAbove(b) == nil && s.ignores(b.Subpath)
+}
+
 // outermost returns the widest bind that covers p. With writable, only those that are not read-only count.
 func outermost(binds []Bind, p string, writable bool) (Bind, bool) {
 	for _, b := range binds {

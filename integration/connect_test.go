@@ -206,6 +206,46 @@ func TestConnectWaitsForFilesBothWays(t *testing.T) {
 	wantText(t, "the containers that the refusals left", laptop.Docker(t, "ps", "-aq"), "")
 }
 
+func TestAStartThroughConnectNoticesADeletedSource(t *testing.T) {
+	t.Parallel()
+	laptop := connectedLaptop(t)
+	dir := testbed.Files(t, map[string]string{"data/old": "old", "settings": "mine"})
+	laptop.Docker(t, "run", "--name", "db", "--network", "none", "-v", dir+"/data:/data", "-v", dir+"/settings:/settings:ro",
+		testbed.Image, "sh", "-c", "found=$(ls /data); printf %s $found. >/data/found")
+	wantText(t, "the first start", textOf(dir+"/data/found"), "old.")
+
+	testbed.Check(t, os.RemoveAll(dir+"/data"))
+	laptop.Docker(t, "start", "--attach", "db")
+	wantText(t, "a start after the folder was deleted", textOf(dir+"/data/found"), ".")
+
+	testbed.Check(t, os.Remove(dir+"/settings"))
+	laptop.Refused(t, "does not exist", "start", "db")
+}
+
+func TestConnectUploadsNoPrivateKey(t *testing.T) {
+	t.Parallel()
+	laptop := newLaptop(t, remoteGateway(t))
+	dir := testbed.Files(t, map[string]string{"main.go": "package main"})
+	testbed.Command("sh", "-c", `cp -r "$DOCKER_CERT_PATH" bundle`).In(dir).WithEnv(laptop.Direct.Env()...).OK(t)
+	laptop.Dockgate("connect").WithEnv(laptop.Direct.Env()...).WithEnv("DOCKER_CERT_PATH=" + dir + "/bundle").OK(t)
+	list := []string{"run", "--rm", "--network", "none", "-v", dir + ":/w", testbed.Image, "ls", "/w"}
+
+	laptop.Refused(t, "your private key", list...)
+	saveFile(t, dir+"/.dockgateignore", "bundle\n")
+	wantText(t, "what the container has", laptop.Docker(t, list...), "main.go")
+}
+
+func TestConnectLeavesAHostWideUsersPortsOnTheHost(t *testing.T) {
+	t.Parallel()
+	laptop := testbed.NewLaptop(t, remoteGateway(t).AddUser(t, testbed.Name("ops"), "--role", "edit", "--host-wide"))
+	laptop.Connect(t)
+	port := testbed.Port()
+	name := laptop.Sleeper(t, "-p", port+":80")
+	if shown := laptop.Docker(t, "port", name); !strings.Contains(shown, "0.0.0.0:"+port) || laptop.Listening(port) {
+		t.Errorf("the port is at %s, and open on the laptop: %v", shown, laptop.Listening(port))
+	}
+}
+
 func TestConnectPassesStreamsAndErrorsThrough(t *testing.T) {
 	t.Parallel()
 	laptop := connectedLaptop(t)

@@ -21,6 +21,8 @@ type record struct {
 	Name  string  `json:"name"`
 	Ports []*port `json:"ports,omitempty"`
 	Binds []bind  `json:"binds,omitempty"`
+	// AutoRemove is set by --rm.
+	AutoRemove bool `json:"autoRemove,omitempty"`
 
 	// starting counts the local starts under way.
 	starting int
@@ -43,6 +45,8 @@ type port struct {
 type bind struct {
 	Path     string `json:"path"`
 	ReadOnly bool   `json:"readOnly,omitempty"`
+	// Create is set for a folder that Docker makes when it is missing.
+	Create bool `json:"create,omitempty"`
 }
 
 // containers holds a record for each container that has local ports or files, and keeps their ports open.

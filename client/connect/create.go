@@ -31,6 +31,7 @@ type wishes struct {
 		NetworkMode     container.NetworkMode
 		PortBindings    nat.PortMap
 		PublishAllPorts bool
+		AutoRemove      bool
 	}
 }
 
@@ -119,7 +120,7 @@ func (p *proxy) create(c call) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &record{ID: id, Name: nameInQuery(c)}
+	r := &record{ID: id, Name: nameInQuery(c), AutoRemove: asked.HostConfig.AutoRemove}
 	if err := p.record(c.Context(), r, &asked, offers, offers.Mirrored(reply.Header)); err != nil {
 		p.discard(id)
 		return nil, err
@@ -137,7 +138,9 @@ func (p *proxy) record(ctx context.Context, r *record, asked *wishes, offers con
 			return err
 		}
 	}
-	r.Ports = asked.ports(described.Config.ExposedPorts)
+	if !p.hostWide { // such a user's ports are the host's, which may be this machine
+		r.Ports = asked.ports(described.Config.ExposedPorts)
+	}
 	for _, text := range asked.HostConfig.VolumesFrom {
 		name, _, _ := strings.Cut(text, ":")
 		if other := p.containers.find(name); other != nil {
@@ -160,13 +163,13 @@ func (p *proxy) record(ctx context.Context, r *record, asked *wishes, offers con
 	return nil
 }
 
-// discard removes a container that was created, but cannot have what it asked for.
+// discard removes a container that was created, but cannot have what it asked for. One that runs stays.
 func (p *proxy) discard(id string) {
 	ctx, cancel := context.WithTimeout(p.life, answerTime)
 	defer cancel()
 	body, err := p.link.open(ctx, http.MethodDelete, "/containers/"+id+"?v=1")
 	if err != nil {
-		p.log.Warn("cannot remove a container whose create failed", "container", id, "error", err)
+		p.log.Warn("cannot remove a container that cannot be started", "container", id, "error", err)
 		return
 	}
 	_ = body.Close()

@@ -39,6 +39,8 @@ type folders struct {
 	machine    string
 	// socket is connect's own, and private is the folder of its state.
 	socket, private string
+	// key is the file of the user's private key, if they have one.
+	key string
 	// wanted prompts a session.
 	wanted chan struct{}
 
@@ -80,7 +82,19 @@ func (f *folders) locate(path string, s source) (subpath string, err error) {
 	if within(f.private, located.Path) || within(located.Path, f.private) { // the server could then name any path or port
 		return "", fmt.Errorf("%s would share connect's own state, %s; bind only the files that the container needs", path, f.private)
 	}
+	if f.sharesKey(located) {
+		return "", fmt.Errorf("%s would share your private key, %s; move its folder out, or list it in %s", path, f.key, filesync.IgnoreFile)
+	}
 	return located.Subpath, nil
+}
+
+// sharesKey reports whether a bind would upload the key, with which its containers could act as the user.
+func (f *folders) sharesKey(b filesync.Bind) bool {
+	if f.key == "" {
+		return false
+	}
+	key, err := f.local.Locate(f.key)
+	return err == nil && within(key.Path, b.Path) && !key.Ignored()
 }
 
 // isDockerSocket also holds for a missing one, as this machine need have no Docker.
@@ -138,7 +152,25 @@ func (f *folders) add(path string, s source, subpath string) (bind, error) {
 	}
 	f.lastUsed[added.Path] = time.Now()
 	prompt(f.wanted)
-	return bind{Path: added.Path, ReadOnly: !s.writable}, nil
+	return bind{Path: added.Path, ReadOnly: !s.writable, Create: s.create && !added.File}, nil
+}
+
+// restore treats a source that has been deleted since the create as Docker's start does: it makes an
+// empty folder, or fails. The container would otherwise run on the mirror's old copy.
+func (f *folders) restore(r *record) error {
+	for _, b := range r.Binds {
+		if _, err := os.Lstat(b.Path); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		located, err := f.local.Locate(b.Path)
+		if err != nil || located.Path != b.Path || !b.Create {
+			return engine.Errorf(http.StatusBadRequest, "bind source path does not exist: %s", b.Path)
+		}
+		if err := os.MkdirAll(b.Path, 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // dropUnused stops synchronizing the chosen binds that no container has, once their last changes are here. It needs sharing.
@@ -165,13 +197,22 @@ func (f *folders) dropUnused(ctx context.Context, chosen func(filesync.BindStatu
 	if err := f.await(ctx, f.local.Download, nil); err != nil {
 		return err
 	}
-	for _, path := range unused {
-		if err := f.local.Drop(path); err != nil {
+	for _, b := range f.local.Status().Binds {
+		if !slices.Contains(unused, b.Path) || awaitsDownload(b) {
+			continue
+		}
+		if err := f.local.Drop(b.Path); err != nil {
 			return err
 		}
-		delete(f.lastUsed, path)
+		delete(f.lastUsed, b.Path)
 	}
 	return nil
+}
+
+// awaitsDownload reports whether the mirror may hold the only copy of something. A deleted source awaits nothing.
+func awaitsDownload(b filesync.BindStatus) bool {
+	_, err := os.Lstat(b.Path)
+	return b.Error != "" && !b.ReadOnly && !errors.Is(err, fs.ErrNotExist)
 }
 
 // tidy drops the binds that have lingered, and ends the session if none is left, which frees the server's helper.

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,7 +46,7 @@ func serveGateway(t *testing.T, script *http.ServeMux) {
 	listener, err := net.Listen("unix", dir+"/gateway.sock")
 	check(t, err)
 	script.HandleFunc("/_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.51") })
-	script.HandleFunc("/dockgate/whoami", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"user":"alice"}`) })
+	script.HandleFunc("/dockgate/whoami", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"user":"alice","namespace":"alice"}`) })
 	server := &http.Server{Handler: script, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // ends with Close
 	t.Cleanup(func() { _ = server.Close() })
@@ -197,10 +198,15 @@ func TestAStartFailsWithTheReasonWhenTheMirrorIsRefused(t *testing.T) {
 	script.HandleFunc("POST "+connectwire.MirrorPath, func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, `{"message":"too many mirrors"}`, http.StatusTooManyRequests)
 	})
+	var removed atomic.Bool
+	script.HandleFunc("DELETE /containers/{id}", func(http.ResponseWriter, *http.Request) { removed.Store(true) })
 	serveGateway(t, script)
 	s := startConnect(t)
-	s.post(t, "/containers/create?name=web", fmt.Sprintf(`{"HostConfig":{"Binds":[%q]}}`, project+":/app"))
+	s.post(t, "/containers/create?name=web", fmt.Sprintf(`{"HostConfig":{"AutoRemove":true,"Binds":[%q]}}`, project+":/app"))
 	if status, text := s.post(t, "/containers/web/start", ""); status != http.StatusBadGateway || !strings.Contains(text, "too many mirrors") {
 		t.Error(status, text)
+	}
+	if !removed.Load() {
+		t.Error("the container of a run --rm is left, so the CLI would wait for ever")
 	}
 }

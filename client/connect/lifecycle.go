@@ -22,22 +22,33 @@ func (p *proxy) start(c call) (*http.Response, error) {
 	if r == nil {
 		return p.link.RoundTrip(c.Request)
 	}
-	if err := p.folders.upload(c.Context(), r); err != nil {
-		return nil, err
-	}
-	if p.containers.contested(r) { // the other container may have just ended
-		if err := p.reconcile(c.Context()); err != nil {
-			p.log.Warn("cannot list containers", "error", err)
-		}
-	}
-	end, err := p.containers.beginStart(r)
+	end, err := p.prepareStart(c.Context(), r)
 	if err != nil {
+		if r.AutoRemove { // as the daemon does when a start fails: "docker run --rm" waits for it
+			p.discard(r.ID)
+		}
 		return nil, err
 	}
 	reply, err := p.link.RoundTrip(c.Request)
 	end(succeeded(reply, err))
 	p.promptList() // it may have ended already
 	return reply, err
+}
+
+// prepareStart uploads the container's files and opens its ports. The caller reports the start's outcome to end.
+func (p *proxy) prepareStart(ctx context.Context, r *record) (end func(started bool), err error) {
+	if err := p.folders.restore(r); err != nil {
+		return nil, err
+	}
+	if err := p.folders.upload(ctx, r); err != nil {
+		return nil, err
+	}
+	if p.containers.contested(r) { // the other container may have just ended
+		if err := p.reconcile(ctx); err != nil {
+			p.log.Warn("cannot list containers", "error", err)
+		}
+	}
+	return p.containers.beginStart(r)
 }
 
 // stop also serves a removal. Only the list forgets a container, as the name may have meant another.

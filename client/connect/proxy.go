@@ -29,6 +29,7 @@ type proxy struct {
 	log        *slog.Logger
 	link       *link
 	machine    string
+	hostWide   bool
 	containers *containers
 	folders    *folders
 	// execs has the container of each exec that can change local files.

@@ -59,6 +59,7 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	if err != nil {
 		return err
 	}
+	p.hostWide = self.Namespace == ""
 	if err := p.reconcile(ctx); err != nil {
 		log.Warn("cannot list containers", "error", err)
 	}
@@ -133,6 +134,12 @@ func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*prox
 	p.folders = &folders{
 		link: p.link, containers: p.containers, log: log, machine: p.machine, socket: s.Socket, private: private,
 		wanted: make(chan struct{}, 1), lastUsed: map[string]time.Time{},
+	}
+	if s.Gateway.CertDir != "" {
+		p.folders.key, err = filepath.Abs(filepath.Join(s.Gateway.CertDir, "key.pem"))
+		if err != nil {
+			return nil, err
+		}
 	}
 	p.folders.local, err = filesync.Open(filepath.Join(dir, "files"), filesync.Options{Log: log})
 	return p, err

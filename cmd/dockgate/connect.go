@@ -61,7 +61,7 @@ func init() {
 func printConnected(status connect.Status) {
 	fmt.Printf("Connected to %s as %s. The Docker context is now %q.\n", status.Gateway, tableCell(status.User), connect.ContextName)
 	if status.Namespace == "" {
-		warnf("you work host-wide, where binds are the server's paths; only a namespace gets your own files")
+		warnf("you work host-wide, where binds and ports are the server's; only a namespace gets your own files and localhost")
 	}
 	host, context := os.Getenv("DOCKER_HOST"), os.Getenv("DOCKER_CONTEXT")
 	if host != "" && host != status.Host || context != "" && context != connect.ContextName {
