@@ -89,12 +89,21 @@ func (p *Pool) size(r Resource) int64 {
 	return free + p.used[r].Load()
 }
 
-// take adds n bytes to the account if at least as much as the user then holds stays free.
-func (a *Account) take(r Resource, n int64) bool {
+// headroom is what a reservation that can wait leaves of a user's share, for those that cannot. So a
+// user whose large requests are queueing can still open a connection.
+func (p *Pool) headroom(r Resource) int64 {
+	if r != Memory {
+		return 0
+	}
+	return p.Memory / 128
+}
+
+// take adds n bytes to the account if at least as much as the user then holds stays free, and would with leave bytes more.
+func (a *Account) take(r Resource, n, leave int64) bool {
 	size := a.pool.size(r)
 	held := a.used[r].Add(n)
 	free := size - a.pool.used[r].Add(n)
-	if held > free {
+	if held+leave > free-leave {
 		a.add(r, -n)
 		return false
 	}

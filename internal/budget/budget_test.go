@@ -36,14 +36,21 @@ func wantRefusal(t *testing.T, err error, text string) {
 }
 
 func TestEachUserLeavesAsMuchAsTheyHold(t *testing.T) {
+	const headroom = mib / 2
 	pool := &Pool{Memory: 64 * mib}
 	for i, user := range []string{"alice", "bob", "carol"} {
 		share := int64(32*mib) >> i
 		ctx, _ := request(t, pool, user)
-		mustReserve(ctx, t, share)
-		ctx, _ = request(t, pool, user)
+		mustReserve(ctx, t, share-headroom)
+		ctx, ledger := request(t, pool, user)
 		_, err := Reserve(ctx, Memory, 1, "a reply")
-		wantRefusal(t, err, `a reply needs 1B more of the gateway's memory, and User "`+user+`" holds `+inBytes(share))
+		wantRefusal(t, err, `a reply needs 1B more of the gateway's memory, and User "`+user+`" holds `+inBytes(share-headroom))
+
+		connection := ledger.Reservation(Memory, "a connection")
+		if err := connection.TryResize(headroom); err != nil {
+			t.Errorf("what cannot wait found no room: %v", err)
+		}
+		wantRefusal(t, connection.TryResize(headroom+1), "holds "+inBytes(share))
 	}
 }
 
@@ -59,7 +66,7 @@ func TestAReservationWaitsForRoomAndThenGivesUp(t *testing.T) {
 		ctx, _ = request(t, pool, "alice")
 		start := time.Now()
 		_, err := Reserve(ctx, Memory, 40*mib, "a window")
-		wantRefusal(t, err, "with a window, it needs more than the 32MiB")
+		wantRefusal(t, err, "with a window, it needs more than the 31.5MiB")
 		if time.Since(start) != 0 {
 			t.Error("it waited for what can never fit")
 		}
@@ -98,7 +105,7 @@ func TestSpareMemoryRunsOutFirst(t *testing.T) {
 	if ledger.CanSpare(mib) {
 		t.Error("spare memory does not end at a sixteenth of the pool")
 	}
-	mustReserve(ctx, t, 30*mib)
+	mustReserve(ctx, t, 29*mib)
 }
 
 func TestAWriterStopsAtTheUsersShare(t *testing.T) {

@@ -112,7 +112,7 @@ func Keep(ctx context.Context, n int64, purpose string) error {
 	return nil
 }
 
-func (l *Ledger) take(r Resource, n int64) bool {
+func (l *Ledger) take(r Resource, n int64, canWait bool) bool {
 	if l == nil || l.account == nil {
 		return true
 	}
@@ -121,7 +121,11 @@ func (l *Ledger) take(r Resource, n int64) bool {
 	if l.closed {
 		return true
 	}
-	if !l.account.take(r, n) {
+	var leave int64
+	if canWait {
+		leave = l.account.pool.headroom(r)
+	}
+	if !l.account.take(r, n, leave) {
 		return false
 	}
 	l.held[r] += n

@@ -48,7 +48,7 @@ func (r *Reservation) Resize(ctx context.Context, n int64) error {
 		r.Shrink(n)
 		return nil
 	}
-	if !r.ledger.take(r.resource, n-r.size) {
+	if !r.ledger.take(r.resource, n-r.size, true) {
 		if err := r.await(ctx, n-r.size); err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (r *Reservation) Resize(ctx context.Context, n int64) error {
 
 // TryResize is [Reservation.Resize] without the wait.
 func (r *Reservation) TryResize(n int64) error {
-	if n > r.size && !r.ledger.take(r.resource, n-r.size) {
+	if n > r.size && !r.ledger.take(r.resource, n-r.size, false) {
 		return r.noRoom(n - r.size)
 	}
 	r.Shrink(n)
@@ -84,7 +84,7 @@ const pollEvery = 5 * time.Millisecond
 
 func (r *Reservation) await(ctx context.Context, more int64) error {
 	account := r.ledger.account
-	share := account.pool.size(r.resource) / 2
+	share := account.pool.size(r.resource)/2 - account.pool.headroom(r.resource)
 	if r.ledger.holds(r.resource)+more > share {
 		return refusal("the request is too large: with %s, it needs more than the %s of the gateway's %s that User %q may hold",
 			r.purpose, inBytes(share), r.resource, account.user)
@@ -96,7 +96,7 @@ func (r *Reservation) await(ctx context.Context, more int64) error {
 		defer func() { <-account.waiting[r.resource] }()
 	case <-limited.Done():
 	}
-	for !r.ledger.take(r.resource, more) {
+	for !r.ledger.take(r.resource, more, true) {
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
