@@ -56,7 +56,11 @@ func TestCoreCleanLeavesTheNextHolderNoBuildData(t *testing.T) {
 		t.Error("want the classic cache for bob alone")
 	}
 	wantBuilt(t, "the next holder's build", use(erin, "new"), "new,new")
-	wantBuilt(t, "bob's build", use(bob, "new"), "old,new,old")
+	want := "old,new,old"
+	if testbed.EngineVersion() >= "29" { // after any prune, on its own socket too, it runs the steps on this base again
+		want = "old,new,new"
+	}
+	wantBuilt(t, "bob's build", use(bob, "new"), want)
 }
 
 // sourceMark is what the descriptions of a namespace's cache records end with.
