@@ -152,6 +152,7 @@ func Parse(containerIDFile string) *Record {
 }
 
 // mayHoldRecord is true for every inspect reply with a record, and false for nearly every other.
+// The search starts at a rare letter, as it is several times slower from a quote.
 func mayHoldRecord(description []byte) bool {
-	return bytes.Contains(description, []byte(`"ContainerIDFile":"`+marker))
+	return bytes.Contains(description, []byte(`File":"`+marker))
 }
