@@ -26,8 +26,12 @@ type Namespace struct {
 	Defaults Defaults
 }
 
-// Quota limits what a namespace holds in all. Nil is no limit, and Memory is in bytes.
-type Quota struct{ Containers, Volumes, Networks, Memory, NanoCPUs *int64 }
+// Quota limits what a namespace and its sandboxes hold in all. Nil is a limit that nobody has set.
+type Quota struct {
+	Containers, Volumes, Networks, GPUs *int64
+	// Memory, NanoCPUs and Pids are the limits of its cgroup. Memory and Disk are in bytes.
+	Memory, NanoCPUs, Pids, Disk *int64
+}
 
 // Defaults are the limits of a container that sets none. Zero is no default.
 type Defaults struct{ Memory, NanoCPUs, Pids int64 }
@@ -93,7 +97,7 @@ func (n *namespaces) CheckNamespace(name string) error {
 
 type namespaceSpec struct {
 	DefaultFor []rbac.Ref `yaml:"defaultFor"`
-	Quota      struct{ Containers, Volumes, Networks, Memory, CPUs yaml.Node }
+	Quota      struct{ Containers, Volumes, Networks, GPUs, Memory, CPUs, Pids, Disk yaml.Node }
 	Defaults   struct{ Memory, CPUs, Pids yaml.Node }
 	Finalizers []string // in every Namespace that Kubernetes exports
 }
@@ -125,6 +129,9 @@ func (n *Namespace) readLimits(quota, defaults yamlfile.Section) {
 		Networks:   count.read(quota.At("networks")),
 		Memory:     memory.read(quota.At("memory")),
 		NanoCPUs:   cpus.read(quota.At("cpus")),
+		GPUs:       count.read(quota.At("gpus")),
+		Pids:       count.read(quota.At("pids")),
+		Disk:       memory.read(quota.At("disk")),
 	}
 	within := func(u unit, key string, limit *int64) int64 {
 		value := u.read(defaults.At(key))
@@ -136,5 +143,5 @@ func (n *Namespace) readLimits(quota, defaults yamlfile.Section) {
 		}
 		return *value
 	}
-	n.Defaults = Defaults{within(memory, "memory", n.Quota.Memory), within(cpus, "cpus", n.Quota.NanoCPUs), within(count, "pids", nil)}
+	n.Defaults = Defaults{within(memory, "memory", n.Quota.Memory), within(cpus, "cpus", n.Quota.NanoCPUs), within(count, "pids", n.Quota.Pids)}
 }
