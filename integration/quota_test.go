@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,19 +28,10 @@ func TestCoreQuotaAndDefaults(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	alice, team := tenantWithQuota(t, gate, "{quota: {memory: 256Mi, cpus: 1, volumes: 2, networks: 1}, defaults: {memory: 64Mi, pids: 100}}")
 
-	alice.Refused(t, "must give each container a limit with --cpus", "create", "--name", "over", testbed.Image)
-	alice.Docker(t, "create", "--name", "first", "--cpus", "0.5", "-v", "named:/named", testbed.Image)
+	alice.Docker(t, "create", "--name", "first", "-v", "named:/named", testbed.Image)
 	wantLines(t, "defaults", alice.Docker(t, "inspect", "-f", "{{.HostConfig.Memory}} {{.HostConfig.PidsLimit}}", "first"), "67108864", "100")
-	alice.Refused(t, "memory: requested 200MiB, used 64MiB, limit 256MiB", "create", "--name", "over", "--cpus", "0.1", "-m", "200m", testbed.Image)
-	alice.Refused(t, "cpus: requested 0.6, used 0.5, limit 1", "create", "--name", "over", "--cpu-quota", "60000", testbed.Image)
-	alice.Refused(t, "volumes: requested 2, used 1, limit 2", "create", "--name", "over", "--cpus", "0.1", "-v", "named:/named", "-v", "new:/new", "-v", "/anonymous", testbed.Image)
-	id := alice.Docker(t, "create", "--name", "second", "--cpu-quota", "25000", "-v", "/anonymous", testbed.Image)
-
-	alice.Refused(t, "memory: requested 192MiB, used 128MiB", "update", "-m", "256m", "--memory-swap", "-1", "second")
-	alice.Refused(t, "must give each container a limit", "update", "--cpu-quota", "-1", "second")
-	alice.Refused(t, "cpus: requested 2.25", "update", "--cpu-period", "10000", "second")
-	gate.Engine.NeverSaw(t, "POST", id+"/update")
-	alice.Docker(t, "update", "-m", "192m", "--memory-swap", "-1", "second")
+	alice.Refused(t, "volumes: requested 2, used 1, limit 2", "create", "--name", "over", "-v", "named:/named", "-v", "new:/new", "-v", "/anonymous", testbed.Image)
+	alice.Docker(t, "create", "--name", "second", "-m", "256m", "-v", "/anonymous", testbed.Image)
 
 	alice.Docker(t, "volume", "create", "named")
 	alice.Refused(t, "volumes: requested 1, used 2, limit 2", "volume", "create", "over")
@@ -50,7 +40,7 @@ func TestCoreQuotaAndDefaults(t *testing.T) {
 	gate.Engine.NeverSaw(t, "POST", alice.prefix+"over")
 
 	row := regexp.MustCompile(`(?m)^` + team + ` .*$`).FindString(gate.Run(t, "namespace", "list"))
-	wantLines(t, "namespace list", row, team, "2", "256MiB/256MiB", "0.75/1", "2/2", "1/1", "0")
+	wantLines(t, "namespace list", row, team, "2", "2/2", "1/1", "0")
 }
 
 func TestTheDocumentedQuotaGivesTheDocumentedList(t *testing.T) {
@@ -91,23 +81,6 @@ func TestQuotaHoldsUnderConcurrentCreates(t *testing.T) {
 	creates.Wait()
 	if held := len(strings.Fields(alice.Docker(t, "ps", "-aq"))); created.Load() != 3 || held != 3 {
 		t.Errorf("%d creates passed and %d containers exist, under a quota of 3", created.Load(), held)
-	}
-}
-
-func TestQuotaHoldsUnderConcurrentUpdates(t *testing.T) {
-	t.Parallel()
-	alice, _ := tenantWithQuota(t, testbed.SharedGateway(t), "{quota: {memory: 512Mi}, defaults: {memory: 64Mi}}")
-	var ids []string
-	for range 6 {
-		ids = append(ids, idOf(t, alice.Do(t, "POST", "/containers/create", `{"Image":"busybox","HostConfig":{"NetworkMode":"none"}}`)))
-	}
-	var updates sync.WaitGroup
-	for _, id := range slices.Repeat(ids, 2) {
-		updates.Go(func() { alice.Do(t, "POST", "/containers/"+id+"/update", `{"Memory":134217728,"MemorySwap":-1}`) })
-	}
-	updates.Wait()
-	if limits := alice.Docker(t, append([]string{"inspect", "-f", "{{.HostConfig.Memory}}"}, ids...)...); strings.Count(limits, "134217728") != 2 {
-		t.Errorf("there was room for two to grow, but the limits are:\n%s", limits)
 	}
 }
 

@@ -77,7 +77,7 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 		return err
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	printRow(table, "NAME", "CONTAINERS", "MEMORY", "CPUS", "VOLUMES", "NETWORKS", "IMAGES")
+	printRow(table, "NAME", "CONTAINERS", "VOLUMES", "NETWORKS", "IMAGES")
 	for _, defined := range snapshot.Namespaces() {
 		used := cmp.Or(usages[defined.Name], &namespace.Usage{})
 		row := []string{defined.Name}
@@ -85,11 +85,6 @@ func (s *settings) listNamespaces(cmd *cobra.Command) error {
 			row = append(row, outOf(used.Objects[kind.Name], kind.Limit(defined.Quota), func(n int64) string {
 				return strconv.FormatInt(n, 10)
 			}))
-			if kind.Name == engine.Container {
-				row = append(row,
-					outOf(used.Memory, defined.Quota.Memory, namespace.FormatBytes),
-					outOf(used.NanoCPUs, defined.Quota.NanoCPUs, namespace.FormatCPUs))
-			}
 		}
 		printRow(table, row...)
 		delete(usages, defined.Name)

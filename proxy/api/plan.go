@@ -5,8 +5,6 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/docker/docker/api/types/container"
-
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 )
@@ -55,13 +53,11 @@ type Client interface {
 // ReplyStep reads or changes a reply.
 type ReplyStep func(ctx context.Context, reply *http.Response) error
 
-// Addition is an object that a plan creates or changes. One that exists is not counted twice.
+// Addition is an object that a plan creates. One that exists is not counted twice.
 type Addition struct {
 	Kind engine.Kind
 	// Address is its stored name or ID, or empty for one that is certainly new.
 	Address string
-	// Limits are those that the request sets on a container.
-	Limits container.Resources
 }
 
 // NewPlan returns the plan that just forwards the request, with addresses in place of its names.

@@ -30,7 +30,7 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 	}
 	body := plan.Request.Body.(*engine.ContainerCreate)
 	plan.Request.BodyChanged()
-	plan.Adds = []api.Addition{{Kind: engine.Container, Limits: body.HostConfig.Resources}}
+	plan.Adds = []api.Addition{{Kind: engine.Container}}
 
 	s.nameContainer(plan)
 	s.labelContainer(body, sources.image)

@@ -63,7 +63,7 @@ func (s *Scope) CheckQuota(ctx context.Context, plan *api.Plan) error {
 		if s.Recreates { // a successor takes the room of the old container
 			d.used = max(d.used-d.requested, 0)
 		}
-		if d.requested > 0 && sum(d.used, d.requested) > d.limit {
+		if d.requested > 0 && d.used+d.requested > d.limit {
 			exceeded = append(exceeded,
 				fmt.Sprintf("%s: requested %s, used %s, limit %s", d.name, d.format(d.requested), d.format(d.used), d.format(d.limit)))
 		}
@@ -78,30 +78,21 @@ func (s *Scope) CheckQuota(ctx context.Context, plan *api.Plan) error {
 
 func (s *Scope) requestedOf(ctx context.Context, kind *Kind, adds []api.Addition) ([]requestedUsage, error) {
 	limit := kind.Limit(s.limits.Quota)
-	addsLimits := kind.Name == engine.Container && s.limitsResources()
-	if len(adds) == 0 || limit == nil && !addsLimits {
+	if len(adds) == 0 || limit == nil {
 		return nil, nil
 	}
 	items, err := kind.list(s.Manager, ctx, selection{owner: s.name})
 	if err != nil {
 		return nil, err
 	}
-	var requested []requestedUsage
-	if limit != nil {
-		count := requestedUsage{name: string(kind.Name), used: counted(items), limit: *limit, format: formatCount}
-		for _, add := range adds {
-			exists := func(item Item) bool { return item.stored == add.Address || item.address == add.Address }
-			if !slices.ContainsFunc(items, exists) {
-				count.requested++
-			}
+	count := requestedUsage{name: string(kind.Name), used: counted(items), limit: *limit, format: formatCount}
+	for _, add := range adds {
+		exists := func(item Item) bool { return item.stored == add.Address || item.address == add.Address }
+		if !slices.ContainsFunc(items, exists) {
+			count.requested++
 		}
-		requested = append(requested, count)
 	}
-	if !addsLimits {
-		return requested, nil
-	}
-	resources, err := s.requestedResources(ctx, items, adds[0])
-	return append(requested, resources...), err
+	return []requestedUsage{count}, nil
 }
 
 // counted is how many of the items count against a quota.
@@ -117,8 +108,6 @@ func counted(items []Item) (count int64) {
 // Usage is what one namespace holds. Stopped containers count, as they may start at any time.
 type Usage struct {
 	Objects map[engine.Kind]int64
-	// Memory, in bytes, and NanoCPUs add up the limits of its containers.
-	Memory, NanoCPUs int64
 }
 
 // Usages counts what each namespace holds.
@@ -140,9 +129,6 @@ func (m *Manager) Usages(ctx context.Context) (map[string]*Usage, error) {
 				continue
 			}
 			of(item.owner).Objects[kind.Name]++
-			if err := m.addLimits(ctx, of(item.owner), item); err != nil {
-				return nil, err
-			}
 		}
 	}
 	return usages, nil
