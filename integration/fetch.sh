@@ -3,7 +3,7 @@
 #
 #   integration/fetch.sh            all that CI needs
 #   integration/fetch.sh tests      all that `make test` needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd vm
 #
 # Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -50,6 +50,15 @@ debian() {
 	# In its own mount namespace, an interrupted debootstrap leaves nothing mounted.
 	unshare --mount debootstrap --variant=minbase --include="docker.io,iptables,iproute2,procps,xz-utils$3" "$2" "$1" "$(mirror)"
 	rm -rf "$1/var/cache/apt"
+}
+
+# vm DIR makes the disk of a virtual machine with cgroup v2, systemd and Docker, and installs qemu on this one.
+vm() {
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends qemu-system-x86 e2fsprogs
+	debian "$1/root" trixie ,systemd-sysv,dbus,udev,linux-image-cloud-amd64,docker-cli,docker-buildx,apparmor,busybox-static
+	cp -L "$1"/root/{vmlinuz,initrd.img} "$1"
+	mkfs.ext4 -q -d "$1/root" "$1/disk" 4G
+	rm -rf --one-file-system "$1/root"
 }
 
 # conda DIR PACKAGE... installs programs from conda-forge into DIR/bin.
@@ -173,7 +182,8 @@ part() {
 	releases) releases ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd" ;;
+	vm) once vm vm ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd vm" ;;
 	esac
 }
 
