@@ -155,18 +155,8 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 	})
 }
 
-var remappedAccount testbed.Shared[string]
-
 // newRemappedEngine starts an engine whose containers' users are not the host's.
 func newRemappedEngine(t *testing.T) *testbed.Engine {
 	t.Helper()
-	account := remappedAccount.Get(t, func(t testing.TB) *string {
-		const name = "dockgate-remap"
-		testbed.Command("sh", "-euc", `
-			echo $0:x:64999:64999::/:/bin/false >>/etc/passwd
-			echo $0:x:64999: >>/etc/group
-			echo $0:500000:65536 | tee -a /etc/subuid /etc/subgid`, name).OK(t)
-		return new(name)
-	})
-	return testbed.NewEngine(t, testbed.EngineOptions{Flags: []string{"--userns-remap", *account}})
+	return testbed.NewEngine(t, testbed.EngineOptions{Remap: true})
 }

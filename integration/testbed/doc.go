@@ -16,7 +16,7 @@
 // are empty memory file systems; and /etc may be changed without touching the machine's. Nothing outside
 // is reachable, several test binaries can run at once, and all of it ends with the test binary.
 //
-// Tests whose names start with TestCore also run on Engines 29, 26 and 20.10.
+// Tests whose names start with TestCore also run on Engines 29, 26 and 20.10, and on one with userns-remap.
 //
 // The pieces:
 //
@@ -29,7 +29,7 @@
 //
 // The environment selects what runs:
 //
-//	DOCKGATE_TEST_ENGINE   28 (the default), 29, 26 or 20.10
+//	DOCKGATE_TEST_ENGINE   28 (the default), 29, 26 or 20.10; or remap, which is 28 with userns-remap
 //	DOCKGATE_TEST_CACHE    the folder that integration/fetch.sh filled
 //	CI                     "true" makes a missing engine or tool a failure, not a skip
 package testbed

@@ -25,6 +25,7 @@ const HostIP = "198.18.0.1"
 type EngineOptions struct {
 	Version         string   // "29", "28", "26" or "20.10"; by default EngineVersion()
 	ContainerdStore bool     // use the containerd image store, which Engine 29 always does, as on a new install
+	Remap           bool     // run with userns-remap, and so with the classic image store
 	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
 	Quiet           bool     // no debug log, for benchmarks; Requests and Saw then do not work
 	PKI             *PKI     // also listen at Engine.TLSAddr, for clients of this authority
@@ -38,6 +39,7 @@ type Engine struct {
 	Socket  string // path of its unix socket
 	IP      string // where tests and other engines reach its published ports; a Swarm's --advertise-addr
 	TLSAddr string // host:port, if EngineOptions.PKI was set
+	RootID  int    // the host's user ID of a container's root: 0, unless the engine remaps user IDs
 
 	options EngineOptions
 	dir     string
@@ -47,7 +49,25 @@ type Engine struct {
 }
 
 // EngineVersion is the version under test, from DOCKGATE_TEST_ENGINE.
-func EngineVersion() string { return cmp.Or(os.Getenv("DOCKGATE_TEST_ENGINE"), "28") }
+func EngineVersion() string {
+	if chosen := os.Getenv(engineVariable); chosen != "" && chosen != remapMode {
+		return chosen
+	}
+	return "28"
+}
+
+const (
+	engineVariable = "DOCKGATE_TEST_ENGINE"
+	// remapMode is the value under which every engine that can has EngineOptions.Remap.
+	remapMode = "remap"
+
+	// isolate.sh makes this account, and gives it the user IDs from firstRemappedID.
+	remapAccount    = "dockgate-remap"
+	firstRemappedID = 500000
+)
+
+// Remapped reports whether the users of the engine's containers are not the host's.
+func (e *Engine) Remapped() bool { return e.RootID != 0 }
 
 var sharedEngine Shared[Engine]
 
@@ -60,7 +80,9 @@ func SharedEngine(t testing.TB) *Engine {
 }
 
 // ContainerdStore reports whether the engine uses the containerd image store.
-func (e *Engine) ContainerdStore() bool { return e.options.ContainerdStore || e.Version >= "29" }
+func (e *Engine) ContainerdStore() bool {
+	return e.options.ContainerdStore || e.Version >= "29" && !e.options.Remap
+}
 
 var machines atomic.Int64
 
@@ -95,6 +117,10 @@ func newAddress() string { return fmt.Sprint("198.18.0.", 1+machines.Add(1)) }
 func startEngine(t testing.TB, e *Engine) *Engine {
 	t.Helper()
 	e.Version = cmp.Or(e.options.Version, EngineVersion())
+	if e.options.Remap || os.Getenv(engineVariable) == remapMode && !e.ContainerdStore() {
+		e.options.Remap = true
+		e.RootID = firstRemappedID
+	}
 	e.dir = scratch(t, "engine")
 	e.Socket = filepath.Join(e.dir, "docker.sock")
 	if e.options.PKI != nil {
@@ -116,6 +142,9 @@ func (e *Engine) flags(t testing.TB) []string {
 	flags := []string{"--host", "unix://" + e.Socket, "--insecure-registry", "198.18.0.0/24", fmt.Sprint("--debug=", !e.options.Quiet)}
 	if !e.options.StockPools {
 		flags = append(flags, "--default-address-pool", "base=172.16.0.0/12,size=24")
+	}
+	if e.options.Remap {
+		flags = append(flags, "--userns-remap", remapAccount)
 	}
 	if e.options.PKI != nil {
 		dir := e.options.PKI.Server(t, e.IP)

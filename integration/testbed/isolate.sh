@@ -35,6 +35,10 @@ rm -rf /etc/docker /etc/resolv.conf /etc/hosts /etc/nsswitch.conf
 printf 'passwd: files\ngroup: files\nhosts: files dns\n' >/etc/nsswitch.conf
 echo "nameserver 127.0.0.1" >/etc/resolv.conf
 printf '127.0.0.1 localhost loopback.test %s\n198.18.0.1 registry.test gateway.test\n' "$(uname -n)" >/etc/hosts
+# The account whose user IDs a remapping engine gives to its containers.
+echo dockgate-remap:x:64999:64999::/:/bin/false >>/etc/passwd
+echo dockgate-remap:x:64999: >>/etc/group
+echo dockgate-remap:500000:65536 | tee -a /etc/subuid >>/etc/subgid
 
 # Private engines join this bridge. With forwarding already on, dockerd leaves the FORWARD policy open for it.
 ip link set lo up
