@@ -180,6 +180,10 @@ func (s *Scope) Remove(context.Context) (*api.Plan, error) {
 			"%s %q belongs to the host: the namespace %q may use it, but not change or remove it",
 			target.Kind, target.Typed, s.own.Namespace)
 	}
+	if s.matches[0].isLent() {
+		return nil, engine.Errorf(http.StatusForbidden,
+			"the image %q belongs to the namespace %q: a sandbox may use it, but not remove it", s.Target().Typed, s.Namespace)
+	}
 	if len(s.Query["platforms"]) > 0 {
 		return nil, engine.Errorf(http.StatusForbidden, "the namespace %q cannot remove one platform of an image, "+
 			"as the daemon would take it from everyone who has that image; remove the whole image", s.own.Namespace)

@@ -67,7 +67,7 @@ func eachImage[T any](ctx context.Context, s *Store, query url.Values, each func
 func (v View) MaySee(row []byte) (bool, error) {
 	var found struct{ RepoTags []string }
 	err := json.Unmarshal(row, &found)
-	return startWith(found.RepoTags, v.Prefix()) || slices.ContainsFunc(found.RepoTags, v.mayBorrow), err
+	return slices.ContainsFunc(found.RepoTags, func(tag string) bool { return v.reads(Owner(tag)) || v.mayBorrow(tag) }), err
 }
 
 // narrow leaves in the daemon's list of images only the rows that can concern the caller, and returns them.

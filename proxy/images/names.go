@@ -8,8 +8,8 @@
 //	no name             dockgate.invalid/NAMESPACE/id:ID
 //
 // A registry's part holds a dot or an underscore, or is "localhost", so other words in its place
-// are free to mark other forms. A namespace's name has no dot, so the gateway's own markers go under
-// names that have one.
+// are free to mark other forms. A namespace's name has no dot, and a sandbox's has a longer word after
+// its dot than the names that the gateway's own markers go under.
 package images
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 
+	"dockgate/authz"
 	"dockgate/engine"
 )
 
@@ -36,7 +37,7 @@ const (
 	maxName = 255
 )
 
-// Namespace is a namespace's name, which is a DNS label.
+// Namespace is the name of a namespace, which is a DNS label, or of a sandbox.
 type Namespace string
 
 // Prefix starts all of the namespace's stored names, and no other's.
@@ -133,7 +134,7 @@ func (n Namespace) hides(stored string) (id string, ok bool) {
 // Owner is the namespace of a stored name, or "" for a name of the host's or the gateway's.
 func Owner(stored string) Namespace {
 	rest, ok := strings.CutPrefix(stored, Registry+"/")
-	if name, _, found := strings.Cut(rest, "/"); ok && found && !strings.Contains(name, ".") {
+	if name, _, found := strings.Cut(rest, "/"); ok && found && (!strings.Contains(name, ".") || authz.IsSandbox(name)) {
 		return Namespace(name)
 	}
 	return ""
@@ -149,6 +150,9 @@ func (n Namespace) LongText(message string) string {
 }
 
 func (n Namespace) replace(message string, spell func(reference.Reference) string) string {
+	if outer, lends := authz.Outer(string(n)); lends {
+		message = Namespace(outer).replace(message, spell)
+	}
 	return engine.ReplaceWords(message, n.Prefix(), engine.NameCharacters+"/:", func(word string) string {
 		name := strings.TrimRight(strings.TrimRight(word, ":/"), ".") // a full stop, which a tag could also end in
 		if id, ok := n.hides(name); ok {

@@ -40,7 +40,7 @@ func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]
 		names = m.goingWith(all)
 	}
 	last := len(names) == len(all)
-	gone := last && len(m.Borrowed) == 0
+	gone := last && len(m.Borrowed)+len(m.lent) == 0
 	running := slices.IndexFunc(users, func(u User) bool { return u.Running })
 	switch {
 	case m.Name != "" && gone && len(users) > 0 && !force:

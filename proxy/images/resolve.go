@@ -93,7 +93,7 @@ func (s *Scope) resolveExisting(ctx context.Context, ref *engine.Ref) error {
 		}
 	}
 	isPlainTag := unstorable == nil && !mayBeID(ref.Typed) && !isDigest(ref.Typed)
-	if isPlainTag && resolutions[s.Route] == addressOnly && !s.resolver.MayBorrow(ref.Names[0]) {
+	if isPlainTag && resolutions[s.Route] == addressOnly && s.resolver.Lenders() == nil && !s.resolver.MayBorrow(ref.Names[0]) {
 		return nil // the stored name is safe without a look-up
 	}
 	match, err := s.resolver.Find(ctx, ref.Typed)

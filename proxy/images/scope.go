@@ -70,7 +70,7 @@ func (s *Scope) askToBorrow(ctx context.Context, tag string) authz.Answer {
 
 // Mention maps a JSON string that may be one of the namespace's stored names.
 func (n Namespace) Mention(value []byte) []byte {
-	if Owner(string(bytes.TrimPrefix(value, []byte(`"`)))) != n {
+	if !n.reads(Owner(string(bytes.TrimPrefix(value, []byte(`"`))))) {
 		return value
 	}
 	plain, known := mentions.Get(string(value))

@@ -28,6 +28,8 @@ type View struct {
 	ReadAfter time.Time
 
 	rows func() ([]image.Summary, error)
+	// nearest says whose tag of each name counts, where a whole list is at hand.
+	nearest map[string]Namespace
 }
 
 // Remembering returns a view that reads the daemon's list at most once, for resolving many names.
@@ -52,6 +54,7 @@ type Image struct {
 	Size    int64
 
 	own    map[string]string // the namespace's part of Addresses
+	lent   map[string]string // its lenders' part
 	hidden []string
 }
 
@@ -70,7 +73,7 @@ func (i *Image) SteadyName() string {
 	}
 	slices.Sort(digests)
 	slices.Sort(tags)
-	return slices.Concat(digests, i.hidden, tags, i.Borrowed)[0]
+	return slices.Concat(digests, i.hidden, tags, slices.Sorted(maps.Values(i.lent)), i.Borrowed)[0]
 }
 
 // see returns what the caller sees of an image with the daemon's names, or nil.
@@ -78,20 +81,23 @@ func (v View) see(found names) *Image {
 	if v.MayBorrow == nil && !startWith(found.RepoTags, v.Prefix()) {
 		return nil
 	}
-	i := &Image{ID: found.ID, Addresses: map[string]string{}, own: map[string]string{}}
+	i := &Image{ID: found.ID, Addresses: map[string]string{}, own: map[string]string{}, lent: map[string]string{}}
 	for _, stored := range found.RepoTags {
 		if _, hidden := v.hides(stored); hidden {
 			i.hidden = append(i.hidden, stored)
 		} else if named, own := v.Plain(stored); own {
 			i.own[reference.FamiliarString(named)] = stored
+		} else if name := v.lentName(stored); name != "" {
+			i.lent[name] = stored
 		} else if v.mayBorrow(stored) && !v.isTemporary(stored, found.ID, found.RepoTags) {
 			i.Borrowed = append(i.Borrowed, stored)
 			i.Addresses[stored] = stored
 		}
 	}
-	if !i.Own() && len(i.Borrowed) == 0 {
+	if !i.Own() && len(i.Borrowed)+len(i.lent) == 0 {
 		return nil
 	}
+	maps.Copy(i.Addresses, i.lent)
 	maps.Copy(i.Addresses, i.own)
 	for name := range i.Addresses {
 		if isDigest(name) {
@@ -140,14 +146,11 @@ func inRepository(repository string) func(name string) bool {
 }
 
 // among returns what the caller sees of the daemon's list, in its order. A tag of the namespace's
-// own hides the host's of the same name.
+// own hides a lender's of the same name, and either hides the host's.
 func (v View) among(rows []image.Summary) (seen []*Image) {
 	if mayBorrow := v.MayBorrow; mayBorrow != nil {
-		own := map[string]string{}
-		for _, i := range (View{Namespace: v.Namespace}).among(rows) {
-			maps.Copy(own, i.own)
-		}
-		v.MayBorrow = func(tag string) bool { return own[tag] == "" && mayBorrow(tag) }
+		v.nearest = v.nearestHolders(rows)
+		v.MayBorrow = func(tag string) bool { return v.nearest[tag] == "" && mayBorrow(tag) }
 	}
 	for _, row := range rows {
 		if i := v.see(namesOf(row)); i != nil {
@@ -178,10 +181,11 @@ type Match struct {
 	Address string
 }
 
-// BorrowedTag is the host's tag whose grant the match rests on, or "" if the namespace's own name or image was found.
+// BorrowedTag is the host's tag whose grant the match rests on, or "" if it rests on none.
 func (m Match) BorrowedTag() string {
 	byName := m.Addresses[m.Name] != ""
 	switch {
+	case m.isLent():
 	case byName && m.own[m.Name] == "":
 		return m.Name
 	case !byName && !m.Own():
@@ -210,8 +214,10 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 	name := reference.FamiliarString(named)
 	_, digested := named.(reference.Digested)
 	var addresses []string
-	if stored, err := v.store(named); err == nil {
-		addresses = append(addresses, stored)
+	for _, holder := range append([]Namespace{v.Namespace}, v.Lenders()...) {
+		if stored, err := holder.store(named); err == nil {
+			addresses = append(addresses, stored)
+		}
 	}
 	if !digested && v.mayBorrow(name) {
 		addresses = append(addresses, name)
