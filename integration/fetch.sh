@@ -3,7 +3,7 @@
 #
 #   integration/fetch.sh            all that CI needs
 #   integration/fetch.sh tests      all that `make test` needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd vm
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases lint systemd vm
 #
 # Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -14,7 +14,7 @@ checkout=$(dirname "$0")/..
 testdata=$(dirname "$0")/testdata
 suite_source=$testdata/testcontainers
 node_source=$testdata/node
-test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases)
+test_parts=(29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases)
 host_packages=(debootstrap iproute2 procps busybox-static haproxy nginx-light)
 
 die() {
@@ -70,6 +70,11 @@ conda() {
 suite() {
 	CGO_ENABLED=0 go test -C "$suite_source" -c -vet=off -o "$1/suite"
 	CGO_ENABLED=0 go build -C "$suite_source" -buildvcs=false -ldflags=-s -o "$1/ryuk" ./ryuk
+}
+
+# provider DIR CHECKSUM builds the OpenID provider. It is a module of its own, so that dockgate does not depend on it.
+provider() {
+	go build -C "$testdata/provider" -buildvcs=false -ldflags=-s -o "$1/provider" .
 }
 
 # node DIR CHECKSUM installs Node.js, which Debian has only in too old a version, and the clients that the lock file pins.
@@ -179,11 +184,12 @@ part() {
 	ci-tools) once ci-tools conda act trivy ;;
 	ansible) once ansible conda --no-pyc ansible requests ;;
 	servers) once servers servers ;;
+	provider) once provider provider "$(cat "$testdata"/provider/{go.mod,*.go} | cksum)" ;;
 	releases) releases ;;
 	lint) once lint conda golangci-lint ;;
 	systemd) once systemd debian bookworm ,systemd ;;
 	vm) once vm vm ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers releases lint systemd vm" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases lint systemd vm" ;;
 	esac
 }
 

@@ -92,6 +92,7 @@ func load(options Options, sources ...Source) *loader {
 	l := newLoader(options, slices.Concat(sources, builtIns())...)
 	l.compileNamespaces()
 	l.compileRBAC()
+	l.compileAuthentication()
 	l.compileChain()
 	l.compileAdmissionPolicies()
 	for _, d := range l.documents {

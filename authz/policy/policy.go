@@ -8,6 +8,7 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/cel"
 	"dockgate/authz/node"
+	"dockgate/authz/oidc"
 	"dockgate/authz/plugin"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
@@ -31,6 +32,8 @@ type Options struct {
 
 // Snapshot is the policy at one moment. It never changes.
 type Snapshot struct {
+	// Issuers are the OIDC providers whose users may log in.
+	Issuers oidc.Issuers
 	// Chain authorizes callers.
 	Chain authz.Chain
 	// Lookups authorizes the gateway's own calls: Chain, then the look-up user's read-only role.
