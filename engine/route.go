@@ -247,6 +247,9 @@ var Usable = []string{
 // Vocabulary maps each resource, or resource/subresource, to the verbs that some request needs on it.
 func Vocabulary() map[string][]string {
 	needs := map[Right]bool{Recreate: true}
+	for _, right := range GatewayRights {
+		needs[right] = true
+	}
 	for _, resource := range Usable {
 		needs[Right("use "+resource)] = true
 	}

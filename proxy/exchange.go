@@ -13,6 +13,7 @@ import (
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/internal/span"
+	"dockgate/proxy/admin"
 	"dockgate/proxy/api"
 )
 
@@ -33,6 +34,8 @@ type exchange struct {
 	plan    *api.Plan
 	review  *plugin.Review
 	status  int // once the reply has begun
+
+	endpoint *admin.Endpoint // in place of a route, for one of the gateway's own
 
 	seen  observation
 	usage usage

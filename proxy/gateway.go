@@ -12,6 +12,7 @@ import (
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
+	"dockgate/proxy/admin"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -32,6 +33,8 @@ type Gateway struct {
 	OwnPorts []uint16
 	// Workloads, if set, gives containers sockets of the gateway in place of the daemon's.
 	Workloads *workload.Workloads
+	// Admin holds the gateway's own endpoints.
+	Admin *admin.Table
 	Observers
 
 	upstream   http.RoundTripper
@@ -48,6 +51,7 @@ type Gateway struct {
 func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logger) *Gateway {
 	g := &Gateway{upstream: upstream, log: log, Limits: DefaultLimits}
 	g.Lookups = &daemon.Client{Transport: &lookups{gateway: g, user: authz.User{Name: lookupUser}}, Resolver: net.DefaultResolver}
+	g.Admin = admin.NewTable(admin.SelfReview(log)...)
 	g.journal = journal.New(stateDir)
 	client := &daemon.Client{Transport: upstream}
 	g.hostPaths = hostpath.NewPreparer(client, g.journal)
@@ -73,8 +77,8 @@ func (g *Gateway) serve(x *exchange) error {
 	if err := g.limit(x); err != nil {
 		return err
 	}
-	if x.isSelfReview() {
-		return g.selfReview(x)
+	if x.isAdministration() {
+		return g.administer(x)
 	}
 	if err := g.parse(x); err != nil {
 		return err

@@ -131,13 +131,20 @@ func (g *Gateway) countForwarded(x *exchange) error {
 	if !x.Route.Lasts() {
 		return nil
 	}
+	if err := g.countStream(x); err != nil {
+		return err
+	}
+	x.conn.endless.Store(x.Route.Endless != nil && x.Route.Endless(x.Request))
+	return nil
+}
+
+func (g *Gateway) countStream(x *exchange) error {
 	streams := x.conn.account.streams
 	if !streams.TryAcquire(1) {
 		return x.retryLater(tooMany(x.Identity.User, g.Limits.Streams, "open streams"))
 	}
 	x.usage.place.Release(1)
 	x.usage.place = streams
-	x.conn.endless.Store(x.Route.Endless != nil && x.Route.Endless(x.Request))
 	return nil
 }
 

@@ -50,13 +50,10 @@ func (g *Gateway) recordStart(x *exchange) error {
 		event := x.describe(nil).Event("", audit.RequestReceived)
 		written, err := x.writeStart(event)
 		if err != nil {
-			return &engine.Error{Status: http.StatusServiceUnavailable, Cause: err,
-				Message: "refused: this call must be audited, and the gateway cannot write its audit log; " +
-					"an administrator will find the cause in the gateway's own log"}
+			return unaudited(err)
 		}
 		if written {
-			x.seen.auditID = event.AuditID
-			g.unfinished.Add(1)
+			g.markStarted(x, event)
 		}
 	}
 	x.seen.forwarded = true
@@ -64,6 +61,18 @@ func (g *Gateway) recordStart(x *exchange) error {
 		g.Metrics.AddStreams(x.ctx, 1)
 	}
 	return nil
+}
+
+func unaudited(cause error) error {
+	return &engine.Error{Status: http.StatusServiceUnavailable, Cause: cause,
+		Message: "refused: this call must be audited, and the gateway cannot write its audit log; " +
+			"an administrator will find the cause in the gateway's own log"}
+}
+
+// markStarted notes that the audit log has the start of the call, and is owed its end.
+func (g *Gateway) markStarted(x *exchange, start *audit.Event) {
+	x.seen.auditID = start.AuditID
+	g.unfinished.Add(1)
 }
 
 // writeStart reports false for a call that an earlier event stands for.
@@ -127,6 +136,10 @@ func (x *exchange) describe(failure *engine.Error) *audit.Call {
 	}
 	if x.plan != nil {
 		call.GivenName = x.plan.Name
+	}
+	if x.endpoint != nil {
+		call.Right = x.endpoint.Right
+		call.GivenName = x.r.URL.Query().Get("name")
 	}
 	return call
 }

@@ -51,6 +51,7 @@ type Snapshot struct {
 
 	namespaces
 	bindings []rbac.Binding
+	roles    *rbac.Authorizer
 }
 
 // Vocabulary is the verbs and resources that a rule can name.

@@ -55,6 +55,7 @@ func (l *loader) compileRBAC() {
 	}
 	l.rbac = rbac.New(roles, bindings)
 	l.snapshot.bindings = bindings
+	l.snapshot.roles = l.rbac
 
 	// These only warn. Otherwise deleting a role or a namespace would keep the old policy, and
 	// the rights with it, in force.

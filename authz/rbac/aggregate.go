@@ -1,11 +1,15 @@
 package rbac
 
 import (
+	"maps"
 	"slices"
 
 	"dockgate/authz"
 	"dockgate/internal/suggest"
 )
+
+// NameLabel is a label that every ClusterRole has, with its name for a value.
+const NameLabel = "kubernetes.io/metadata.name"
 
 // Aggregation makes a ClusterRole's rules those of every ClusterRole that a selector matches.
 type Aggregation struct {
@@ -65,13 +69,20 @@ func (s Selector) Validate(field string) error {
 
 // aggregate returns each role's rules. Aggregation is transitive, and a cycle adds nothing.
 func aggregate(roles []Role) [][]Rule {
+	labels := make([]map[string]string, len(roles))
+	for i, role := range roles {
+		if role.Namespace == "" {
+			labels[i] = map[string]string{NameLabel: role.Name}
+			maps.Copy(labels[i], role.Labels)
+		}
+	}
 	members := map[int][]int{}
 	for i, role := range roles {
 		if role.Aggregation == nil {
 			continue
 		}
 		for j, other := range roles {
-			matches := func(s Selector) bool { return s.Matches(other.Labels) }
+			matches := func(s Selector) bool { return s.Matches(labels[j]) }
 			if other.Namespace == "" && slices.ContainsFunc(role.Aggregation.Selectors, matches) {
 				members[i] = append(members[i], j)
 			}

@@ -1,14 +1,8 @@
-//go:build !windows
-
 package main
 
 import "github.com/spf13/cobra"
 
-// The commands that have subcommands.
-var (
-	userCmd   = group("user", "Issue, list, renew and revoke client certificates")
-	policyCmd = group("policy", "Check, test and change the policy files")
-)
+var userCmd = group("user", "Add, list, move and remove users, and their certificates")
 
 // group adds a command that only holds others.
 func group(name, summary string) *cobra.Command {

@@ -21,6 +21,8 @@ type policyCheck struct {
 	strict bool
 }
 
+var policyCmd = group("policy", "Check, test and change the policy files")
+
 func init() {
 	var o policyCheck
 	cmd := &cobra.Command{

@@ -16,18 +16,6 @@ import (
 	"dockgate/proxy/review"
 )
 
-// place is the flags -n and --host-wide.
-type place struct {
-	namespace string
-	hostWide  bool
-}
-
-func (p *place) addFlags(cmd *cobra.Command, otherwise string) {
-	cmd.Flags().StringVarP(&p.namespace, "namespace", "n", "", "in this namespace (default: "+otherwise+")")
-	cmd.Flags().BoolVar(&p.hostWide, "host-wide", false, "outside any namespace")
-	cmd.MarkFlagsMutuallyExclusive("namespace", "host-wide")
-}
-
 // question is the operands and flags that can-i and who-can share.
 type question struct {
 	place

@@ -96,6 +96,7 @@ func (s *settings) serve(ctx context.Context) error {
 		return err
 	}
 	gateway.OwnPorts = s.ownPorts(listener.Addr())
+	s.addEndpoints(gateway.Admin, gateway)
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {

@@ -181,7 +181,7 @@ func defaultDir() (string, error) {
 		support, err := os.UserConfigDir()
 		return filepath.Join(support, "dockgate"), err
 	case os.Geteuid() == 0:
-		return "/var/lib/dockgate", nil
+		return systemDir, nil
 	case filepath.IsAbs(state):
 		return filepath.Join(state, "dockgate"), nil
 	}

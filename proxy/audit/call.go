@@ -23,6 +23,8 @@ type Call struct {
 	TraceID     string
 	HidesEnv    bool
 	GivenName   string // what the gateway calls a new object that the client did not name
+	// Right is set, in place of the Request, for a call to one of the gateway's own endpoints.
+	Right engine.Right
 
 	// Status and Err say how it ended.
 	Status  int
@@ -65,10 +67,14 @@ func (c *Call) Event(id, stage string) *Event {
 			e.User.Extra[ContainerKey] = []string{c.Caller.Container}
 		}
 	}
+	if c.Right != "" {
+		e.Verb, _, _ = c.Right.Split()
+		e.Questions = c.questions()
+	}
 	if c.Request != nil {
 		e.Verb = c.Route.Verb
-		e.Stream = LongRunning(c.Route)
 		e.Questions = c.questions()
+		e.Stream = LongRunning(c.Route)
 		if exec, ok := c.Body.(*container.ExecOptions); ok {
 			e.Command = safeCommand(exec.Cmd)
 		}
@@ -101,6 +107,10 @@ func (c *Call) Object() ObjectRef {
 	object := ObjectRef{Namespace: c.Namespace}
 	if object.Namespace == "" && c.Caller != nil {
 		object.Namespace = c.Caller.Namespace
+	}
+	if c.Right != "" {
+		_, object.Resource, object.Subresource = c.Right.Split()
+		object.Name = safeText(c.GivenName, maxName)
 	}
 	if c.Request != nil {
 		object.Resource = c.Route.Resource
@@ -145,8 +155,12 @@ func (c *Call) Reason() string {
 		summary, _, _ := strings.Cut(strings.NewReplacer(":\n  ", ": ", "\n  ", "; ").Replace(c.Message()), "\n")
 		return summary
 	}
+	verb, resource, _ := c.Right.Split()
+	if c.Request != nil {
+		verb, resource = c.Route.Verb, c.Route.Resource
+	}
 	for _, a := range c.Answers() {
-		if a.Verb == c.Route.Verb && a.Resource == c.Route.Resource {
+		if a.Verb == verb && a.Resource == resource {
 			return safeText(a.Reason, maxText)
 		}
 	}
@@ -171,7 +185,7 @@ func (c *Call) questions() (questions []Question) {
 			questions = append(questions, q)
 		}
 	}
-	if c.Route.Env != nil && c.Err == nil {
+	if c.Request != nil && c.Route.Env != nil && c.Err == nil {
 		q := Question{Optional: true, Decision: decision(!c.HidesEnv), Unresolved: c.Target() != nil && c.Target().Names == nil}
 		q.Verb, q.Resource, q.Subresource = c.Route.EnvRight.Split()
 		q.Namespace = c.Namespace

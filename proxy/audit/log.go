@@ -84,6 +84,9 @@ func (l *Log) Covers(route *engine.Route) bool {
 	return l.reads || !route.Reads() || route.Has(engine.Sensitive)
 }
 
+// CoversReads reports whether plain reads are recorded.
+func (l *Log) CoversReads() bool { return l.reads }
+
 // Write appends e. After an error the call that it describes must not go ahead.
 func (l *Log) Write(e *Event) error {
 	var line bytes.Buffer

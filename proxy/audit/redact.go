@@ -29,7 +29,7 @@ const shortestSecret = 6
 // shownParameters are the query parameters whose values are logged. Any other may hold a secret,
 // as buildargs, changes, labels and outputs do.
 var shownParameters = strings.Fields(`all author cachefrom condition container copyUIDGID details dockerfile filters
-	follow force forcerm fromImage fromSrc h limit link logs name names networkmode noOverwriteDirNonDir nocache
+	follow force forcerm fromImage fromSrc h limit link logs name names namespace hostWide networkmode noOverwriteDirNonDir nocache
 	noprune path pause platform port ps_args pull q quiet remote repo rm signal since size stderr stdin stdout stream
 	t tag tail target term timestamps type until v version w`)
 

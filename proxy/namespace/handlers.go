@@ -113,7 +113,7 @@ func (s *Scope) forwardPort(ctx context.Context) (*api.Plan, error) {
 // host, and no grant opens them to a namespace's users.
 func Offers(a authz.Attributes) bool {
 	right := engine.Right(a.Verb + " " + a.FullResource())
-	if a.Verb == authz.Use || strings.Contains(string(right)+a.Path, "*") {
+	if a.Verb == authz.Use || strings.Contains(string(right)+a.Path, "*") || slices.Contains(engine.GatewayRights, right) {
 		return true
 	}
 	for route := range handlers {
