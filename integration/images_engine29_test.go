@@ -26,7 +26,6 @@ var imageReplies29 = map[string]string{
 	"/images/json":                         imageRows29,
 	"/images/" + aliceApp29 + ":1/json":    `{` + image29 + `,` + identity29 + `,"Config":{}}`,
 	"/images/" + aliceApp29 + ":1/history": `[{"Id":"` + imageID29 + `","Tags":["other:1","` + aliceApp29 + `:1"]},{"Id":"sha256:0f","Tags":["other:2"]}]`,
-	"/system/df":                           `{"ImageUsage":{"ActiveCount":2,"TotalCount":2,"TotalSize":9000,"Reclaimable":9000,"Items":` + imageRows29 + `}}`,
 }
 
 func TestImagesOnEngine29(t *testing.T) {

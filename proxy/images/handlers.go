@@ -190,11 +190,15 @@ func (s *Scope) Remove(context.Context) (*api.Plan, error) {
 	}
 	return newPlan(s.Call, func(ctx context.Context, _ *engine.Request, _ engine.Send) (*http.Response, error) {
 		match := s.matches[0]
-		users, err := s.findUsers(ctx, match.Image)
-		if err != nil {
-			return nil, err
+		var users []User
+		if _, _, gone := match.going(); gone { // only then can a container stand in the way
+			all, err := s.findUsers(ctx, match.Image)
+			if err != nil {
+				return nil, err
+			}
+			users = all[match.ID]
 		}
-		report, err := s.own.remove(ctx, match, users[match.ID], s.Bool("force"))
+		report, err := s.own.remove(ctx, match, users, s.Bool("force"))
 		if err != nil {
 			return nil, err
 		}

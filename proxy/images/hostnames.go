@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
+	"golang.org/x/sync/errgroup"
 
 	"dockgate/engine"
 )
@@ -75,8 +77,16 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 		s.holds.edit(func() { h.before = others[i] }) // the daemon may show that pull's names by now
 		return nil
 	}
+	// The daemon reads every image for either list, so they run side by side.
+	var untagged errgroup.Group
+	if h.purpose != forPush {
+		untagged.Go(func() (err error) {
+			before.Untagged, err = s.listUntagged(ctx)
+			return err
+		})
+	}
 	rows, err := s.listRepository(ctx, repository)
-	if err != nil {
+	if err := cmp.Or(err, untagged.Wait()); err != nil {
 		return err
 	}
 	for _, row := range rows {
@@ -91,12 +101,6 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 			if !slices.ContainsFunc(others, isNew) {
 				before.Digests = append(before.Digests, name)
 			}
-		}
-	}
-	if h.purpose != forPush {
-		before.Untagged, err = s.listUntagged(ctx)
-		if err != nil {
-			return err
 		}
 	}
 	s.holds.edit(func() { h.before = before })

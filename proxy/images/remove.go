@@ -34,13 +34,7 @@ func (v View) RemoveAll(ctx context.Context, id string) error {
 // remove is "docker rmi", as a daemon would do it that held only the namespace's names and
 // containers. The image itself goes only when nobody else has a name for it or uses it.
 func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]image.DeleteResponse, error) {
-	all := slices.Sorted(maps.Keys(m.own))
-	names := all
-	if m.Name != "" {
-		names = m.goingWith(all)
-	}
-	last := len(names) == len(all)
-	gone := last && len(m.Borrowed)+len(m.lent) == 0
+	names, last, gone := m.going()
 	running := slices.IndexFunc(users, func(u User) bool { return u.Running })
 	switch {
 	case m.Name != "" && gone && len(users) > 0 && !force:
@@ -50,7 +44,7 @@ func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]
 	case gone && running >= 0:
 		return nil, conflict("delete %s (cannot be forced) - image is being used by running container %s",
 			short(m.ID), short(users[running].ID))
-	case !force && !singleReference(all):
+	case !force && !singleReference(names):
 		return nil, conflict("delete %s (must be forced) - image is referenced in multiple repositories", short(m.ID))
 	case gone && !force && len(users) > 0:
 		return nil, conflict("delete %s (must be forced) - image is being used by stopped container %s", short(m.ID), short(users[0].ID))
@@ -66,6 +60,17 @@ func (v View) remove(ctx context.Context, m Match, users []User, force bool) ([]
 		gone = false
 	}
 	return v.drop(context.WithoutCancel(ctx), m.Image, names, last, gone)
+}
+
+// going lists the plain names that a removal takes. last says that they are all of the namespace's,
+// and gone that the caller then sees the image no more.
+func (m Match) going() (names []string, last, gone bool) {
+	names = slices.Sorted(maps.Keys(m.own))
+	if m.Name != "" {
+		names = m.goingWith(names)
+	}
+	last = len(names) == len(m.own)
+	return names, last, last && len(m.Borrowed)+len(m.lent) == 0
 }
 
 // goingWith lists the names that go with m's: the last tag of a repository takes its digests along.

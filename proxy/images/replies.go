@@ -45,10 +45,19 @@ func (s *Scope) Visit(ctx context.Context, field *engine.ReplyField, value []byt
 	return describe(s, ctx, value)
 }
 
-// ShowRows puts rows of the daemon's list of images in the user's view, and leaves out what the caller does not see.
-func (s *Scope) ShowRows(ctx context.Context, rows []image.Summary) (shown []image.Summary, err error) {
-	if err := s.collect(ctx, rows, true); err != nil {
+// Summaries lists the images that the caller sees, in the user's view, as "docker system df" has them.
+func (s *Scope) Summaries(ctx context.Context) (shown []image.Summary, err error) {
+	rows, err := s.View(ctx).readRows(ctx)
+	if err != nil {
 		return nil, err
+	}
+	// An engine that does not count gives -1.
+	used := slices.ContainsFunc(rows, func(row image.Summary) bool { return row.Containers != 0 })
+	if err := s.collect(ctx, rows, used); err != nil {
+		return nil, err
+	}
+	for i := range rows { // a figure that is not -1 is replaced by the namespace's
+		rows[i].Containers, rows[i].SharedSize = 0, 0
 	}
 	mapped, err := engine.ImageList.Edit(nil, encode(rows), func(_ *engine.ReplyField, row []byte) ([]byte, error) {
 		return s.showRow(ctx, row)

@@ -82,6 +82,8 @@ func (v View) see(found names) *Image {
 		return nil
 	}
 	i := &Image{ID: found.ID, Addresses: map[string]string{}, own: map[string]string{}, lent: map[string]string{}}
+	markers := slices.DeleteFunc(slices.Clone(found.RepoTags), func(tag string) bool { return !strings.HasPrefix(tag, pushed.Prefix()) })
+	borrowedRepositories := map[string]bool{}
 	for _, stored := range found.RepoTags {
 		if _, hidden := v.hides(stored); hidden {
 			i.hidden = append(i.hidden, stored)
@@ -89,9 +91,10 @@ func (v View) see(found names) *Image {
 			i.own[reference.FamiliarString(named)] = stored
 		} else if name := v.lentName(stored); name != "" {
 			i.lent[name] = stored
-		} else if v.mayBorrow(stored) && !v.isTemporary(stored, found.ID, found.RepoTags) {
+		} else if v.mayBorrow(stored) && !v.isTemporary(stored, found.ID, markers) {
 			i.Borrowed = append(i.Borrowed, stored)
 			i.Addresses[stored] = stored
+			borrowedRepositories[repositoryOf(stored)] = true
 		}
 	}
 	if !i.Own() && len(i.Borrowed)+len(i.lent) == 0 {
@@ -110,7 +113,7 @@ func (v View) see(found names) *Image {
 		repository, digest, _ := strings.Cut(name, "@")
 		if named, own := v.Plain(repository); own {
 			i.Digests = append(i.Digests, reference.FamiliarName(named)+"@"+digest)
-		} else if slices.ContainsFunc(i.Borrowed, inRepository(repository)) {
+		} else if borrowedRepositories[repository] {
 			i.Digests = append(i.Digests, name)
 		}
 	}
@@ -124,11 +127,14 @@ func (v View) mayBorrow(tag string) bool {
 	return v.MayBorrow != nil && !strings.HasPrefix(tag, Registry+"/") && !strings.ContainsAny(tag, "@<") && v.MayBorrow(tag)
 }
 
-// isTemporary reports whether the image with that ID and those tags has a plain tag only for some
-// namespace's pull or push. The marker tells of another gateway's push.
-func (v View) isTemporary(tag, id string, all []string) bool {
-	marker, _ := pushed.Stored(tag)
-	return slices.Contains(all, marker) || v.holds.isTemporary(tag, id, v.ReadAfter)
+// isTemporary reports whether the image with that ID has a plain tag only for some namespace's pull
+// or push. The image's markers tell of another gateway's push.
+func (v View) isTemporary(tag, id string, markers []string) bool {
+	marks := func(marker string) bool {
+		wanted, _ := pushed.Stored(tag)
+		return marker == wanted
+	}
+	return slices.ContainsFunc(markers, marks) || v.holds.isTemporary(tag, id, v.ReadAfter)
 }
 
 func namesOf(row image.Summary) names { return names{row.ID, row.RepoTags, row.RepoDigests} }
@@ -228,6 +234,11 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 	if !digested && !engine.MayBeID(prefix) {
 		return Match{}, missing
 	}
+	if !digested {
+		if match, found := v.ownByPrefix(ctx, prefix); found {
+			return match, nil
+		}
+	}
 	all, err := v.List(ctx)
 	all = slices.DeleteFunc(all, func(i *Image) bool {
 		return !slices.Contains(i.Digests, name) && (digested || !strings.HasPrefix(i.ID, "sha256:"+prefix))
@@ -241,6 +252,18 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 		return Match{all[0], name, all[0].ID}, nil
 	}
 	return Match{all[0], "", all[0].ID}, nil
+}
+
+// ownByPrefix spares the list in the usual case: only one image on the daemon has an ID that starts
+// so, and it is the namespace's. The daemon does not tell an ambiguous prefix from an unknown one.
+func (v View) ownByPrefix(ctx context.Context, prefix string) (_ Match, found bool) {
+	var only struct{ ID string }
+	err := v.Lookups.Get(ctx, "/images/sha256:"+prefix+"/json", nil, &only)
+	if err != nil || !strings.HasPrefix(only.ID, "sha256:"+prefix) {
+		return Match{}, false
+	}
+	match, err := v.first(ctx, "", only.ID)
+	return match, err == nil && match.Own()
 }
 
 // first returns the first of addresses that leads to an image that the caller sees under name.

@@ -120,7 +120,7 @@ func (s Space) placeholderID() string {
 
 // isPlaceholderID reports whether text is the ID that a read showed, in full or as the CLI shortens it.
 func (s Space) isPlaceholderID(text string) bool {
-	return len(text) >= 12 && engine.MayBeID(text) && strings.HasPrefix(s.placeholderID(), text)
+	return len(text) >= shortID && engine.MayBeID(text) && strings.HasPrefix(s.placeholderID(), text)
 }
 
 // placeholder turns the description of the host's bridge into that of the namespace's, as the daemon would store it.

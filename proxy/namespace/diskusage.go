@@ -3,6 +3,7 @@ package namespace
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"net/url"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/api/types/volume"
+	"golang.org/x/sync/errgroup"
 
 	"dockgate/engine"
 	"dockgate/proxy/api"
@@ -51,69 +53,26 @@ func total[T any](items []T, measure func(T) (size int64, active bool)) *totals[
 // engine29 is the API version that brought totals to the report, and dropped the legacy address fields.
 const engine29 = "1.52"
 
-// usageLists maps the members of the daemon's report to the kinds of their rows.
-var usageLists = map[string]engine.Kind{
-	"Containers": engine.Container, "ContainerUsage": engine.Container,
-	"Volumes": engine.Volume, "VolumeUsage": engine.Volume,
-	"Images": engine.Image, "ImageUsage": engine.Image,
-}
-
-// readDiskUsage gets the namespace's containers, volumes and images as lists: the daemon's
-// totals cannot be split by owner.
-func (s *Scope) readDiskUsage(ctx context.Context, types ...string) (usage diskUsage, err error) {
-	view := s.Images(ctx)
-	reply, err := s.imageStore.OpenList(ctx, "/system/df", url.Values{"type": types, "verbose": {"1"}})
-	if err != nil {
-		return usage, err
-	}
-	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
-	err = engine.KeepRows(reply, func(list string, row []byte) (bool, error) {
-		kind, known := usageLists[list]
-		if !known {
-			return false, nil
-		}
-		if kind == engine.Image {
-			return view.MaySee(row)
-		}
-		found, err := readStub(row)
-		return s.showsOwn(kind, found), err
-	})
-	if err == nil {
-		err = engine.Peek(reply, &usage)
-	}
-	return diskUsage{
-		Images:     usage.ImageUsage.itemsOr(usage.Images),
-		Containers: usage.ContainerUsage.itemsOr(usage.Containers),
-		Volumes:    usage.VolumeUsage.itemsOr(usage.Volumes),
-	}, err
-}
-
-func (t *totals[T]) itemsOr(list []T) []T {
-	if t == nil {
-		return list
-	}
-	return append([]T{}, t.Items...)
-}
-
+// diskUsage measures each kind that is asked for, side by side. The daemon's own report would
+// measure everyone's objects, and its totals cannot be split by owner.
 func (s *Scope) diskUsage(ctx context.Context) (*api.Plan, error) {
 	measured := slices.DeleteFunc(slices.Clone(Kinds), func(kind *Kind) bool { return kind.measure == nil })
 	types := s.Query["type"]
-	if types == nil { // the daemon then has no build cache to measure
-		for _, kind := range measured {
-			types = append(types, kind.usageType)
+	for _, asked := range types {
+		if asked != "build-cache" && !slices.ContainsFunc(measured, func(kind *Kind) bool { return kind.usageType == asked }) {
+			return nil, engine.Errorf(http.StatusBadRequest, "unknown object type: %s", asked)
 		}
 	}
 	return s.answer(ctx, func(ctx context.Context) (any, error) {
-		usage, err := s.readDiskUsage(ctx, types...)
-		if err != nil {
-			return nil, err
-		}
+		var usage diskUsage
+		group, ctx := errgroup.WithContext(ctx)
 		for _, kind := range measured {
-			if err := kind.measure(s, ctx, &usage); err != nil {
-				return nil, err
+			if types == nil || slices.Contains(types, kind.usageType) {
+				group.Go(func() error { return kind.measure(s, ctx, &usage) })
 			}
 		}
 		newest, err := s.lookups.APIVersion(ctx)
+		err = cmp.Or(group.Wait(), err)
 		if versions.LessThan(cmp.Or(s.Version, newest), engine29) {
 			usage.ImageUsage, usage.ContainerUsage, usage.VolumeUsage = nil, nil, nil
 		}
@@ -121,14 +80,45 @@ func (s *Scope) diskUsage(ctx context.Context) (*api.Plan, error) {
 	})
 }
 
-func (s *Scope) measureContainers(_ context.Context, usage *diskUsage) error {
+func (s *Scope) measureContainers(ctx context.Context, usage *diskUsage) error {
+	usage.Containers = []container.Summary{}
+	err := s.eachContainer(ctx, selection{owner: s.name, sized: true}, func(_ Item, c container.Summary) {
+		c.ImageManifestDescriptor = nil // as in the daemon's report
+		usage.Containers = append(usage.Containers, c)
+	})
 	usage.ContainerUsage = total(usage.Containers, func(c container.Summary) (int64, bool) { return c.SizeRw, isRunning(c) })
-	return nil
+	return err
 }
 
-func (s *Scope) measureVolumes(_ context.Context, usage *diskUsage) error {
+func (s *Scope) measureVolumes(ctx context.Context, usage *diskUsage) (err error) {
+	usage.Volumes, err = s.measuredVolumes(ctx)
 	usage.VolumeUsage = total(usage.Volumes, measureVolume)
-	return nil
+	return err
+}
+
+// measuredVolumes lists the namespace's local volumes with their sizes. The daemon gives those only
+// in its report, for everyone's volumes at once.
+func (s Space) measuredVolumes(ctx context.Context) ([]volume.Volume, error) {
+	reply, err := s.imageStore.OpenList(ctx, "/system/df", url.Values{"type": {"volume"}, "verbose": {"1"}})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reply.Body.Close() }() // whichever body it has by then
+	err = engine.KeepRows(reply, func(list string, row []byte) (bool, error) {
+		if list != "Volumes" && list != "VolumeUsage" { // engines before 23 report every kind
+			return false, nil
+		}
+		found, err := readStub(row)
+		return s.showsOwn(engine.Volume, found), err
+	})
+	var report diskUsage
+	if err == nil {
+		err = engine.Peek(reply, &report)
+	}
+	if report.VolumeUsage != nil {
+		report.Volumes = report.VolumeUsage.Items
+	}
+	return append([]volume.Volume{}, report.Volumes...), err
 }
 
 func measureVolume(v volume.Volume) (size int64, inUse bool) {

@@ -87,9 +87,7 @@ func (s Space) removeImageItem(ctx context.Context, item Item) error {
 
 // measureImages counts each image in full, as the daemon does not say which layers they share among themselves.
 func (s *Scope) measureImages(ctx context.Context, usage *diskUsage) (err error) {
-	if usage.Images != nil {
-		usage.Images, err = s.imageScope.ShowRows(ctx, usage.Images)
-	}
+	usage.Images, err = s.imageScope.Summaries(ctx)
 	usage.ImageUsage = total(usage.Images, func(i image.Summary) (int64, bool) { return i.Size, i.Containers > 0 })
 	usage.LayersSize = usage.ImageUsage.TotalSize
 	return err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"time"
 
@@ -43,6 +44,8 @@ type selection struct {
 	label string
 	// forPrune leaves out what is in use, and asks for sizes where the list has them.
 	forPrune bool
+	// sized asks for the sizes of containers.
+	sized bool
 }
 
 func (from selection) takes(owner string) bool {
@@ -84,7 +87,7 @@ func eachRow[T any](
 func (m *Manager) eachContainer(ctx context.Context, from selection, handle func(Item, container.Summary)) error {
 	pattern := m.Space(from.owner).namePattern()
 	if from.everyOwner {
-		pattern = "^/?" + storedPrefix
+		pattern = "/" + storedPrefix
 	}
 	args := filters.NewArgs(filters.Arg("name", pattern))
 	if from.label != "" {
@@ -92,7 +95,7 @@ func (m *Manager) eachContainer(ctx context.Context, from selection, handle func
 	}
 	query := engine.FilterQuery(args)
 	query.Set("all", "1")
-	if from.forPrune {
+	if from.forPrune || from.sized {
 		query.Set("size", "1")
 	}
 	return eachRow(ctx, m, engine.Container, from, "/containers/json", query, handle)
@@ -126,15 +129,37 @@ func (m *Manager) containerItems(ctx context.Context, from selection) (items []I
 }
 
 // query is the query of a list of volumes or networks.
-func (from selection) query() url.Values {
+func (from selection) query(only ...filters.KeyValuePair) url.Values {
 	if from.forPrune {
-		return engine.FilterQuery(filters.NewArgs(filters.Arg("dangling", "true")))
+		only = append(only, filters.Arg("dangling", "true"))
 	}
-	return nil
+	if len(only) == 0 {
+		return nil
+	}
+	return engine.FilterQuery(filters.NewArgs(only...))
+}
+
+// eachVolume asks for one namespace's named and anonymous volumes apart, as no filter finds both.
+// That takes the daemon less time than to describe everyone's.
+func (m *Manager) eachVolume(ctx context.Context, from selection, handle func(Item, volume.Volume)) error {
+	if from.everyOwner {
+		return eachRow(ctx, m, engine.Volume, from, "/volumes", from.query(), handle)
+	}
+	list := func(anonymous bool, only filters.KeyValuePair) error {
+		return eachRow(ctx, m, engine.Volume, from, "/volumes", from.query(only), func(item Item, v volume.Volume) {
+			if isFullID(v.Name) == anonymous { // a user can put the label on a named one
+				handle(item, v)
+			}
+		})
+	}
+	if err := list(false, filters.Arg("name", regexp.QuoteMeta(m.Space(from.owner).prefix))); err != nil {
+		return err
+	}
+	return list(true, filters.Arg("label", ownerLabel+"="+from.owner))
 }
 
 func (m *Manager) volumeItems(ctx context.Context, from selection) (items []Item, err error) {
-	err = eachRow(ctx, m, engine.Volume, from, "/volumes", from.query(), func(item Item, v volume.Volume) {
+	err = m.eachVolume(ctx, from, func(item Item, v volume.Volume) {
 		created, unknown := time.Parse(time.RFC3339, v.CreatedAt)
 		if unknown != nil { // some drivers do not say, and then it may be new
 			created = time.Now()

@@ -29,8 +29,8 @@ type Kind struct {
 	remove func(Space, context.Context, Item) error
 	// prune is nil for a kind whose prune has a handler of its own.
 	prune *pruner
-	// usageType is its name in the "type" parameter of GET /system/df, and measure makes its part
-	// of that report the namespace's.
+	// usageType is its name in the "type" parameter of GET /system/df, and measure fills in its
+	// part of that report, beside the other kinds.
 	usageType string
 	measure   func(*Scope, context.Context, *diskUsage) error
 }

@@ -149,9 +149,9 @@ func (s *Scope) narrowVolumes(ctx context.Context, p pruneFilters, items []Item)
 	if err != nil || len(items) == 0 {
 		return nil, err
 	}
-	usage, _ := s.readDiskUsage(ctx, "volume") // only this call gives sizes, and the prune is right without them
+	measured, _ := s.measuredVolumes(ctx) // the prune is right without their sizes
 	sizes := map[string]int64{}
-	for _, v := range usage.Volumes {
+	for _, v := range measured {
 		sizes[v.Name], _ = measureVolume(v)
 	}
 	for i := range items {

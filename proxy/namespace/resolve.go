@@ -21,6 +21,9 @@ func (s *Scope) useOwn(ref *engine.Ref, name string) {
 	ref.Address = s.prefix + name
 }
 
+// shortID is the length of an ID as the CLI prints it. Shorter text, such as "db", is more likely a name.
+const shortID = 12
+
 func (s *Scope) resolveContainer(ctx context.Context, ref *engine.Ref) error {
 	name := strings.TrimPrefix(ref.Typed, "/")
 	switch {
@@ -31,6 +34,10 @@ func (s *Scope) resolveContainer(ctx context.Context, ref *engine.Ref) error {
 	case ref.Intent == engine.New || !engine.MayBeID(name):
 	case isFullID(ref.Typed) && s.Route.Inspects():
 		s.unverified = ref // the reply itself shows whose it is
+		return nil
+	case len(name) < shortID && s.Route.Inspects():
+		s.unverified = ref // a name comes before a prefix, so any reply but a 404 is the right one
+		ref.Address = s.prefix + name
 		return nil
 	default:
 		return s.findByID(ctx, ref, name)
@@ -119,8 +126,10 @@ func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) erro
 	if isFullID(text) {
 		slices.Reverse(tries)
 	}
+	unknown := true // to the whole daemon
 	for _, try := range tries {
 		object, err := s.lookups.Find(ctx, ref.Kind, try)
+		unknown = unknown && engine.IsNotFound(err)
 		if err != nil && unlessAbsent(err, try) != nil {
 			return err
 		}
@@ -130,7 +139,7 @@ func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) erro
 			return nil
 		}
 	}
-	if isFullID(text) {
+	if unknown || isFullID(text) {
 		return nil
 	}
 	// The prefix may be ambiguous on the daemon and not here, or be the name of a host object.

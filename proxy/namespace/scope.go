@@ -22,7 +22,7 @@ type Scope struct {
 	// invalid is the daemon's answer to a name that it would refuse, which the stored form would
 	// hide from it. The client gets it once the request is admitted.
 	invalid error
-	// unverified is a full container ID whose owner is not known yet.
+	// unverified is the container of an inspect, if it may be a name or an ID and is not looked up yet.
 	unverified *engine.Ref
 	// hostPorts holds the answers about the ports that a create publishes.
 	hostPorts  map[engine.PortRange]authz.Answer
@@ -74,8 +74,7 @@ func (s *Scope) daemonObjects() api.DaemonObjects { return api.DaemonObjects{Loo
 // Lookup implements [authz.Objects].
 func (s *Scope) Lookup(ctx context.Context, ref *engine.Ref) (*engine.Object, error) {
 	if ref == s.unverified {
-		s.unverified = nil
-		if err := s.findByID(ctx, ref, ref.Address); err != nil {
+		if err := s.verify(ctx); err != nil {
 			return nil, err
 		}
 	}

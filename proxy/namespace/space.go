@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"regexp"
 	"strings"
 
 	"dockgate/engine"
@@ -50,7 +51,9 @@ func (s Space) Text(message string) string {
 }
 
 // namePattern is the value of the daemon's name filter that selects the namespace's containers.
-func (s Space) namePattern() string { return "^/?" + s.prefix }
+// The daemon compiles it again for each container of the host's, so it is plain text. A container's
+// own name has no slash but the first.
+func (s Space) namePattern() string { return "/" + regexp.QuoteMeta(s.prefix) }
 
 // validName is the daemon's rule for containers and local volumes, which a prefix would get round.
 func validName(name string) bool {
