@@ -4,6 +4,8 @@ CACHE := $(or $(DOCKGATE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dock
 GOTEST := go test -vet=off -count=1 -parallel=6 -timeout=45m
 # A pattern of benchmark names, such as BENCH=Proxy/static/ping.
 BENCH ?= .
+# How many tags, volumes and containers of others BenchmarkCrowd makes, of each kind.
+CROWD ?= 5000
 
 .PHONY: build run test test-29 lint bench dist dist-test
 
@@ -34,7 +36,7 @@ lint:
 
 bench:
 	integration/fetch.sh 28
-	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=60m ./integration/bench
+	go test -run '^$$' -bench '$(BENCH)' -benchtime=1x -timeout=60m ./integration/bench -crowd $(CROWD)
 	go test -run '^$$' -bench '$(BENCH)' ./authz/... ./filesync
 
 dist:

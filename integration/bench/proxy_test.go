@@ -33,11 +33,13 @@ func proxyCases(s *site) []proxyCase {
 		{name: "inspect", user: "operator", path: "/v1.51/containers/web/json", load: requests, target: 1},
 		{name: "inspect-without-env", user: "viewer", path: "/v1.51/containers/web/json", load: requests, target: 1},
 		{name: "list", user: "viewer", path: "/v1.51/containers/json", load: requests, target: 1},
-		{name: "namespace-name", user: "member", path: "/v1.51/containers/web/json", stored: "/v1.51/containers/ns-team__web/json", load: requests, target: 1.5},
-		{name: "namespace-id", user: "member", path: "/v1.51/containers/" + s.memberWeb + "/json", load: requests, target: 1.5},
-		{name: "namespace-list", user: "member", path: "/v1.51/containers/json?all=1", stored: "/v1.51/containers/json?all=1&filters=" + url.QueryEscape(`{"name":["ns-team__"]}`), load: requests, target: 2},
-		{name: "stream", user: "operator", path: "/v1.51/containers/web/archive?path=/zeros", load: largeStream, target: 0.5},
-		{name: "connect", user: "operator", path: "/_ping", load: handshakes, target: 0.5},
+		{name: "namespace-name", user: "member", path: "/v1.51/containers/web/json", stored: "/v1.51/containers/ns-team__web/json", load: requests, target: 1.2},
+		// "db" could also be the start of an ID.
+		{name: "namespace-db", user: "member", path: "/v1.51/containers/db/json", stored: "/v1.51/containers/ns-team__db/json", load: requests, target: 1.2},
+		{name: "namespace-id", user: "member", path: "/v1.51/containers/" + s.memberWeb + "/json", load: requests, target: 1.2},
+		{name: "namespace-list", user: "member", path: "/v1.51/containers/json?all=1", stored: "/v1.51/containers/json?all=1&filters=" + url.QueryEscape(`{"name":["ns-team__"]}`), load: requests, target: 1.4},
+		{name: "stream", user: "operator", path: "/v1.51/containers/web/archive?path=/zeros", load: largeStream, target: 0.65},
+		{name: "connect", user: "operator", path: "/_ping", load: handshakes, target: 0.4},
 	}
 }
 

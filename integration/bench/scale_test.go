@@ -12,48 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"dockgate/integration/testbed"
 )
-
-// BenchmarkManyContainers compares one user's `docker ps` with the whole host's on the raw socket.
-func BenchmarkManyContainers(b *testing.B) {
-	const namespaces = 100
-	engine := testbed.NewEngine(b, testbed.EngineOptions{Quiet: true})
-	raw, gate := engine.Raw(b), testbed.NewGateway(b, testbed.GatewayOptions{Engine: engine})
-	user := gate.AddUser(b, "team0")
-	gate.Run(b, "grant", user.Name, "use", "hostimages", testbed.Image)
-	report := table{"containers\tps, socket\tps, namespace\tratio\ttarget\trun --rm, socket\trun --rm, namespace\tnamespace list"}
-	defer report.print(b)
-	made := 0
-	for _, size := range []int{2000, 5000} {
-		var creates errgroup.Group
-		for creates.SetLimit(4); made < size; made++ {
-			path := fmt.Sprintf("/containers/create?name=ns-team%d__app%d", made%namespaces, made)
-			creates.Go(func() error {
-				if reply := raw.Do(b, "POST", path, `{"Image":"busybox"}`); reply.Status != http.StatusCreated {
-					return fmt.Errorf("%s: %v", path, reply)
-				}
-				return nil
-			})
-		}
-		testbed.Check(b, creates.Wait())
-		if seen := len(strings.Fields(user.Docker(b, "ps", "-aq"))); seen != size/namespaces {
-			b.Fatalf("the user sees %d containers", seen)
-		}
-		turns := []func(){
-			func() { raw.Docker(b, "ps", "--all") },
-			func() { user.Docker(b, "ps", "--all") },
-			func() { raw.Docker(b, "run", "--rm", testbed.Image, "true") },
-			func() { user.Docker(b, "run", "--rm", testbed.Image, "true") },
-			func() { gate.Run(b, "namespace", "list") },
-		}
-		times := interleave(len(turns), func(i int) float64 { return milliseconds(shortTurn, turns[i], func() {}) })
-		report.add("%d\t%.0f ms\t%.0f ms\t%s\t%.0f ms\t%.0f ms\t%.0f ms", size, middle(times[0]), middle(times[1]),
-			verdict(median(func(round int) float64 { return times[1][round] / times[0][round] }), 1), middle(times[2]), middle(times[3]), middle(times[4]))
-	}
-}
 
 // BenchmarkManyUsers times the policy tools with few users, and with 1,000 and 10,000 bindings.
 func BenchmarkManyUsers(b *testing.B) {

@@ -65,7 +65,8 @@ func theSite(t testing.TB) *site {
 		member := s.gateway.clients["member"][0]
 		member.Command("import", "-", testbed.Image).WithStdin(s.raw.Command("export", s.raw.Docker(t, "create", testbed.Image)).Run(t).Stdout).OK(t)
 		s.memberWeb = member.Docker(t, "create", "--name", "web", "--env", "MODE=production", testbed.Image, "true")
-		for range 19 {
+		member.Docker(t, "create", "--name", "db", "--env", "MODE=production", testbed.Image, "true")
+		for range 18 {
 			member.Docker(t, "create", testbed.Image, "true")
 		}
 		return s
