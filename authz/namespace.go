@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strings"
@@ -21,4 +22,30 @@ func CheckNamespaceName(name string) error {
 func QuotaOwner(namespace string) string {
 	owner, _, _ := strings.Cut(namespace, ".")
 	return owner
+}
+
+// OwnNamespace names the namespace that "user add" makes for a user. It is the user's name if that
+// can name a namespace. Otherwise a hash keeps names that differ only in case or punctuation, such
+// as a.b@c and a@b.c, from sharing one.
+func OwnNamespace(user string) string {
+	if CheckNamespaceName(user) == nil {
+		return user
+	}
+	return hashedLabel(user, 40, 5)
+}
+
+// PersonalNamespace names the namespace that a template gives a user. No administrator sees the
+// name before its first use, so it always has a hash, too long for anyone to pick a user name that
+// lands in another's namespace.
+func PersonalNamespace(user string) string { return hashedLabel(user, 30, 8) }
+
+// hashedLabel is a DNS label of the start of text, and of hashBytes of its hash.
+func hashedLabel(text string, stemLength, hashBytes int) string {
+	notInLabel := func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') }
+	const edge = "x" // keeps a separator at either end, which counts towards the length
+	stem := strings.Join(strings.FieldsFunc(edge+strings.ToLower(text)+edge, notInLabel), "-")
+	stem = stem[len(edge) : len(stem)-len(edge)]
+	stem = strings.Trim(stem[:min(len(stem), stemLength)], "-")
+	hash := sha256.Sum256([]byte(text))
+	return strings.TrimPrefix(fmt.Sprintf("%s-%x", stem, hash[:hashBytes]), "-")
 }

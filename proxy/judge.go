@@ -43,6 +43,9 @@ func (g *Gateway) resolve(x *exchange) error {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
 	}
 	if defined != nil {
+		if err := x.policy.RecordUse(defined); err != nil {
+			g.log.Warn("cannot record a personal namespace's template; after a restart it has the default one until its next use", "error", err)
+		}
 		x.Namespace = defined.Name
 		x.scope = g.namespaces.Enter(defined, &x.Call)
 	} else {

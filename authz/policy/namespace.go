@@ -12,7 +12,6 @@ import (
 	"dockgate/authz/rbac"
 	"dockgate/engine"
 	"dockgate/internal/suggest"
-	"dockgate/internal/yamlfile"
 )
 
 // KindNamespace is the kind of the document that defines a namespace.
@@ -24,6 +23,8 @@ type Namespace struct {
 	Labels   map[string]string
 	Quota    Quota
 	Defaults Defaults
+	// Template names the NamespaceTemplate that supplied what the namespace does not set.
+	Template string
 }
 
 // Quota limits what a namespace and its sandboxes hold in all. Nil is a limit that nobody has set.
@@ -43,19 +44,25 @@ func (d Defaults) CPUQuota() int64 { return d.NanoCPUs / (1e9 / engine.CPUPeriod
 type namespaces struct {
 	byName     map[string]*Namespace
 	defaultFor map[rbac.Ref][]*Namespace
+	templates
+	personal *personalRecords
 }
 
-// Namespaces returns every namespace, by name.
+// Namespaces returns every namespace that a file defines, by name.
 func (n *namespaces) Namespaces() []*Namespace {
 	return slices.SortedFunc(maps.Values(n.byName), func(a, b *Namespace) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // NamespaceFor returns the namespace that a user's requests act in: the one in the
-// certificate, else the one whose defaultFor names the user or a group. Nil is host-wide.
+// certificate, else the one whose defaultFor names the user or a group, else their personal one.
+// Nil is host-wide.
 func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Namespace, error) {
 	if fromCertificate != "" {
 		if found := n.byName[fromCertificate]; found != nil {
 			return found, nil
+		}
+		if own := n.personalOf(user); own != nil && own.Name == fromCertificate {
+			return own, nil
 		}
 		// The caller reads this, so it suggests no other namespace's name.
 		return nil, fmt.Errorf("user %q acts in the namespace %q, which does not exist: "+
@@ -78,13 +85,26 @@ func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Nam
 		return nil, fmt.Errorf("user %q is ambiguous between the namespaces %q and %q: "+
 			"an administrator can remove one defaultFor entry, or issue a certificate with --namespace", user.Name, found.Name, other.Name)
 	}
+	if found == nil {
+		return n.personalOf(user), nil
+	}
 	return found, nil
+}
+
+// LimitsOf returns the limits of a namespace that is known only by name, as from a stored one.
+// A sandbox has its parent's, and a namespace that has left the policy the default template's.
+func (n *namespaces) LimitsOf(name string) *Namespace {
+	name = authz.QuotaOwner(name)
+	if found := n.byName[name]; found != nil {
+		return found
+	}
+	return n.fromTemplate(name, n.personal.template(name))
 }
 
 // CheckNamespace is the error, for administrators only, if no file defines the namespace.
 // The empty name is host-wide.
 func (n *namespaces) CheckNamespace(name string) error {
-	if name == "" || n.byName[name] != nil {
+	if name == "" || n.byName[name] != nil || n.personal.template(name) != "" {
 		return nil
 	}
 	const maxCompared = 500
@@ -96,14 +116,19 @@ func (n *namespaces) CheckNamespace(name string) error {
 }
 
 type namespaceSpec struct {
-	DefaultFor []rbac.Ref `yaml:"defaultFor"`
-	Quota      struct{ Containers, Volumes, Networks, GPUs, Memory, CPUs, Pids, Disk yaml.Node }
-	Defaults   struct{ Memory, CPUs, Pids yaml.Node }
-	Finalizers []string // in every Namespace that Kubernetes exports
+	DefaultFor      []rbac.Ref `yaml:"defaultFor"`
+	Template        string
+	Quota, Defaults yaml.Node
+	Finalizers      []string // in every Namespace that Kubernetes exports
 }
 
 func (l *loader) compileNamespaces() {
-	index := namespaces{map[string]*Namespace{}, map[rbac.Ref][]*Namespace{}}
+	index := namespaces{
+		byName:     map[string]*Namespace{},
+		defaultFor: map[rbac.Ref][]*Namespace{},
+		templates:  l.compileTemplates(),
+		personal:   newPersonalRecords(l.Dir),
+	}
 	for _, d := range l.take(KindNamespace) {
 		var body struct{ Spec namespaceSpec }
 		d.Decode(&body)
@@ -111,8 +136,10 @@ func (l *loader) compileNamespaces() {
 			d.At("metadata.name").Fail(authz.CheckNamespaceName(d.Name))
 		}
 		d.Fail(rbac.ValidateSubjects("spec.defaultFor", body.Spec.DefaultFor))
-		namespace := &Namespace{Name: d.Name, Labels: d.Labels}
-		namespace.readLimits(d.At("spec.quota"), d.At("spec.defaults"))
+		d.At("spec.template").Fail(index.checkTemplate(body.Spec.Template))
+		// A file that only raises one limit of a personal namespace leaves it the others.
+		namespace := index.fromTemplate(d.Name, cmp.Or(body.Spec.Template, index.personal.template(d.Name)))
+		namespace.override(d)
 		index.byName[d.Name] = namespace
 		for _, subject := range body.Spec.DefaultFor {
 			subject.APIGroup = ""
@@ -122,26 +149,33 @@ func (l *loader) compileNamespaces() {
 	l.snapshot.namespaces = index
 }
 
-func (n *Namespace) readLimits(quota, defaults yamlfile.Section) {
+// override replaces the labels and limits that a Namespace or a NamespaceTemplate sets.
+func (n *Namespace) override(d *Document) {
+	if len(d.Labels) > 0 {
+		labels := map[string]string{} // the old map is the template's too
+		maps.Copy(labels, n.Labels)
+		maps.Copy(labels, d.Labels)
+		n.Labels = labels
+	}
+
+	quota := d.At("spec.quota")
+	quota.Decode(&struct{ Containers, Volumes, Networks, GPUs, Memory, CPUs, Pids, Disk yaml.Node }{})
 	n.Quota = Quota{
-		Containers: count.read(quota.At("containers")),
-		Volumes:    count.read(quota.At("volumes")),
-		Networks:   count.read(quota.At("networks")),
-		Memory:     memory.read(quota.At("memory")),
-		NanoCPUs:   cpus.read(quota.At("cpus")),
-		GPUs:       count.read(quota.At("gpus")),
-		Pids:       count.read(quota.At("pids")),
-		Disk:       memory.read(quota.At("disk")),
+		Containers: cmp.Or(count.read(quota.At("containers")), n.Quota.Containers),
+		Volumes:    cmp.Or(count.read(quota.At("volumes")), n.Quota.Volumes),
+		Networks:   cmp.Or(count.read(quota.At("networks")), n.Quota.Networks),
+		GPUs:       cmp.Or(count.read(quota.At("gpus")), n.Quota.GPUs),
+		Memory:     cmp.Or(memory.read(quota.At("memory")), n.Quota.Memory),
+		NanoCPUs:   cmp.Or(cpus.read(quota.At("cpus")), n.Quota.NanoCPUs),
+		Pids:       cmp.Or(count.read(quota.At("pids")), n.Quota.Pids),
+		Disk:       cmp.Or(memory.read(quota.At("disk")), n.Quota.Disk),
 	}
-	within := func(u unit, key string, limit *int64) int64 {
-		value := u.read(defaults.At(key))
-		if value == nil {
-			return 0
-		}
-		if limit != nil && *value > *limit {
-			defaults.At(key).Failf("is more than the whole quota, so no container could start; lower it or raise the quota")
-		}
-		return *value
+
+	defaults := d.At("spec.defaults")
+	defaults.Decode(&struct{ Memory, CPUs, Pids yaml.Node }{})
+	n.Defaults = Defaults{
+		Memory:   *cmp.Or(memory.read(defaults.At("memory")), &n.Defaults.Memory),
+		NanoCPUs: *cmp.Or(cpus.read(defaults.At("cpus")), &n.Defaults.NanoCPUs),
+		Pids:     *cmp.Or(count.read(defaults.At("pids")), &n.Defaults.Pids),
 	}
-	n.Defaults = Defaults{within(memory, "memory", n.Quota.Memory), within(cpus, "cpus", n.Quota.NanoCPUs), within(count, "pids", n.Quota.Pids)}
 }

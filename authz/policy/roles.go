@@ -53,6 +53,9 @@ func (l *loader) compileRBAC() {
 			sources = append(sources, d)
 		}
 	}
+	for _, t := range l.snapshot.personalTemplates {
+		bindings = append(bindings, t.binding)
+	}
 	l.rbac = rbac.New(roles, bindings)
 	l.snapshot.bindings = bindings
 	l.snapshot.roles = l.rbac
@@ -67,6 +70,11 @@ func (l *loader) compileRBAC() {
 			d.At("roleRef.name").Warn(l.missingRole(bindings[i].RoleRef, d.Namespace))
 		}
 		d.At("metadata.namespace").Warn(l.snapshot.CheckNamespace(d.Namespace))
+	}
+	for _, t := range l.snapshot.personalTemplates {
+		if _, exists := l.rbac.RoleRules(&t.binding); !exists {
+			t.document.At("spec.role").Warn(l.missingRole(t.binding.RoleRef, ""))
+		}
 	}
 
 	own := []rbac.Binding{{

@@ -3,6 +3,7 @@ package policy
 import (
 	"slices"
 
+	"dockgate/authz"
 	"dockgate/authz/rbac"
 )
 
@@ -22,6 +23,39 @@ func (s *Snapshot) Subjects(kind string) (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// NamespacesOf lists the namespaces that a binding or a defaultFor gives the user or a group of
+// theirs, and their personal one. The one that they act in by default is first.
+func (s *Snapshot) NamespacesOf(user authz.User) (names []string) {
+	for _, binding := range s.bindings {
+		if s.Defines(binding.Namespace) && isSubject(user, binding.Subjects) {
+			names = append(names, binding.Namespace)
+		}
+	}
+	for subject, namespaces := range s.defaultFor {
+		for _, namespace := range namespaces {
+			if isSubject(user, []rbac.Ref{subject}) {
+				names = append(names, namespace.Name)
+			}
+		}
+	}
+	if own := s.personalOf(user); own != nil {
+		names = append(names, own.Name)
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if first, _ := s.NamespaceFor(user, ""); first != nil { // there is none between two defaultFor entries
+		names = slices.DeleteFunc(names, func(name string) bool { return name == first.Name })
+		names = slices.Insert(names, 0, first.Name)
+	}
+	return names
+}
+
+func isSubject(user authz.User, subjects []rbac.Ref) bool {
+	return slices.ContainsFunc(subjects, func(subject rbac.Ref) bool {
+		return subject.Kind == rbac.KindUser && subject.Name == user.Name || subject.Kind == rbac.KindGroup && user.In(subject.Name)
+	})
 }
 
 // Defines reports whether a file defines the namespace.

@@ -22,6 +22,10 @@ const (
 	KindClusterRoleBinding = "ClusterRoleBinding"
 )
 
+// Personal, as the Namespace of a binding, stands for each subject's own [authz.PersonalNamespace].
+// A NamespaceTemplate makes such a binding.
+const Personal = "(personal)"
+
 // Role is a Role, or with no Namespace a ClusterRole.
 type Role struct {
 	Name, Namespace string            `yaml:"-"`
@@ -50,8 +54,11 @@ func (r Ref) String() string { return r.Kind + " " + strconv.Quote(r.Name) }
 func (r Ref) Is(other Ref) bool { return r.Kind == other.Kind && r.Name == other.Name }
 
 func (b *Binding) String() string {
-	if b.Namespace == "" {
+	switch b.Namespace {
+	case "":
 		return KindClusterRoleBinding + " " + strconv.Quote(b.Name)
+	case Personal:
+		return "NamespaceTemplate " + strconv.Quote(b.Name)
 	}
 	return KindRoleBinding + " " + strconv.Quote(b.Name+"/"+b.Namespace)
 }
@@ -94,11 +101,13 @@ const sharedTables = 3
 type Authorizer struct {
 	roles   map[scoped]*compiled
 	holders map[scoped]*holder
+	// hasPersonal says that some binding is for [Personal] namespaces.
+	hasPersonal bool
 }
 
 // New indexes roles and bindings. A binding to a missing role grants nothing.
 func New(roles []Role, bindings []Binding) *Authorizer {
-	z := &Authorizer{make(map[scoped]*compiled, len(roles)), make(map[scoped]*holder, len(bindings))}
+	z := &Authorizer{roles: make(map[scoped]*compiled, len(roles)), holders: make(map[scoped]*holder, len(bindings))}
 	for i, rules := range aggregate(roles) {
 		role := &compiled{rules, &table{}}
 		role.table.add(rules, 0)
@@ -116,6 +125,7 @@ func New(roles []Role, bindings []Binding) *Authorizer {
 	for i := range bindings {
 		b := &bindings[i]
 		role := z.roles[b.role()]
+		z.hasPersonal = z.hasPersonal || b.Namespace == Personal
 		for _, subject := range b.Subjects {
 			key := scoped{b.Namespace, subject.Kind, subject.Name}
 			h := z.holders[key]
@@ -178,7 +188,10 @@ func scope(a *authz.Attributes) string {
 
 // holdings visits what user holds everywhere, then in namespace, until visit returns false.
 func (z *Authorizer) holdings(user authz.User, namespace string, visit func(*holder) bool) {
-	for _, within := range [...]string{"", namespace} {
+	for _, within := range [...]string{"", namespace, Personal} {
+		if within == Personal && (!z.hasPersonal || namespace != authz.PersonalNamespace(user.Name)) {
+			return
+		}
 		if h := z.holders[scoped{within, KindUser, user.Name}]; h != nil && !visit(h) {
 			return
 		}

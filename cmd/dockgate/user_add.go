@@ -3,12 +3,9 @@
 package main
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -59,7 +56,7 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	case o.hostWide && !cmd.Flags().Changed("role"):
 		return usagef("--host-wide needs an explicit --role, such as view: a host-wide role that can write reaches everyone's containers")
 	case !o.hostWide && o.namespace == "" && o.role != edit.NoRole:
-		claims.Namespace = ownNamespace(claims.User)
+		claims.Namespace = authz.OwnNamespace(claims.User)
 	}
 	if isAccount(claims.User) {
 		return o.addAccount(cmd, s, claims)
@@ -147,6 +144,10 @@ func checkDefaultNamespace(snapshot *policy.Snapshot, claims tls.Claims, user au
 	if err != nil || actual == nil || actual.Name == claims.Namespace {
 		return err
 	}
+	if !snapshot.Defines(actual.Name) {
+		return fmt.Errorf("the personalFor of the NamespaceTemplate %q puts %q in a namespace: leave out that group, or change the template",
+			actual.Template, claims.User)
+	}
 	return fmt.Errorf("the defaultFor of the namespace %q puts %q there: add --namespace %[1]s, or remove that entry", actual.Name,
 		claims.User)
 }
@@ -180,18 +181,4 @@ func (o *userAdd) report(record tls.Record, bundle string, earlier []tls.Record,
 		fmt.Println("The name has had a certificate before, and keeps any other rights that the policy gives it.")
 	}
 	fmt.Print(connectHelp(bundle))
-}
-
-var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
-
-// ownNamespace is the user's name if that can name a namespace. Otherwise a hash keeps names that
-// differ only in case or punctuation, such as a.b@c and a@b.c, from sharing one.
-func ownNamespace(user string) string {
-	if authz.CheckNamespaceName(user) == nil {
-		return user
-	}
-	stem := notInLabel.ReplaceAllString(strings.ToLower(user), "-")
-	stem = strings.Trim(stem[:min(len(stem), 40)], "-")
-	hash := sha256.Sum256([]byte(user))
-	return strings.TrimPrefix(fmt.Sprintf("%s-%x", stem, hash[:5]), "-")
 }

@@ -15,6 +15,7 @@ import (
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/internal/keylock"
+	"dockgate/internal/records"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -58,11 +59,11 @@ type Manager struct {
 	removals journal.Operation[shadowedVolumes]
 	rejoins  journal.Operation[rejoining]
 	// networkRecords holds, by stored name, how to make again each network that its user has not removed.
-	networkRecords records[network.CreateRequest]
+	networkRecords records.Folder[network.CreateRequest]
 	// staleAliases is by container ID.
-	staleAliases records[staleAlias]
+	staleAliases records.Folder[staleAlias]
 	// mirrorUses is by stored name.
-	mirrorUses records[mirrorUse]
+	mirrorUses records.Folder[mirrorUse]
 }
 
 // NewManager makes a Manager, and registers its work with the journal.
@@ -76,9 +77,9 @@ func NewManager(o Options) *Manager {
 	m.subnets = NewAllocator(o.Lookups, o.Helpers)
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
-	m.networkRecords.dir = filepath.Join(o.StateDir, "networks")
-	m.staleAliases.dir = filepath.Join(o.StateDir, "aliases")
-	m.mirrorUses.dir = filepath.Join(o.StateDir, "mirrors")
+	m.networkRecords.Dir = filepath.Join(o.StateDir, "networks")
+	m.staleAliases.Dir = filepath.Join(o.StateDir, "aliases")
+	m.mirrorUses.Dir = filepath.Join(o.StateDir, "mirrors")
 	return m
 }
 

@@ -112,7 +112,7 @@ func (m *Manager) listMirrors(ctx context.Context, only ...filters.KeyValuePair)
 
 // lastUse is the zero time if there is no record that can be read.
 func (m *Manager) lastUse(stored string) time.Time {
-	record, _ := m.mirrorUses.get(stored) // the next use replaces a damaged one
+	record, _ := m.mirrorUses.Get(stored) // the next use replaces a damaged one
 	if record == nil {
 		return time.Time{}
 	}
@@ -123,7 +123,7 @@ func (m *Manager) noteUse(stored string) error {
 	if time.Since(m.lastUse(stored)) < time.Minute { // so that a project's creates share one write
 		return nil
 	}
-	return m.mirrorUses.put(stored, mirrorUse{Volume: stored, Used: time.Now()})
+	return m.mirrorUses.Put(stored, mirrorUse{Volume: stored, Used: time.Now()})
 }
 
 // TendMirrors removes the mirrors that nothing has used for long, from now until ctx ends.
@@ -143,7 +143,7 @@ func (m *Manager) TendMirrors(ctx context.Context) {
 }
 
 func (m *Manager) tendMirrors(ctx context.Context) error {
-	recorded, err := m.mirrorUses.all()
+	recorded, err := m.mirrorUses.All()
 	if len(recorded) == 0 {
 		return err
 	}
@@ -179,7 +179,7 @@ func (m *Manager) tendMirror(ctx context.Context, stored string, unused bool) er
 			return err
 		}
 	}
-	return m.mirrorUses.remove(stored)
+	return m.mirrorUses.Remove(stored)
 }
 
 // removeVolumeItem ends a mirror's helper first, unless a container uses the mirror too.

@@ -37,7 +37,7 @@ func (s *Scope) createNetwork(ctx context.Context) (*api.Plan, error) {
 			if reply.StatusCode != http.StatusCreated {
 				return engine.ReadError(reply)
 			}
-			_ = s.networkRecords.put(body.Name, *body) // failing that, Tend does it
+			_ = s.networkRecords.Put(body.Name, *body) // failing that, Tend does it
 			return nil
 		})
 		if err != nil {
@@ -76,7 +76,7 @@ func (s *Scope) removeNetwork(ctx context.Context) (*api.Plan, error) {
 		if reply.StatusCode != http.StatusNoContent {
 			return nil
 		}
-		return s.networkRecords.remove(s.Target().Address)
+		return s.networkRecords.Remove(s.Target().Address)
 	})
 	return plan, nil
 }
@@ -85,7 +85,7 @@ func (s Space) removeNetworkItem(ctx context.Context, item Item) error {
 	if err := s.removeItem(ctx, item); err != nil {
 		return err
 	}
-	return s.networkRecords.remove(item.stored)
+	return s.networkRecords.Remove(item.stored)
 }
 
 // changeOwn is the handler of a route that changes or removes an object which may be borrowed.

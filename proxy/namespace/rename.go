@@ -61,7 +61,7 @@ func (s *Scope) renameContainer(ctx context.Context) (*api.Plan, error) {
 
 // noteAlias records the alias that the container has before a rename, unless an earlier one has.
 func (s Space) noteAlias(c *attached) error {
-	known, err := s.staleAliases.get(c.ID)
+	known, err := s.staleAliases.Get(c.ID)
 	if err != nil {
 		return err
 	}
@@ -69,12 +69,12 @@ func (s Space) noteAlias(c *attached) error {
 	if known != nil {
 		alias = known.Alias
 	}
-	return s.staleAliases.put(c.ID, staleAlias{Container: c.ID, Alias: alias})
+	return s.staleAliases.Put(c.ID, staleAlias{Container: c.ID, Alias: alias})
 }
 
 // settleAlias is updateAlias for a caller who does not hold the container's lock.
 func (m *Manager) settleAlias(ctx context.Context, id string, starting bool) error {
-	if stale, err := m.staleAliases.get(id); stale == nil {
+	if stale, err := m.staleAliases.Get(id); stale == nil {
 		return err
 	}
 	lock, err := m.locks.Acquire(ctx, id, keylock.Exclusive)
@@ -88,14 +88,14 @@ func (m *Manager) settleAlias(ctx context.Context, id string, starting bool) err
 // updateAlias replaces a stale alias by the container's name, if that breaks no connection or the
 // container is about to start anyway.
 func (m *Manager) updateAlias(ctx context.Context, id string, starting bool) error {
-	stale, err := m.staleAliases.get(id)
+	stale, err := m.staleAliases.Get(id)
 	if stale == nil {
 		return err
 	}
 	var c attached
 	err = m.inspect(ctx, engine.Container, id, &c)
 	if engine.IsNotFound(err) {
-		return m.staleAliases.remove(id)
+		return m.staleAliases.Remove(id)
 	}
 	if err != nil {
 		return err
@@ -116,12 +116,12 @@ func (m *Manager) updateAlias(ctx context.Context, id string, starting bool) err
 	}
 	if len(work.Endpoints) > 0 && c.State.Running && !starting && (stale.Deferred || m.mayHaveConnections(ctx, &c)) {
 		stale.Deferred = true
-		return m.staleAliases.put(id, *stale)
+		return m.staleAliases.Put(id, *stale)
 	}
 	if err := m.rejoin(ctx, work); err != nil {
 		return err
 	}
-	return m.staleAliases.remove(id)
+	return m.staleAliases.Remove(id)
 }
 
 func (m *Manager) mayHaveConnections(ctx context.Context, c *attached) bool {

@@ -75,7 +75,7 @@ func (s *Scope) restoreNetwork(ctx context.Context, stored string) (restored boo
 	if stored == s.DefaultNetwork() {
 		return true, s.makeBridge(ctx)
 	}
-	request, err := s.networkRecords.get(stored)
+	request, err := s.networkRecords.Get(stored)
 	if request == nil {
 		return false, err
 	}

@@ -39,7 +39,7 @@ func (m *Manager) Tend(ctx context.Context) {
 }
 
 func (m *Manager) tendAliases(ctx context.Context) error {
-	stale, err := m.staleAliases.all()
+	stale, err := m.staleAliases.All()
 	for _, record := range stale {
 		err = errors.Join(err, m.settleAlias(ctx, record.Container, false))
 	}
@@ -48,14 +48,14 @@ func (m *Manager) tendAliases(ctx context.Context) error {
 
 // tendNetworks records the networks that lack a record, and drops the records that nothing can need.
 func (m *Manager) tendNetworks(ctx context.Context) error {
-	recorded, err := m.networkRecords.all() // first, so that a network made meanwhile keeps its record
+	recorded, err := m.networkRecords.All() // first, so that a network made meanwhile keeps its record
 	gone := map[string]bool{}
 	for _, request := range recorded {
 		gone[request.Name] = true
 	}
 	failure := eachRow(ctx, m, engine.Network, selection{everyOwner: true}, "/networks", nil, func(item Item, n network.Summary) {
 		if !gone[n.Name] && item.Name != bridge {
-			err = errors.Join(err, m.networkRecords.put(n.Name, requestLike(n)))
+			err = errors.Join(err, m.networkRecords.Put(n.Name, requestLike(n)))
 		}
 		delete(gone, n.Name)
 	})
@@ -72,7 +72,7 @@ func (m *Manager) tendNetworks(ctx context.Context) error {
 		}
 	}
 	for stored := range gone {
-		err = errors.Join(err, m.networkRecords.remove(stored))
+		err = errors.Join(err, m.networkRecords.Remove(stored))
 	}
 	return err
 }
