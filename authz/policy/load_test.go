@@ -50,7 +50,7 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{roleHead + "- {verbs: [patch], resources: [containers]}\n", 4, `did you mean "update"`},
 		{roleHead + "- {verbs: [get], resources: [containers/log]}\n", 4, `did you mean "containers/logs"`},
 		{roleHead + "- {verbs: [get], resources: [containers/*]}\n", 4, "not a wildcard"},
-		{roleHead + "- {verbs: [get], resources: [deployments]}\n", 4, "use one of: *, builds"},
+		{roleHead + "- {verbs: [get], resources: [deployments]}\n", 4, "use one of: *, auditevents, builds"},
 		{roleHead + "- {verbs: [get], resources: [services], apiGroups: [apps]}\n", 4, "no API group"},
 		{roleHead + "- verbs: get\n  resources: [images]\n", 4, "put it in [ ]"},
 		{roleHead + "- verbs: [*]\n", 4, `in quotes: "*"`},
