@@ -7,7 +7,7 @@ BENCH ?= .
 # How many tags, volumes and containers of others BenchmarkCrowd makes, of each kind.
 CROWD ?= 5000
 
-.PHONY: build run test test-29 lint bench dist dist-test
+.PHONY: build run test test-29 test-rootless lint bench dist dist-test
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
@@ -23,11 +23,18 @@ test:
 	DOCKGATE_TEST_ENGINE=29 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
+	DOCKGATE_TEST_ENGINE=remap $(GOTEST) -run '^TestCore' ./integration
 
 # Not part of CI, which has time for only the core cases on Engine 29.
 test-29:
 	integration/fetch.sh tests
 	DOCKGATE_TEST_ENGINE=29 $(GOTEST) ./integration
+
+# Not part of CI, for the same reason.
+test-rootless:
+	integration/fetch.sh tests
+	integration/fetch.sh rootless
+	DOCKGATE_TEST_ENGINE=rootless $(GOTEST) -run '^TestCore' ./integration
 
 lint:
 	integration/fetch.sh lint

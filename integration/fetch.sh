@@ -3,7 +3,7 @@
 #
 #   integration/fetch.sh            all that CI needs
 #   integration/fetch.sh tests      all that `make test` needs
-#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases lint systemd vm
+#   integration/fetch.sh PART...    some of: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases rootless lint systemd vm
 #
 # Needs root on Debian, and micromamba for what comes from conda-forge. A part that is already there
 # costs nothing, and several runs may share the cache at once. To renew a part, delete its folder.
@@ -150,6 +150,13 @@ moby() {
 	EOF
 }
 
+# rootless DIR installs what a rootless engine runs under. newuidmap must be setuid, so it goes on the machine itself.
+rootless() {
+	[ -n "$(mirror)" ] || apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends rootlesskit slirp4netns uidmap
+	mkdir "$1"
+}
+
 # once NAME COMMAND ARG... runs COMMAND DIR ARG... unless the same recipe has already filled DIR.
 once() (
 	dir=$cache/$1
@@ -187,9 +194,10 @@ part() {
 	provider) once provider provider "$(cat "$testdata"/provider/{go.mod,*.go} | cksum)" ;;
 	releases) releases ;;
 	lint) once lint conda golangci-lint ;;
+	rootless) once rootless rootless ;;
 	systemd) once systemd debian bookworm ,systemd ;;
 	vm) once vm vm ;;
-	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases lint systemd vm" ;;
+	*) die "unknown part $1; choose from: host 29 28 26 20.10 tools testcontainers node ci-tools ansible servers provider releases rootless lint systemd vm" ;;
 	esac
 }
 

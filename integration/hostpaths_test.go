@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,6 +23,7 @@ func lendFolder(t *testing.T, resource string) lentFolder {
 	base := testbed.Files(t, map[string]string{"lent/site/note": "inside", "lent/disk/.keep": "", "outside/note": "outside"})
 	f := lentFolder{hostWideEditor(t, gate), gate, base + "/lent", base + "/outside"}
 	testbed.Check(t, os.Symlink(f.outside, f.dir+"/out"))
+	testbed.Command("chown", "-R", fmt.Sprint(gate.Engine.RootID, ":", gate.Engine.RootID), base).OK(t)
 	gate.Run(t, "grant", f.Name, "use", resource, f.dir)
 	return f
 }

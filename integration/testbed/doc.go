@@ -29,7 +29,7 @@
 //
 // The environment selects what runs:
 //
-//	DOCKGATE_TEST_ENGINE   28 (the default), 29, 26 or 20.10; or remap, which is 28 with userns-remap
+//	DOCKGATE_TEST_ENGINE   28 (the default), 29, 26 or 20.10; or remap or rootless, which are kinds of 28
 //	DOCKGATE_TEST_CACHE    the folder that integration/fetch.sh filled
 //	CI                     "true" makes a missing engine or tool a failure, not a skip
 package testbed

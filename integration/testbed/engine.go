@@ -26,6 +26,7 @@ type EngineOptions struct {
 	Version         string   // "29", "28", "26" or "20.10"; by default EngineVersion()
 	ContainerdStore bool     // use the containerd image store, which Engine 29 always does, as on a new install
 	Remap           bool     // run with userns-remap, and so with the classic image store
+	Rootless        bool     // run as an unprivileged account, with no cgroups and a network behind slirp4netns
 	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
 	Quiet           bool     // no debug log, for benchmarks; Requests and Saw then do not work
 	PKI             *PKI     // also listen at Engine.TLSAddr, for clients of this authority
@@ -39,7 +40,7 @@ type Engine struct {
 	Socket  string // path of its unix socket
 	IP      string // where tests and other engines reach its published ports; a Swarm's --advertise-addr
 	TLSAddr string // host:port, if EngineOptions.PKI was set
-	RootID  int    // the host's user ID of a container's root: 0, unless the engine remaps user IDs
+	RootID  int    // the host's user ID of a container's root: 0, unless the engine remaps user IDs or is rootless
 
 	options EngineOptions
 	dir     string
@@ -50,7 +51,7 @@ type Engine struct {
 
 // EngineVersion is the version under test, from DOCKGATE_TEST_ENGINE.
 func EngineVersion() string {
-	if chosen := os.Getenv(engineVariable); chosen != "" && chosen != remapMode {
+	if chosen := os.Getenv(engineVariable); chosen != "" && chosen != remapMode && chosen != rootlessMode {
 		return chosen
 	}
 	return "28"
@@ -58,16 +59,37 @@ func EngineVersion() string {
 
 const (
 	engineVariable = "DOCKGATE_TEST_ENGINE"
-	// remapMode is the value under which every engine that can has EngineOptions.Remap.
-	remapMode = "remap"
+	// Under these values, every engine that can has EngineOptions.Remap, or EngineOptions.Rootless.
+	remapMode    = "remap"
+	rootlessMode = "rootless"
 
-	// isolate.sh makes this account, and gives it the user IDs from firstRemappedID.
+	// isolate.sh makes the accounts with these names and IDs.
 	remapAccount    = "dockgate-remap"
 	firstRemappedID = 500000
+	rootlessID      = 64998
 )
 
-// Remapped reports whether the users of the engine's containers are not the host's.
-func (e *Engine) Remapped() bool { return e.RootID != 0 }
+// Remapped reports whether the engine runs with userns-remap.
+func (e *Engine) Remapped() bool { return e.options.Remap }
+
+// Rootless reports whether the engine runs as an unprivileged account.
+func (e *Engine) Rootless() bool { return e.options.Rootless }
+
+// chooseUsers settles whose user IDs the containers get.
+func (e *Engine) chooseUsers(t testing.TB) {
+	t.Helper()
+	if !e.options.Remap && !e.options.Rootless {
+		e.options.Remap = os.Getenv(engineVariable) == remapMode && !e.ContainerdStore()
+		e.options.Rootless = os.Getenv(engineVariable) == rootlessMode && e.options.PKI == nil // whose port would be out of reach
+	}
+	switch {
+	case e.options.Remap:
+		e.RootID = firstRemappedID
+	case e.options.Rootless:
+		Require(t, "rootless")
+		e.RootID = rootlessID
+	}
+}
 
 var sharedEngine Shared[Engine]
 
@@ -117,16 +139,13 @@ func newAddress() string { return fmt.Sprint("198.18.0.", 1+machines.Add(1)) }
 func startEngine(t testing.TB, e *Engine) *Engine {
 	t.Helper()
 	e.Version = cmp.Or(e.options.Version, EngineVersion())
-	if e.options.Remap || os.Getenv(engineVariable) == remapMode && !e.ContainerdStore() {
-		e.options.Remap = true
-		e.RootID = firstRemappedID
-	}
+	e.chooseUsers(t)
 	e.dir = scratch(t, "engine")
 	e.Socket = filepath.Join(e.dir, "docker.sock")
 	if e.options.PKI != nil {
 		e.TLSAddr = net.JoinHostPort(e.IP, "2376")
 	}
-	writeFile(t, filepath.Join(e.dir, "daemon.json"), fmt.Sprintf(`{"features": {"containerd-snapshotter": %t}}`, e.ContainerdStore()))
+	writeFile(t, e.ConfigFile(), fmt.Sprintf(`{"features": {"containerd-snapshotter": %t}}`, e.ContainerdStore()))
 	t.Cleanup(func() {
 		if e.process != nil && e.process.Running() {
 			e.Stop(t)
@@ -159,9 +178,16 @@ func (e *Engine) Start(t testing.TB) {
 	t.Helper()
 	e.oldLog = e.Log()
 	args := append([]string{rootfs(e.Version), e.dir}, e.flags(t)...)
-	e.process = e.Command(script("dockerd.sh"), args...).WithEnv(workVariable + "=" + work).WithEnv(e.options.Env...).launch(t)
+	starter := "dockerd.sh"
+	if e.options.Rootless {
+		starter = "rootless.sh"
+	}
+	e.process = e.Command(script(starter), args...).WithEnv(workVariable + "=" + work).WithEnv(e.options.Env...).launch(t)
 	e.process.WaitFor(t, "API listen on "+e.Socket)
 }
+
+// ConfigFile is the path of the engine's daemon.json, which it reads at each Start.
+func (e *Engine) ConfigFile() string { return filepath.Join(e.dir, "daemon.json") }
 
 // Stop shuts the engine down, and its containers with it.
 func (e *Engine) Stop(t testing.TB) {

@@ -39,6 +39,10 @@ printf '127.0.0.1 localhost loopback.test %s\n198.18.0.1 registry.test gateway.t
 echo dockgate-remap:x:64999:64999::/:/bin/false >>/etc/passwd
 echo dockgate-remap:x:64999: >>/etc/group
 echo dockgate-remap:500000:65536 | tee -a /etc/subuid >>/etc/subgid
+# The account that runs a rootless engine.
+echo dockgate-rootless:x:64998:64998::/:/bin/false >>/etc/passwd
+echo dockgate-rootless:x:64998: >>/etc/group
+echo dockgate-rootless:600000:65536 | tee -a /etc/subuid >>/etc/subgid
 
 # Private engines join this bridge. With forwarding already on, dockerd leaves the FORWARD policy open for it.
 ip link set lo up
