@@ -10,7 +10,7 @@ import (
 // Privileges and capabilities are listed by what is not root, so that a new one counts as root.
 var (
 	limitedPrivileges = []string{
-		"host-ipc", "host-uts", "host-userns", "host-cgroups", "gpus", "sysctls", "priority", "log-driver", "mount-propagation",
+		"host-ipc", "host-uts", "host-cgroups", "gpus", "sysctls", "priority", "log-driver", "mount-propagation",
 		"network-options", "low-ports", "local-registry", "remote-fetch", "cache-import",
 	}
 	limitedCapabilities = []string{
@@ -35,21 +35,38 @@ var (
 	}
 )
 
-// Root reports whether a grant of a is root on the host. An empty name stands for every name.
-// It knows the usual layout of a Linux host, so a path that it passes can still be root on yours.
+// Root reports whether a grant of a is root on the host. An empty name stands for every name, and
+// the verb and the resource may be a rule's wildcards. It knows the usual layout of a Linux host,
+// so a path that it passes can still be root on yours.
 func (a Attributes) Root() bool {
-	if a.Verb != Use {
-		return a.Namespace == "" && slices.Contains(hostWideRoot, a.Verb+" "+a.FullResource())
+	switch {
+	case a.Namespace != "" && a.Verb != Use:
+		return false
+	case a.Covers(Use, "privileges") && !slices.Contains(limitedPrivileges, a.Name),
+		a.Covers(Use, "capabilities") && !slices.Contains(limitedCapabilities, a.Name),
+		a.Covers(Use, "hostpaths") && isRootPath(a.Name, true),
+		a.Covers(Use, "hostpaths/readonly") && isRootPath(a.Name, false),
+		a.Covers(Use, "sockets") && a.Name == "": // an administrator's among them
+		return true
 	}
-	switch a.Resource {
-	case "privileges":
-		return !slices.Contains(limitedPrivileges, a.Name)
-	case "capabilities":
-		return !slices.Contains(limitedCapabilities, a.Name)
-	case "hostpaths":
-		return isRootPath(a.Name, a.Subresource == "")
-	}
-	return false
+	return slices.ContainsFunc(hostWideRoot, func(right string) bool {
+		verb, resource, _ := strings.Cut(right, " ")
+		return a.Covers(verb, resource)
+	})
+}
+
+// Covers reports whether a rule with the verb and the resource of a, wildcards included, has these.
+func (a Attributes) Covers(verb, resource string) bool {
+	_, subresource, _ := strings.Cut(resource, "/")
+	wild := a.Resource == "*" && (a.Subresource == "" || a.Subresource == subresource)
+	return (a.Verb == verb || a.Verb == "*") && (wild || a.FullResource() == resource)
+}
+
+// Reaches reports whether a grant of a lets its holder mount the host's path, or a part of it.
+func (a Attributes) Reaches(name string) bool {
+	mounts := a.Covers(Use, "hostpaths") || a.Covers(Use, "hostpaths/readonly")
+	granted := path.Join("/", a.Name)
+	return mounts && (within(name, granted) || within(granted, name))
 }
 
 func isRootPath(name string, writable bool) bool {

@@ -22,11 +22,13 @@ func TestWhichGrantsAreRoot(t *testing.T) {
 			"use hostpaths /etc/cron.d", "use hostpaths /home", "use hostpaths/readonly /", "use hostpaths/readonly /var/run",
 			"use hostpaths/readonly /var/run/containerd/containerd.sock", "use hostpaths/readonly /srv/docker.sock",
 			"use hostpaths/readonly /var/lib/dockgate/pki", "create containers/exec web", "create images/tag", "get swarm",
+			"use privileges host-userns", "use privileges shell-and-containers", "use sockets", "* *", "use *", "* containers", "create */exec",
+			"get *", "* hostpaths /etc",
 		},
 		false: {
 			"use privileges low-ports", "use capabilities NET_ADMIN", "use hostpaths /srv/alice", "use hostpaths /etcetera",
 			"use hostpaths/readonly /etc/localtime", "use hostpaths/readonly /var/log", "use registries", "list containers",
-			"update containers/restart web",
+			"update containers/restart web", "list *", "* networks", "get */logs", "* hostpaths /srv", "use sockets bob",
 		},
 	} {
 		for _, grant := range grants {

@@ -11,6 +11,7 @@ services:
       - state:/var/lib/dockgate
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
     group_add: ["${DOCKER_GID:?set it to the ID of the group that owns the Docker socket}"]
+    userns_mode: host # under userns-remap, the socket's group would not count otherwise
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

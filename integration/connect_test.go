@@ -428,6 +428,7 @@ func TestConnectGivesALocalAccountItsOwnFiles(t *testing.T) {
 		account, uid, gate.Binary).In(home).OK(t)
 	gate.Run(t, "user", "add", "unix:"+account)
 	gate.Run(t, "grant", "unix:"+account, "use", "hostimages", testbed.Image)
+	gate.Run(t, "grant", "unix:"+account, "use", "privileges", "shell-and-containers")
 
 	connect := testbed.Command("setpriv", "--reuid", uid, "--regid", uid, "--clear-groups", home+"/dockgate",
 		"connect", "--foreground", "--socket", "own.sock").In(home).WithEnv("HOME="+home, "DOCKER_HOST="+gatewayHost).Start(t)

@@ -15,7 +15,12 @@ func TestCoreOptionsThatGiveNothingNeedNoGrant(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	user := newTenant(t, gate, "alice")
 	options := gate.Engine.Raw(t).Docker(t, "info", "--format", "{{.SecurityOptions}}")
-	flags := `--userns host --device /dev/zero:/dev/spare --sysctl net.core.somaxconn=77 --sysctl kernel.msgmax=4321`
+	flags := `--device /dev/zero:/dev/spare --sysctl net.core.somaxconn=77 --sysctl kernel.msgmax=4321`
+	if gate.Engine.Remapped() {
+		user.Refused(t, `privileges "host-userns", which is root`, "create", "--userns", "host", testbed.Image)
+	} else {
+		flags += " --userns host"
+	}
 	for module, option := range map[string]string{"selinux": "label=disable", "apparmor": "apparmor=unconfined"} {
 		if strings.Contains(options, module) {
 			user.Refused(t, `privileges "unconfined"`, "create", "--security-opt", option, testbed.Image)

@@ -51,6 +51,7 @@ func TestLocalSocketKnowsItsCaller(t *testing.T) {
 
 	gate.Run(t, "user", "add", "unix:"+account)
 	gate.Run(t, "user", "add", "unix:"+account, "--namespace", team)
+	gate.Run(t, "grant", "unix:"+account, "use", "privileges", "shell-and-containers")
 	id := dana("run", "-d", "--name", "job", "--network", "none", "-v", path+":"+daemonSocket, cliImage, "sleep", "1000").OK(t)
 	j := job{id, gate.Engine.Raw(t)}
 	t.Cleanup(func() { j.raw.Docker(t, "rm", "-f", id) })

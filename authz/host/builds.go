@@ -11,6 +11,9 @@ import (
 
 // build judges the parameters of POST /build. Its network mode is among the objects that it touches.
 func (s *collector) build() {
+	if hasShell(s.call.User) {
+		s.hostsOwnUsers(localBuild)
+	}
 	remote := s.query("remote")
 	s.when(remote != "" && remote != "client-session" && remote != "upload-request", RemoteFetch, "a build context at a URL")
 	s.when(remote != "" && s.query("version") != "2", UncheckedBuild, "a Dockerfile that the classic builder fetches itself")

@@ -93,7 +93,7 @@ func filled(typ reflect.Type) reflect.Value {
 
 func TestEveryFieldOfEveryBodyIsClassified(t *testing.T) {
 	marks, used := classes(t), map[string]bool{}
-	cases := fmt.Sprint(settings, requests)
+	cases := fmt.Sprint(settings, requests, shellPrivilege)
 	for _, route := range engine.Routes {
 		if route.Body == nil {
 			continue
@@ -128,7 +128,7 @@ func TestEveryFieldOfEveryBodyIsClassified(t *testing.T) {
 }
 
 func TestEveryPrivilegeHasACase(t *testing.T) {
-	cases := fmt.Sprint(settings, requests)
+	cases := fmt.Sprint(settings, requests, shellPrivilege)
 	for _, p := range host.Privileges {
 		if !strings.Contains(cases, "privileges "+p.Name) && p != host.CacheImport { // only a tunnel asks for that
 			t.Errorf("no case needs %s", p.Name)

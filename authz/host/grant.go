@@ -30,7 +30,12 @@ type Grant struct {
 	// restoresMasks says that the request's masked paths may not replace the daemon's own.
 	restoresMasks bool
 	cpus          int // the host's, some of whose files are masked
+	plainFiles    bool
 }
+
+// PlainFilesOnly reports whether the request's archive must be refused if it holds a device node,
+// a setuid or setgid file, or file capabilities.
+func (g *Grant) PlainFilesOnly() bool { return g != nil && g.plainFiles }
 
 // Folder is a granted host path.
 type Folder struct {

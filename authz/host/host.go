@@ -34,11 +34,23 @@ func Check(ctx context.Context, call *authz.Call, sockets Sockets) (*Grant, erro
 		return nil, engine.Errorf(http.StatusBadRequest,
 			"the request asks for more than %d privileges, capabilities and host paths", maxNeeds)
 	}
+	shell := judgedForShell(call)
+	if shell {
+		s.hostsOwnUsers("a local account's use of a container")
+	}
 	s.touched()
+	if shell {
+		s.sharedPlaces()
+	}
+	plainFiles := s.copiesAsHostsRoot()
 	if s.err != nil {
 		return nil, s.err
 	}
-	return authorize(ctx, call, s.needs)
+	grant, err := authorize(ctx, call, s.needs)
+	if grant != nil {
+		grant.plainFiles = plainFiles && !Ask(ctx, call.Checker, shellAndContainers.For("").question(call.User)).Allowed()
+	}
+	return grant, err
 }
 
 // Require is [Check] for needs that the caller found itself, such as the registry of a FROM line.

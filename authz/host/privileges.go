@@ -113,6 +113,13 @@ var (
 			"container, a classic build from a URL",
 	})
 
+	shellAndContainers = define(Privilege{
+		Name: "shell-and-containers",
+		AskedBy: "a local account's containers and builds, unless the daemon has `userns-remap` or is rootless; there, those of its " +
+			"containers with a host path or `--ipc host`. Under `userns-remap`, anyone's `docker cp` of a device node, a setuid file " +
+			"or file capabilities into a container with a writable host path",
+	})
+
 	checkpointDir = define(Privilege{Name: "checkpoint-dir", AskedBy: "`--checkpoint-dir`, or a checkpoint name that is a path"})
 	plugins       = define(Privilege{
 		Name: "plugins",

@@ -42,6 +42,7 @@ const (
 	AppArmor       Feature = "name=apparmor"
 	SELinux        Feature = "name=selinux"
 	UserNamespaces Feature = "name=userns"
+	Rootless       Feature = "name=rootless"
 )
 
 // Has reports whether the daemon confines its containers with the feature.
@@ -51,6 +52,9 @@ func (d Defaults) Has(feature Feature) bool {
 
 // Lacks reports whether the daemon is known not to. One that lists no option at all is not.
 func (d Defaults) Lacks(feature Feature) bool { return len(d.SecurityOptions) > 0 && !d.Has(feature) }
+
+// SeparatesUsers reports whether a container's root is known not to be the host's.
+func (d Defaults) SeparatesUsers() bool { return d.Has(UserNamespaces) || d.Has(Rootless) }
 
 // SeccompProfile is "builtin", "unconfined" or the path of a file. It is empty if the daemon names none.
 func (d Defaults) SeccompProfile() string {

@@ -68,7 +68,12 @@ func (c *Call) NewPlan() (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{Request: bound}
-	plan.Call = func(ctx context.Context) (*http.Response, error) { return c.Send(ctx, plan.Request) }
+	plan.Call = func(ctx context.Context) (*http.Response, error) {
+		if c.Grant.PlainFilesOnly() && plan.Request.Upload != nil {
+			return c.sendPlainFiles(ctx, plan.Request)
+		}
+		return c.Send(ctx, plan.Request)
+	}
 	return plan, nil
 }
 

@@ -19,6 +19,9 @@ func keepsGrant(verdict proxy.Verdict) error {
 	if verdict.Grant == nil {
 		return nil
 	}
+	if verdict.Grant.PlainFilesOnly() {
+		return needsProxy("a plugin cannot see whether an archive holds device nodes or setuid files for a folder of the host")
+	}
 	create, ok := verdict.Body.(*engine.ContainerCreate)
 	if ok && verdict.Grant.Unmasks(create.HostConfig.MaskedPaths) {
 		return needsProxy("a plugin cannot complete the MaskedPaths of an older engine. Leave the field out")

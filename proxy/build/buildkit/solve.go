@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"dockgate/authz"
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/proxy/build"
@@ -150,6 +151,9 @@ func (t *Tunnel) admitJob(ctx context.Context, in *control.SolveRequest) error {
 	}
 	if in.Cache.GetExportRefDeprecated() != "" || len(in.Cache.GetImportRefsDeprecated()) > 0 {
 		return build.Invalid("the client uses the cache options of BuildKit 0.3; upgrade it")
+	}
+	if err := t.Judge(func(call *authz.Call) error { return host.RequireForBuild(ctx, call) }); err != nil {
+		return err
 	}
 	var needs []host.Need
 	for _, entitlement := range in.Entitlements {
