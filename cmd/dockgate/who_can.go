@@ -3,25 +3,38 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"dockgate/authz"
+	"dockgate/proxy/authn"
 	"dockgate/proxy/review"
 )
 
 func init() {
 	var o question
+	var root bool
 	cmd := &cobra.Command{
-		Use:   "who-can VERB RESOURCE[/NAME] | VERB /URL",
+		Use:   "who-can VERB RESOURCE[/NAME] | VERB /URL | --root",
 		Short: "List the users and groups that the policy files allow something",
 		Example: `  dockgate who-can use privileges/privileged
-  dockgate who-can create containers/web --subresource exec -n team-a`,
-		RunE: withSettings(o.whoCan),
+  dockgate who-can create containers/web --subresource exec -n team-a
+  dockgate who-can --root`,
+		RunE: withSettings(func(cmd *cobra.Command, s *settings, args []string) error {
+			if root {
+				return o.whoCanBeRoot(s, args)
+			}
+			return o.whoCan(cmd, s, args)
+		}),
 	}
 	o.addFlags(cmd, "host-wide")
+	cmd.Flags().BoolVar(&root, "root", false, "list everyone who can become root on the host, and by which grant")
+	cmd.MarkFlagsMutuallyExclusive("root", "namespace")
+	cmd.MarkFlagsMutuallyExclusive("root", "subresource")
 	rootCmd.AddCommand(cmd)
 }
 
@@ -34,22 +47,14 @@ func (q *question) whoCan(cmd *cobra.Command, s *settings, args []string) error 
 	if err != nil {
 		return err
 	}
-	records, err := s.records()
+	members, err := s.groupMembers()
 	if err != nil {
 		return err
-	}
-	members := map[string][]string{}
-	for _, record := range records {
-		if record.Current() {
-			for _, group := range record.AsUser().Groups {
-				members[group] = append(members[group], record.User)
-			}
-		}
 	}
 	answer := review.WhoCan(cmd.Context(), snapshot, query)
 	for i, holder := range answer.Holders {
 		if holder.User == "" {
-			answer.Holders[i].Members = slices.Compact(members[holder.Group])
+			answer.Holders[i].Members = members[holder.Group]
 		}
 	}
 	warnIncomplete(answer.Incomplete)
@@ -59,4 +64,38 @@ func (q *question) whoCan(cmd *cobra.Command, s *settings, args []string) error 
 			printRow(table, holder.User, holder.Group, strings.Join(holder.Members, ","), holder.Reason)
 		}
 	})
+}
+
+// groupMembers lists the known users of each group: the holders of current certificates from the
+// built-in CA, and for a Unix group the accounts in /etc/passwd.
+func (s *settings) groupMembers() (map[string][]string, error) {
+	records, err := s.records()
+	if err != nil {
+		return nil, err
+	}
+	members := map[string][]string{}
+	for _, record := range records {
+		if record.Current() {
+			for _, group := range record.AsUser().Groups {
+				members[group] = append(members[group], record.User)
+			}
+		}
+	}
+	passwd, _ := os.ReadFile("/etc/passwd") // without one, no account is known
+	for line := range strings.Lines(string(passwd)) {
+		name, _, _ := strings.Cut(line, ":")
+		account, err := authn.Account(name)
+		if err != nil {
+			continue
+		}
+		for _, group := range account.Groups {
+			if isAccount(group) || group == authz.Authenticated && s.Socket != "" {
+				members[group] = append(members[group], account.User)
+			}
+		}
+	}
+	for group, users := range members {
+		members[group] = slices.Compact(slices.Sorted(slices.Values(users)))
+	}
+	return members, nil
 }
