@@ -17,13 +17,22 @@ import (
 )
 
 func init() {
-	rootCmd.AddCommand(&cobra.Command{
+	var fixer daemonFixer
+	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the daemon, certificates, policy and plugins, and say how to fix them",
 		Long: "Check what `dockgate serve` needs, with the settings of its last start and any given here. Use the same account.\n" +
-			"Exits with 1 if a check fails; warnings do not count.",
+			"Exits with 1 if a check fails; warnings do not count.\n\n" +
+			"With --fix, show the daemon.json that a shared host should have and what each line changes. On confirmation, write it\n" +
+			"and keep a backup. That takes root. The daemon is never restarted.",
 		Args: cobra.NoArgs,
 		RunE: withSettings(func(cmd *cobra.Command, s *settings, _ []string) error {
+			if err := fixer.checkFlags(); err != nil {
+				return err
+			}
+			if fixer.asked {
+				return fixer.run(cmd, s)
+			}
 			d := &doctor{settings: s, out: cmd.OutOrStdout()}
 			primary := d.checkDaemons(cmd.Context())
 			if d.checkFolder() {
@@ -35,7 +44,9 @@ func init() {
 			}
 			return nil
 		}),
-	})
+	}
+	fixer.addFlags(cmd)
+	rootCmd.AddCommand(cmd)
 }
 
 // doctor prints each finding as it is made.

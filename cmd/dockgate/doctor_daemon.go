@@ -37,6 +37,7 @@ func (d *doctor) checkDaemons(ctx context.Context) (primary *daemon.Client) {
 		upstream, info := d.checkDaemon(ctx, address)
 		if upstream != nil && i == 0 {
 			primary = upstream
+			d.checkUserIDs(daemon.Defaults{SecurityOptions: info.SecurityOptions})
 			d.checkPools(ctx, upstream)
 		}
 		cancel()
@@ -89,6 +90,16 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Clien
 	return upstream, info
 }
 
+func (d *doctor) checkUserIDs(defaults daemon.Defaults) {
+	if defaults.SeparatesUsers() {
+		d.ok("user IDs", "a container's root is not the host's")
+		return
+	}
+	d.warn("user IDs", "if any user has a shell on the daemon's host, set userns-remap; `dockgate doctor --fix` shows what it changes",
+		"a container's users are the host's, so whoever has both a container and a shell there can become root.\n"+
+			`Local accounts get no containers without privileges "shell-and-containers"`)
+}
+
 func daemonFix(err error) string {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
@@ -111,7 +122,7 @@ func (d *doctor) checkPools(ctx context.Context, upstream *daemon.Client) {
 	}
 	for _, n := range networks {
 		if n.Name == network.NetworkBridge && n.Options["com.docker.network.bridge.enable_icc"] != "false" {
-			d.warn("daemon", `set "icc": false in daemon.json and restart the daemon`,
+			d.warn("daemon", `set "icc": false in daemon.json, as "dockgate doctor --fix" does, and restart the daemon`,
 				"BuildKit runs every user's steps on the default bridge, where they reach each other and the host's containers")
 		}
 	}
