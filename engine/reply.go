@@ -55,9 +55,9 @@ func (h *heldBody) makeRoom(ctx context.Context, size int) error {
 			return err
 		}
 	}
-	larger := bytes.NewBuffer(append(make([]byte, 0, size), h.Bytes()...))
-	_ = h.Close() // it cannot fail
-	h.Buffer = larger
+	// The old buffer is not recycled: the next reply would take it, and outgrow it again.
+	h.Buffer = bytes.NewBuffer(append(make([]byte, 0, size), h.Bytes()...))
+	h.memory.Release()
 	h.memory = memory
 	return nil
 }

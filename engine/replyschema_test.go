@@ -34,6 +34,24 @@ func TestShapesEditOnlyTheirSpots(t *testing.T) {
 	}
 }
 
+func TestReadVisitsWhatEditVisits(t *testing.T) {
+	schema := NewReplySchema(ReplyField{Path: "Networks.{}"}, ReplyField{Path: "Networks.*.IP"})
+	var seen string
+	err := schema.Read([]byte(`{"Networks":{"theirs":{"IP":1},"mine":{"IP":2}}}`), func(_ *ReplyField, value []byte) ([]byte, error) {
+		if string(value) == `"theirs"` {
+			return nil, ErrOmit
+		}
+		seen += string(value)
+		return nil, nil
+	})
+	if err != nil || seen != `"mine"2` {
+		t.Errorf("saw %s, %v", seen, err)
+	}
+	if schema.Read([]byte(`{"Networks":{},"cut`), nil) == nil {
+		t.Error("a cut document was read")
+	}
+}
+
 func TestBlankEnvKeepsOnlyNames(t *testing.T) {
 	got, err := configEnv.Edit(nil, []byte(`{"Config":{"Env":["A=b=\"c\"","EMPTY=","UNSET"],"Labels":{"Env":"x=y"}}}`), BlankEnv)
 	if want := `{"Config":{"Env":["A=","EMPTY=","UNSET"],"Labels":{"Env":"x=y"}}}`; err != nil || string(got) != want {

@@ -12,25 +12,44 @@ var errMalformed = errors.New("malformed JSON")
 // validating them, which is several times faster than a decoder, and matches keys as they are spelled.
 func (s *Paths[F]) Edit(out, doc []byte, visit Visit[F]) ([]byte, error) {
 	e := editor[F]{doc: doc, out: out, visit: visit}
-	e.value(s)
-	if e.next() != 0 || e.at < len(doc) {
-		e.fail(errMalformed)
-	}
-	if e.omit {
-		e.fail(ErrOmit)
-	}
-	if e.err != nil {
-		return out, e.err
+	if err := e.run(s); err != nil {
+		return out, err
 	}
 	return append(e.out, doc[e.copied:]...), nil
+}
+
+// Read is [Paths.Edit] for a visit that only looks. Nothing is copied.
+func (s *Paths[F]) Read(doc []byte, visit Visit[F]) error {
+	e := editor[F]{doc: doc, visit: visit, reading: true}
+	return e.run(s)
 }
 
 type editor[F any] struct {
 	doc, out   []byte
 	at, copied int // doc is read up to at, and accounted for in out up to copied
 	visit      Visit[F]
+	reading    bool // there is no out
 	omit       bool // the current element is to be left out
 	err        error
+}
+
+func (e *editor[F]) run(s *Paths[F]) error {
+	e.value(s)
+	if e.next() != 0 || e.at < len(e.doc) {
+		e.fail(errMalformed)
+	}
+	if e.omit {
+		e.fail(ErrOmit)
+	}
+	return e.err
+}
+
+// copyUpTo brings out up to that place in doc.
+func (e *editor[F]) copyUpTo(at int) {
+	if !e.reading {
+		e.out = append(e.out, e.doc[e.copied:at]...)
+	}
+	e.copied = at
 }
 
 // fail keeps the first error, and ends every loop.
@@ -84,8 +103,8 @@ func (e *editor[F]) replace(field *F) {
 		e.omit = true
 	case err != nil:
 		e.fail(err)
-	default:
-		e.out = append(e.out, e.doc[e.copied:start]...)
+	case !e.reading:
+		e.copyUpTo(start)
 		e.out = append(e.out, value...)
 		e.copied = e.at
 	}
@@ -97,8 +116,7 @@ func (e *editor[F]) items(s *Paths[F], closer byte, removable bool) {
 	kept := false
 	for first := true; e.err == nil && !e.take(closer); first = false {
 		if removable {
-			e.out = append(e.out, e.doc[e.copied:e.at]...)
-			e.copied = e.at
+			e.copyUpTo(e.at)
 		}
 		before := len(e.out)
 		if !first && !e.take(',') {
@@ -125,9 +143,14 @@ func (e *editor[F]) items(s *Paths[F], closer byte, removable bool) {
 func (e *editor[F]) member(s *Paths[F]) {
 	if e.next() != '"' {
 		e.fail(errMalformed)
+		return
 	}
 	start := e.at
-	e.replace(s.key)
+	if s.key == nil {
+		e.at = min(endOfString(e.doc, start), len(e.doc)) // one that never closes has no colon
+	} else {
+		e.replace(s.key)
+	}
 	key := e.doc[start:e.at]
 	if !e.take(':') {
 		e.fail(errMalformed)

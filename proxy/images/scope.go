@@ -70,13 +70,17 @@ func (s *Scope) askToBorrow(ctx context.Context, tag string) authz.Answer {
 
 // Mention maps a JSON string that may be one of the namespace's stored names.
 func (n Namespace) Mention(value []byte) []byte {
-	if !n.reads(Owner(string(bytes.TrimPrefix(value, []byte(`"`))))) {
+	if !bytes.HasPrefix(value, []byte(`"`+Registry)) {
 		return value
 	}
-	plain, known := mentions.Get(string(value))
+	stored := string(value)
+	if !n.reads(Owner(stored[1:])) {
+		return value
+	}
+	plain, known := mentions.Get(stored)
 	if !known {
-		plain = []byte(n.Text(string(value)))
-		mentions.Add(string(value), plain)
+		plain = []byte(n.Text(stored))
+		mentions.Add(stored, plain)
 	}
 	return plain
 }

@@ -102,7 +102,7 @@ var endpointSchema = func() *engine.ReplySchema {
 
 // bridgeFields returns the JSON of each legacy field in the endpoint on the namespace's bridge.
 func (m *mapper) bridgeFields(settings []byte) (values [len(legacyFields)][]byte, err error) {
-	_, err = endpointSchema.Edit(make([]byte, 0, len(settings)), settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+	err = endpointSchema.Read(settings, func(field *engine.ReplyField, value []byte) ([]byte, error) {
 		if field.Path == networkKeys {
 			return value, omitUnless(text(value) == m.prefix+bridge)
 		}

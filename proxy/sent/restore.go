@@ -1,8 +1,10 @@
 package sent
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -10,7 +12,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
-	"github.com/go-faster/jx"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"dockgate/engine"
 )
@@ -21,6 +23,7 @@ type Viewer struct{ User, Namespace string }
 var (
 	recordFields   = schemaOf("HostConfig.ContainerIDFile", "HostConfig.Binds", "HostConfig.Mounts")
 	restoredFields = schemaOf("Name", "HostConfig", "Mounts", "Config.Image", "Config.Env.[]", "NetworkSettings.Networks.bridge.Links")
+	eachMember     = schemaOf(".{}", "*")
 )
 
 func schemaOf(paths ...string) *engine.ReplySchema {
@@ -32,35 +35,76 @@ func schemaOf(paths ...string) *engine.ReplySchema {
 }
 
 // Find returns as much of the record in a container's stored description as applies to the viewer, or nil.
+// It must not be changed.
 func Find(description []byte, viewer Viewer) (*Record, error) {
 	if !mayHoldRecord(description) {
 		return nil, nil
 	}
-	var stored container.HostConfig
-	into := map[string]any{
-		"HostConfig.ContainerIDFile": &stored.ContainerIDFile, "HostConfig.Binds": &stored.Binds, "HostConfig.Mounts": &stored.Mounts,
-	}
-	_, err := recordFields.Edit(make([]byte, 0, len(description)), description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
-		return value, json.Unmarshal(value, into[field.Path])
+	var file, binds, mounts []byte
+	err := recordFields.Read(description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		switch field.Path {
+		case "HostConfig.Binds":
+			binds = value
+		case "HostConfig.Mounts":
+			mounts = value
+		default:
+			file = value
+		}
+		return value, nil
 	})
-	r := Parse(stored.ContainerIDFile)
+	r := parseJSON(file)
 	if err != nil || r == nil || r.Namespace != viewer.Namespace {
 		return nil, err
 	}
-	if r.Mounts != nil && (r.Mounts.Digest != Digest(&stored) || r.Mounts.Sender != "" && r.Mounts.Sender != viewer.User) {
-		r.Mounts = nil
+	if r.Mounts == nil {
+		return r, nil
+	}
+	var stored container.HostConfig
+	if err := cmp.Or(decodeIfPresent(binds, &stored.Binds), decodeIfPresent(mounts, &stored.Mounts)); err != nil {
+		return nil, err
+	}
+	if r.Mounts.Digest != Digest(&stored) || r.Mounts.Sender != "" && r.Mounts.Sender != viewer.User {
+		withoutMounts := *r
+		withoutMounts.Mounts = nil
+		return &withoutMounts, nil
 	}
 	return r, nil
+}
+
+func decodeIfPresent(value []byte, into any) error {
+	if value == nil {
+		return nil
+	}
+	return json.Unmarshal(value, into)
+}
+
+// parsed holds short records by their JSON. Most of a namespace's containers have the same one.
+var parsed, _ = lru.New[string, *Record](1024) // fails only for a size below 1
+
+// parseJSON is [Parse] for a ContainerIDFile as JSON. The result must not be changed.
+func parseJSON(value []byte) *Record {
+	const short = 512
+	key := string(value)
+	if r, known := parsed.Get(key); known {
+		return r
+	}
+	var file string
+	_ = json.Unmarshal(value, &file) // anything but a string holds no record
+	r := Parse(file)
+	if len(key) <= short {
+		parsed.Add(key, r)
+	}
+	return r
 }
 
 // Restore appends to out a description, whose names are already mapped, with what was sent in place
 // of what was stored.
 func (r *Record) Restore(out, description []byte) ([]byte, error) {
-	var name string // the daemon puts it before HostConfig
+	var name []byte // the daemon puts it before HostConfig
 	return restoredFields.Edit(out, description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
 		switch field.Path {
 		case "Name":
-			return value, json.Unmarshal(value, &name)
+			name = bytes.Trim(value, `"`) // which has nothing to unescape
 		case "HostConfig":
 			return r.hostConfig(value, name)
 		case "Mounts":
@@ -83,7 +127,7 @@ func (r *Record) Restore(out, description []byte) ([]byte, error) {
 	})
 }
 
-func (r *Record) hostConfig(stored []byte, name string) ([]byte, error) {
+func (r *Record) hostConfig(stored, name []byte) ([]byte, error) {
 	members := map[string]json.RawMessage{}
 	maps.Copy(members, r.HostConfig)
 	if r.Mounts != nil {
@@ -93,33 +137,40 @@ func (r *Record) hostConfig(stored []byte, name string) ([]byte, error) {
 		var links []string
 		for _, link := range r.Links {
 			linked, alias, _ := strings.Cut(link, ":")
-			links = append(links, "/"+linked+":"+name+"/"+alias) // as the daemon shows those on its own bridge
+			links = append(links, "/"+linked+":"+string(name)+"/"+alias) // as the daemon shows those on its own bridge
 		}
 		members["Links"], _ = json.Marshal(links) // strings always encode
 	}
-	var e jx.Encoder
-	put := func(key string, value []byte) {
-		if key != "Mounts" || string(value) != "null" { // the daemon leaves that one out
-			e.FieldStart(key)
-			e.Raw(value)
+	// Members are copied from the daemon's JSON, and any that it left out are added at the end.
+	var key []byte
+	restored, err := eachMember.Edit(make([]byte, 0, len(stored)), stored, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		if field.Path != "*" {
+			key = value[1 : len(value)-1]
+			return value, nil
 		}
-	}
-	e.ObjStart()
-	err := jx.DecodeBytes(stored).Obj(func(d *jx.Decoder, key string) error {
-		value, err := d.Raw()
-		if sent, ok := members[key]; ok {
-			value = jx.Raw(sent)
-			delete(members, key)
+		sent, ok := members[string(key)]
+		if !ok {
+			return value, nil
 		}
-		put(key, value)
-		return err
+		delete(members, string(key))
+		if isLeftOut(string(key), sent) {
+			return nil, engine.ErrOmit
+		}
+		return sent, nil
 	})
-	for key, value := range members {
-		put(key, value)
+	if err != nil {
+		return nil, err
 	}
-	e.ObjEnd()
-	return e.Bytes(), err
+	for key, sent := range members { // the record's own member is always before them
+		if !isLeftOut(key, sent) {
+			restored = fmt.Appendf(restored[:len(restored)-1], ",%q:%s}", key, sent)
+		}
+	}
+	return restored, nil
 }
+
+// isLeftOut reports whether the daemon would not have written that member of HostConfig.
+func isLeftOut(key string, value []byte) bool { return key == "Mounts" && string(value) == "null" }
 
 // mountPoints lists the mounts as the daemon would have made them of what was sent.
 func (r *Record) mountPoints(stored []byte) ([]byte, error) {
