@@ -60,6 +60,7 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 	builds := mediator.New(client, g.journal, stateDir, log)
 	g.namespaces = namespace.NewManager(namespace.Options{
 		Lookups: g.Lookups, Daemon: client, Events: hub, Builds: builds, Helpers: g.helpers, Journal: g.journal, StateDir: stateDir,
+		QuotaOf: func(name string) policy.Quota { return g.Policy.Current().LimitsOf(name).Quota },
 	})
 	g.host = &hostwide.Host{Sites: g.namespaces.Sites, Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
 	return g

@@ -19,6 +19,7 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	g.recoverJournal(ctx)
 	go g.namespaces.Tend(ctx)
 	go g.namespaces.TendMirrors(ctx)
+	go g.namespaces.Cgroups().Tend(ctx)
 	go func() {
 		for tick := time.Tick(recoverEvery); ; {
 			select {

@@ -5,6 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"dockgate/proxy/cgroup"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/mirror"
 	"dockgate/proxy/portforward"
@@ -17,6 +18,7 @@ var helperJobs = []*helper.Job{
 	subnets.Routes,
 	portforward.Job,
 	mirror.Job,
+	cgroup.Job,
 }
 
 func init() {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net/http"
 	"os"
@@ -24,6 +25,7 @@ import (
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/internal/suggest"
+	"dockgate/proxy/helper"
 	"dockgate/proxy/namespace"
 )
 
@@ -60,7 +62,9 @@ func (s *settings) openNamespaces() (*namespace.Manager, error) {
 	}
 	upstream, err := s.openDaemon()
 	client := &daemon.Client{Transport: upstream}
-	return namespace.NewManager(namespace.Options{Lookups: client, Daemon: client, Journal: journal.New(s.Dir), StateDir: s.Dir}), err
+	work := journal.New(s.Dir)
+	helpers := helper.NewRunner(upstream, work, slog.Default())
+	return namespace.NewManager(namespace.Options{Lookups: client, Daemon: client, Journal: work, Helpers: helpers, StateDir: s.Dir}), err
 }
 
 func (s *settings) listNamespaces(cmd *cobra.Command) error {
@@ -130,9 +134,7 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 	}
 	if len(items) == 0 && builds.empty() {
 		fmt.Printf("The namespace %q has nothing to remove on %s.\n", name, s.Upstream)
-		return builds.remove(cmd.Context())
-	}
-	if !confirmed && !s.confirmRemoval(name, items, builds) {
+	} else if !confirmed && !s.confirmRemoval(name, items, builds) {
 		return errors.New("nothing was removed; --yes skips the question")
 	}
 	var failures []error
@@ -144,6 +146,9 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 		} else {
 			failures = append(failures, fmt.Errorf("%s/%s: %w", item.Kind, item.Name, err))
 		}
+	}
+	if olderThan == 0 && failures == nil {
+		failures = append(failures, manager.Cgroups().Remove(cmd.Context(), name))
 	}
 	return errors.Join(append(failures, builds.remove(cmd.Context()))...)
 }

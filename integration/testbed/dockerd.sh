@@ -12,6 +12,6 @@ case "$*" in
 *--authorization-plugin*) hide=: ;;
 *) hide='mkdir -p /run/docker/plugins && mount -t tmpfs none /run/docker/plugins' ;;
 esac
-exec "${0%/*}/inside.sh" "$rootfs" sh -c "$hide"' && exec "$@"' sh dockerd --config-file "$dir/daemon.json" --pidfile "$dir/pid" \
-	--data-root "$dir/data" --exec-root "$dir/run" --cgroup-parent "/${DOCKGATE_TEST_WORK##*/}/${dir##*/}" \
-	--group root --shutdown-timeout 1 "$@"
+exec "${0%/*}/inside.sh" "$rootfs" "${0%/*}/cgroups.sh" "/${DOCKGATE_TEST_WORK##*/}/${dir##*/}" \
+	sh -c "$hide"' && exec "$@"' sh dockerd --config-file "$dir/daemon.json" --pidfile "$dir/pid" \
+	--data-root "$dir/data" --exec-root "$dir/run" --group root --shutdown-timeout 1 "$@"

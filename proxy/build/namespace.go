@@ -22,7 +22,9 @@ type Namespace struct {
 	// Images is the namespace's own. Which of the host's a build may read is asked each time.
 	Images images.View
 	// Defaults are the limits for a step that sets none.
-	Defaults      policy.Defaults
+	Defaults policy.Defaults
+	// CgroupParent readies the namespace's cgroup for a BuildKit step, and returns its path.
+	CgroupParent  func(context.Context) (string, error)
 	TemporaryTags *TemporaryTags
 }
 

@@ -46,6 +46,10 @@ type Needs struct {
 	HostUsers bool
 	// Memory is the limit in bytes, in place of 256 MiB.
 	Memory int64
+	// Unlabelled lifts SELinux's confinement, under which a container cannot use the host's own files.
+	Unlabelled bool
+	// CgroupParent is in place of the daemon's.
+	CgroupParent string
 }
 
 const (
@@ -87,6 +91,10 @@ func (j *Job) createRequest(image, target string) container.CreateRequest {
 		Runtime:        "runc",                            // a sandbox would have a network stack of its own
 		Init:           new(false),
 		Resources:      container.Resources{Memory: memory, MemorySwap: memory, PidsLimit: new(int64(maxThreads))},
+	}
+	host.CgroupParent = needs.CgroupParent
+	if needs.Unlabelled {
+		host.SecurityOpt = append(host.SecurityOpt, "label=disable")
 	}
 	// A remapped container cannot join a network namespace that belongs to the host's users.
 	if needs.HostUsers || needs.Network != "" {

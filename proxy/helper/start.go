@@ -67,8 +67,7 @@ func (r *Runner) startOnce(ctx context.Context, job *Job, target string) (*yamux
 	if err != nil {
 		return nil, err
 	}
-	// Nobody can guess the name, and so nobody can take it first.
-	name := host.HelperPrefix + job.Name + "-" + strings.ToLower(rand.Text())
+	name := job.containerName()
 	// The daemon removes a helper that has run. One that never started is the gateway's to remove.
 	entry, err := r.starting.Begin(name)
 	if err != nil {
@@ -81,6 +80,11 @@ func (r *Runner) startOnce(ctx context.Context, job *Job, target string) (*yamux
 		entry.Done()
 	}
 	return session, err
+}
+
+// containerName is new each time. Nobody can guess it, and so nobody can take it first.
+func (j *Job) containerName() string {
+	return host.HelperPrefix + j.Name + "-" + strings.ToLower(rand.Text())
 }
 
 // run creates and starts the container, and waits until the program in it answers.

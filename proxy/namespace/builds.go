@@ -12,7 +12,7 @@ import (
 
 // mediateBuild puts the mediator in front of the builder.
 func (s *Scope) mediateBuild(ctx context.Context) (*api.Plan, error) {
-	plan, err := s.builds.PrepareForNamespace(ctx, s.Call, s.ImageStore().Own(images.Namespace(s.Namespace)), s.limits.Defaults, s.Text)
+	plan, err := s.builds.PrepareForNamespace(ctx, s.Call, s.ImageStore().Own(images.Namespace(s.Namespace)), s.limits.Defaults, s.placeBuildKitStep, s.Text)
 	if err != nil {
 		return nil, err
 	}
@@ -27,6 +27,7 @@ func (s *Scope) buildImage(ctx context.Context) (*api.Plan, error) {
 	if err != nil || mediator.UsesBuildKit(s.Request) {
 		return plan, err
 	}
+	s.placeClassicSteps(plan)
 	request := plan.Request
 	request.SetQuery("forcerm", "1") // one that is left over would be nobody's
 	unset := func(key string) bool {

@@ -45,6 +45,7 @@ func (s *Scope) createContainer(ctx context.Context) (*api.Plan, error) {
 	if err := s.publishPorts(ctx, plan, sources.image, &record); err != nil {
 		return nil, err
 	}
+	s.keepToShare(plan, &record)
 	if err := s.CompleteCreate(ctx, plan, record, s.Text); err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func init() {
 		"POST /containers/create":              (*Scope).createContainer,
 		"POST /containers/{*}/start":           (*Scope).startContainer,
 		"POST /containers/{*}/restart":         (*Scope).startContainer,
-		"POST /containers/{*}/update":          forward,
+		"POST /containers/{*}/update":          (*Scope).updateContainer,
 		"POST /containers/{*}/rename":          (*Scope).renameContainer,
 		"DELETE /containers/{*}":               (*Scope).removeContainer,
 		"POST /containers/{*}/portforward":     (*Scope).forwardPort,

@@ -12,11 +12,13 @@ import (
 	"github.com/docker/docker/api/types/network"
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/internal/keylock"
 	"dockgate/internal/records"
 	"dockgate/proxy/build/mediator"
+	"dockgate/proxy/cgroup"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
@@ -34,6 +36,8 @@ type Options struct {
 	Events  *events.Hub
 	Builds  *mediator.Mediator
 	Helpers *helper.Runner
+	// QuotaOf reads a namespace's quota in the policy of the moment. It may be nil likewise.
+	QuotaOf func(namespace string) policy.Quota
 }
 
 // Manager holds what the requests of all namespaces share.
@@ -44,6 +48,7 @@ type Manager struct {
 	builds          *mediator.Mediator
 	helpers         *helper.Runner
 	imageStore      *images.Store
+	cgroups         *cgroup.Manager
 	// owners maps the IDs of containers and anonymous volumes to namespaces, for events that
 	// come after the object is gone. It never decides a request.
 	owners *lru.Cache[string, string]
@@ -75,6 +80,7 @@ func NewManager(o Options) *Manager {
 	}
 	m.portNumbers, _ = lru.New[string, portNumbers](1 << 12)
 	m.subnets = NewAllocator(o.Lookups, o.Helpers)
+	m.cgroups = cgroup.NewManager(o.Daemon, o.Helpers, o.StateDir, o.QuotaOf)
 	m.removals = journal.Register(o.Journal, "shadowed-volumes", m.removeUnused)
 	m.rejoins = journal.Register(o.Journal, "rejoin", m.repairRejoin)
 	m.networkRecords.Dir = filepath.Join(o.StateDir, "networks")

@@ -39,6 +39,9 @@ func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
 }
 
 func (s *Scope) readyToStart(ctx context.Context, c *attached, ports *portClaim) error {
+	if err := s.checkShare(ctx); err != nil {
+		return err
+	}
 	if err := s.claimPorts(ctx, c, ports); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ type Mounts struct {
 // The members of HostConfig that the gateway may change.
 var (
 	mountMembers = []string{"Binds", "Mounts"}
-	otherMembers = []string{"VolumesFrom", "MaskedPaths", "PortBindings", "PublishAllPorts"}
+	otherMembers = []string{"VolumesFrom", "MaskedPaths", "PortBindings", "PublishAllPorts", "CgroupParent"}
 )
 
 // Keep completes r with the differences between the request that was sent and the one to be stored,
@@ -82,7 +83,9 @@ func (r Record) Keep(sent, stored *engine.ContainerCreate, sender string, plain 
 	if r.Links == nil && stored.HostConfig.NetworkMode.IsUserDefined() { // on its own bridge, the daemon rewords links
 		compared = append(compared, "Links")
 	}
+	given := r.HostConfig // by the scope
 	r.HostConfig = map[string]json.RawMessage{}
+	maps.Copy(r.HostConfig, given)
 	for _, key := range compared {
 		if differs(key) {
 			r.HostConfig[key] = sentMembers[key]

@@ -88,6 +88,14 @@ func (n namespaceScope) confineRun(run *pb.ExecOp) {
 	}
 }
 
+// placeRun puts a step in the namespace's cgroup, whichever it asked for. That is part of its cache key.
+func (n namespaceScope) placeRun(ctx context.Context, run *pb.ExecOp) (err error) {
+	if run.Meta != nil { // BuildKit refuses a step without
+		run.Meta.CgroupParent, err = n.CgroupParent(ctx)
+	}
+	return err
+}
+
 // limitRun adds the namespace's memory and CPU limits, unless the step sets its own. Engines from 29.6 read them.
 func (n namespaceScope) limitRun(metadata *pb.OpMetadata) *pb.OpMetadata {
 	limited := &pb.OpMetadata{}

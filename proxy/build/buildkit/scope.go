@@ -35,6 +35,8 @@ type scope interface {
 	readBase(ctx context.Context, j *job, from origin, platform *pb.Platform) (origin, error)
 	// confineRun changes a RUN that has passed its checks.
 	confineRun(run *pb.ExecOp)
+	// placeRun chooses the cgroup of such a RUN.
+	placeRun(ctx context.Context, run *pb.ExecOp) error
 	// limitRun returns a RUN's metadata, which may be nil, with any limits added.
 	limitRun(metadata *pb.OpMetadata) *pb.OpMetadata
 	// admitAttestations takes out of a job those that would hold stored names.
@@ -75,6 +77,8 @@ func (hostScope) readBase(_ context.Context, _ *job, from origin, _ *pb.Platform
 }
 
 func (hostScope) confineRun(*pb.ExecOp) {}
+
+func (hostScope) placeRun(context.Context, *pb.ExecOp) error { return nil }
 
 func (hostScope) limitRun(metadata *pb.OpMetadata) *pb.OpMetadata {
 	return cmp.Or(metadata, &pb.OpMetadata{})

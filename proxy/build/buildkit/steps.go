@@ -116,6 +116,9 @@ func (j *job) admitRun(ctx context.Context, run *pb.ExecOp) error {
 	for _, limit := range run.Meta.GetUlimit() {
 		needs = append(needs, host.UlimitNeeds(limit.Name, limit.Soft, limit.Hard)...)
 	}
+	if err := j.Require(ctx, needs...); err != nil {
+		return err
+	}
 	j.scope.confineRun(run)
-	return j.Require(ctx, needs...)
+	return j.scope.placeRun(ctx, run)
 }

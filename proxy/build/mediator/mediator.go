@@ -51,13 +51,14 @@ func (m *Mediator) PrepareForHost(ctx context.Context, call *api.Call, store *im
 // PrepareForNamespace is the [api.Handler] of the build routes in a namespace, where unchecked-build
 // lifts checks and never the mapping of names. text puts the daemon's messages in the user's view.
 func (m *Mediator) PrepareForNamespace(
-	ctx context.Context, call *api.Call, own images.View, defaults policy.Defaults, text func(string) string,
+	ctx context.Context, call *api.Call, own images.View, defaults policy.Defaults,
+	cgroupParent func(context.Context) (string, error), text func(string) string,
 ) (*api.Plan, error) {
 	tenant, err := m.state.Tenant(call.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	requester := m.newRequester(call, &build.Namespace{Images: own, Defaults: defaults, TemporaryTags: m.temporary})
+	requester := m.newRequester(call, &build.Namespace{Images: own, Defaults: defaults, CgroupParent: cgroupParent, TemporaryTags: m.temporary})
 	requester.Tenant = tenant
 	return m.prepare(request{ctx: ctx, call: call, requester: requester, images: own.Store, text: text})
 }
