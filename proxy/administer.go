@@ -37,6 +37,9 @@ func (g *Gateway) administer(x *exchange) (err error) {
 		return err
 	}
 	if err := g.Admin.Admit(x.ctx, x.endpoint, call); err != nil {
+		if !call.Confined {
+			x.Namespace = "" // or anyone could put events among those of a namespace, or make one up
+		}
 		return err
 	}
 	x.usage.turn.End()

@@ -38,6 +38,8 @@ type conn struct {
 	closed        chan struct{}
 	// endless is set while the connection carries a stream that only its client would end.
 	endless atomic.Bool
+	// standing is set while the connection carries a stream that rests on a right.
+	standing atomic.Pointer[standing]
 
 	// address is set until the connection has an account. It is guarded by Server.mu.
 	address *address

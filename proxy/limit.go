@@ -134,6 +134,7 @@ func (g *Gateway) countForwarded(x *exchange) error {
 	if err := g.countStream(x); err != nil {
 		return err
 	}
+	x.stand()
 	x.conn.endless.Store(x.Route.Endless != nil && x.Route.Endless(x.Request))
 	return nil
 }
@@ -151,6 +152,7 @@ func (g *Gateway) countStream(x *exchange) error {
 // release returns all that the request holds.
 func (x *exchange) release() {
 	x.conn.endless.Store(false)
+	x.conn.standing.Store(nil)
 	x.usage.turn.End()
 	x.usage.ledger.Close()
 	if x.usage.place != nil {

@@ -63,6 +63,26 @@ func (g *Gateway) recordStart(x *exchange) error {
 	return nil
 }
 
+// RecordBuild implements [api.Gateway].
+func (x *exchange) RecordBuild(tags []string) (end func(error), err error) {
+	log := x.gateway.Audit
+	if log == nil || !x.Route.Has(engine.Tunnel) { // the request's own event has the tags
+		return func(error) {}, nil
+	}
+	build := &audit.Call{Call: &x.Call.Call, HTTP: x.r, Caller: x.Identity, Received: time.Now(), Tags: tags}
+	start := build.Event("", audit.RequestReceived)
+	if err := log.Write(start); err != nil {
+		return nil, unaudited(err)
+	}
+	return func(failure error) {
+		build.Status = http.StatusOK
+		if failure != nil { // whose text may quote a build argument
+			build.Status = engine.AsError(failure).Status
+		}
+		_ = log.Write(build.Event(start.AuditID, audit.ResponseComplete)) // the log reports its own failures
+	}, nil
+}
+
 func unaudited(cause error) error {
 	return &engine.Error{Status: http.StatusServiceUnavailable, Cause: cause,
 		Message: "refused: this call must be audited, and the gateway cannot write its audit log; " +

@@ -117,9 +117,10 @@ func (s *Server) accept(l net.Listener, authenticator authn.Authenticator, secur
 	return c, nil
 }
 
-// Run ends the connections of callers who are no longer valid. When ctx ends, it lets open requests
-// finish, closes the listeners and all connections, and returns.
+// Run ends the connections of callers who are no longer valid, and the streams that the policy no longer
+// allows. When ctx ends, it lets open requests finish, closes the listeners and all connections, and returns.
 func (s *Server) Run(ctx context.Context) {
+	go s.endWithdrawn(ctx)
 	for tick := time.Tick(sweepEvery); ctx.Err() == nil; {
 		select {
 		case <-tick:

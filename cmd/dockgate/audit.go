@@ -1,14 +1,9 @@
-//go:build !windows
-
 package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
@@ -20,13 +15,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/engine"
+	"dockgate/proxy/admin/wire"
 	"dockgate/proxy/audit"
 )
 
 type auditView struct {
-	user, namespace, verb, resource, name string
-	since                                 lifetime
-	refused, follow                       bool
+	filter audit.Filter
+	follow bool
 	output
 
 	// waiting holds the calls that have begun. One that is not a stream gets a single row, at its end.
@@ -39,28 +34,37 @@ func init() {
 	cmd := &cobra.Command{
 		Use:   "audit [FILE]...",
 		Short: "Show the audit log as a table",
-		Long:  "Show the audit log as a table. Without FILE it reads DOCKGATE_AUDIT_LOG, and - is standard input.",
+		Long: "Show the audit log as a table. A FILE of - is standard input.\n" +
+			"Without FILE it reads the file DOCKGATE_AUDIT_LOG on the gateway's machine, and otherwise the recent events\n" +
+			"that the gateway keeps. A team lead sees those of their namespace.",
 		Example: `  dockgate audit --user alice --since 1h
+  dockgate audit --since 2026-03-01 --until "2026-03-02 14:30"
   dockgate audit --refused --follow /var/log/dockgate/audit.log
   journalctl -u dockgate -o cat | dockgate audit --resource containers/exec -`,
-		RunE: withSettings(v.run),
+		RunE: v.run,
 	}
+	addTargetFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&v.user, "user", "", "only this user's calls")
-	flags.StringVarP(&v.namespace, "namespace", "n", "", "only calls in this namespace")
-	flags.StringVar(&v.verb, "verb", "", "only calls that asked for this verb, such as delete or use")
-	flags.StringVar(&v.resource, "resource", "",
+	flags.StringVar(&v.filter.User, "user", "", "only this user's calls")
+	flags.StringVarP(&v.filter.Namespace, "namespace", "n", "", "only calls in this namespace and its sandboxes")
+	flags.StringVar(&v.filter.Verb, "verb", "", "only calls that asked for this verb, such as delete or use")
+	flags.StringVar(&v.filter.Resource, "resource", "",
 		"only calls that asked for this resource, such as containers, containers/exec or privileges")
-	flags.StringVar(&v.name, "name", "", "only calls that asked for this name")
-	flags.Var(&v.since, "since", "only the last stretch of time, such as 15m or 7d")
-	flags.BoolVar(&v.refused, "refused", false, "only refusals")
+	flags.StringVar(&v.filter.Name, "name", "", "only calls that asked for this name")
+	flags.Var(moment{at: &v.filter.Since}, "since", "only from this date, date and time, or length of time ago, such as 15m or 7d")
+	flags.Var(moment{at: &v.filter.Until, wholeDay: true}, "until", "only up to such a time; a date includes its whole day")
+	flags.BoolVar(&v.filter.Refused, "refused", false, "only refusals")
 	flags.BoolVarP(&v.follow, "follow", "f", false, "wait for more, also after the file is rotated")
+	cmd.MarkFlagsMutuallyExclusive("follow", "until")
 	v.addFlag(cmd)
 	rootCmd.AddCommand(cmd)
 }
 
-func (v *auditView) run(cmd *cobra.Command, s *settings, files []string) error {
-	if err := readAudit(cmd.Context(), s, files, v.follow, v.show); err != nil {
+func (v *auditView) run(cmd *cobra.Command, files []string) error {
+	if !v.filter.Until.IsZero() && !v.filter.Since.Before(v.filter.Until) {
+		return usagef("--since must be earlier than --until")
+	}
+	if err := v.read(cmd, files); err != nil {
 		return err
 	}
 	oldestFirst := func(a, b *audit.Event) int { return a.Received.Compare(b.Received.Time) }
@@ -72,72 +76,27 @@ func (v *auditView) run(cmd *cobra.Command, s *settings, files []string) error {
 	return nil
 }
 
-// readAudit visits the events in files, or in the configured log if there are none. With follow,
-// it waits for more in the last file.
-func readAudit(ctx context.Context, s *settings, files []string, follow bool, visit func(*audit.Event) error) error {
+// read prefers the whole log to the recent events, where it can be had.
+func (v *auditView) read(cmd *cobra.Command, files []string) error {
 	if len(files) == 0 {
-		if stdin, err := os.Stdin.Stat(); s.AuditLog == audit.Stdout && (err != nil || stdin.Mode()&os.ModeCharDevice != 0) {
-			return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: " +
-				"name a file, or pipe the log in")
-		}
-		files = []string{s.AuditLog}
-	}
-	for i, name := range files {
-		var source io.ReadCloser
-		var err error
-		switch {
-		case name == "-":
-			source = io.NopCloser(os.Stdin)
-			name = "standard input"
-		case follow && i == len(files)-1:
-			source, err = audit.Follow(ctx, name)
-		default:
-			source, err = os.Open(name)
-		}
+		t, err := openTarget(cmd)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(visitEvents(name, source, visit), source.Close()); err != nil {
-			return err
+		if t.remote == "" {
+			files = logFiles(t.auditLog)
+		}
+		if len(files) == 0 {
+			return readRecent(cmd.Context(), t, &v.filter, v.follow, v.show)
 		}
 	}
-	return nil
-}
-
-func visitEvents(name string, source io.Reader, visit func(*audit.Event) error) error {
-	warned := false
-	for e, err := range audit.Read(source) {
-		if errors.Is(err, audit.ErrNotAnEvent) {
-			if !warned {
-				warnf("%s: %v; such lines are skipped", name, err)
-			}
-			warned = true
-			continue
-		}
-		if err == nil {
-			err = visit(e)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (v *auditView) matches(e *audit.Event) bool {
-	is := func(want, got string) bool { return want == "" || want == got }
-	asked := func(q audit.Question) bool {
-		return !q.Optional && is(v.verb, q.Verb) && is(v.name, q.Name) && (is(v.resource, q.Resource) || v.resource == q.FullResource())
-	}
-	return is(v.user, e.User.Username) && is(v.namespace, e.ObjectRef.Namespace) && (!v.refused || e.Refused()) &&
-		(v.since == 0 || time.Since(e.StageTime.Time) <= time.Duration(v.since)) &&
-		(asked(audit.Question{Verb: e.Verb, ObjectRef: e.ObjectRef}) || slices.ContainsFunc(e.Questions, asked))
+	return readAudit(cmd.Context(), files, v.follow, v.show)
 }
 
 func (v *auditView) show(e *audit.Event) error {
 	delete(v.waiting, e.AuditID)
 	switch code := strconv.Itoa(e.ResponseStatus.Code); {
-	case !v.matches(e):
+	case !v.filter.Matches(e):
 		return nil
 	case v.json:
 		return json.NewEncoder(os.Stdout).Encode(e)
@@ -175,8 +134,21 @@ func (v *auditView) printRow(e *audit.Event, result string) error {
 
 func auditDetail(e *audit.Event) string {
 	var parts []string
-	if len(e.Command) > 0 {
-		parts = append(parts, shellescape.QuoteCommand(e.Command))
+	var asked []string // as on the command line of docker
+	for _, port := range e.Ports {
+		asked = append(asked, "-p", port)
+	}
+	for _, tag := range e.Tags {
+		asked = append(asked, "-t", tag)
+	}
+	if e.Image != "" {
+		asked = append(asked, e.Image)
+	}
+	if asked = append(asked, e.Command...); len(asked) > 0 {
+		parts = append(parts, shellescape.QuoteCommand(asked))
+	}
+	if change := e.Annotations[wire.ChangeKey]; change != "" {
+		parts = append(parts, change)
 	}
 	if e.Refused() {
 		return strings.Join(append(parts, e.Annotations[audit.ReasonKey]), ": ")

@@ -8,15 +8,30 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
 	"dockgate/engine/daemon"
 	"dockgate/proxy"
+	"dockgate/proxy/admin"
 	"dockgate/proxy/audit"
 	"dockgate/proxy/telemetry"
 	"dockgate/tls"
 )
+
+func init() {
+	endpoints = append(endpoints, func(s *settings, gateway *proxy.Gateway) []admin.Endpoint {
+		if gateway == nil {
+			return []admin.Endpoint{admin.AuditEvents(s.recentEvents())}
+		}
+		return []admin.Endpoint{admin.AuditEvents(gateway.Audit.Recent)}
+	})
+}
+
+func (s *settings) recentEvents() *audit.Recent {
+	return &audit.Recent{Dir: filepath.Join(s.Dir, "recent-events")}
+}
 
 // startObserving gives the gateway its audit log, traces and metrics.
 func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, upstream http.RoundTripper, pki *tls.Server) (err error) {
@@ -24,6 +39,7 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, u
 	if err != nil {
 		return fmt.Errorf("DOCKGATE_AUDIT_LOG: %w", err)
 	}
+	gateway.Audit.Recent = s.recentEvents()
 	gateway.Tracing = telemetry.StartTracing(ctx, version)
 	if s.MetricsListen == "" {
 		return nil

@@ -34,8 +34,14 @@ func learn(cmd *cobra.Command, s *settings, learner *derive.Learner, files []str
 	if learner.User == "" {
 		return usagef("name the user with --user")
 	}
+	if len(files) == 0 {
+		files = logFiles(s.AuditLog)
+	}
+	if len(files) == 0 {
+		return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: name a file, or pipe the log in")
+	}
 	var seen, sawReads bool
-	err := readAudit(cmd.Context(), s, files, false, func(e *audit.Event) error {
+	err := readAudit(cmd.Context(), files, false, func(e *audit.Event) error {
 		sawReads = sawReads || !e.Refused() && slices.ContainsFunc(e.Questions, func(q audit.Question) bool {
 			return q.Path == "/_ping" || q.Verb == "list" && q.Resource == "containers"
 		})

@@ -26,6 +26,8 @@ type target struct {
 	caller endpointCaller
 	// remote is the gateway's address, or empty for the state folder.
 	remote string
+	// auditLog is DOCKGATE_AUDIT_LOG for the state folder.
+	auditLog string
 }
 
 func addTargetFlag(cmd *cobra.Command) {

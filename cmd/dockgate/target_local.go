@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -33,8 +35,11 @@ func (s *settings) addEndpoints(table *admin.Table, gateway *proxy.Gateway) {
 // localTarget returns the state folder, or nil if the command is to go to the docker CLI's gateway.
 // host is that gateway, or empty if there is none.
 func localTarget(cmd *cobra.Command, host string) (*target, error) {
-	_, named := os.LookupEnv(envPrefix + "DIR")
-	if !named && !cmd.Flags().Changed("dir") && host != "" {
+	given := func(setting reflect.StructField) bool {
+		_, set := os.LookupEnv(envPrefix + setting.Tag.Get("env"))
+		return set || cmd.Flags().Changed(flagName(setting))
+	}
+	if host != "" && !slices.ContainsFunc(settingFields, given) {
 		switch dir, err := defaultDir(); {
 		case err == nil && holdsGateway(dir):
 			warnf("this acts on %s; for %s, add --remote", dir, host)
@@ -54,7 +59,7 @@ func localTarget(cmd *cobra.Command, host string) (*target, error) {
 	load := func() (*policy.Snapshot, error) {
 		return policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
 	}
-	return &target{caller: admin.Local{Table: table, Load: load}}, nil
+	return &target{caller: admin.Local{Table: table, Load: load}, auditLog: s.AuditLog}, nil
 }
 
 // holdsGateway reports whether dir is a state folder, or is closed to this account and so may be one.

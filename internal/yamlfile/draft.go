@@ -27,11 +27,13 @@ type Draft struct {
 type part struct {
 	text      string
 	documents []*yaml.Node // once opened for change, these replace text
+	removed   bool
 }
 
 var (
-	separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\n`)
-	lineEnd   = regexp.MustCompile(`\r\n?|\n`)
+	separator   = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\n`)
+	lineEnd     = regexp.MustCompile(`\r\n?|\n`)
+	commentLine = regexp.MustCompile(`(?m)^[ \t]*#.*\n?`)
 	// lineBreak is all that the YAML parser counts lines by.
 	lineBreak = regexp.MustCompile("[\n\u0085\u2028\u2029]")
 )
@@ -110,6 +112,40 @@ func (p *part) open(line, column int) (found *yaml.Node) {
 	return found
 }
 
+// Remove takes out a document that [Draft.Open] returned, and keeps the comment lines around it.
+// It reports false for one that does not stand alone, such as an item of a list.
+func (d *Draft) Remove(opened *yaml.Node) bool {
+	for _, p := range d.parts {
+		if len(p.documents) == 1 && len(p.documents[0].Content) == 1 && p.documents[0].Content[0] == opened {
+			p.removed = true
+			return true
+		}
+	}
+	return false
+}
+
+// kept returns the parts without the removed documents, each of which takes a bare separator along.
+func (d *Draft) kept() (parts []*part) {
+	const bare = "---\n"
+	dropNext := false
+	for _, p := range d.parts {
+		comments := strings.Join(commentLine.FindAllString(p.text, -1), "")
+		switch last := len(parts) - 1; {
+		case p.removed && comments != "":
+			parts = append(parts, &part{text: comments})
+		case p.removed && last >= 0 && parts[last].text == bare:
+			parts = parts[:last]
+		case p.removed:
+			dropNext = true
+			continue
+		case !dropNext || p.text != bare:
+			parts = append(parts, p)
+		}
+		dropNext = false
+	}
+	return parts
+}
+
 // Render returns the file's new contents, in its own format and with its own line ends.
 func (d *Draft) Render() ([]byte, error) {
 	encode := Encode
@@ -117,7 +153,7 @@ func (d *Draft) Render() ([]byte, error) {
 		encode = encodeJSON
 	}
 	var out []byte
-	for _, p := range d.parts {
+	for _, p := range d.kept() {
 		text := []byte(p.text)
 		if p.documents != nil {
 			var err error

@@ -79,6 +79,8 @@ type Gateway interface {
 	Judge(check func(*authz.Call) error) error
 	// Latest is the request's Checker, but it asks the policy of the moment each time.
 	Latest() *authz.Checker
+	// RecordBuild gives a build within a tunnel audit events of its own. After an error it must not go ahead.
+	RecordBuild(tags []string) (end func(error), err error)
 }
 
 // Sockets is the Docker sockets that one request mounts.

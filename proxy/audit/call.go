@@ -1,3 +1,5 @@
+//go:build !windows
+
 package audit
 
 import (
@@ -6,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
 	"github.com/google/uuid"
 
 	"dockgate/authz"
@@ -25,6 +26,8 @@ type Call struct {
 	GivenName   string // what the gateway calls a new object that the client did not name
 	// Right is set, in place of the Request, for a call to one of the gateway's own endpoints.
 	Right engine.Right
+	// Tags are those of a build within a tunnel.
+	Tags []string
 
 	// Status and Err say how it ended.
 	Status  int
@@ -75,9 +78,7 @@ func (c *Call) Event(id, stage string) *Event {
 		e.Verb = c.Route.Verb
 		e.Questions = c.questions()
 		e.Stream = LongRunning(c.Route)
-		if exec, ok := c.Body.(*container.ExecOptions); ok {
-			e.Command = safeCommand(exec.Cmd)
-		}
+		c.addDetails(e)
 	}
 	if len(c.Annotations) > 0 {
 		hide := c.Redactor()

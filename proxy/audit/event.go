@@ -1,6 +1,6 @@
 // Package audit keeps the trail of who did what, as JSON lines in the shape of Kubernetes' audit
-// Event. An event holds no request body but an exec's command, no environment values and no
-// credentials.
+// Event. An event holds no request body but the image, command and ports of a run or an exec, no
+// environment values and no credentials.
 package audit
 
 import (
@@ -57,7 +57,10 @@ type Event struct {
 
 	// The rest is not in Kubernetes' type.
 	Stream    bool       `json:"stream,omitempty"`
-	Command   []string   `json:"command,omitempty"` // of an exec
+	Image     string     `json:"image,omitempty"`   // of a run
+	Command   []string   `json:"command,omitempty"` // of a run or an exec
+	Ports     []string   `json:"ports,omitempty"`   // that a run publishes
+	Tags      []string   `json:"tags,omitempty"`    // of a build
 	Questions []Question `json:"questions,omitempty"`
 	TraceID   string     `json:"traceID,omitempty"`
 }

@@ -32,6 +32,9 @@ var errStuck = errors.New("the audit log is not taking data")
 
 // Log writes events, each with one system call and no buffer. It is safe for concurrent use.
 type Log struct {
+	// Recent, if set before the first write, gets a copy of each event.
+	Recent *Recent
+
 	path  string
 	reads bool
 
@@ -99,6 +102,8 @@ func (l *Log) Write(e *Event) error {
 	}
 	if err != nil {
 		l.failures.Add(1)
+	} else if l.Recent != nil {
+		l.Recent.add(e, line.Bytes())
 	}
 	return err
 }

@@ -1,3 +1,5 @@
+//go:build !windows
+
 package audit
 
 import (
@@ -37,7 +39,7 @@ var (
 	urlLogin = regexp.MustCompile(`(://)[^/\s]*@|(^|[\s"'=])[^/\s"':=]+:[^/\s]*@([^\s/:]+(?::\d+)?/)`)
 	urlQuery = regexp.MustCompile(`(://[^?\s]*\?)[^\s"']+`)
 	// secretName matches the names of variables and flags that announce a secret.
-	secretName  = `[\w.-]*(?:passw(?:or)?d|passphrase|_pass|pwd|secret|token|credentials?|[_-]key|apikey|authorization)`
+	secretName  = `[\w.-]*(?:passw(?:or)?d|passphrase|_pass|requirepass|pwd|secret|token|credentials?|[_-]key|apikey|authorization)`
 	secretValue = regexp.MustCompile(`(?i)(` + secretName + `=|--` + secretName +
 		`\s+|\b(?:authorization:\s*\w+|bearer)\s+)("[^"]*"|'[^']*'|[^\s;"']+)`)
 	secretFlag = regexp.MustCompile(`(?i)^--` + secretName + `$`)

@@ -31,6 +31,8 @@ type Requester struct {
 	Checker *authz.Checker
 	// Judge runs check under the policy of the moment, and records the answers that it gets.
 	Judge func(check func(*authz.Call) error) error
+	// RecordBuild is that of [api.Gateway].
+	RecordBuild func(tags []string) (end func(error), err error)
 }
 
 // Require is [host.Require] for the requester.

@@ -13,7 +13,7 @@ import (
 // AddAccount is [AddUser] for a user with no certificate to carry the namespace: it also moves
 // the user to that namespace's defaultFor, and out of any other's.
 func AddAccount(dir, user, role, namespace string, check func(*policy.Snapshot) error) error {
-	return apply(dir, false, func(e *editor) error {
+	return apply(dir, false, func(e *Editor) error {
 		if err := check(e.Snapshot); err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func defaultFor(namespace *yaml.Node) *yaml.Node {
 	return yamlfile.Child(namespace, yaml.SequenceNode, "spec", "defaultFor")
 }
 
-func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
+func (e *Editor) dropDefault(namespace string, subject rbac.Ref) error {
 	root, err := e.open(e.Find(policy.KindNamespace, "", namespace))
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func (e *editor) dropDefault(namespace string, subject rbac.Ref) error {
 	return nil
 }
 
-func (e *editor) addDefault(namespace string, subject rbac.Ref) (err error) {
+func (e *Editor) addDefault(namespace string, subject rbac.Ref) (err error) {
 	var root *yaml.Node
 	if defined := e.Find(policy.KindNamespace, "", namespace); defined != nil {
 		root, err = e.open(defined)

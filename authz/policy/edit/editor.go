@@ -22,68 +22,80 @@ import (
 // Policy holds no secrets, and the gateway may run under another account than the commands.
 const fileMode, folderMode = 0o644, 0o755
 
-// editor collects changes to a policy folder that loads.
-type editor struct {
+// Editor collects changes to a policy folder that loads.
+type Editor struct {
 	*policy.Folder
 	dir    string
 	drafts []*yamlfile.Draft
 }
 
-// apply makes one change to the folder, under a lock. It writes nothing unless the folder loads
-// both before and after, and replaces each file atomically, in the order of first use. When it
-// returns, a gateway's next request has the change.
-func apply(dir string, dryRun bool, change func(*editor) error) (err error) {
+// Apply makes one change to the folder, under a lock that commands and the gateway share. It writes
+// nothing unless the folder loads both before and after, and replaces each file atomically, in the
+// order of first use. When it returns, a gateway's next request has the change. after is the policy
+// that results, also of a dry run.
+func Apply(dir string, dryRun bool, change func(*Editor) error) (after *policy.Snapshot, err error) {
 	lock, err := os.Open(dir)
 	if err != nil {
 		if _, problems := policy.Load(policy.Options{Dir: dir}); problems != nil { // they say how to put it right
-			return problems
+			return nil, problems
 		}
-		return err
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return fmt.Errorf("locking %s: %w", dir, err)
+		return nil, fmt.Errorf("locking %s: %w", dir, err)
 	}
 	sources := policy.ReadFolder(dir)
 	folder, err := policy.Compile(dir, sources)
 	if err != nil {
-		return fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
+		return nil, fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
 	}
-	e := &editor{Folder: folder, dir: dir}
+	e := &Editor{Folder: folder, dir: dir}
 	if err := change(e); err != nil || len(e.drafts) == 0 {
-		return err
+		return folder.Snapshot, err
 	}
-	texts, err := e.render(sources)
+	texts, after, err := e.render(sources)
 	if err != nil || dryRun {
-		return err
+		return after, err
 	}
 	defer reload.AwaitRefresh()
 	for i, draft := range e.drafts {
-		if err := replaceFile(draft.Path, texts[i]); err != nil {
-			return err
+		if len(texts[i]) == 0 {
+			err = os.Remove(draft.Path)
+		} else {
+			err = replaceFile(draft.Path, texts[i])
 		}
-	}
-	return nil
-}
-
-// render returns the text of each draft, if the folder loads with those in place of its sources.
-func (e *editor) render(sources []policy.Source) (texts [][]byte, err error) {
-	for _, draft := range e.drafts {
-		text, err := draft.Render()
 		if err != nil {
 			return nil, err
 		}
+	}
+	return after, nil
+}
+
+func apply(dir string, dryRun bool, change func(*Editor) error) error {
+	_, err := Apply(dir, dryRun, change)
+	return err
+}
+
+// render returns the text of each draft, if the folder loads with those in place of its sources.
+func (e *Editor) render(sources []policy.Source) (texts [][]byte, after *policy.Snapshot, err error) {
+	for _, draft := range e.drafts {
+		text, err := draft.Render()
+		if err != nil {
+			return nil, nil, err
+		}
 		if len(text) > yamlfile.MaxFileSize {
-			return nil, fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", draft.Path, yamlfile.MaxFileSize>>20)
+			return nil, nil, fmt.Errorf("nothing was changed, as %s would be larger than %d MiB; split it", draft.Path, yamlfile.MaxFileSize>>20)
 		}
 		sources = slices.DeleteFunc(sources, func(s policy.Source) bool { return s.Path == draft.Path })
 		sources = append(sources, policy.Parse(draft.Path, text))
 		texts = append(texts, text)
 	}
-	if _, err := policy.Compile(e.dir, sources); err != nil {
-		return nil, fmt.Errorf("nothing was changed, as the policy would no longer load:\n%w", err)
+	folder, err := policy.Compile(e.dir, sources)
+	if err != nil {
+		return nil, nil, fmt.Errorf("nothing was changed, as the policy would no longer load:\n%w", err)
 	}
-	return texts, nil
+	return texts, folder.Snapshot, nil
 }
 
 func replaceFile(path string, data []byte) error {
@@ -101,7 +113,7 @@ func replaceFile(path string, data []byte) error {
 	return atomicwriter.WriteFile(path, data, mode)
 }
 
-func (e *editor) draft(path string) (*yamlfile.Draft, error) {
+func (e *Editor) draft(path string) (*yamlfile.Draft, error) {
 	if i := slices.IndexFunc(e.drafts, func(d *yamlfile.Draft) bool { return d.Path == path }); i >= 0 {
 		return e.drafts[i], nil
 	}
@@ -113,7 +125,7 @@ func (e *editor) draft(path string) (*yamlfile.Draft, error) {
 }
 
 // create adds a document to the end of a file.
-func (e *editor) create(path string, root *yaml.Node) error {
+func (e *Editor) create(path string, root *yaml.Node) error {
 	d, err := e.draft(path)
 	if err == nil {
 		d.Append(root)
@@ -122,7 +134,7 @@ func (e *editor) create(path string, root *yaml.Node) error {
 }
 
 // open returns the node through which a loaded document is changed.
-func (e *editor) open(loaded *policy.Document) (*yaml.Node, error) {
+func (e *Editor) open(loaded *policy.Document) (*yaml.Node, error) {
 	d, err := e.draft(loaded.File)
 	if err != nil {
 		return nil, err

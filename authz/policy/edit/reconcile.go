@@ -52,14 +52,14 @@ func Reconcile(dir, name string, text []byte, options ReconcileOptions) (changes
 	}
 	base := filepath.Base(name)
 	file := filepath.Join(dir, fileName(base[:len(base)-len(filepath.Ext(base))]))
-	err = apply(dir, options.DryRun, func(e *editor) (err error) {
+	err = apply(dir, options.DryRun, func(e *Editor) (err error) {
 		changes, err = e.reconcile(wanted, file, options)
 		return err
 	})
 	return changes, err
 }
 
-func (e *editor) reconcile(wanted []policy.Object, file string, options ReconcileOptions) (changes []Change, err error) {
+func (e *Editor) reconcile(wanted []policy.Object, file string, options ReconcileOptions) (changes []Change, err error) {
 	for _, want := range wanted {
 		change := Change{Kind: want.Kind, Namespace: want.Namespace, Name: want.Name, File: file}
 		switch have := e.Find(want.Kind, want.Namespace, want.Name); {
@@ -91,7 +91,7 @@ func (e *editor) reconcile(wanted []policy.Object, file string, options Reconcil
 // step is one change to a document's node.
 type step func(root *yaml.Node)
 
-func (e *editor) update(have, want policy.Object, options ReconcileOptions, change *Change) (err error) {
+func (e *Editor) update(have, want policy.Object, options ReconcileOptions, change *Change) (err error) {
 	steps := slices.Concat(
 		addKeys("labels", have.Labels, want.Labels),
 		addKeys("annotations", have.Annotations, want.Annotations),

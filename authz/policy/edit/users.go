@@ -20,7 +20,7 @@ const NoRole = "none"
 // namespace is empty. The role replaces the one that an earlier call gave in the same place.
 // check sees the policy before the change, under the same lock, and can refuse it.
 func AddUser(dir, user, role, namespace string, check func(*policy.Snapshot) error) error {
-	return apply(dir, false, func(e *editor) error {
+	return apply(dir, false, func(e *Editor) error {
 		if err := check(e.Snapshot); err != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func AddUser(dir, user, role, namespace string, check func(*policy.Snapshot) err
 	})
 }
 
-func (e *editor) bindRole(user, role, namespace string) error {
+func (e *Editor) bindRole(user, role, namespace string) error {
 	if role == "" || role == NoRole {
 		return nil
 	}
@@ -51,7 +51,7 @@ const exampleLimits = `spec:
   quota: {containers: 50, memory: 16Gi, cpus: 8, volumes: 50, networks: 10}
   defaults: {memory: 512Mi, cpus: 1, pids: 1024}`
 
-func (e *editor) createNamespace(name string) (*yaml.Node, error) {
+func (e *Editor) createNamespace(name string) (*yaml.Node, error) {
 	if err := authz.CheckNamespaceName(name); err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func Grant(dir string, subject rbac.Ref, a authz.Attributes, place func(*policy.
 	if err := policy.Vocabulary().Check(a); err != nil {
 		return change, err
 	}
-	err = apply(dir, false, func(e *editor) (err error) {
+	err = apply(dir, false, func(e *Editor) (err error) {
 		if !e.UsesRBAC() {
 			return errors.New("a grant would have no effect, as the AuthorizationConfiguration does not list {type: RBAC}")
 		}
@@ -102,10 +102,10 @@ func Grant(dir string, subject rbac.Ref, a authz.Attributes, place func(*policy.
 	return change, err
 }
 
-func (e *editor) userFile(user string) string { return filepath.Join(e.dir, "users", fileName(user)) }
+func (e *Editor) userFile(user string) string { return filepath.Join(e.dir, "users", fileName(user)) }
 
 // ensure reconciles manifests, with new objects going to file.
-func (e *editor) ensure(file string, manifests ...any) ([]Change, error) {
+func (e *Editor) ensure(file string, manifests ...any) ([]Change, error) {
 	text, err := encodeManifests(manifests)
 	if err != nil {
 		return nil, err

@@ -21,6 +21,8 @@ const imageID = "containerimage.digest"
 type exports struct {
 	// image says that it stores one.
 	image bool
+	// names are the tags as the client gave them.
+	names []string
 	// tags are those that the daemon writes and that stay.
 	tags   []string
 	staged []stagedImage
@@ -136,6 +138,7 @@ func (t *Tunnel) admitImage(ctx context.Context, exporter *control.Exporter, s *
 		if err != nil {
 			return err
 		}
+		s.names = append(s.names, reference.FamiliarString(named))
 		image.names = append(image.names, named)
 		image.tags = append(image.tags, tag)
 	}

@@ -43,19 +43,24 @@ type job struct {
 }
 
 // solve runs a job. The daemon gets one without steps, and these follow over the bridge.
-func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (*control.SolveResponse, error) {
+func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (_ *control.SolveResponse, err error) {
 	if err := t.refs.claim(&in.Ref); err != nil {
 		return nil, err
 	}
 	var stores exports
-	err := t.admitJob(ctx, in)
+	var recordEnd func(error)
+	err = t.admitJob(ctx, in)
 	if err == nil {
 		stores, err = t.admitExports(ctx, in)
+	}
+	if err == nil {
+		recordEnd, err = t.RecordBuild(stores.names)
 	}
 	if err != nil {
 		t.refusalOf(in.Ref).announce()
 		return nil, err
 	}
+	defer func() { recordEnd(err) }()
 	first := takeSteps(in)
 	var driver sync.WaitGroup
 	defer driver.Wait()

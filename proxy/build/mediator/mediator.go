@@ -66,6 +66,7 @@ func (m *Mediator) PrepareForNamespace(
 func (m *Mediator) newRequester(call *api.Call, scope build.Scope) *build.Requester {
 	return &build.Requester{
 		User: call.User.Name, Scope: scope, Lookups: call.Daemon, Daemon: m.daemon, Checker: call.Latest(), Judge: call.Judge,
+		RecordBuild: call.RecordBuild,
 	}
 }
 

@@ -1,0 +1,74 @@
+package audit
+
+import (
+	"errors"
+	"net/url"
+	"slices"
+	"time"
+
+	"dockgate/authz"
+)
+
+// Filter picks events. A field that is not set lets every event pass.
+type Filter struct {
+	User string
+	// Namespace includes its sandboxes.
+	Namespace string
+	// Verb, Resource and Name must all fit one of the rights that the call asked for.
+	Verb, Resource, Name string
+	Since, Until         time.Time
+	Refused              bool
+}
+
+// Matches reports whether the event passes.
+func (f *Filter) Matches(e *Event) bool {
+	is := func(want, got string) bool { return want == "" || want == got }
+	asked := func(q Question) bool {
+		return !q.Optional && is(f.Verb, q.Verb) && is(f.Name, q.Name) && (is(f.Resource, q.Resource) || f.Resource == q.FullResource())
+	}
+	inPlace := is(f.Namespace, e.ObjectRef.Namespace) || f.Namespace == authz.QuotaOwner(e.ObjectRef.Namespace)
+	inTime := !e.StageTime.Before(f.Since) && (f.Until.IsZero() || e.StageTime.Before(f.Until))
+	return is(f.User, e.User.Username) && inPlace && inTime && (!f.Refused || e.Refused()) &&
+		(asked(Question{Verb: e.Verb, ObjectRef: e.ObjectRef}) || slices.ContainsFunc(e.Questions, asked))
+}
+
+func (f *Filter) texts() map[string]*string {
+	return map[string]*string{"user": &f.User, "namespace": &f.Namespace, "verb": &f.Verb, "resource": &f.Resource, "object": &f.Name}
+}
+
+func (f *Filter) times() map[string]*time.Time {
+	return map[string]*time.Time{"since": &f.Since, "until": &f.Until}
+}
+
+// Values is the filter as URL parameters.
+func (f *Filter) Values() url.Values {
+	values := url.Values{}
+	for name, text := range f.texts() {
+		if *text != "" {
+			values.Set(name, *text)
+		}
+	}
+	for name, moment := range f.times() {
+		if !moment.IsZero() {
+			values.Set(name, moment.Format(time.RFC3339Nano))
+		}
+	}
+	if f.Refused {
+		values.Set("refused", "true")
+	}
+	return values
+}
+
+// ParseFilter undoes [Filter.Values].
+func ParseFilter(values url.Values) (f *Filter, err error) {
+	f = &Filter{Refused: values.Get("refused") == "true"}
+	for name, text := range f.texts() {
+		*text = values.Get(name)
+	}
+	for name, moment := range f.times() {
+		if values.Has(name) {
+			err = errors.Join(err, moment.UnmarshalText([]byte(values.Get(name))))
+		}
+	}
+	return f, err
+}
