@@ -77,11 +77,16 @@ func (c Config) ContextEndpoint(name string) (Endpoint, error) {
 		return Endpoint{}, fmt.Errorf("the Docker context %q: %w", name, err)
 	}
 	endpoint := Endpoint{Host: meta.Endpoints.Docker.Host}
-	certDir := filepath.Join(c.contextDir("tls", name), "docker")
+	certDir := c.ContextCertDir(name)
 	if _, err := os.Stat(certDir); err == nil {
 		endpoint.CertDir = certDir
 	}
 	return endpoint, nil
+}
+
+// ContextCertDir is the folder for a context's ca.pem, cert.pem and key.pem.
+func (c Config) ContextCertDir(name string) string {
+	return filepath.Join(c.contextDir("tls", name), "docker")
 }
 
 func (c Config) contextDir(part, name string) string {
@@ -89,7 +94,7 @@ func (c Config) contextDir(part, name string) string {
 	return filepath.Join(string(c), "contexts", part, hex.EncodeToString(sum[:]))
 }
 
-// WriteContext makes or replaces a context without TLS.
+// WriteContext makes or replaces a context. It uses TLS if [Config.ContextCertDir] exists.
 func (c Config) WriteContext(name, description, host string) error {
 	meta := contextMeta{Name: name}
 	meta.Metadata.Description = description
@@ -97,8 +102,10 @@ func (c Config) WriteContext(name, description, host string) error {
 	return WriteJSON(filepath.Join(c.contextDir("meta", name), "meta.json"), meta)
 }
 
-// RemoveContext removes what [Config.WriteContext] made.
-func (c Config) RemoveContext(name string) error { return os.RemoveAll(c.contextDir("meta", name)) }
+// RemoveContext removes a context and its certificates.
+func (c Config) RemoveContext(name string) error {
+	return errors.Join(os.RemoveAll(c.contextDir("meta", name)), os.RemoveAll(c.contextDir("tls", name)))
+}
 
 // CurrentContext returns the context that `docker context use` chose, or "" for the default one.
 func (c Config) CurrentContext() (name string, err error) {

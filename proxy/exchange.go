@@ -15,6 +15,7 @@ import (
 	"dockgate/internal/span"
 	"dockgate/proxy/admin"
 	"dockgate/proxy/api"
+	"dockgate/proxy/login"
 )
 
 // exchange is one request on its way through the stages. It is the [api.Gateway] of that request.
@@ -33,6 +34,7 @@ type exchange struct {
 	hideEnv bool
 	plan    *api.Plan
 	review  *plugin.Review
+	login   *login.Call
 	status  int // once the reply has begun
 
 	endpoint *admin.Endpoint // in place of a route, for one of the gateway's own

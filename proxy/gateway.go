@@ -18,6 +18,7 @@ import (
 	"dockgate/proxy/helper"
 	"dockgate/proxy/hostpath"
 	"dockgate/proxy/hostwide"
+	"dockgate/proxy/login"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/workload"
 )
@@ -35,6 +36,8 @@ type Gateway struct {
 	Workloads *workload.Workloads
 	// Admin holds the gateway's own endpoints.
 	Admin *admin.Table
+	// Logins, if set, serves the calls that come before authentication.
+	Logins *login.Service
 	Observers
 
 	upstream   http.RoundTripper
@@ -44,6 +47,8 @@ type Gateway struct {
 	helpers    *helper.Runner
 	namespaces *namespace.Manager
 	hostPaths  *hostpath.Preparer
+
+	loginLimits loginLimits
 }
 
 // New makes a gateway to upstream whose own reads are authorized under the name lookupUser.
@@ -72,6 +77,9 @@ func (g *Gateway) Journal() *journal.Journal { return g.journal }
 // serve is the path of a request: each stage in order. Any error ends it, and before run the daemon
 // has seen nothing of it but look-ups.
 func (g *Gateway) serve(x *exchange) error {
+	if x.isLogin() {
+		return g.serveLogin(x)
+	}
 	if err := g.authenticate(x); err != nil {
 		return err
 	}

@@ -157,6 +157,9 @@ func (x *exchange) describe(failure *engine.Error) *audit.Call {
 	if x.plan != nil {
 		call.GivenName = x.plan.Name
 	}
+	if x.login != nil {
+		describeLogin(call, x.login)
+	}
 	if x.endpoint != nil {
 		call.Right = x.endpoint.Right
 		call.GivenName = x.r.URL.Query().Get("name")

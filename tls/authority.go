@@ -150,13 +150,13 @@ func (a *Authority) signer() (*tls.Certificate, error) {
 
 // signLeaf completes template as the certificate of a client or server. It never outlives the CA.
 func (a *Authority) signLeaf(
-	template *x509.Certificate, key crypto.PublicKey, usage x509.ExtKeyUsage, life time.Duration,
+	template *x509.Certificate, key crypto.PublicKey, usage x509.ExtKeyUsage, end time.Time,
 ) (*x509.Certificate, error) {
 	ca, err := a.signer()
 	if err != nil {
 		return nil, err
 	}
-	template.NotAfter = time.Now().Add(life)
+	template.NotAfter = end
 	if template.NotAfter.After(ca.Leaf.NotAfter) {
 		template.NotAfter = ca.Leaf.NotAfter
 	}
@@ -185,7 +185,7 @@ func (a *Authority) EnsureServer(preferred string, hosts []string) error {
 				next.DNSNames = append(next.DNSNames, host)
 			}
 		}
-		return a.signLeaf(next, key.Public(), x509.ExtKeyUsageServerAuth, Year)
+		return a.signLeaf(next, key.Public(), x509.ExtKeyUsageServerAuth, time.Now().Add(Year))
 	}
 	if !a.HasServer() {
 		return a.writeNewPair(serverCertFile, serverKeyFile, func(key crypto.Signer) (*x509.Certificate, error) {

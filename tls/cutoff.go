@@ -25,7 +25,7 @@ func (a *Authority) RevokeUser(user string) error {
 	if err := claims.check(a.LookupUser); err != nil {
 		return err
 	}
-	if err := checkSpelling(claims); err != nil {
+	if err := checkRecordName(user); err != nil {
 		return err
 	}
 	earlier, err := a.cutoffs()
@@ -36,7 +36,8 @@ func (a *Authority) RevokeUser(user string) error {
 		return err
 	}
 	cutoff := earlier.nextStart(user).Add(clockSkew)
-	if err := os.WriteFile(a.path(revokedDir, fmt.Sprintf("%d.%s%s", cutoff.Unix(), user, cutoffSuffix)), nil, publicFile); err != nil {
+	name := fmt.Sprintf("%d.%s%s", cutoff.Unix(), swapSlashes(user), cutoffSuffix)
+	if err := os.WriteFile(a.path(revokedDir, name), nil, publicFile); err != nil {
 		return err
 	}
 	return a.syncRevoked()
@@ -52,7 +53,7 @@ func (a *Authority) cutoffs() (cutoffs, error) {
 		stem, isCutoff := strings.CutSuffix(entry.Name(), cutoffSuffix)
 		digits, user, _ := strings.Cut(stem, ".")
 		if seconds, err := strconv.ParseInt(digits, 10, 64); isCutoff && err == nil {
-			found.raise(user, time.Unix(seconds, 0))
+			found.raise(swapSlashes(user), time.Unix(seconds, 0))
 		}
 	}
 	return found, nil

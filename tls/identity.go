@@ -32,8 +32,10 @@ type Identity struct {
 	Expires   time.Time           // the earliest end in the chain
 	Chain     []*x509.Certificate // as presented, leaf first
 	Container string              // the ID of the container whose socket the call came by, if any
+	IsLogin   bool                // Serial is that of a [Login]
 
-	verifiedBy atomic.Pointer[trust]
+	verifiedBy   atomic.Pointer[trust]
+	renewedUntil atomic.Int64 // in Unix seconds; see [Server.renewed]
 }
 
 // Claims is what a client certificate says about its holder.

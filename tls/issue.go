@@ -61,11 +61,14 @@ func (a *Authority) Check(r Request) error {
 	return a.checkVacant(r)
 }
 
-// checkSpelling refuses the names that the built-in CA never issues. A user's is part of file names.
+func visible(name string) bool {
+	return name != "" && name == strings.TrimSpace(name) && !strings.ContainsFunc(name, func(c rune) bool { return !unicode.IsPrint(c) })
+}
+
+// checkSpelling refuses the names that no bundle has. A user's is part of file names.
 func checkSpelling(r Claims) error {
 	for _, name := range append([]string{r.User}, r.Groups...) {
-		if name == "" || name != strings.TrimSpace(name) || utf8.RuneCountInString(name) > maxName ||
-			strings.ContainsFunc(name, func(c rune) bool { return !unicode.IsPrint(c) }) {
+		if !visible(name) || utf8.RuneCountInString(name) > maxName {
 			return fmt.Errorf("%q: a user or group name has 1 to %d visible characters, and no space at either end", name, maxName)
 		}
 	}
@@ -98,6 +101,16 @@ func (a *Authority) checkVacant(r Request) error {
 	return fmt.Errorf("%s %w", dir, ErrBundleExists)
 }
 
+// template is the start of a certificate that is issued now.
+func (c Claims) template(revoked cutoffs) *x509.Certificate {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: c.User, Organization: c.Groups}, NotBefore: revoked.nextStart(c.User)}
+	if c.Namespace != "" {
+		scheme, rest, _ := strings.Cut(namespaceURN+c.Namespace, ":")
+		template.URIs = []*url.URL{{Scheme: scheme, Opaque: rest}}
+	}
+	return template
+}
+
 // Issue signs a certificate for a new key, records it and writes its bundle.
 func (a *Authority) Issue(r Request) (Record, error) {
 	if err := a.Check(r); err != nil {
@@ -111,12 +124,7 @@ func (a *Authority) Issue(r Request) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: r.User, Organization: r.Groups}, NotBefore: revoked.nextStart(r.User)}
-	if r.Namespace != "" {
-		scheme, rest, _ := strings.Cut(namespaceURN+r.Namespace, ":")
-		template.URIs = []*url.URL{{Scheme: scheme, Opaque: rest}}
-	}
-	cert, err := a.signLeaf(template, key.Public(), x509.ExtKeyUsageClientAuth, r.TTL)
+	cert, err := a.signLeaf(r.template(revoked), key.Public(), x509.ExtKeyUsageClientAuth, time.Now().Add(r.TTL))
 	if err != nil {
 		return Record{}, err
 	}

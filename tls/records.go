@@ -27,6 +27,7 @@ type Record struct {
 	Expires  time.Time `json:"expires"`
 	Bundle   string    `json:"bundle"`             // absolute, or relative to the state folder
 	Replaces string    `json:"replaces,omitempty"` // the serial that this one renewed
+	Login    *Login    `json:"login,omitempty"`    // set in place of Bundle
 
 	Revoked bool `json:"-"`
 	Renewed bool `json:"-"` // a later certificate replaces it
@@ -37,7 +38,10 @@ type Record struct {
 // Current reports whether r is neither revoked nor renewed. It may have expired.
 func (r Record) Current() bool { return !r.Revoked && !r.Renewed }
 
-func (r Record) fileName() string { return r.Serial + "." + r.User + recordSuffix }
+func (r Record) fileName() string { return r.Serial + "." + swapSlashes(r.User) + recordSuffix }
+
+// swapSlashes turns a user's name into part of a file's, and back. No name that is issued holds a backslash.
+var swapSlashes = strings.NewReplacer("/", `\`, `\`, "/").Replace
 
 // Records lists every certificate issued, damaged records included, by user and then oldest first.
 func (a *Authority) Records() ([]Record, error) {
@@ -134,7 +138,7 @@ func (a *Authority) namesIn(dir string) (names []Record, err error) {
 	for _, entry := range entries {
 		stem, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
 		if serial, user, _ := strings.Cut(stem, "."); isRecord && serial != "" {
-			names = append(names, Record{Claims: Claims{User: user}, Serial: serial})
+			names = append(names, Record{Claims: Claims{User: swapSlashes(user)}, Serial: serial})
 		}
 	}
 	return names, nil

@@ -20,14 +20,14 @@ func (s *Server) Generation() any { return s.latest() }
 
 // Resume is [Server.Identify] for a certificate that was presented some time ago. One that has
 // expired lives on in its renewals by the built-in CA, unless it or one of them was revoked.
+// One from a login lives on until the last of the user's logins with the same claims ends.
 func (s *Server) Resume(chain []*x509.Certificate) (id *Identity, err error) {
 	leaf := chain[0]
-	lastValid := slices.MinFunc([]time.Time{time.Now(), leaf.NotAfter}, time.Time.Compare)
-	id, err = s.trust.Load().verify(chain, lastValid)
-	if err == nil && id.expired() {
-		err = s.followRenewals(id)
+	id, err = s.trust.Load().holder(chain)
+	if err != nil || !id.expired() {
+		return id, err
 	}
-	if err != nil {
+	if err := s.followRenewals(id); err != nil {
 		return nil, fmt.Errorf("certificate %s of %.80q: %w", serialOf(leaf), leaf.Subject.CommonName, err)
 	}
 	return id, nil
@@ -42,6 +42,9 @@ func (s *Server) followRenewals(id *Identity) error {
 		return err
 	}
 	for _, r := range records { // oldest first
+		if id.IsLogin && r.stands(id) && r.Login.Ends.After(id.Expires) {
+			id.Expires = r.Login.Ends
+		}
 		if r.Replaces != id.Serial || !id.expired() {
 			continue
 		}

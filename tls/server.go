@@ -31,6 +31,7 @@ type Server struct {
 	*reload.Reloader
 	options     Options
 	certificate atomic.Pointer[tls.Certificate]
+	forLogins   atomic.Pointer[tls.Certificate] // see [Server.underBuiltIn]
 	trust       atomic.Pointer[trust]
 }
 
@@ -78,7 +79,10 @@ func (s *Server) Config() *tls.Config {
 		NextProtos:                  []string{"http/1.1"},
 		ClientAuth:                  tls.RequestClientCert,
 		DynamicRecordSizingDisabled: true, // Small first records help browsers and only cost us.
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if slices.Contains(hello.SupportedProtos, LoginProtocol) {
+				return s.underBuiltIn(), nil
+			}
 			return s.certificate.Load(), nil
 		},
 	}
@@ -92,21 +96,25 @@ func (s *Server) Identify(chain []*x509.Certificate) (*Identity, error) {
 	return s.latest().identify(chain)
 }
 
-// Valid reports whether id still counts: not expired, not revoked, and from a CA that is still
-// trusted. It takes no lock, but for the first call after a reload. An identity that came from no
-// certificate, as a local account's does, stays valid.
+// Valid reports whether id still counts: not revoked, from a CA that is still trusted, and not expired
+// unless its login was renewed. It takes no lock, but for the first call after a reload. An identity
+// that came from no certificate, as a local account's does, stays valid.
 func (s *Server) Valid(id *Identity) bool {
 	if len(id.Chain) == 0 {
 		return true
 	}
 	if current := s.latest(); id.verifiedBy.Load() != current {
-		fresh, err := current.identify(id.Chain)
+		verify := current.identify
+		if id.IsLogin && id.expired() {
+			verify = current.holder
+		}
+		fresh, err := verify(id.Chain)
 		if err != nil || !slices.Equal(fresh.Groups, id.Groups) {
 			return false
 		}
 		id.verifiedBy.Store(current)
 	}
-	return !id.expired()
+	return !id.expired() || id.IsLogin && s.renewed(id)
 }
 
 func (id *Identity) expired() bool { return time.Now().After(id.Expires) }

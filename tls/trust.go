@@ -65,6 +65,11 @@ func (t *trust) identify(chain []*x509.Certificate) (*Identity, error) {
 	}
 	id, err := t.verify(chain, time.Now())
 	if err != nil {
+		if time.Now().After(chain[0].NotAfter) {
+			if holder, unknown := t.holder(chain); unknown == nil {
+				err = &ExpiredError{holder}
+			}
+		}
 		return nil, fmt.Errorf("certificate %s of %.80q: %w", serialOf(chain[0]), chain[0].Subject.CommonName, err)
 	}
 	if t.isBuiltIn(id) && !t.authority.hasRecord(id) {
@@ -97,7 +102,12 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 	builtIn := slices.ContainsFunc(paths, func(path []*x509.Certificate) bool {
 		return len(path) == 2 && path[1].Equal(t.builtIn)
 	})
-	if builtIn && (t.revoked[serialOf(leaf)] || t.cutoffs.covers(leaf)) {
+	serial := serialOf(leaf)
+	isLogin := builtIn && leaf.Subject.SerialNumber != ""
+	if isLogin {
+		serial = leaf.Subject.SerialNumber
+	}
+	if builtIn && (t.revoked[serial] || t.cutoffs.covers(leaf)) {
 		return nil, ErrRevoked
 	}
 	for _, path := range paths { // Trusting an intermediate directly must not undo its revocation.
@@ -120,7 +130,8 @@ func (t *trust) verify(chain []*x509.Certificate, at time.Time) (*Identity, erro
 		User:      claims.User,
 		Groups:    slices.Clip(claims.AsUser().Groups),
 		Namespace: claims.Namespace,
-		Serial:    serialOf(leaf),
+		Serial:    serial,
+		IsLogin:   isLogin,
 		Expires:   first.NotAfter,
 		Chain:     chain,
 	}, nil

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"dockgate/client"
 	"dockgate/engine"
 	"dockgate/filesync"
 )
@@ -176,7 +177,7 @@ func (h Home) Start(ctx context.Context, options Options, args []string) (Status
 	}
 	child := exec.Command(program, args...)
 	child.Stderr = log
-	child.SysProcAttr = detached()
+	child.SysProcAttr = client.Detached()
 	if err := child.Start(); err != nil {
 		return Status{}, err
 	}

@@ -27,9 +27,6 @@ func dialSocket(ctx context.Context, path string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)
 }
 
-// detached makes a process outlive the terminal that started it.
-func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
-
 // openTerminalOf returns the terminal of the program at the other end, or nil.
 func openTerminalOf(conn *net.UnixConn) (terminal *os.File) {
 	raw, err := conn.SyscallConn()

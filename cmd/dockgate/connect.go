@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/client/connect"
+	"dockgate/client/login"
 )
 
 func init() {
@@ -40,7 +41,11 @@ func init() {
 			if foreground {
 				ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 				defer stop()
-				return home.Run(ctx, options, slog.New(slog.NewTextHandler(os.Stderr, nil)), func(status connect.Status) {
+				log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+				if logins, err := login.FindHome(); err == nil {
+					go logins.KeepRenewed(ctx, log)
+				}
+				return home.Run(ctx, options, log, func(status connect.Status) {
 					_ = os.Chdir(os.TempDir()) // or the folder could not be unmounted, nor on Windows removed
 					printConnected(status)
 				})

@@ -43,6 +43,9 @@ func main() {
 	rootCmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := checkFlags(cmd)
 		started = err == nil
+		if started {
+			renewLogin(cmd)
+		}
 		return err
 	}
 	cmd, err := rootCmd.ExecuteC()

@@ -97,6 +97,7 @@ func (s *settings) serve(ctx context.Context) error {
 	}
 	gateway.OwnPorts = s.ownPorts(listener.Addr())
 	s.addEndpoints(gateway.Admin, gateway)
+	s.startLogins(ctx, gateway, pki)
 	server := proxy.NewServer(gateway)
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {

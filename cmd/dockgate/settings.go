@@ -36,6 +36,8 @@ type settings struct {
 	TLSKey           string   `env:"TLS_KEY" path:"true" help:"the key of that certificate"`
 	TLSClientCA      string   `env:"TLS_CLIENT_CA" path:"true" help:"the CAs that sign client certificates, in place of the built-in one"`
 	TLSCRL           string   `env:"TLS_CRL" path:"true" help:"certificate revocation lists, PEM or DER"`
+	LoginTTL         string   `env:"LOGIN_TTL" envDefault:"7d" help:"how long a certificate from a login lasts"`
+	LoginGrace       string   `env:"LOGIN_GRACE" envDefault:"30d" help:"how long after that an invited user can still renew it"`
 	LookupUser       string   `env:"LOOKUP_USER" envDefault:"system:dockgate" help:"the user name of dockgate's own calls to the daemon"`
 	Plugins          []string `env:"AUTHORIZATION_PLUGINS" flag:"authorization-plugin" help:"a Docker authorization plugin: a name, or the path of a socket or spec file (repeatable)"`
 	AuditLog         string   `env:"AUDIT_LOG" path:"true" envDefault:"-" help:"the file for audit events; - is standard output"`
@@ -46,10 +48,11 @@ type settings struct {
 	WorkloadDir      string   `env:"WORKLOAD_DIR" help:"the folder for the sockets that containers get, or off; by default sockets/ in the state folder"`
 	Memory           string   `env:"MEMORY" envDefault:"512MiB" help:"the memory that the gateway stays within; the limits on users follow from it"`
 
-	given         map[string]string // by variable, without DOCKGATE_DIR
-	lastStartLost bool
-	memory        int64 // Memory, in bytes
-	pins          []authn.Pin
+	given                map[string]string // by variable, without DOCKGATE_DIR
+	lastStartLost        bool
+	memory               int64 // Memory, in bytes
+	pins                 []authn.Pin
+	loginTTL, loginGrace lifetime
 }
 
 var settingFields = slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[settings]()), func(f reflect.StructField) bool {

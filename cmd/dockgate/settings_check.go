@@ -9,12 +9,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"dockgate/proxy/authn"
 	"dockgate/tls"
 )
 
-// check reports every problem at once, and fills in the pins and the memory.
+// check reports every problem at once, and fills in the pins, the memory and the lengths of time.
 func (s *settings) check() error {
 	var problems []error
 	require := func(holds bool, format string, args ...any) {
@@ -47,6 +48,10 @@ func (s *settings) check() error {
 	}
 	s.memory = parseMemory(s.Memory)
 	require(s.memory >= leastMemory, "DOCKGATE_MEMORY must be a size of at least 256MiB, such as 2GiB, not %q", s.Memory)
+	require(s.loginTTL.Set(s.LoginTTL) == nil && time.Duration(s.loginTTL) >= time.Second,
+		"DOCKGATE_LOGIN_TTL must be a length of time such as 12h or 7d, not %q", s.LoginTTL)
+	require(s.LoginGrace == "0" || s.loginGrace.Set(s.LoginGrace) == nil,
+		"DOCKGATE_LOGIN_GRACE must be 0 or a length of time such as 30d, not %q", s.LoginGrace)
 	for _, text := range s.Pinned {
 		pin, err := authn.ParsePin(text, s.LookupUser)
 		require(err == nil, "DOCKGATE_PINNED: %w", err)

@@ -1,0 +1,66 @@
+package login
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"dockgate/authz"
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/tls"
+)
+
+// maxPlaces bounds the certificates of one login.
+const maxPlaces = 64
+
+// byThemselves is the user without what every caller has.
+func byThemselves(user authz.User) authz.User {
+	user.Groups = slices.DeleteFunc(slices.Clone(user.Groups), func(group string) bool { return group == authz.Authenticated })
+	return user
+}
+
+// hasPlace reports whether the policy has a namespace for the user, and not only one that is open to all.
+func hasPlace(snapshot *policy.Snapshot, user authz.User) bool {
+	usual, _ := snapshot.NamespaceFor(user, "") // a user with several is among those below
+	return usual != nil || len(snapshot.NamespacesOf(byThemselves(user))) > 0
+}
+
+// worksHostWide reports whether the user has been given work outside any namespace. A binding for
+// every caller does not count: it relies on certificates to keep each in their own.
+func worksHostWide(ctx context.Context, snapshot *policy.Snapshot, user authz.User) bool {
+	checker := &authz.Checker{User: byThemselves(user), Authorizer: snapshot.Chain}
+	return slices.ContainsFunc([]engine.Right{"list containers", "create containers", "list images", engine.ListMembers},
+		func(right engine.Right) bool {
+			var a authz.Attributes
+			a.Verb, a.Resource, a.Subresource = right.Split()
+			return checker.Ask(ctx, a).Allowed()
+		})
+}
+
+// placesOf lists the namespaces for which a login gets a certificate now. The empty name is
+// host-wide. The first is the usual one, which stays so while the user is in it.
+func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) ([]string, error) {
+	user := r.AsUser()
+	places := slices.Concat(r.Login.Fixed, snapshot.NamespacesOf(user))
+	if r.Login.ByToken && worksHostWide(ctx, snapshot, user) {
+		places = append(places, "")
+	}
+	places = slices.DeleteFunc(places, func(name string) bool {
+		found, err := snapshot.NamespaceFor(user, name)
+		return err != nil || name == "" && found != nil
+	})
+	if len(places) == 0 {
+		return nil, engine.Errorf(http.StatusForbidden, "forbidden: User %q is in no namespace: "+
+			"a team lead or an administrator can add them with 'dockgate invite'", r.User)
+	}
+	first := slices.Concat(r.Login.Namespaces, r.Login.Fixed)
+	if usual, _ := snapshot.NamespaceFor(user, ""); usual != nil {
+		first = append(first, usual.Name)
+	}
+	// A group's namespaces come before the user's own bindings, as any team lead can write one of those.
+	first = slices.Concat(first, snapshot.NamespacesOf(authz.User{Groups: r.Groups}), snapshot.NamespacesOf(byThemselves(user)), places)
+	slices.SortFunc(places, func(a, b string) int { return slices.Index(first, a) - slices.Index(first, b) })
+	places = slices.Compact(places)
+	return places[:min(len(places), maxPlaces)], nil
+}

@@ -1,0 +1,121 @@
+package proxy
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
+
+	"dockgate/engine"
+	"dockgate/proxy/audit"
+	"dockgate/proxy/login"
+	"dockgate/proxy/login/wire"
+)
+
+const (
+	// A login takes two calls, and a whole office or a fleet of runners may share one address.
+	loginRate  = 10 // calls a second, from each address
+	loginBurst = 200
+	// loginAddresses is how many addresses are remembered.
+	loginAddresses = 4096
+	// loginsAtOnce bounds the calls that are being read or served, from one address and from all.
+	loginsAtOnceEach, loginsAtOnce = 32, 256
+	// loginTime is for all of one call. Its body has the time of a header.
+	loginTime = 45 * time.Second
+)
+
+// loginLimits bounds the calls before authentication, for which no user pays.
+type loginLimits struct {
+	mu        sync.Mutex
+	addresses *lru.Cache[netip.Prefix, *loginAddress]
+	open      int
+}
+
+type loginAddress struct {
+	rate *rate.Limiter
+	open int
+}
+
+// enter counts a call, and returns the function that ends it, or nil if there is no room.
+func (l *loginLimits) enter(from netip.Prefix) (leave func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.addresses == nil {
+		l.addresses, _ = lru.New[netip.Prefix, *loginAddress](loginAddresses) // only a size below one fails
+	}
+	address, known := l.addresses.Get(from)
+	if !known {
+		address = &loginAddress{rate: rate.NewLimiter(loginRate, loginBurst)}
+		l.addresses.Add(from, address)
+	}
+	if l.open == loginsAtOnce || address.open == loginsAtOnceEach || !address.rate.Allow() {
+		return nil
+	}
+	l.open++
+	address.open++
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.open--
+		address.open--
+	}
+}
+
+// isLogin is true only on the TLS listener: other callers have no use for a certificate.
+func (x *exchange) isLogin() bool {
+	return x.r.URL.Path == wire.Path && x.conn.secure != nil && x.gateway.Logins != nil
+}
+
+// serveLogin takes the place of every stage. The connection serves this one call.
+func (g *Gateway) serveLogin(x *exchange) error {
+	x.w.Header().Set("Connection", "close")
+	x.w.Header().Set("Cache-Control", "no-store")
+	_ = x.conn.SetWriteDeadline(time.Now().Add(loginTime + anonymousReply)) // deadlines fail only on a closed connection
+	leave := g.loginLimits.enter(prefixOf(x.conn.RemoteAddr()))
+	if leave == nil {
+		return x.retryLater(engine.Errorf(http.StatusTooManyRequests, "too many requests: the gateway is at its limit of logins; try again later"))
+	}
+	defer leave()
+	if x.r.ContentLength < 0 || x.r.ContentLength > wire.MaxRequest {
+		return engine.Errorf(http.StatusRequestEntityTooLarge, "%s takes a body with a Content-Length of at most %d", wire.Path, wire.MaxRequest)
+	}
+	_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Header))
+	body, err := io.ReadAll(x.r.Body)
+	_ = x.conn.SetReadDeadline(time.Time{})
+	if err != nil {
+		return &engine.Error{Status: http.StatusBadRequest, Message: "the request's body did not arrive", Cause: err}
+	}
+	x.login = &login.Call{Method: x.r.Method, Body: body, Chain: x.r.TLS.PeerCertificates, Audit: func() error {
+		if g.Audit == nil {
+			return nil
+		}
+		event := x.describe(nil).Event("", audit.RequestReceived)
+		if err := g.Audit.Write(event); err != nil {
+			return unaudited(err)
+		}
+		g.markStarted(x, event)
+		return nil
+	}}
+	ctx, cancel := context.WithTimeout(x.ctx, loginTime)
+	defer cancel()
+	answer, err := g.Logins.Serve(ctx, x.login)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(x.beginAnswer()).Encode(answer)
+}
+
+// describeLogin adds what the service has learnt of a call.
+func describeLogin(call *audit.Call, known *login.Call) {
+	call.Caller = known.Caller
+	call.Right = known.Action
+	call.GivenName = known.Name
+	call.Namespace = known.Namespace
+	call.Annotations = known.Facts
+}
