@@ -241,7 +241,7 @@ func Match(method, path string, query url.Values) (route *Route, name string) {
 // Usable lists the resources that take the verb "use": what admission asks about.
 var Usable = []string{
 	"privileges", "capabilities", "hostpaths", "hostpaths/readonly", "registries", "repositories",
-	"hostimages", "hostvolumes", "hostnetworks", "hostports", "sockets",
+	"hostimages", "hostvolumes", "hostnetworks", "hostports", "sockets", "gpus",
 }
 
 // Vocabulary maps each resource, or resource/subresource, to the verbs that some request needs on it.

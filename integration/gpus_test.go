@@ -5,16 +5,19 @@ import (
 	"testing"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy/usage"
 )
 
 // The CDI devices here only set a variable, and the runtime "nvidia" is runc.
 func TestGPUsNeedTheirGrantAndGiveNoOtherDevice(t *testing.T) {
 	t.Parallel()
-	spec := func(kind, name string) string {
-		return `{"cdiVersion":"0.6.0","kind":"` + kind + `","devices":[{"name":"` + name + `",
-			"containerEdits":{"env":["GOT=` + kind + `"]}}]}`
+	spec := func(kind string, names ...string) string {
+		for i, name := range names {
+			names[i] = `{"name":"` + name + `","containerEdits":{"env":["GOT=` + kind + `"]}}`
+		}
+		return `{"cdiVersion":"0.6.0","kind":"` + kind + `","devices":[` + strings.Join(names, ",") + `]}`
 	}
-	specs := testbed.Files(t, map[string]string{"gpu.json": spec("amd.com/gpu", "0"), "other.json": spec("vendor.example/class", "x")})
+	specs := testbed.Files(t, map[string]string{"gpu.json": spec("amd.com/gpu", "0", "1", "2", "all"), "other.json": spec("vendor.example/class", "x")})
 	engine := testbed.NewEngine(t, testbed.EngineOptions{
 		Version: "29", Flags: strings.Fields("--cdi-spec-dir " + specs + " --add-runtime nvidia=runc --default-runtime nvidia"),
 	})
@@ -26,7 +29,7 @@ func TestGPUsNeedTheirGrantAndGiveNoOtherDevice(t *testing.T) {
 			t.Errorf("%s gave %q, want %q", flags, got, want)
 		}
 	}
-	const other, gpus, devices = "--gpus device=vendor.example/class=x", `needs privileges "gpus"`, `needs privileges "devices"`
+	const other, gpus, devices = "--gpus device=vendor.example/class=x", `needs gpus "`, `needs privileges "devices"`
 	gets(raw, other, "vendor.example/class")
 
 	user.Docker(t, "create", "--name", "base", testbed.Image)
@@ -38,6 +41,8 @@ func TestGPUsNeedTheirGrantAndGiveNoOtherDevice(t *testing.T) {
 	raw.Docker(t, "create", "--name", user.prefix+"swapped", "--network", "none", "--env", "NVIDIA_VISIBLE_DEVICES=all", testbed.Image)
 	user.Refused(t, gpus, "start", "swapped")
 
+	t.Run("by device and under a quota", func(t *testing.T) { testGPUQuota(t, gate) })
+
 	gate.Run(t, "grant", user.Name, "use", "privileges", "gpus")
 	user.Docker(t, "start", "swapped")
 	gets(user.Client, "--gpus device=0", "amd.com/gpu")
@@ -48,4 +53,37 @@ func TestGPUsNeedTheirGrantAndGiveNoOtherDevice(t *testing.T) {
 
 	gate.Run(t, "grant", user.Name, "use", "privileges", "devices")
 	gets(user.Client, other, "vendor.example/class")
+}
+
+func testGPUQuota(t *testing.T, gate *testbed.Gateway) {
+	user, team := tenantWithQuota(t, gate, "{quota: {gpus: 1}}")
+	create := func(name, flags string) []string {
+		return strings.Fields("create --init --network none --name " + name + " " + flags + " " + testbed.Image + " sleep 600")
+	}
+	user.Refused(t, "dockgate grant "+user.Name+" use gpus 0", create("refused", "--gpus device=0")...)
+	gate.Run(t, "grant", user.Name, "use", "gpus", "0")
+	gate.Run(t, "grant", user.Name, "use", "gpus", "1")
+	for flags, lacks := range map[string]string{
+		"--gpus all": "all", "--gpus 3": "2", "--gpus device=2": "2", "--device amd.com/gpu=2": "2", "--env NVIDIA_VISIBLE_DEVICES=0,2": "2",
+	} {
+		user.Refused(t, `needs gpus "`+lacks+`"`, create("refused", flags)...)
+	}
+
+	user.Docker(t, create("first", "--gpus 1")...)
+	user.Docker(t, create("same", "--device amd.com/gpu=0")...)
+	other := user.Docker(t, create("other", "--env NVIDIA_VISIBLE_DEVICES=1")...)
+	user.Docker(t, "start", "first", "same")
+	user.Docker(t, "restart", "first")
+	const over = `gpus: requested ["1"], used ["0"], limit 1`
+	user.Refused(t, over, "start", "other")
+	user.Refused(t, over, "restart", "other")
+	user.Refused(t, over, runWith("--gpus device=1", "true")...)
+	gate.Engine.NeverSaw(t, "POST", other, "start")
+	if used := usageOf(t, user.Client); used.Name != team || used.Cell(usage.GPUs) != "1/1" || used.Cell(usage.Containers) != "3" {
+		t.Errorf("the use is %+v", used)
+	}
+	user.Docker(t, "stop", "first", "same")
+	gate.Run(t, "grant", user.Name, "use", "gpus", "all")
+	user.Refused(t, `requested ["all"]`, runWith("--gpus all", "true")...)
+	user.Docker(t, "start", "other")
 }

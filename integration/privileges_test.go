@@ -77,7 +77,6 @@ func TestEachOtherPrivilegeNeedsItsGrant(t *testing.T) {
 	})
 	_, site, _ := strings.Cut(registry.Loopback, ":")
 	for _, c := range []struct{ privilege, before, args, undo string }{
-		{"gpus", "", "create --name NAME --gpus all " + testbed.Image, "rm NAME"},
 		{"host-cgroups", "", "create --name NAME --cgroup-parent lent.slice " + testbed.Image, "rm NAME"},
 		{"mount-propagation", "use hostpaths " + shared, "create --name NAME -v " + shared + ":/x:rshared " + testbed.Image, "rm NAME"},
 		{"network-options", "", "network create --subnet 10.213.0.0/24 NAME", "network rm NAME"},

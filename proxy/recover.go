@@ -17,6 +17,7 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	}
 	g.namespaces.ImageStore().WatchPrunes(ctx)
 	g.recoverJournal(ctx)
+	g.watchDisk(ctx)
 	go g.namespaces.Tend(ctx)
 	go g.namespaces.TendMirrors(ctx)
 	go g.namespaces.Cgroups().Tend(ctx)

@@ -32,6 +32,10 @@ func widening(a authz.Attributes) []authz.Attributes {
 			a.Name = a.Name[:slash]
 		case a.Resource == "capabilities" && a.Name != "ALL":
 			a.Name = "ALL"
+		case a.Resource == GPUs && a.Name != AllGPUs:
+			a.Name = AllGPUs
+		case a.Resource == GPUs:
+			a.Resource, a.Name = "privileges", gpus.Name
 		case a.Resource == "privileges" && a.Name == gpus.Name:
 			a.Name = Devices.Name
 		default:
@@ -42,9 +46,9 @@ func widening(a authz.Attributes) []authz.Attributes {
 }
 
 // Ask answers a as [Check] does: a folder or a repository covers what is below it, the capability
-// ALL covers each, "devices" covers "gpus", and "hostpaths" covers "hostpaths/readonly". An answer that
-// allows carries the widest name that was granted. A Deny stands unless a narrower name was allowed.
-// It records nothing.
+// ALL covers each, the privilege "devices" covers "gpus" and that every GPU, and "hostpaths" covers
+// "hostpaths/readonly". An answer that allows carries the widest name that was granted. A Deny stands
+// unless a narrower name was allowed. It records nothing.
 func Ask(ctx context.Context, checker *authz.Checker, a authz.Attributes) authz.Answer {
 	// The writable grant goes first: it is the one under which the caller can plant symlinks.
 	if a.Verb == authz.Use && a.FullResource() == hostPathsReadOnly {

@@ -2,16 +2,26 @@ package host
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
 
+	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+)
+
+const (
+	// GPUs is the resource whose use gives a container one device. The privilege of that name covers them all.
+	GPUs = "gpus"
+	// AllGPUs is the name that stands for each.
+	AllGPUs = "all"
 )
 
 // maxGPUs bounds a request's count, for which the daemon builds a list of that length.
@@ -25,7 +35,7 @@ var (
 	gpuDrivers = []string{"", "nvidia", "nvidia.cdi", "nvidia.runtime-hook", "amd"}
 	// gpuName matches an index, a UUID, "all", or the CDI name of a GPU. Engine 29 and NVIDIA's
 	// runtime take any other name with "=" in it for a CDI device, which can bring mounts and hooks.
-	gpuName    = regexp.MustCompile(`^((nvidia|runtime\.nvidia|amd)\.com/gpu=)?[\w.:/-]*$`)
+	gpuName    = regexp.MustCompile(`^(?:(?:nvidia|runtime\.nvidia|amd)\.com/gpu=)?([\w.:/-]*)$`)
 	gpuCDIName = regexp.MustCompile(`^(nvidia|amd)\.com/gpu=[\w.:-]+$`)
 )
 
@@ -48,24 +58,65 @@ func (s *collector) deviceRequest(request container.DeviceRequest) {
 	case request.Count > maxGPUs:
 		s.ok(engine.Errorf(http.StatusBadRequest, "--gpus %d: a request may ask for at most %d", request.Count, maxGPUs))
 	case slices.Contains(gpuDrivers, request.Driver) && names == "":
-		s.privilege(gpus, "--gpus")
+		s.gpus("--gpus", firstGPUs(request.Count), "Name the devices that you may use, as with --gpus device=0.")
 	case slices.Contains(gpuDrivers, request.Driver):
-		s.privilege(forGPUs(names), "--gpus device="+show(names))
+		s.gpus("--gpus device="+show(names), names, "")
 	case request.Driver == "cdi" && !slices.ContainsFunc(request.DeviceIDs, notGPU):
-		s.privilege(gpus, "--device "+show(names))
+		s.gpus("--device "+show(names), names, "")
 	default:
 		s.privilege(Devices, "--device "+show(names))
 	}
 }
 
-// forGPUs returns the privilege for names, separated by commas, that are given in the place of GPUs.
-func forGPUs(names string) *Privilege {
-	for name := range strings.SplitSeq(names, ",") {
-		if !gpuName.MatchString(strings.TrimSpace(name)) {
-			return Devices
+// firstGPUs names the devices that the daemon gives for a count. For a count of zero, older engines
+// leave the choice to the container's environment.
+func firstGPUs(count int) string {
+	if count <= 0 {
+		return AllGPUs
+	}
+	names := make([]string, count)
+	for i := range names {
+		names[i] = strconv.Itoa(i)
+	}
+	return strings.Join(names, ",")
+}
+
+// gpus adds the needs for names, separated by commas, that are given in the place of GPUs.
+func (s *collector) gpus(flag, names, instead string) {
+	for typed := range strings.SplitSeq(names, ",") {
+		need := Devices.For(flag)
+		if name, isGPU := GPUName(typed); isGPU {
+			need = Need{Flag: flag, Resource: GPUs, Name: show(name)}
+		}
+		need.instead = instead
+		s.add(need)
+	}
+}
+
+// GPUName returns the name by which a GPU is granted and counted: its index or UUID, or [AllGPUs].
+// It reports false, with the text as it is, for another kind of device.
+func GPUName(typed string) (name string, isGPU bool) {
+	match := gpuName.FindStringSubmatch(strings.TrimSpace(typed))
+	switch {
+	case match == nil:
+		return typed, false
+	case match[1] == "" || strings.EqualFold(match[1], AllGPUs):
+		return AllGPUs, true
+	}
+	return match[1], true
+}
+
+// GPUsOf lists the GPUs that a container gets when it starts.
+func GPUsOf(ctx context.Context, lookups *daemon.Client, config *container.HostConfig, env []string) (names []string, err error) {
+	s := &collector{ctx: ctx, call: &authz.Call{Daemon: lookups}}
+	s.devices(&config.Resources)
+	s.environment(config, env)
+	for _, need := range s.needs {
+		if need.Resource == GPUs && need.Name != "none" { // which is the driver without a device
+			names = appendNew(names, need.Name)
 		}
 	}
-	return gpus
+	return names, s.err
 }
 
 // gpuRuntime is a vendor's wrapper of runc, which gives a container the GPUs that its environment names.
@@ -103,7 +154,7 @@ func (s *collector) runtime(name string) {
 	}
 	need := runtime.For("--runtime " + show(name))
 	if _, ok := findGPURuntime(defaults, name); ok {
-		need.instead = `Use --gpus in the place of --runtime: it needs only privileges "gpus".`
+		need.instead = `Use --gpus in the place of --runtime: it needs only a grant of the GPUs.`
 	}
 	s.add(need)
 }
@@ -132,34 +183,33 @@ func (s *collector) newEnvironment(body *engine.ContainerCreate) {
 			env = append(env, entry)
 		}
 	}
-	s.environment(body.HostConfig.Runtime, env)
+	s.environment(&body.HostConfig, env)
 }
 
 // environment judges the variables by which a container asks its runtime for GPUs.
-func (s *collector) environment(runtimeName string, env []string) {
+func (s *collector) environment(config *container.HostConfig, env []string) {
 	if !slices.ContainsFunc(env, mayNameGPUs) {
 		return
 	}
-	vendor, ok := findGPURuntime(s.defaults(), runtimeName)
-	if !ok {
+	vendor, wrapped := findGPURuntime(s.defaults(), config.Runtime)
+	if !wrapped && len(config.DeviceRequests) == 0 { // for which the daemon runs the vendor's hook
 		return
 	}
-	ask := func(p *Privilege, flag string) {
-		need := p.For(flag)
-		need.instead = "To run without GPUs, set " + vendor.variable + "=void (-e)."
-		s.add(need)
+	var instead string
+	if wrapped {
+		instead = "Set " + vendor.variable + " (-e) to the devices that you may use, or to void for none."
 	}
 	for _, entry := range env {
 		key, value, _ := strings.Cut(entry, "=")
-		selects := key == vendor.variable || strings.HasPrefix(key, swarmResourcePrefix)
+		selects := wrapped && key == vendor.variable || strings.HasPrefix(key, swarmResourcePrefix)
 		if selects && value != "" && value != "void" {
-			ask(forGPUs(value), "the variable "+show(entry))
+			s.gpus("the variable "+show(entry), value, instead)
 		}
 	}
 	// NVIDIA's runtime gives every GPU to an image that has a CUDA version and states no requirement.
 	requires := sets(env, "NVIDIA_REQUIRE_CUDA") && !slices.Contains(env, "NVIDIA_REQUIRE_CUDA=")
 	if vendor.vendor == "nvidia" && sets(env, "CUDA_VERSION") && !requires && !sets(env, vendor.variable) {
-		ask(gpus, "the variable CUDA_VERSION, without "+vendor.variable+",")
+		s.gpus("the variable CUDA_VERSION, without "+vendor.variable+",", AllGPUs, instead)
 	}
 }
 
@@ -177,7 +227,7 @@ func sets(env []string, key string) bool {
 
 // taskEnvironment judges a service's, whose image the gateway cannot read: its nodes pull it.
 func (s *collector) taskEnvironment(env []string) {
-	s.environment("", env)
+	s.environment(&container.HostConfig{}, env)
 	vendor, ok := findGPURuntime(s.defaults(), "")
 	if ok && !sets(env, vendor.variable) {
 		need := gpus.For("a service whose image may set " + vendor.variable)

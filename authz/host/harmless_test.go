@@ -103,26 +103,32 @@ func TestAnotherEnginesMasksUnmaskNothing(t *testing.T) {
 }
 
 func TestGPUsGiveNoOtherDevice(t *testing.T) {
-	const gpus, devices = "privileges gpus", "privileges devices"
+	const devices = "privileges devices"
 	for request, want := range map[string]string{
-		`{"DeviceIDs":["0","GPU-3a23c669-1f69","1:0"]}`:                        gpus,
-		`{"Driver":"nvidia.cdi","DeviceIDs":["nvidia.com/gpu=0"]}`:             gpus,
-		`{"Driver":"cdi","DeviceIDs":["nvidia.com/gpu=all"]}`:                  gpus,
+		`{"DeviceIDs":["0","GPU-3a23c669-1f69","1:0"]}`: "gpus 0, gpus 1:0, gpus GPU-3a23c669-1f69",
+		`{"Count":2}`:             "gpus 0, gpus 1",
+		`{"Count":0}`:             "gpus all",
+		`{"DeviceIDs":["1,ALL"]}`: "gpus 1, gpus all",
+		`{"Driver":"nvidia.cdi","DeviceIDs":["nvidia.com/gpu=0"]}`:             "gpus 0",
+		`{"Driver":"cdi","DeviceIDs":["nvidia.com/gpu=all"]}`:                  "gpus all",
 		`{"DeviceIDs":["vendor.example/class=x"]}`:                             devices,
-		`{"Driver":"amd","DeviceIDs":["0,vendor.example/class=x"]}`:            devices,
+		`{"Driver":"amd","DeviceIDs":["0,vendor.example/class=x"]}`:            "gpus 0, " + devices,
 		`{"Driver":"nvidia","DeviceIDs":["management.nvidia.com/gpu=all"]}`:    devices,
 		`{"Driver":"cdi","DeviceIDs":["nvidia.com/gpu=0","a.example/disk=x"]}`: devices,
 	} {
 		needs(t, create(`"DeviceRequests":[`+request+`]`), nil, want)
 	}
-	if o := check(t, create(`"DeviceRequests":[{"Count":-1}]`), granted{devices}, &fakeDaemon{}); o.err != nil {
-		t.Errorf("devices does not cover gpus: %v", o.err)
+	for _, wider := range []string{"gpus all", "privileges gpus", devices} {
+		if o := check(t, create(`"DeviceRequests":[{"Count":2}]`), granted{wider}, &fakeDaemon{}); o.err != nil {
+			t.Errorf("%s does not cover each GPU: %v", wider, o.err)
+		}
 	}
-	wantError(t, check(t, create(`"DeviceRequests":[{"Count":2000000000}]`), granted{gpus}, &fakeDaemon{}).err, http.StatusBadRequest, "at most")
+	needs(t, `POST /containers/create {"Image":"app","Env":["DOCKER_RESOURCE_GPU=1"],"HostConfig":{"DeviceRequests":[{"Count":1}]}}`, nil, "gpus 0, gpus 1")
+	wantError(t, check(t, create(`"DeviceRequests":[{"Count":2000000000}]`), granted{devices}, &fakeDaemon{}).err, http.StatusBadRequest, "at most")
 }
 
 func TestVariablesThatAGPURuntimeObeysNeedTheGrant(t *testing.T) {
-	const gpus = "privileges gpus"
+	const gpus, first, all = "privileges gpus", "gpus 0", "gpus all"
 	objects := map[string]string{
 		"/images/cuda/json":   `{"Config":{"Env":["NVIDIA_VISIBLE_DEVICES=all"]}}`,
 		"/images/legacy/json": `{"Config":{"Env":["CUDA_VERSION=8.0"]}}`,
@@ -131,17 +137,17 @@ func TestVariablesThatAGPURuntimeObeysNeedTheGrant(t *testing.T) {
 	const create = "POST /containers/create "
 	for request, want := range map[string]string{
 		create + `{"Image":"app"}`:                                                      "",
-		create + `{"Image":"app","Env":["NVIDIA_VISIBLE_DEVICES=0"]}`:                   gpus,
-		create + `{"Image":"app","Env":["DOCKER_RESOURCE_GPU=0"]}`:                      gpus,
-		create + `{"Image":"app","Env":["NVIDIA_VISIBLE_DEVICES=0,a.example/b=c"]}`:     "privileges devices",
-		create + `{"Image":"cuda"}`:                                                     gpus,
+		create + `{"Image":"app","Env":["NVIDIA_VISIBLE_DEVICES=0"]}`:                   first,
+		create + `{"Image":"app","Env":["DOCKER_RESOURCE_GPU=0"]}`:                      first,
+		create + `{"Image":"app","Env":["NVIDIA_VISIBLE_DEVICES=0,a.example/b=c"]}`:     "gpus 0, privileges devices",
+		create + `{"Image":"cuda"}`:                                                     all,
 		create + `{"Image":"cuda","Env":["NVIDIA_VISIBLE_DEVICES=void"]}`:               "",
 		create + `{"Image":"cuda","Env":["NVIDIA_VISIBLE_DEVICES"]}`:                    "",
 		create + `{"Image":"cuda","HostConfig":{"Runtime":"runc"}}`:                     "",
-		create + `{"Image":"legacy"}`:                                                   gpus,
-		create + `{"Image":"legacy","Env":["NVIDIA_VISIBLE_DEVICES"]}`:                  gpus,
+		create + `{"Image":"legacy"}`:                                                   all,
+		create + `{"Image":"legacy","Env":["NVIDIA_VISIBLE_DEVICES"]}`:                  all,
 		create + `{"Image":"legacy","Env":["NVIDIA_VISIBLE_DEVICES="]}`:                 "",
-		"POST /containers/c/start":                                                      gpus,
+		"POST /containers/c/start":                                                      first,
 		"POST /build":                                                                   gpus,
 		"POST /build?version=2":                                                         "",
 		"POST /services/create {" + task(``) + "}":                                      gpus,
@@ -152,5 +158,5 @@ func TestVariablesThatAGPURuntimeObeysNeedTheGrant(t *testing.T) {
 		objects["/info"] = `{"DefaultRuntime":"runc","Runtimes":{"nvidia":{}}}`
 		needs(t, request, objects, "")
 	}
-	needs(t, create+`{"Image":"cuda","HostConfig":{"Runtime":"nvidia"}}`, objects, "privileges runtime, "+gpus)
+	needs(t, create+`{"Image":"cuda","HostConfig":{"Runtime":"nvidia"}}`, objects, "privileges runtime, "+all)
 }

@@ -137,7 +137,7 @@ func (s *collector) heldByContainer(description json.RawMessage) {
 	s.when(strings.HasPrefix(c.Name, "/"+HelperPrefix), Privileged, "one of dockgate's helpers")
 	forgetDefaults(&c.HostConfig)
 	s.hostConfig(&c.HostConfig)
-	s.environment(c.HostConfig.Runtime, c.Config.Env)
+	s.environment(&c.HostConfig, c.Config.Env)
 	for _, m := range c.Mounts {
 		switch {
 		case m.Type == mount.TypeVolume && !s.borrows(engine.Volume, m.Name):

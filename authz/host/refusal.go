@@ -51,7 +51,7 @@ func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer
 	case answer.Resource == hostPaths:
 		r.advise(need.instead)
 		offer = r.adviseOnPath(ctx, call, need) && offer
-	case answer.Resource == "privileges":
+	case answer.Resource == "privileges" || answer.Resource == GPUs:
 		r.advise(cmp.Or(adviceForTool(call, need.Name), need.instead))
 	}
 	if offer {

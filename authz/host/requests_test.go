@@ -22,6 +22,9 @@ func volumeMount(driverConfig string) string {
 	return `"Mounts":[{"Type":"volume","Source":"v","Target":"/v","VolumeOptions":{"DriverConfig":{` + driverConfig + `}}}]`
 }
 
+// onlyInServices stands in the place of a setting that a container cannot say.
+const onlyInServices = `"Init":true`
+
 // settings are spelled for a HostConfig and for a ServiceSpec. A service of "=" has the same
 // spelling in its ContainerSpec; none means that a service cannot say it.
 var settings = []struct{ needs, container, service string }{
@@ -48,7 +51,8 @@ var settings = []struct{ needs, container, service string }{
 	{"privileges devices", `"Devices":[{"PathOnHost":"/dev/sda"}]`, ""},
 	{"privileges devices", `"DeviceCgroupRules":["b 8:* rmw"]`, ""},
 	{"privileges devices", `"DeviceRequests":[{"Driver":"cdi","DeviceIDs":["a/b=c"]}]`, ""},
-	{"privileges gpus", `"DeviceRequests":[{"Count":-1}]`, `"TaskTemplate":{"Resources":{"Reservations":{"GenericResources":[{"DiscreteResourceSpec":{"Kind":"gpu","Value":1}}]}}}`},
+	{"gpus all", `"DeviceRequests":[{"Count":-1}]`, ""},
+	{"privileges gpus", onlyInServices, `"TaskTemplate":{"Resources":{"Reservations":{"GenericResources":[{"DiscreteResourceSpec":{"Kind":"gpu","Value":1}}]}}}`},
 	{"privileges runtime", `"Runtime":"other"`, `"TaskTemplate":{"Runtime":"attachment"}`},
 	{"privileges runtime", `"Annotations":{"a":"b"}`, `"TaskTemplate":{"NetworkAttachmentSpec":{"ContainerID":"c"}}`},
 	{"privileges sysctls", `"Sysctls":{"net.netfilter.nf_conntrack_max":"1"}`, "="},
@@ -123,7 +127,9 @@ var onHost = map[string]string{
 
 func TestSettingsAreJudgedAlikeOnContainersAndServices(t *testing.T) {
 	for _, setting := range settings {
-		needs(t, create(setting.container), onHost, setting.needs)
+		if setting.container != onlyInServices {
+			needs(t, create(setting.container), onHost, setting.needs)
+		}
 		if setting.service == "=" {
 			setting.service = task(setting.container)
 		}
@@ -235,7 +241,7 @@ func TestWhatClientsSendEveryDayIsAdmitted(t *testing.T) {
 		"container-create": "/containers/create", "container-update": "/containers/c/update", "exec-create": "/containers/c/exec",
 		"network-create": "/networks/create", "network-connect": "/networks/back/connect", "volume-create": "/volumes/create",
 	}
-	fallbacks := map[string]string{"probe.json": "privileges gpus", "privileged.json": "privileges privileged, privileges host-cgroups"}
+	fallbacks := map[string]string{"probe.json": "gpus all", "privileged.json": "privileges privileged, privileges host-cgroups"}
 	files, err := filepath.Glob("../../engine/testdata/bodies/*.json")
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no bodies: %v", err)

@@ -63,6 +63,8 @@ func CheckName(a authz.Attributes) error {
 			return fmt.Errorf("%q is not a port such as 8080, a range such as 8000-8099, or %q", a.Name, authz.RandomPorts)
 		}
 		spelled = ports.String()
+	case a.Resource == host.GPUs:
+		spelled, _ = host.GPUName(a.Name)
 	case a.Resource == "hostpaths":
 		spelled = path.Clean("/" + a.Name)
 	case a.Resource == "images" && a.Verb != "create" && a.Subresource != "save": // those can name all of a repository's tags

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/proxy/cgroup"
+	"dockgate/proxy/disk"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/mirror"
 	"dockgate/proxy/portforward"
@@ -19,6 +20,7 @@ var helperJobs = []*helper.Job{
 	portforward.Job,
 	mirror.Job,
 	cgroup.Job,
+	disk.Job,
 }
 
 func init() {

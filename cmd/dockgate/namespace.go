@@ -4,17 +4,13 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -47,12 +43,7 @@ func init() {
 	clean.Flags().Var(&olderThan, "older-than",
 		"only what was created longer ago than this, such as 12h or 7d, and is not in use by something newer")
 	clean.Flags().BoolVarP(&confirmed, "yes", "y", false, "do not ask first")
-	group("namespace", "Show and clean namespaces").AddCommand(clean, &cobra.Command{
-		Use:   "list",
-		Short: "Show each namespace's use against its quota",
-		Args:  cobra.NoArgs,
-		RunE:  withSettings(func(cmd *cobra.Command, s *settings, _ []string) error { return s.listNamespaces(cmd) }),
-	})
+	group("namespace", "Show and clean namespaces").AddCommand(clean, usageCommand("list"))
 }
 
 // openNamespaces goes straight to the daemon, as whoever runs the command may.
@@ -64,47 +55,7 @@ func (s *settings) openNamespaces() (*namespace.Manager, error) {
 	client := &daemon.Client{Transport: upstream}
 	work := journal.New(s.Dir)
 	helpers := helper.NewRunner(upstream, work, slog.Default())
-	return namespace.NewManager(namespace.Options{Lookups: client, Daemon: client, Journal: work, Helpers: helpers, StateDir: s.Dir}), err
-}
-
-func (s *settings) listNamespaces(cmd *cobra.Command) error {
-	snapshot, err := policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
-	if err != nil {
-		return err
-	}
-	manager, err := s.openNamespaces()
-	if err != nil {
-		return err
-	}
-	usages, err := manager.Usages(cmd.Context())
-	if err != nil {
-		return err
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	printRow(table, "NAME", "CONTAINERS", "VOLUMES", "NETWORKS", "IMAGES")
-	for _, defined := range snapshot.Namespaces() {
-		used := cmp.Or(usages[defined.Name], &namespace.Usage{})
-		row := []string{defined.Name}
-		for _, kind := range namespace.Kinds {
-			row = append(row, outOf(used.Objects[kind.Name], kind.Limit(defined.Quota), func(n int64) string {
-				return strconv.FormatInt(n, 10)
-			}))
-		}
-		printRow(table, row...)
-		delete(usages, defined.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(usages)) {
-		warnf("no file defines the namespace %q, which still has objects: 'dockgate namespace clean' removes them", name)
-	}
-	return table.Flush()
-}
-
-// outOf prints an amount with its limit, if it has one.
-func outOf(used int64, limit *int64, format func(int64) string) string {
-	if limit == nil {
-		return format(used)
-	}
-	return format(used) + "/" + format(*limit)
+	return namespace.NewManager(namespace.Options{Lookups: client, Daemon: client, Helpers: helpers, Journal: work, StateDir: s.Dir}), err
 }
 
 func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan time.Duration, confirmed bool) error {

@@ -17,6 +17,7 @@ import (
 	"dockgate/proxy/admin"
 	"dockgate/proxy/audit"
 	"dockgate/proxy/telemetry"
+	"dockgate/proxy/usage"
 	"dockgate/tls"
 )
 
@@ -48,6 +49,9 @@ func (s *settings) startObserving(ctx context.Context, gateway *proxy.Gateway, u
 		Ready:         readiness(ctx, upstream),
 		Expiries:      func() map[string]time.Time { return s.expiries(pki) },
 		AuditFailures: gateway.Audit.Failures,
+		Usage: func(ctx context.Context, since time.Time) ([]*usage.Namespace, error) {
+			return gateway.Usage(ctx, "", since)
+		},
 	})
 	return err
 }

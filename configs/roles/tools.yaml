@@ -22,7 +22,7 @@ kind: ClusterRole
 metadata: {name: monitoring}
 rules:
   - {verbs: [get, list], resources: [containers, images, networks, services, tasks, nodes]}
-  - {verbs: [get], resources: [containers/stats, system/df]}
+  - {verbs: [get], resources: [containers/stats, system/df, usage]}
   - {verbs: [watch], resources: [events]}
 ---
 # autoheal, and jobs that bounce a container.
@@ -53,7 +53,7 @@ rules:
   - {verbs: [update], resources: [containers/start, containers/stop, containers/restart, containers/kill]}
   - {verbs: [update], resources: [containers/pause, containers/unpause, containers/rename, containers/archive]}
   - {verbs: [get], resources: [containers/env, containers/logs, containers/wait, containers/top, containers/stats]}
-  - {verbs: [get], resources: [containers/archive, containers/changes, containers/export, system/df]}
+  - {verbs: [get], resources: [containers/archive, containers/changes, containers/export, system/df, usage]}
   - {verbs: [create], resources: [containers/attach, containers/exec, system/login]}
   # After a push, buildx asks the registry for the digest.
   - {verbs: [get], resources: [images/env, images/save, images/history, images/attestations, images/distribution]}

@@ -15,6 +15,6 @@ rules:
   - verbs: [get, list]
     resources: [containers, images, volumes, networks, services, tasks, nodes, plugins]
   - verbs: [get]
-    resources: [containers/stats, containers/wait, images/history, system/df]
+    resources: [containers/stats, containers/wait, images/history, system/df, usage]
   - verbs: [watch]
     resources: [events]

@@ -59,6 +59,8 @@ type Call struct {
 	Sockets Sockets
 	// Connect is nil unless the request is a create or a mirror's stream that comes through "dockgate connect".
 	Connect *Connect
+	// AdmitBuild, if set, refuses a build for which there is no disk space. It lasts until ctx ends, or cancel is called.
+	AdmitBuild func(ctx context.Context, cancel context.CancelCauseFunc) error
 	// OwnFiles is nil unless the request has OwnSources.
 	OwnFiles OwnFiles
 }

@@ -33,6 +33,8 @@ type Requester struct {
 	Judge func(check func(*authz.Call) error) error
 	// RecordBuild is that of [api.Gateway].
 	RecordBuild func(tags []string) (end func(error), err error)
+	// Admit, if set, refuses a build for which there is no disk space, and may call cancel until ctx ends.
+	Admit func(ctx context.Context, cancel context.CancelCauseFunc) error
 }
 
 // Require is [host.Require] for the requester.

@@ -88,6 +88,11 @@ func (v View) readRows(ctx context.Context) ([]image.Summary, error) {
 	return v.narrow(reply)
 }
 
+// EachSummary hands over each image of the daemon's, under its stored names.
+func (s *Store) EachSummary(ctx context.Context, each func(image.Summary)) error {
+	return eachImage(ctx, s, nil, each)
+}
+
 // EachHolder calls each once for every image and every namespace that holds it.
 func (s *Store) EachHolder(ctx context.Context, each func(owner Namespace, id string)) error {
 	return eachImage(ctx, s, nil, func(row names) {

@@ -101,7 +101,7 @@ func init() {
 		"POST /build/cancel": (*Scope).mediateBuild,
 		"POST /grpc":         (*Scope).mediateBuild,
 		"POST /session":      (*Scope).mediateBuild,
-		"POST /build/prune":  (*Scope).pruneNoCache,
+		"POST /build/prune":  (*Scope).pruneCacheMounts,
 	})
 }
 

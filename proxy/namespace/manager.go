@@ -19,6 +19,7 @@ import (
 	"dockgate/internal/records"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/cgroup"
+	"dockgate/proxy/disk"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/images"
@@ -69,6 +70,12 @@ type Manager struct {
 	staleAliases records.Folder[staleAlias]
 	// mirrorUses is by stored name.
 	mirrorUses records.Folder[mirrorUse]
+
+	tallies  tallies
+	meter    *disk.Meter
+	diskHost *diskHost
+	// gpus holds each container's devices, by ID.
+	gpus *lru.Cache[string, []string]
 }
 
 // NewManager makes a Manager, and registers its work with the journal.
@@ -86,6 +93,10 @@ func NewManager(o Options) *Manager {
 	m.networkRecords.Dir = filepath.Join(o.StateDir, "networks")
 	m.staleAliases.Dir = filepath.Join(o.StateDir, "aliases")
 	m.mirrorUses.Dir = filepath.Join(o.StateDir, "mirrors")
+	m.tallies.all = map[tallyKey]*tally{}
+	m.gpus, _ = lru.New[string, []string](1 << 14)
+	m.diskHost = newDiskHost(m, o)
+	m.meter = disk.NewMeter(m.diskHost)
 	return m
 }
 

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/network"
@@ -179,7 +178,7 @@ func (s *Scope) prunesNamedVolumes(ctx context.Context, p pruneFilters) (bool, e
 	return versions.LessThan(cmp.Or(s.Version, newest), "1.42"), nil
 }
 
-// pruneNoCache lets "docker system prune" end well. The build cache is shared, so it stays.
-func (s *Scope) pruneNoCache(ctx context.Context) (*api.Plan, error) {
-	return s.answer(ctx, func(context.Context) (any, error) { return build.CachePruneReport{}, nil })
+// pruneCacheMounts takes the only part of the build cache that is the namespace's. The rest is shared, so it stays.
+func (s *Scope) pruneCacheMounts(ctx context.Context) (*api.Plan, error) {
+	return s.answer(ctx, func(ctx context.Context) (any, error) { return s.builds.PruneCacheMounts(ctx, s.name, s.Request) })
 }

@@ -2,9 +2,6 @@ package namespace
 
 import (
 	"cmp"
-	"strconv"
-
-	"github.com/docker/go-units"
 
 	"dockgate/authz/policy"
 	"dockgate/engine"
@@ -27,9 +24,3 @@ func (s *Scope) applyDefaults() {
 	}
 	s.BodyChanged()
 }
-
-// FormatBytes prints an amount of memory.
-func FormatBytes(n int64) string { return units.BytesSize(float64(n)) }
-
-// FormatCPUs prints an amount of NanoCPUs.
-func FormatCPUs(n int64) string { return strconv.FormatFloat(float64(n)/1e9, 'f', -1, 64) }

@@ -19,6 +19,7 @@ import (
 
 	"dockgate/engine"
 	"dockgate/internal/span"
+	"dockgate/proxy/usage"
 )
 
 // Sources is what the metrics and health endpoints ask about, when they are asked.
@@ -26,6 +27,8 @@ type Sources struct {
 	Ready         func(context.Context) error
 	Expiries      func() map[string]time.Time // by kind of certificate
 	AuditFailures func() int64
+	// Usage may take disk space from a measurement that was made after since.
+	Usage func(ctx context.Context, since time.Time) ([]*usage.Namespace, error)
 }
 
 // Metrics counts requests. No label holds text from a client, so their number is bounded.
@@ -78,7 +81,7 @@ func NewMetrics(sources Sources) (*Metrics, error) {
 	otel.SetMeterProvider(provider)
 	meter := provider.Meter(span.Scope)
 
-	var errs [5]error
+	var errs [6]error
 	m.decisions, errs[0] = meter.Int64Counter("dockgate.decisions",
 		metric.WithDescription("Requests that have ended, by verb, resource and decision."))
 	m.duration, errs[1] = meter.Float64Histogram("http.server.request.duration", metric.WithUnit("s"),
@@ -99,6 +102,7 @@ func NewMetrics(sources Sources) (*Metrics, error) {
 			}
 			return nil
 		}))
+	errs[5] = (&usageGauges{read: sources.Usage}).register(meter)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

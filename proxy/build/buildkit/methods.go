@@ -49,7 +49,7 @@ func (t *Tunnel) dispatch(c *call) (err error) {
 	case controlService + "DiskUsage":
 		return t.wholeCache(c, "get system/df", func() error { return c.SendMsg(&control.DiskUsageResponse{}) })
 	case controlService + "Prune":
-		return t.wholeCache(c, "deletecollection builds", func() error { return nil })
+		return t.wholeCache(c, "deletecollection builds", func() error { return t.pruneOwn(c) })
 	case contentService + "Info":
 		return relay(t, c, func(in *content.InfoRequest) error { return t.requireBlob(in.Digest) }, all[opaque])
 	case contentService + "Read":
@@ -124,12 +124,12 @@ func unknownMethod(c *call) error {
 }
 
 // wholeCache serves a call on the build cache, of which no part is a namespace's. That gets nothing.
-func (t *Tunnel) wholeCache(c *call, need engine.Right, nothing func() error) error {
+func (t *Tunnel) wholeCache(c *call, need engine.Right, inNamespace func() error) error {
 	if err := t.RequireRight(c.ctx, need, ""); err != nil {
 		return err
 	}
 	if !t.scope.holdsCache() {
-		return nothing()
+		return inNamespace()
 	}
 	return pass(t.daemon, c)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
@@ -49,7 +50,12 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (_ *contro
 	}
 	var stores exports
 	var recordEnd func(error)
+	admitted, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	err = t.admitJob(ctx, in)
+	if err == nil && t.Admit != nil {
+		err = t.Admit(admitted, end)
+	}
 	if err == nil {
 		stores, err = t.admitExports(ctx, in)
 	}
@@ -64,7 +70,7 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (_ *contro
 	first := takeSteps(in)
 	var driver sync.WaitGroup
 	defer driver.Wait()
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(admitted)
 	defer cancel()
 	j := &job{Tunnel: t, ref: in.Ref, session: in.Session, policySession: in.SourcePolicySession, running: ctx, exports: stores}
 	in.SourcePolicySession = "" // see askPolicy
@@ -82,6 +88,9 @@ func (t *Tunnel) solve(ctx context.Context, in *control.SolveRequest) (_ *contro
 		})
 	}
 	out, err := t.control.Solve(ctx, in)
+	if refusal, ended := errors.AsType[*engine.Error](context.Cause(admitted)); ended && err != nil {
+		err = refusal
+	}
 	result, notBegun := j.result()
 	if notBegun != nil {
 		return nil, cmp.Or(err, notBegun)

@@ -67,6 +67,7 @@ func (m *Mediator) newRequester(call *api.Call, scope build.Scope) *build.Reques
 	return &build.Requester{
 		User: call.User.Name, Scope: scope, Lookups: call.Daemon, Daemon: m.daemon, Checker: call.Latest(), Judge: call.Judge,
 		RecordBuild: call.RecordBuild,
+		Admit:       call.AdmitBuild,
 	}
 }
 

@@ -1,0 +1,251 @@
+package disk
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"dockgate/engine"
+	"dockgate/proxy/usage"
+)
+
+// Host is the daemon, as a [Meter] needs it.
+type Host interface {
+	// FileSystem reads the state of the daemon's file system.
+	FileSystem(ctx context.Context) (Space, error)
+	// Running lists the IDs of each namespace's running containers, in a fixed order.
+	Running(ctx context.Context) (map[string][]string, error)
+	// Items measures all that a namespace holds. It may use lists that were read after since.
+	Items(ctx context.Context, namespace string, since time.Time) ([]usage.Item, error)
+	// Stop ends the writing of a namespace's containers, and deletes nothing.
+	Stop(ctx context.Context, namespace, reason string) error
+}
+
+const (
+	// atOnce is how many namespaces are measured at a time.
+	atOnce = 4
+	// longestRest bounds the pause between two measurements of a namespace, which is as long as the first took.
+	longestRest = 10 * time.Second
+	// syncPause is how long a namespace that was stopped cannot synchronize files.
+	syncPause = 5 * time.Minute
+)
+
+// Meter measures namespaces, and judges them by what it found. It is safe for concurrent use.
+type Meter struct {
+	host  Host
+	slots chan struct{}
+
+	mu sync.Mutex
+	// quota is nil until [Meter.Start]. Such a Meter measures when asked, and refuses and stops nothing.
+	quota    func(namespace string) *int64
+	accounts map[string]*account
+	space    Space
+	// written adds up each fall of the free space. No namespace has grown by more than it has.
+	written  int64
+	polledAt time.Time
+}
+
+// account is what is known of one namespace. The Meter's mutex guards all but turn.
+type account struct {
+	name string
+	turn chan struct{} // held while it is measured
+
+	last    *Measurement
+	failure error // of the latest attempt
+	ended   time.Time
+	took    time.Duration
+	written int64 // the Meter's, when the latest attempt began
+	// baseline is the use from which growth counts, while the namespace is far past its limit.
+	baseline  int64
+	stoppedAt time.Time
+	stopping  bool
+
+	changedAt time.Time
+	running   []string
+	transfers map[*transfer]bool
+	// due says that a change awaits a measurement, and queued that the background has begun one.
+	due, queued bool
+}
+
+// NewMeter returns a Meter that makes no call until it is asked or started.
+func NewMeter(host Host) *Meter {
+	return &Meter{host: host, slots: make(chan struct{}, atOnce), accounts: map[string]*account{}}
+}
+
+// account needs the mutex.
+func (m *Meter) account(namespace string) *account {
+	a := m.accounts[namespace]
+	if a == nil {
+		a = &account{name: namespace, turn: make(chan struct{}, 1), transfers: map[*transfer]bool{}}
+		m.accounts[namespace] = a
+	}
+	return a
+}
+
+// Changed notes that a request may have added or removed data, or started a container.
+func (m *Meter) Changed(namespace string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.account(namespace).changedAt = time.Now()
+}
+
+// Exceeded returns the standing of a namespace for which exceeds holds, and else nil. It answers from
+// the latest measurement where that lets the caller go on, and otherwise measures, so a removal counts at once.
+func (m *Meter) Exceeded(ctx context.Context, namespace string, exceeds func(Standing) bool) (*Standing, error) {
+	m.mu.Lock()
+	if m.quota == nil {
+		m.mu.Unlock()
+		return nil, nil
+	}
+	a, quota := m.account(namespace), m.quota(namespace)
+	unknown := a.last == nil || a.failure != nil
+	passes := unknown && quota == nil || !unknown && !exceeds(standingOf(*a.last, quota, m.space))
+	m.mu.Unlock()
+	if passes {
+		return nil, nil
+	}
+	standing, err := m.Measure(ctx, namespace, quota, time.Now())
+	if err != nil {
+		const message = "the namespace %q has a limit on disk space, and dockgate cannot measure its use: %s"
+		return nil, &engine.Error{
+			Status: http.StatusServiceUnavailable, Message: fmt.Sprintf(message, namespace, m.Reason(err)), Cause: err,
+		}
+	}
+	if !exceeds(standing) {
+		return nil, nil
+	}
+	return &standing, nil
+}
+
+// Reason is what a user may know of a failure to measure. The daemon's words can name other people's objects.
+func (m *Meter) Reason(err error) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.quota == nil { // a command on the gateway's machine, which has no log
+		return err.Error()
+	}
+	if failure := engine.AsError(err); failure.Status == http.StatusServiceUnavailable && !failure.Relayed {
+		return failure.Message
+	}
+	return "the gateway's log has the cause"
+}
+
+// Measure returns the namespace's standing under quota, by a measurement that began no earlier than since.
+func (m *Meter) Measure(ctx context.Context, namespace string, quota *int64, since time.Time) (Standing, error) {
+	m.mu.Lock()
+	a := m.account(namespace)
+	m.mu.Unlock()
+	if err := m.refresh(ctx, a, since); err != nil {
+		return Standing{}, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return standingOf(*a.last, quota, m.space), nil
+}
+
+func (m *Meter) refresh(ctx context.Context, a *account, since time.Time) error {
+	select {
+	case a.turn <- struct{}{}:
+		defer func() { <-a.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	m.mu.Lock()
+	fresh := a.last != nil && a.failure == nil && !a.last.At.Before(since)
+	rested := a.ended.Add(min(a.took, longestRest))
+	m.mu.Unlock()
+	if fresh {
+		return nil
+	}
+	select {
+	case <-time.After(time.Until(rested)):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case m.slots <- struct{}{}:
+		defer func() { <-m.slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return m.measure(ctx, a, since)
+}
+
+func (m *Meter) measure(ctx context.Context, a *account, since time.Time) error {
+	m.mu.Lock()
+	began, written := time.Now(), m.written
+	m.mu.Unlock()
+	if oldest := began.Add(-longestRest); since.Before(oldest) {
+		since = oldest
+	}
+	items, err := m.host.Items(ctx, a.name, since)
+	if err == nil {
+		err = m.readSpace(ctx)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a.ended, a.took = time.Now(), time.Since(began)
+	if err != nil && ctx.Err() != nil { // the caller left, which says nothing of the namespace
+		return err
+	}
+	if err != nil && a.failure == nil && m.quota != nil {
+		slog.Warn("cannot measure the disk use of a namespace", "namespace", a.name, "error", err)
+	}
+	a.failure, a.written = err, written
+	if err != nil {
+		return err
+	}
+	first := a.last == nil
+	a.last = summarize(began, items)
+	if first {
+		a.baseline = a.last.Used
+	}
+	if m.quota != nil {
+		m.stopIfWriting(a)
+	}
+	return nil
+}
+
+func (m *Meter) readSpace(ctx context.Context) error {
+	space, err := m.host.FileSystem(ctx)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.written += max(m.space.Free-space.Free, 0)
+	m.space = space
+	return nil
+}
+
+// stopIfWriting needs the mutex. A namespace that is far past its limit only because that was lowered keeps running.
+func (m *Meter) stopIfWriting(a *account) {
+	standing := standingOf(*a.last, m.quota(a.name), m.space)
+	if !standing.FarOver() || standing.Used < a.baseline {
+		a.baseline = standing.Used
+	}
+	if a.stopping || standing.Used < a.baseline+leastGrowth {
+		return
+	}
+	baseline := a.baseline
+	a.baseline, a.stoppedAt, a.stopping = standing.Used, time.Now(), true
+	const why = "it kept writing far past its limit on disk space"
+	for t := range a.transfers {
+		t.cancel(engine.Errorf(http.StatusForbidden, "the namespace %q was stopped, as %s; `dockgate usage` shows what it holds", a.name, why))
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		err := m.host.Stop(ctx, a.name, why+": "+standing.String())
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		a.stopping, a.due = false, true
+		if err != nil {
+			slog.Error("cannot stop a namespace that is filling the disk", "namespace", a.name, "error", err)
+			a.baseline = baseline // so the next measurement tries again
+		}
+	}()
+}

@@ -1,0 +1,146 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"dockgate/proxy/usage"
+)
+
+// fakeHost has one namespace, "a", on a disk of 100 GiB.
+type fakeHost struct {
+	mu                           sync.Mutex
+	used                         int64
+	running                      bool
+	broken                       error
+	spaces, polls, walks, halted int
+}
+
+func (h *fakeHost) with(use func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	use()
+}
+
+func (h *fakeHost) FileSystem(context.Context) (space Space, _ error) {
+	h.with(func() {
+		h.spaces++
+		space = Space{Total: 100 * gibibyte, Free: 100*gibibyte - h.used}
+	})
+	return space, nil
+}
+
+func (h *fakeHost) Running(context.Context) (running map[string][]string, _ error) {
+	h.with(func() {
+		h.polls++
+		if h.running {
+			running = map[string][]string{"a": {"id"}}
+		}
+	})
+	return running, nil
+}
+
+func (h *fakeHost) Items(context.Context, string, time.Time) (items []usage.Item, err error) {
+	h.with(func() {
+		h.walks++
+		items, err = []usage.Item{{Kind: "volume", Name: "data", Bytes: h.used}}, h.broken
+	})
+	return items, err
+}
+
+func (h *fakeHost) Stop(context.Context, string, string) error {
+	h.with(func() { h.halted, h.running = h.halted+1, false })
+	return nil
+}
+
+// on runs a test in simulated time.
+func on(t *testing.T, h *fakeHost, quota *int64, test func(*testing.T, *Meter)) {
+	synctest.Test(t, func(t *testing.T) {
+		m := NewMeter(h)
+		m.Start(t.Context(), func(string) *int64 { return quota })
+		test(t, m)
+	})
+}
+
+func TestWhatWatchingCosts(t *testing.T) {
+	for name, c := range map[string]struct {
+		running              bool
+		quota                *int64
+		spaces, polls, walks int // at most, in an hour
+	}{
+		"idle":              {quota: new(int64(gibibyte)), polls: 61},
+		"running":           {running: true, spaces: 3600, polls: 360},
+		"running, in quota": {running: true, quota: new(int64(gibibyte)), spaces: 3660, polls: 360, walks: 60},
+	} {
+		h := &fakeHost{running: c.running}
+		on(t, h, c.quota, func(t *testing.T, _ *Meter) {
+			time.Sleep(time.Hour)
+			h.with(func() {
+				if h.spaces > c.spaces || h.polls > c.polls || h.walks > c.walks {
+					t.Errorf("%s: %d readings of the free space, %d lists and %d measurements", name, h.spaces, h.polls, h.walks)
+				}
+			})
+		})
+	}
+}
+
+func TestAContainersEndIsMeasuredInTime(t *testing.T) {
+	h := &fakeHost{running: true}
+	on(t, h, new(int64(gibibyte)), func(t *testing.T, m *Meter) {
+		time.Sleep(11 * time.Second)
+		h.with(func() { h.used, h.running = mebibyte, false })
+		time.Sleep(30 * time.Second)
+		if standing, err := m.Measure(t.Context(), "a", nil, time.Time{}); err != nil || standing.Used != mebibyte {
+			t.Errorf("the latest measurement is %v, %v", standing, err)
+		}
+	})
+}
+
+func TestAFastWriterIsStoppedJustPastItsLine(t *testing.T) {
+	for line, quota := range map[int64]*int64{90 * gibibyte: nil, 10 * gibibyte: new(int64(8 * gibibyte))} {
+		h := &fakeHost{running: true}
+		on(t, h, quota, func(t *testing.T, m *Meter) {
+			m.Changed("a")
+			for range 300 {
+				time.Sleep(time.Second)
+				h.with(func() {
+					if h.running {
+						h.used += gibibyte / 2
+					}
+				})
+			}
+			h.with(func() {
+				if h.halted != 1 || h.used <= line || h.used > line+2*gibibyte {
+					t.Errorf("%d stops, at %s; the line is %s", h.halted, usage.Bytes(h.used), usage.Bytes(line))
+				}
+			})
+		})
+	}
+}
+
+func TestALoweredQuotaStopsNothing(t *testing.T) {
+	h := &fakeHost{running: true, used: 50 * gibibyte}
+	on(t, h, new(int64(gibibyte)), func(t *testing.T, m *Meter) {
+		time.Sleep(time.Hour)
+		standing, err := m.Exceeded(t.Context(), "a", Standing.FarOver)
+		h.with(func() {
+			if standing == nil || h.halted > 0 {
+				t.Errorf("%v, %v, and %d stops", standing, err, h.halted)
+			}
+		})
+	})
+}
+
+func TestOnlyAQuotaRefusesWhenNothingCanBeMeasured(t *testing.T) {
+	for _, quota := range []*int64{nil, new(int64(gibibyte))} {
+		on(t, &fakeHost{broken: errors.New("no helper")}, quota, func(t *testing.T, m *Meter) {
+			if _, err := m.Exceeded(t.Context(), "a", Standing.Over); (err != nil) != (quota != nil) {
+				t.Errorf("with a quota: %t, the error is %v", quota != nil, err)
+			}
+		})
+	}
+}
