@@ -50,6 +50,24 @@ debian() {
 	# In its own mount namespace, an interrupted debootstrap leaves nothing mounted.
 	unshare --mount debootstrap --variant=minbase --include="docker.io,iptables,iproute2,procps,xz-utils$3" "$2" "$1" "$(mirror)"
 	rm -rf "$1/var/cache/apt"
+	[ "$2" != sid ] || chroot "$1" dockerd --version | grep -q 'version 28\.' || back_to_28 "$1"
+}
+
+# back_to_28 DIR puts Engine and CLI 28 in the place of sid's, once that has moved on. The tests expect
+# what 28 does, and no other suite has it. The daemon is built from its Go module, which takes minutes.
+back_to_28() {
+	local version=28.5.2 module=github.com/docker/docker source=$1/source
+	command -v micromamba >/dev/null || die "Debian sid no longer has Engine 28, and making it takes micromamba"
+	go mod download -C / "$module@v$version+incompatible"
+	cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module@v$version+incompatible" "$source"
+	mv "$source/vendor.mod" "$source/go.mod"
+	mv "$source/vendor.sum" "$source/go.sum"
+	rm -f "$1"/usr/{bin,sbin}/{dockerd,docker-proxy,docker}
+	CGO_ENABLED=0 go build -C "$source" -mod=mod -buildvcs=false -tags exclude_graphdriver_btrfs \
+		-ldflags "-X $module/dockerversion.Version=$version" -o "$1/usr/sbin/" ./cmd/dockerd ./cmd/docker-proxy
+	rm -r "$source"
+	conda "$1/cli" 'docker-cli=28'
+	ln "$1/cli/bin/docker" "$1/usr/bin"
 }
 
 # vm DIR makes the disk of a virtual machine with cgroup v2, systemd and Docker, and installs qemu on this one.
