@@ -3,6 +3,7 @@ package integration
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +30,7 @@ func TestCoreEverydayCommandsOfEachCLI(t *testing.T) {
 			t.Parallel()
 			user, dir := hostOperator(t, gate).WithCLI(t, version), testbed.Files(t, map[string]string{"note": "copied"})
 			name := testbed.Name("daily")
+			needCgroups := []string{"update", "pause", "unpause", "top"}
 			for _, step := range []struct{ command, want string }{
 				{"version", "Server"},
 				{"info", "Storage Driver"},
@@ -65,6 +67,9 @@ func TestCoreEverydayCommandsOfEachCLI(t *testing.T) {
 				{"volume rm @", "@"},
 				{"rmi @:1 @:3", "Deleted"},
 			} {
+				if verb, _, _ := strings.Cut(step.command, " "); gate.Engine.Rootless() && slices.Contains(needCgroups, verb) {
+					continue // it has no cgroups
+				}
 				mustPrint(t, user, dir, strings.ReplaceAll(step.command, "@", name), strings.ReplaceAll(step.want, "@", name))
 			}
 			if back, err := os.ReadFile(filepath.Join(dir, "back")); string(back) != "copied" {

@@ -30,6 +30,7 @@ func TestCoreAReadOnlyGrantIsNotFilledFromAnImage(t *testing.T) {
 // the heading PID. A column of several words moves another value under that heading.
 func TestCoreTopListsOnlyTheContainersProcesses(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "cgroups, which docker top needs")
 	gate := testbed.SharedGateway(t)
 	user := hostWideEditor(t, gate)
 	own := user.Sleeper(t, "--network", "none")

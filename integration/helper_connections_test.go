@@ -24,6 +24,7 @@ func newHelperRunner(t *testing.T, engine *testbed.Engine) *helper.Runner {
 
 func TestCoreHelperFindsConnections(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "container address that a test can reach")
 	engine := testbed.SharedEngine(t)
 	raw := engine.Raw(t)
 	runner := newHelperRunner(t, engine)

@@ -15,6 +15,7 @@ import (
 
 func TestCoreRequestsOfSDKsPass(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "cgroups, which an update needs")
 	gate := testbed.SharedGateway(t)
 	scripts, err := filepath.Glob("testdata/sdk/*.txt")
 	if err != nil || len(scripts) == 0 {

@@ -141,6 +141,7 @@ func TestCoreWaitAnswersBeforeTheContainerEnds(t *testing.T) {
 
 func TestCoreFollowersGetEachPieceWhenItIsSent(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "cgroups, which docker top and stats need")
 	user := hostOperator(t, testbed.SharedGateway(t))
 	box := user.Sleeper(t, "--network", "none")
 	logs := user.Command("logs", "--follow", box).Start(t)

@@ -18,6 +18,7 @@ func subnetOf(t *testing.T, c *testbed.Client, network string) netip.Prefix {
 
 func TestCoreNetworksOutlastTheStockPools(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "routes that a test can set")
 	engine := testbed.NewEngine(t, testbed.EngineOptions{StockPools: true, Flags: []string{"--mtu", "1400", "--ip", "127.0.0.1"}})
 	engine.Command("ip", "route", "add", "172.18.7.0/24", "via", testbed.HostIP).OK(t)
 	engine.Command("ip", "route", "add", "172.19.0.0/16", "via", testbed.HostIP, "table", "52").OK(t)

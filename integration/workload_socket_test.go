@@ -56,7 +56,7 @@ func newSocketGateway(t testing.TB, options testbed.GatewayOptions) *testbed.Gat
 	} else {
 		sharedCLIImage.Get(t, func(t testing.TB) *struct{} { importCLIImage(t, testbed.SharedEngine(t)); return &struct{}{} })
 	}
-	options.Env = append(options.Env, "DOCKGATE_WORKLOAD_DIR="+socketDir(t))
+	options.Env = append(options.Env, "DOCKGATE_WORKLOAD_DIR="+testbed.Files(t, nil)) // a rootless engine has its own /run
 	options.Policy = map[string]string{"images.yaml": `
 kind: ClusterRole
 metadata: {name: images}

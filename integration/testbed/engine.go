@@ -75,6 +75,14 @@ func (e *Engine) Remapped() bool { return e.options.Remap }
 // Rootless reports whether the engine runs as an unprivileged account.
 func (e *Engine) Rootless() bool { return e.options.Rootless }
 
+// SkipIfRootless skips a test that needs what the testbed's rootless engine lacks.
+func SkipIfRootless(t testing.TB, lacks string) {
+	t.Helper()
+	if os.Getenv(engineVariable) == rootlessMode {
+		t.Skip("the rootless engine has no " + lacks)
+	}
+}
+
 // chooseUsers settles whose user IDs the containers get.
 func (e *Engine) chooseUsers(t testing.TB) {
 	t.Helper()

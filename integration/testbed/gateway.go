@@ -144,7 +144,16 @@ func (g *Gateway) Stdout() string {
 }
 
 // Command prepares a dockgate subcommand with this gateway's settings.
-func (g *Gateway) Command(args ...string) *Cmd { return Command(g.Binary, args...).WithEnv(g.Env...) }
+// In front of a rootless engine it runs as the engine's account, which must see its sockets for containers.
+func (g *Gateway) Command(args ...string) *Cmd {
+	if g.Engine == nil || !g.Engine.Rootless() {
+		return Command(g.Binary, args...).WithEnv(g.Env...)
+	}
+	// The account may not reach the checkout, so the program is opened first. Files come and go under chown.
+	const asAccount = `chown -Rf dockgate-rootless: "${DOCKGATE_DIR%/*}" ${DOCKGATE_WORKLOAD_DIR:-}
+		exec setpriv --reuid dockgate-rootless --regid dockgate-rootless --clear-groups /proc/self/fd/9 "$@" 9<"$0"`
+	return Command("sh", append([]string{"-c", asAccount, g.Binary}, args...)...).WithEnv(g.Env...)
+}
 
 // Run runs a dockgate subcommand that must succeed, and returns its standard output, trimmed.
 func (g *Gateway) Run(t testing.TB, args ...string) string {
@@ -182,7 +191,7 @@ func (g *Gateway) WritePolicy(t testing.TB, name, text string) {
 	t.Helper()
 	g.reloading.Lock()
 	defer g.reloading.Unlock()
-	Check(t, atomicwriter.WriteFile(g.PolicyFile(name), []byte(text), 0o600))
+	Check(t, atomicwriter.WriteFile(g.PolicyFile(name), []byte(text), 0o644))
 	outcome := g.reload(t)
 	if !strings.Contains(outcome, policyLoaded) {
 		Check(t, os.Remove(g.PolicyFile(name)))

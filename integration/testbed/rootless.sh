@@ -7,6 +7,7 @@ rootfs=$1 dir=$2
 shift 2
 mkdir -p "$dir/usr" "$dir/alternatives"
 chown dockgate-rootless: "$dir"
+echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start # for this network namespace
 inside='
 	rm -rf /run/docker /run/containerd /run/xtables.lock /etc/alternatives
 	ln -s "$HOME/alternatives" /etc/alternatives

@@ -76,7 +76,8 @@ func (p *placement) checkSeen(ctx context.Context) error {
 	}
 	w.remove(p.id)
 	return cmp.Or[error](err, engine.Errorf(http.StatusServiceUnavailable, "cannot give the container a Docker socket: the daemon "+
-		"does not see the gateway's folder for them. An administrator can set DOCKGATE_WORKLOAD_DIR to one that both have at the same path"))
+		"does not see the gateway's folder for them. An administrator can set DOCKGATE_WORKLOAD_DIR to one that both have at the same path. "+
+		"For a rootless daemon, the gateway must run as the daemon's account"))
 }
 
 // Link implements [api.Sockets].
