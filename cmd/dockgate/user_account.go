@@ -52,6 +52,7 @@ func (o *userAdd) addAccount(cmd *cobra.Command, s *settings, claims tls.Claims)
 	}
 	fmt.Printf("Added %s with %s.\n", claims.User, o.access(claims.Namespace))
 	printLines(notes)
+	fmt.Println("An account with a shell gets containers only from a daemon that has userns-remap or is rootless; see `dockgate doctor`.")
 	fmt.Printf("The account connects through DOCKGATE_SOCKET:\n\n  export DOCKER_HOST=%s\n",
 		shellescape.Quote("unix://"+cmp.Or(s.Socket, "/run/dockgate/docker.sock")))
 	return nil
