@@ -26,16 +26,19 @@ type exchange struct {
 	w       http.ResponseWriter
 	r       *http.Request
 	conn    *conn
+	// rights takes the place of the policy's chain for a [member].
+	rights authz.Authorizer
 
 	// Each of these is set by one stage.
-	checker authz.Checker
-	policy  *policy.Snapshot
-	scope   api.Scope
-	hideEnv bool
-	plan    *api.Plan
-	review  *plugin.Review
-	login   *login.Call
-	status  int // once the reply has begun
+	checker  authz.Checker
+	policy   *policy.Snapshot
+	scope    api.Scope
+	hideEnv  bool
+	admitted bool
+	plan     *api.Plan
+	review   *plugin.Review
+	login    *login.Call
+	status   int // once the reply has begun
 
 	endpoint *admin.Endpoint // in place of a route, for one of the gateway's own
 

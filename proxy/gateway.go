@@ -13,6 +13,7 @@ import (
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/proxy/admin"
+	"dockgate/proxy/adopt"
 	"dockgate/proxy/build/mediator"
 	"dockgate/proxy/events"
 	"dockgate/proxy/helper"
@@ -37,7 +38,8 @@ type Gateway struct {
 	// Admin holds the gateway's own endpoints.
 	Admin *admin.Table
 	// Logins, if set, serves the calls that come before authentication.
-	Logins *login.Service
+	Logins  *login.Service
+	Adopter *adopt.Adopter
 	Observers
 
 	upstream   http.RoundTripper
@@ -68,6 +70,7 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 		QuotaOf: func(name string) policy.Quota { return g.Policy.Current().LimitsOf(name).Quota },
 	})
 	g.host = &hostwide.Host{Sites: g.namespaces.Sites, Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
+	g.Adopter = adopt.New(g, client, g.helpers, g.namespaces, g.journal, stateDir)
 	return g
 }
 

@@ -19,6 +19,9 @@ func (g *Gateway) judge(x *exchange) (err error) {
 	x.policy = g.Policy.Latest()
 	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
 	x.Authorizer = x.policy.Chain
+	if x.rights != nil {
+		x.Authorizer = x.rights
+	}
 	if err := g.resolve(x); err != nil {
 		return err
 	}
@@ -28,6 +31,7 @@ func (g *Gateway) judge(x *exchange) (err error) {
 	if err := g.admit(x); err != nil {
 		return err
 	}
+	x.admitted = true
 	if err := x.Missing(); err != nil { // only now, so that a 404 tells nothing to one who is refused
 		return err
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"dockgate/proxy/adopt"
 	"dockgate/proxy/cgroup"
 	"dockgate/proxy/disk"
 	"dockgate/proxy/helper"
@@ -21,6 +22,7 @@ var helperJobs = []*helper.Job{
 	mirror.Job,
 	cgroup.Job,
 	disk.Job,
+	adopt.Job,
 }
 
 func init() {

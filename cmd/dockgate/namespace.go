@@ -3,14 +3,11 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +21,8 @@ import (
 	"dockgate/proxy/helper"
 	"dockgate/proxy/namespace"
 )
+
+var namespaceCmd = group("namespace", "Show, clean and fill namespaces")
 
 func init() {
 	var olderThan lifetime
@@ -43,15 +42,19 @@ func init() {
 	clean.Flags().Var(&olderThan, "older-than",
 		"only what was created longer ago than this, such as 12h or 7d, and is not in use by something newer")
 	clean.Flags().BoolVarP(&confirmed, "yes", "y", false, "do not ask first")
-	group("namespace", "Show and clean namespaces").AddCommand(clean, usageCommand("list"))
+	namespaceCmd.AddCommand(clean, usageCommand("list"))
 }
 
-// openNamespaces goes straight to the daemon, as whoever runs the command may.
-func (s *settings) openNamespaces() (*namespace.Manager, error) {
+// openGatewaysDaemon goes straight to the daemon, as whoever runs the command may.
+func (s *settings) openGatewaysDaemon() (http.RoundTripper, error) {
 	if s.lastStartLost && s.given[envPrefix+"UPSTREAM"] == "" {
 		return nil, usagef("name the daemon with DOCKGATE_UPSTREAM, as the gateway's is not known")
 	}
-	upstream, err := s.openDaemon()
+	return s.openDaemon()
+}
+
+func (s *settings) openNamespaces() (*namespace.Manager, error) {
+	upstream, err := s.openGatewaysDaemon()
 	client := &daemon.Client{Transport: upstream}
 	work := journal.New(s.Dir)
 	helpers := helper.NewRunner(upstream, work, slog.Default())
@@ -129,7 +132,5 @@ func (s *settings) confirmRemoval(name string, items []namespace.Item, builds *b
 	if !builds.empty() {
 		fmt.Fprintf(os.Stderr, "  %s\n", builds)
 	}
-	fmt.Fprintf(os.Stderr, "Remove these %d objects of the namespace %q from %s, with their data? [y/N] ", len(items), name, s.Upstream)
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no input is a no
-	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
+	return confirm(fmt.Sprintf("Remove these %d objects of the namespace %q from %s, with their data?", len(items), name, s.Upstream))
 }

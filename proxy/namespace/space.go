@@ -37,6 +37,12 @@ func ownerOf(stored string) string {
 	return name
 }
 
+// IsStored reports whether a name on the daemon belongs to a namespace.
+func IsStored(name string) bool { return ownerOf(name) != "" }
+
+// Stored is the daemon's name for one of the namespace's containers, volumes or networks.
+func (s Space) Stored(plain string) string { return s.prefix + plain }
+
 func isFullID(text string) bool { return len(text) == 64 && engine.MayBeID(text) }
 
 // plain returns the name by which the namespace knows a stored one, and whether it is its own.

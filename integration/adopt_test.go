@@ -1,0 +1,126 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"dockgate/integration/testbed"
+)
+
+func TestAnAdoptedProjectKeepsItsDataWhenComposeRecreatesIt(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	raw := gate.Engine.Raw(t)
+	user, project, port := testbed.Name("alice"), testbed.Name("shop"), testbed.Port()
+	alice := gate.AddUser(t, user)
+	file := filepath.Join(testbed.Files(t, map[string]string{"compose.yaml": `
+services:
+  db:
+    image: ` + testbed.Image + `
+    pull_policy: never
+    command: httpd -f -p 80 -h /data
+    stop_signal: SIGKILL
+    ports: ["` + port + `:80"]
+    volumes: [data:/data, /scratch]
+    networks: [default, back]
+  web:
+    image: ` + testbed.Image + `
+    pull_policy: never
+    command: sleep 600
+    stop_signal: SIGKILL
+    networks: [back]
+volumes: {data: }
+networks: {back: {internal: true}}
+`}), "compose.yaml")
+	compose := func(c *testbed.Client, args ...string) string {
+		return c.Docker(t, append([]string{"compose", "-f", file, "-p", project}, args...)...)
+	}
+	compose(raw, "up", "-d")
+	compose(raw, "exec", "db", "sh", "-c", "echo rows >/data/table; echo anonymous >/scratch/a; echo layer >/note; "+
+		"ln /data/table /data/link; chown 999:998 /data /data/table; chmod 750 /data; chmod 4644 /data/table")
+
+	gate.Command("namespace", "adopt", user, project).Fails(t, "nothing was moved")
+	gate.Command("namespace", "adopt", user, project+"x", "--yes").Fails(t, `did you mean "`+project+`"`)
+	gate.Command("namespace", "adopt", user, project+"_data", "--yes").Fails(t, "also used by container/"+project+"-db-1")
+	gate.Engine.NeverSaw(t, "POST", "ns-"+user)
+
+	printed := gate.Run(t, "namespace", "adopt", user, project, "--yes")
+	if !strings.Contains(printed, "dockgate grant USER use hostports "+port) {
+		t.Errorf("no word of the public port in:\n%s", printed)
+	}
+	wantLines(t, "the host's containers", compose(raw, "ps", "-aq"))
+	raw.Refused(t, "no such volume", "volume", "inspect", project+"_data")
+	wantLines(t, "the port", compose(alice, "port", "db", "80"), "0.0.0.0:"+port)
+	gate.Run(t, "grant", user, "use", "hostports", port)
+
+	before := compose(alice, "ps", "-q")
+	compose(alice, "up", "-d")
+	wantLines(t, "the containers after an unchanged up", compose(alice, "ps", "-q"), strings.Fields(before)...)
+	wantLines(t, "the files", compose(alice, "exec", "db", "cat", "/note", "/scratch/a"), "anonymous", "layer")
+
+	compose(alice, "up", "-d", "--force-recreate")
+	wantLines(t, "the page", compose(alice, "exec", "web", "wget", "-qO-", "http://db/table"), "rows")
+	wantLines(t, "the volumes", compose(alice, "exec", "db", "sh", "-c", "cat /scratch/a; stat -c %n,%u:%g,%a /data; stat -c %n,%u,%a,%h /data/link"),
+		"/data,999:998,750", "/data/link,999,4644,2", "anonymous")
+	compose(alice, "down", "-v")
+}
+
+func TestAdoptingRefusesRootAndLosesNothingWhenItFails(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	raw := gate.Engine.Raw(t)
+	team, data := testbed.Name("team"), testbed.Name("data")
+	gate.WritePolicy(t, team+".yaml", "kind: Namespace\nmetadata: {name: "+team+"}\nspec: {quota: {containers: 1}}\n")
+	member := gate.AddUser(t, testbed.Name("bob"), "--namespace", team)
+	folder := testbed.Files(t, map[string]string{"config": "shared"})
+	first := raw.Sleeper(t, "-v", data+":/data", "-v", folder+":/etc/app:ro", "--stop-timeout", "0")
+	second := raw.Sleeper(t, "--stop-timeout", "0")
+	raw.Docker(t, "exec", first, "sh", "-c", "echo kept >/data/file")
+
+	gate.Command("namespace", "adopt", team, raw.Sleeper(t, "--cap-add", "SYS_ADMIN"), "-y").Fails(t, "root on the host")
+	gate.Engine.NeverSaw(t, "POST", "ns-"+team)
+
+	gate.Command("namespace", "adopt", team, first, second, "-y").Fails(t, "Nothing was moved") // the second is past the quota
+	wantLines(t, "the original", raw.Docker(t, "exec", first, "cat", "/data/file"), "kept")
+	wantLines(t, "the namespace", member.Docker(t, "ps", "-aq")+member.Docker(t, "volume", "ls", "-q"))
+
+	// A command that is killed leaves the move to the gateway, which finishes or undoes it.
+	command := gate.Command("namespace", "adopt", team, first, "-y").Start(t)
+	command.WaitFor(t, "copying the volume")
+	command.Kill()
+	testbed.Eventually(t, "the move is settled", func() bool {
+		entries, _ := filepath.Glob(filepath.Join(gate.Dir, "journal", "adopt.*"))
+		return len(entries) == 0
+	})
+	if raw.Try(t, "exec", first, "true").Code == 0 {
+		printed := gate.Run(t, "namespace", "adopt", team, first, "-y")
+		if !strings.Contains(printed, "use hostpaths/readonly "+folder) {
+			t.Errorf("no word of the folder in:\n%s", printed)
+		}
+	}
+	wantLines(t, "the copy", raw.Docker(t, "exec", "ns-"+team+"__"+first, "cat", "/data/file", "/etc/app/config"), "kept", "shared")
+	if left, _ := os.ReadDir(filepath.Join(gate.Dir, "adoptions")); len(left) > 0 {
+		t.Errorf("records are left: %v", left)
+	}
+	member.Docker(t, "rm", "-f", first)
+}
+
+func TestATemplateGivesEachMemberOfAGroupANamespace(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	staff, data := testbed.Name("staff"), testbed.Name("data")
+	gate.WritePolicy(t, staff+".yaml", "kind: NamespaceTemplate\nmetadata: {name: "+staff+"}\n"+
+		"spec:\n  personalFor: [{kind: Group, name: "+staff+"}]\n  quota: {volumes: 1}\n")
+	alice := gate.AddUser(t, testbed.Name("alice"), "--role", "none", "--group", staff)
+	bob := gate.AddUser(t, testbed.Name("bob"), "--role", "none", "--group", staff)
+	outsider := gate.AddUser(t, testbed.Name("carol"), "--role", "none")
+
+	alice.Docker(t, "volume", "create", data)
+	wantLines(t, "bob's volumes", bob.Docker(t, "volume", "ls", "-q"))
+	bob.Docker(t, "volume", "create", data)
+	alice.Refused(t, "exceed the quota", "volume", "create", data+"-2")
+	outsider.Refused(t, "cannot create", "volume", "create", data+"-2")
+	gate.Engine.NeverSaw(t, "POST", data+"-2")
+}

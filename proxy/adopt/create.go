@@ -1,0 +1,83 @@
+package adopt
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/network"
+
+	"dockgate/engine"
+)
+
+// shortID is the length of an ID as a host name or an alias.
+const shortID = 12
+
+// createLike is the create that makes a container like c, with its first network. It leaves out
+// what the daemon chose for the original, and refers to other objects by name.
+func (p *Plan) createLike(c container.InspectResponse) container.CreateRequest {
+	config, host := *c.Config, *c.HostConfig
+	if config.Hostname == c.ID[:shortID] || host.NetworkMode.IsContainer() {
+		config.Hostname = ""
+	}
+	config.MacAddress = "" //nolint:staticcheck // Inspect fills it in.
+	host.CgroupParent = ""
+	host.ContainerIDFile = ""
+	host.NetworkMode = container.NetworkMode(p.byName(string(host.NetworkMode)))
+	host.PidMode = container.PidMode(p.byName(string(host.PidMode)))
+	host.IpcMode = container.IpcMode(p.byName(string(host.IpcMode)))
+	host.VolumesFrom = mapped(host.VolumesFrom, p.byName)
+	host.Links = mapped(host.Links, func(link string) string { // the daemon stores "db:alias" as "/db:/web/alias"
+		name, alias, _ := strings.Cut(link, ":")
+		return strings.TrimPrefix(name, "/") + ":" + path.Base(alias)
+	})
+	// Compose hands an anonymous volume on to a recreated container by its name.
+	host.Binds = mapped(host.Binds, func(text string) string {
+		if bind := engine.ParseBind(text); isAnonymous(bind.Source) {
+			return bind.Target
+		}
+		return text
+	})
+	host.Mounts = slices.Clone(host.Mounts)
+	for i := range host.Mounts {
+		if isAnonymous(host.Mounts[i].Source) {
+			host.Mounts[i].Source = ""
+		}
+	}
+
+	request := container.CreateRequest{Config: &config, HostConfig: &host}
+	if first := string(host.NetworkMode); host.NetworkMode.IsUserDefined() {
+		request.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{first: endpointLike(c, first)}}
+	}
+	return request
+}
+
+func endpointLike(c container.InspectResponse, networkName string) *network.EndpointSettings {
+	old := c.NetworkSettings.Networks[networkName]
+	if old == nil {
+		return &network.EndpointSettings{}
+	}
+	aliases := slices.DeleteFunc(slices.Clone(old.Aliases), func(alias string) bool { return alias == c.ID[:shortID] })
+	return &network.EndpointSettings{Aliases: aliases, Links: old.Links, DriverOpts: old.DriverOpts, IPAMConfig: old.IPAMConfig, GwPriority: old.GwPriority}
+}
+
+// byName replaces the ID of a moving object with its name, in a reference such as "container:ID" or "ID:ro".
+func (p *Plan) byName(reference string) string {
+	objects := p.Objects()
+	return strings.Join(mapped(strings.Split(reference, ":"), func(part string) string {
+		for _, o := range objects {
+			if len(part) >= shortID && o.Kind != engine.Volume && strings.HasPrefix(o.Address, part) {
+				return o.Name
+			}
+		}
+		return part
+	}), ":")
+}
+
+func mapped(texts []string, change func(string) string) (changed []string) {
+	for _, text := range texts {
+		changed = append(changed, change(text))
+	}
+	return changed
+}
