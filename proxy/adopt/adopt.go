@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"dockgate/authz"
 	"dockgate/engine"
@@ -72,7 +73,7 @@ type Object struct {
 	Running bool `json:",omitempty"`
 }
 
-func (o Object) String() string { return string(o.Kind) + "/" + o.Name }
+func (o Object) String() string { return strings.TrimSuffix(string(o.Kind), "s") + "/" + o.Name }
 
 func (o Object) path(address string) string {
 	return "/" + string(o.Kind) + "/" + url.PathEscape(address)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -86,6 +87,7 @@ func (a *Adopter) Plan(ctx context.Context, into string, names []string) (*Plan,
 			return nil, fmt.Errorf("the container %q was run with --rm, so stopping it would remove it; adopt its volumes once it has ended", nameOf(c))
 		}
 		plan.containers = append(plan.containers, c)
+		plan.addPublicPorts(c)
 	}
 	slices.SortFunc(plan.containers, func(a, b container.InspectResponse) int { return cmp.Compare(a.Created, b.Created) })
 	if err := plan.addStorage(host); err != nil {
@@ -272,6 +274,17 @@ func (a *Adopter) rehearse(ctx context.Context, plan *Plan) error {
 		}
 	}
 	return nil
+}
+
+// addPublicPorts notes the fixed ports, which stay public so that the container's clients still find it.
+func (p *Plan) addPublicPorts(c container.InspectResponse) {
+	for _, port := range slices.Sorted(maps.Keys(c.HostConfig.PortBindings)) {
+		for _, binding := range c.HostConfig.PortBindings[port] {
+			if ports, ok := engine.ParsePortRange(binding.HostPort); ok && ports.First > 0 {
+				p.addGrant(authz.Attributes{Verb: authz.Use, Resource: authz.HostPorts, Name: ports.String()})
+			}
+		}
+	}
 }
 
 func (p *Plan) addGrant(a authz.Attributes) {
