@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/routes.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/routes.md")
 
 func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
@@ -64,7 +64,7 @@ func TestTheRouteReferenceIsCurrent(t *testing.T) {
 		}
 		page += fmt.Sprintf("| `%s` | %s | %s |\n", call, right, strings.Join(also, ", "))
 	}
-	const file = "../docs/routes.md"
+	const file = "../docs/reference/routes.md"
 	written, _ := os.ReadFile(file) // a missing page differs too
 	if _, sections, found := strings.Cut(string(written), "\n## "); found {
 		page += "\n## " + sections // which are written by hand

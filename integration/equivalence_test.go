@@ -198,7 +198,7 @@ func normalize(key string, value any) any {
 	return value
 }
 
-// forgiveListedDifferences takes out what docs/namespaces.md lists under "Differences".
+// forgiveListedDifferences takes out what docs/reference/namespaces.md lists under "Differences".
 func forgiveListedDifferences(key string, object map[string]any) {
 	if _, inList := object["ImageID"]; inList {
 		delete(object, "Status") // "Up 2 seconds"

@@ -10,10 +10,10 @@ import (
 	"dockgate/authz/host"
 )
 
-var update = flag.Bool("update", false, "rewrite the privilege reference in docs/security.md")
+var update = flag.Bool("update", false, "rewrite the privilege reference in docs/reference/security.md")
 
 func TestThePrivilegeReferenceIsCurrent(t *testing.T) {
-	const page, header = "../../docs/security.md", "| Privilege | Root | Needed for |\n"
+	const page, header = "../../docs/reference/security.md", "| Privilege | Root | Needed for |\n"
 	table := header + "|---|---|---|\n"
 	for _, p := range host.Privileges {
 		table += fmt.Sprintf("| `%s` | %s | %s |\n", p.Name, map[bool]string{true: "yes"}[p.Root()], p.AskedBy)
@@ -24,6 +24,6 @@ func TestThePrivilegeReferenceIsCurrent(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if old.FindString(text) != table {
-		t.Error("docs/security.md is out of date; run: go test ./authz/host -run Reference -update")
+		t.Error("docs/reference/security.md is out of date; run: go test ./authz/host -run Reference -update")
 	}
 }

@@ -20,7 +20,7 @@ func (p *Privilege) For(flag string) Need {
 // Root reports whether whoever holds the privilege can take over the host; see [authz.Attributes.Root].
 func (p *Privilege) Root() bool { return p.For("").question(authz.User{}).Root() }
 
-// Privileges lists them all. The reference in docs/security.md is generated from it.
+// Privileges lists them all. The reference in docs/reference/security.md is generated from it.
 var Privileges []*Privilege
 
 func define(p Privilege) *Privilege {

@@ -26,13 +26,13 @@ func TestCommands(t *testing.T) {
 }
 
 func TestEverySettingIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/settings.md")
+	page, err := os.ReadFile("../../docs/reference/settings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, field := range settingFields {
 		if row := "| `" + envPrefix + field.Tag.Get("env") + "`"; !strings.Contains(string(page), row) {
-			t.Errorf("docs/settings.md lacks the row %s", row)
+			t.Errorf("docs/reference/settings.md lacks the row %s", row)
 		}
 	}
 }

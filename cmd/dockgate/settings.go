@@ -26,7 +26,7 @@ const envPrefix = "DOCKGATE_"
 
 // settings is every setting. A field is the variable DOCKGATE_<env> and a flag, whose name is
 // the same in lower case unless a flag tag gives one. A path is made absolute.
-// Each needs a row in docs/settings.md.
+// Each needs a row in docs/reference/settings.md.
 type settings struct {
 	Dir              string   `env:"DIR" path:"true" help:"the state folder, which holds pki/, policy/ and users/"`
 	Listen           string   `env:"LISTEN" envDefault:"127.0.0.1:2376" help:"the host:port that clients connect to"`

@@ -1,6 +1,6 @@
 //go:build dist
 
-// Package dist follows each route of docs/install.md, outside the checkout. Run it with `make dist-test`.
+// Package dist follows each route of docs/reference/install.md, outside the checkout. Run it with `make dist-test`.
 package dist
 
 import (

@@ -14,11 +14,11 @@ import (
 
 var codeBlock = regexp.MustCompile("(?s)```(?:yaml|sh)\n(.*?)```")
 
-// The examples of docs/migrating.md run as they are written, but for the path of the engine's socket.
+// The examples of docs/reference/migrating.md run as they are written, but for the path of the engine's socket.
 func TestMigratingExamples(t *testing.T) {
 	engine := testbed.NewEngine(t, testbed.EngineOptions{})
 	raw, images := engine.Raw(t), unpackArchive(t)
-	page, err := os.ReadFile(testbed.RepoFile("docs/migrating.md"))
+	page, err := os.ReadFile(testbed.RepoFile("docs/reference/migrating.md"))
 	testbed.Check(t, err)
 	here := strings.NewReplacer(`"/var/run/docker.sock:`, `"`+engine.Socket+":", " /var/run/docker.sock", " "+engine.Socket)
 	blocks := codeBlock.FindAllStringSubmatch(here.Replace(string(page)), -1)

@@ -12,7 +12,7 @@ import (
 	"dockgate/engine"
 )
 
-// tools lists the calls of common tools, as read from their source, under the role that docs/roles.md gives each.
+// tools lists the calls of common tools, as read from their source, under the role that docs/reference/roles.md gives each.
 // A path that starts with ~ is below a container's.
 var tools = []struct{ name, role, calls string }{
 	{"Traefik", "traefik", "GET /version /containers/json?all=1 ~/json /events /services /networks /tasks /nodes/x"},
