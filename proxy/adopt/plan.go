@@ -288,7 +288,9 @@ func (p *Plan) addPublicPorts(c container.InspectResponse) {
 }
 
 func (p *Plan) addGrant(a authz.Attributes) {
-	known := func(other authz.Attributes) bool { return other.FullResource() == a.FullResource() && other.Name == a.Name }
+	known := func(other authz.Attributes) bool {
+		return other.FullResource() == a.FullResource() && other.Name == a.Name
+	}
 	if !slices.ContainsFunc(p.Grants, known) && a.Name != authz.RandomPorts { // which everyone has by default
 		p.Grants = append(p.Grants, a)
 	}
