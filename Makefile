@@ -13,7 +13,7 @@ build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
 
 run: build
-	@integration/run.sh bin/dockgate serve
+	@integration/run.sh bin/dockgate
 
 # The race detector sees every test once. Without it, the Huge tests move their full 2 GiB.
 test:
