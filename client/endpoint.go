@@ -55,6 +55,9 @@ func (e Endpoint) Dialer() (Dial, error) {
 	_, err = e.tlsConfig()
 	return func(ctx context.Context) (wire.Conn, error) {
 		config, err := e.tlsConfig()
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%w; if you have left that namespace, run 'dockgate disconnect' and connect again", err)
+		}
 		if err != nil {
 			return nil, err
 		}

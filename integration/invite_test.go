@@ -132,6 +132,11 @@ metadata: {name: web, namespace: web}
 roleRef: {kind: ClusterRole, name: edit}
 subjects: [{kind: User, name: erin}, {kind: Group, name: web}]
 ---
+kind: RoleBinding
+metadata: {name: guests, namespace: web}
+roleRef: {kind: ClusterRole, name: view}
+subjects: [{kind: User, name: guest}]
+---
 kind: AuthorizationConfiguration
 authorizers: [{type: RBAC}, {type: ABAC, abac: {policyFile: %s}}]
 `
@@ -146,6 +151,7 @@ authorizers: [{type: RBAC}, {type: ABAC, abac: {policyFile: %s}}]
 			t.Errorf("logged in as %+v, with the contexts %v", self, all)
 		}
 	}
+	joinBy(t, g, ops.dockgate("invite", "guest", "--namespace", "web").OK(t)).Refused(t, "cannot create", "volume", "create", "data")
 	ops.dockgate("invite", "erin").Fails(t, "--again")
 	ops.dockgate("invite", "web").Fails(t, "is in the policy already")
 	ops.dockgate("invite", "root", "--group", "system:masters").Fails(t, "only a member of")

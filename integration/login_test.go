@@ -321,7 +321,7 @@ func (n newcomer) awaitExpiry(t *testing.T) {
 
 func TestLoginsRenewThemselves(t *testing.T) {
 	t.Parallel()
-	g := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_LOGIN_TTL=9s"}})
+	g := newSocketGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_LOGIN_TTL=12s"}})
 	stock := joinBy(t, g, g.Run(t, "invite", "stock"))
 	events := stock.Command("events").Start(t)
 	connected := joinBy(t, g, g.Run(t, "invite", "connected"), "--no-background")
@@ -330,6 +330,7 @@ func TestLoginsRenewThemselves(t *testing.T) {
 	eventsByConnect := connected.Command("events").Start(t)
 	asleep := joinBy(t, g, g.Run(t, "invite", "asleep"), "--no-background")
 	stolen := asleep.copied(t, g)
+	job := startJob(t, g, asleep.Client, "-v", socketBind)
 
 	asleep.awaitExpiry(t) // and so have the first certificates of the others
 	time.Sleep(time.Second)
@@ -337,6 +338,7 @@ func TestLoginsRenewThemselves(t *testing.T) {
 	events.WaitFor(t, "later")
 	connected.Docker(t, "volume", "create", "later")
 	eventsByConnect.WaitFor(t, "later")
+	job.wantActsAs(t, "asleep")                        // containers go on while the laptop is off
 	if self := asleep.self(t); self.User != "asleep" { // any command renews
 		t.Errorf("got %+v", self)
 	}
@@ -350,6 +352,7 @@ func TestLoginsRenewThemselves(t *testing.T) {
 	g.Run(t, "user", "revoke", "asleep")
 	joinBy(t, g, g.Run(t, "invite", "asleep", "--again")).Docker(t, "ps")
 	stolen.dockgate("login").Fails(t, "ended or been revoked")
+	job.docker("ps").Fails(t, "Unauthorized")
 	connected.dockgate("logout").OK(t)
 	if current := connected.Docker(t, "context", "show"); current != "default" {
 		t.Errorf("after logout the context is %q", current)

@@ -127,6 +127,14 @@ func (a *Authority) LoginOf(id *Identity) (Record, error) {
 	return a.FindLogin(id.User, id.Serial)
 }
 
+// CountRecords is how many records a user has. It reads none of them.
+func (a *Authority) CountRecords(user string) (int, error) {
+	issued, issuedErr := a.namesIn(issuedDir)
+	revoked, err := a.namesIn(revokedDir)
+	own := slices.DeleteFunc(append(issued, revoked...), func(r Record) bool { return r.User != user })
+	return len(own), errors.Join(issuedErr, err)
+}
+
 // Cutoff is when all of a user's certificates were last revoked, or zero.
 func (a *Authority) Cutoff(user string) (time.Time, error) {
 	revoked, err := a.cutoffs()

@@ -139,7 +139,7 @@ func renewLogin(cmd *cobra.Command) {
 		return
 	}
 	home, err := login.FindHome()
-	if err != nil {
+	if err != nil || os.Getenv("SUDO_USER") != "" && os.Geteuid() == 0 { // root's files would lock the person out of their own
 		return
 	}
 	if l := home.InUse(); l != nil {

@@ -137,7 +137,7 @@ func (v Invitations) admit(ctx context.Context, o Order, i *Invitation) (outcome
 	if i.Role == edit.NoRole || len(i.Groups) > 0 {
 		return outcome, conflict("%q exists, and can only be given a role: leave out --group and --role none", i.User)
 	}
-	if i.Role == "" && o.Policy.HasJoined(i.User, i.Namespace) {
+	if i.Role == "" && i.isMember(o.Policy) {
 		return outcome, conflict("%q is in the namespace %q already: --role gives them another role, "+
 			"and an administrator's 'dockgate invite --again' another login", i.User, i.Namespace)
 	}

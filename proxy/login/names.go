@@ -26,6 +26,12 @@ func namesUser(snapshot *policy.Snapshot, user string) bool {
 	return slices.Contains(snapshot.Subjects(rbac.KindUser), user) || len(snapshot.NamespacesOf(authz.User{Name: user})) > 0
 }
 
+// isMember reports whether the policy puts the user in the invitation's namespace already. They then
+// get no role by default, which could be more than was meant for them.
+func (i *Invitation) isMember(snapshot *policy.Snapshot) bool {
+	return slices.Contains(snapshot.NamespacesOf(byThemselves(i.AsUser())), i.Namespace)
+}
+
 // history is what is known of a name.
 type history struct {
 	// active says that somebody may be calling by it, and issued that it has had a certificate.
@@ -119,7 +125,7 @@ func (v Invitations) decideForAdministrator(snapshot *policy.Snapshot, i *Invita
 	case !placed:
 		i.Namespace = authz.OwnNamespace(i.User)
 		i.Own = true
-	case placed && i.Role == "" && snapshot.HasJoined(i.User, i.Namespace):
+	case i.Role == "" && i.isMember(snapshot):
 		i.Role = edit.NoRole // they keep the one that they have
 	}
 	if i.HostWide {

@@ -25,8 +25,13 @@ import (
 	"dockgate/tls"
 )
 
-// renewEvery is the longest that a change of team takes to reach a user's contexts.
-const renewEvery = time.Hour
+const (
+	// renewEvery is the longest that a change of team takes to reach a user's contexts.
+	renewEvery = time.Hour
+	sweepEvery = 10 * time.Minute
+	// maxLogins bounds the records that one holder of tokens can cause. Each CI job has one.
+	maxLogins = 2000
+)
 
 // What the audit log says that a call did. These are no rights: nobody is asked for them.
 const (
@@ -218,6 +223,11 @@ func (s *Service) startByToken(ctx context.Context, call *Call, token string, ke
 		if !cutoff.IsZero() && p.authenticated.Unix() <= cutoff.Unix() {
 			return engine.Errorf(http.StatusUnauthorized, "%q has been revoked since that sign-in: sign in at the provider again", p.user)
 		}
+		if count, err := s.Invitations.CA.CountRecords(p.user); err != nil {
+			return err
+		} else if count >= maxLogins {
+			return engine.Errorf(http.StatusForbidden, "User %q is at the limit of %d logins: try again once some have expired", p.user, maxLogins)
+		}
 		record := tls.Record{
 			Claims: tls.Claims{User: p.user, Groups: p.groups}, Serial: tls.NewSerial(), Issued: time.Now().UTC(), Login: &tls.Login{ByToken: true},
 		}
@@ -308,7 +318,7 @@ func (s *Service) logout(ctx context.Context, call *Call) error {
 // KeepSwept deletes invitations and logins that are over, until ctx ends.
 func (s *Service) KeepSwept(ctx context.Context) {
 	ca := s.Invitations.CA
-	for tick := time.Tick(min(s.Life, time.Hour)); ; {
+	for tick := time.Tick(min(s.Life, sweepEvery)); ; {
 		err := s.locked(ctx, func() error { return errors.Join(s.Invitations.sweep(), ca.SweepLogins(time.Now())) })
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("cannot delete old invitations and logins", "error", err)
