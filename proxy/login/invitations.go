@@ -93,8 +93,19 @@ func (v Invitations) WithdrawIf(chosen func(*Invitation) bool) (int, error) {
 	return v.deleteIf(func(i *Invitation) bool { return i.Pending() && chosen(i) })
 }
 
+// revoked reports whether the certificate with which an invitation was made has been revoked.
+func (v Invitations) revoked(by Inviter) (bool, error) {
+	cutoff, err := v.CA.Cutoff(by.User)
+	_, standing := v.CA.FindLogin(by.User, by.Serial)
+	return err == nil && (errors.Is(standing, tls.ErrRevoked) || !cutoff.Equal(by.Cutoff)), err
+}
+
+// sweep comes before that of the logins, so that no invitation outlasts the record of its maker's revocation.
 func (v Invitations) sweep() error {
-	_, err := v.deleteIf(func(i *Invitation) bool { return time.Now().After(i.Expires) })
+	_, err := v.deleteIf(func(i *Invitation) bool {
+		revoked, _ := v.revoked(i.By) // in doubt it stays, and is checked when it is used
+		return time.Now().After(i.Expires) || revoked && !i.Spent
+	})
 	return err
 }
 

@@ -2,6 +2,7 @@ package login
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -141,13 +142,19 @@ func (s *Service) claim(call *Call, snapshot *policy.Snapshot, i *Invitation, cl
 
 // checkInviter refuses an invitation that its maker could not make now.
 func (s *Service) checkInviter(ctx context.Context, snapshot *policy.Snapshot, i *Invitation) error {
-	ca := s.Invitations.CA
-	cutoff, err := ca.Cutoff(i.By.User)
+	if revoked, err := s.Invitations.revoked(i.By); err != nil || revoked {
+		return cmp.Or(err, fmt.Errorf("the certificate of %q has been revoked", i.By.User))
+	}
+	records, err := s.Invitations.CA.RecordsOf(i.By.User)
 	if err != nil {
 		return err
 	}
-	if _, err := ca.FindLogin(i.By.User, i.By.Serial); errors.Is(err, tls.ErrRevoked) || !cutoff.Equal(i.By.Cutoff) {
-		return fmt.Errorf("the certificate of %q has been revoked", i.By.User)
+	var latest time.Time
+	for _, r := range records { // a provider may have changed their groups since
+		if r.Login != nil && r.Login.ByToken && r.Expires.After(latest) {
+			latest = r.Expires
+			i.By.Groups = r.AsUser().Groups
+		}
 	}
 	checker := i.By.checker(snapshot, i.Namespace)
 	if i.By.Administrator && !holdsEverything(ctx, i.By.checker(snapshot, "")) {
