@@ -36,7 +36,7 @@ func (a *Authority) RevokeUser(user string) error {
 		return err
 	}
 	cutoff := earlier.nextStart(user).Add(clockSkew)
-	name := fmt.Sprintf("%d.%s%s", cutoff.Unix(), swapSlashes(user), cutoffSuffix)
+	name := fmt.Sprintf("%d.%s%s", cutoff.Unix(), inFileName(user), cutoffSuffix)
 	if err := os.WriteFile(a.path(revokedDir, name), nil, publicFile); err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (a *Authority) cutoffs() (cutoffs, error) {
 		stem, isCutoff := strings.CutSuffix(entry.Name(), cutoffSuffix)
 		digits, user, _ := strings.Cut(stem, ".")
 		if seconds, err := strconv.ParseInt(digits, 10, 64); isCutoff && err == nil {
-			found.raise(swapSlashes(user), time.Unix(seconds, 0))
+			found.raise(userOfFile(user), time.Unix(seconds, 0))
 		}
 	}
 	return found, nil

@@ -38,10 +38,12 @@ type Record struct {
 // Current reports whether r is neither revoked nor renewed. It may have expired.
 func (r Record) Current() bool { return !r.Revoked && !r.Renewed }
 
-func (r Record) fileName() string { return r.Serial + "." + swapSlashes(r.User) + recordSuffix }
+func (r Record) fileName() string { return r.Serial + "." + inFileName(r.User) + recordSuffix }
 
-// swapSlashes turns a user's name into part of a file's, and back. No name that is issued holds a backslash.
-var swapSlashes = strings.NewReplacer("/", `\`, `\`, "/").Replace
+// inFileName turns a user's name into part of a file's. No name that is issued holds a backslash, so userOfFile undoes it.
+func inFileName(user string) string { return strings.ReplaceAll(user, "/", `\`) }
+
+func userOfFile(part string) string { return strings.ReplaceAll(part, `\`, "/") }
 
 // Records lists every certificate issued, damaged records included, by user and then oldest first.
 func (a *Authority) Records() ([]Record, error) {
@@ -138,7 +140,7 @@ func (a *Authority) namesIn(dir string) (names []Record, err error) {
 	for _, entry := range entries {
 		stem, isRecord := strings.CutSuffix(entry.Name(), recordSuffix)
 		if serial, user, _ := strings.Cut(stem, "."); isRecord && serial != "" {
-			names = append(names, Record{Claims: Claims{User: swapSlashes(user)}, Serial: serial})
+			names = append(names, Record{Claims: Claims{User: userOfFile(user)}, Serial: serial})
 		}
 	}
 	return names, nil
