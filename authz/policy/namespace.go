@@ -25,6 +25,8 @@ type Namespace struct {
 	Defaults Defaults
 	// Template names the NamespaceTemplate that supplied what the namespace does not set.
 	Template string
+
+	closed bool // see [ClosedAnnotation]
 }
 
 // Quota limits what a namespace and its sandboxes hold in all. Nil is a limit that nobody has set.
@@ -59,7 +61,7 @@ func (n *namespaces) Namespaces() []*Namespace {
 func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Namespace, error) {
 	if fromCertificate != "" {
 		if found := n.byName[fromCertificate]; found != nil {
-			return found, nil
+			return found.openTo(user)
 		}
 		if own := n.personalOf(user); own != nil && own.Name == fromCertificate {
 			return own, nil
@@ -86,9 +88,9 @@ func (n *namespaces) NamespaceFor(user authz.User, fromCertificate string) (*Nam
 			"an administrator can remove one defaultFor entry, or issue a certificate with --namespace", user.Name, found.Name, other.Name)
 	}
 	if found == nil {
-		return n.personalOf(user), nil
+		found = n.personalOf(user)
 	}
-	return found, nil
+	return found.openTo(user)
 }
 
 // LimitsOf returns the limits of a namespace that is known only by name, as from a stored one.
@@ -140,6 +142,7 @@ func (l *loader) compileNamespaces() {
 		// A file that only raises one limit of a personal namespace leaves it the others.
 		namespace := index.fromTemplate(d.Name, cmp.Or(body.Spec.Template, index.personal.template(d.Name)))
 		namespace.override(d)
+		namespace.closed = d.Annotations[ClosedAnnotation] == "true"
 		index.byName[d.Name] = namespace
 		for _, subject := range body.Spec.DefaultFor {
 			subject.APIGroup = ""

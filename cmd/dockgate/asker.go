@@ -3,12 +3,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
 	"time"
 
@@ -16,9 +13,6 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
-	"dockgate/client"
-	"dockgate/engine"
-	"dockgate/engine/daemon"
 	"dockgate/proxy/asplugin"
 	"dockgate/proxy/review"
 	"dockgate/tls"
@@ -85,27 +79,9 @@ func askReview[T any](ctx context.Context, s *settings, a *asker, query review.Q
 }
 
 func askGateway(ctx context.Context, path string, query review.Query, answer any) error {
-	host, certDir := os.Getenv("DOCKER_HOST"), os.Getenv("DOCKER_CERT_PATH")
-	if config, err := client.FindConfig(); host == "" && err == nil {
-		if endpoint, err := config.Endpoint(); err == nil && endpoint.Host != client.DefaultHost {
-			host, certDir = endpoint.Host, endpoint.CertDir // those of the current context, such as connect's
-		}
-	}
-	if host == "" {
-		return errors.New("DOCKER_HOST is not set: source the env.sh of your bundle, or add --as USER to answer from the policy files")
-	}
-	transport, err := daemon.Connect(host, certDir)
+	gateway, err := findGateway()
 	if err != nil {
-		return fmt.Errorf("DOCKER_HOST and DOCKER_CERT_PATH: %w", err)
+		return fmt.Errorf("%w; --as USER answers from the policy files", err)
 	}
-	err = (&daemon.Client{Transport: transport}).Get(ctx, path, query.Values(), answer)
-	switch {
-	case err == nil:
-		return nil
-	case engine.IsNotFound(err):
-		return fmt.Errorf("%s is not a dockgate gateway", host)
-	case engine.AsError(err).Status == http.StatusUnauthorized:
-		return fmt.Errorf("%s does not accept your certificate: it may have expired, been revoked or come from another CA", host)
-	}
-	return fmt.Errorf("asking %s: %w", host, cmp.Or(errors.Unwrap(err), err))
+	return gateway.Call(ctx, http.MethodGet, path, query.Values(), nil, answer)
 }

@@ -14,6 +14,7 @@ import (
 
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
+	"dockgate/proxy/admin"
 )
 
 func init() {
@@ -117,7 +118,7 @@ func (d *doctor) checkCertificates() {
 	for _, record := range records {
 		if record.Damage != nil && !record.Revoked {
 			d.fail("certificates", "do not delete that file, as the certificate could then not be revoked", "%v", record.Damage)
-		} else if record.Current() && expiresSoon(record) {
+		} else if record.Current() && admin.ExpiresSoon(record) {
 			d.warn("certificates", "renew it with `dockgate user renew`, or drop it with `dockgate user revoke`",
 				"that of user %q ends on %s", record.User, record.Expires.Format(time.DateOnly))
 		}
@@ -128,7 +129,7 @@ func (d *doctor) checkExpiry(what string, end time.Time, fix string) {
 	switch left, day := time.Until(end), end.Format(time.DateOnly); {
 	case left <= 0:
 		d.fail("certificates", fix, "%s expired on %s", what, day)
-	case left < expiryNotice:
+	case left < admin.ExpiryNotice:
 		d.warn("certificates", fix, "%s expires on %s", what, day)
 	default:
 		d.ok("certificates", "%s is valid until %s", what, day)

@@ -1,6 +1,10 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
 
 var userCmd = group("user", "Add, list, move and remove users, and their certificates")
 
@@ -14,4 +18,11 @@ func group(name, summary string) *cobra.Command {
 	}
 	rootCmd.AddCommand(cmd)
 	return cmd
+}
+
+func oneName(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("'%s' takes one user name", cmd.CommandPath())
+	}
+	return nil
 }

@@ -64,7 +64,7 @@ func (s *settings) serveSockets(
 ) error {
 	users := &authn.Users{PKI: pki, Pins: s.pins}
 	if w := s.workloads(); w != nil {
-		w.Records = filepath.Join(s.Dir, "workloads")
+		w.Records = s.socketRecords()
 		w.Users = users
 		w.Lookups = gateway.Lookups
 		w.Daemon = &daemon.Client{Transport: upstream}

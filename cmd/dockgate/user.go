@@ -16,13 +16,6 @@ import (
 	"dockgate/tls"
 )
 
-func oneName(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("'%s' takes one user name", cmd.CommandPath())
-	}
-	return nil
-}
-
 // completeUser offers the names that hold a certificate.
 func completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 	s, err := loadSettings(cmd)

@@ -1,79 +1,57 @@
-//go:build !windows
-
 package main
 
 import (
+	"net/http"
+	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 
-	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"dockgate/tls"
+	"dockgate/proxy/admin/wire"
 )
 
-// expiryNotice is how long before its end a certificate is pointed out.
-const expiryNotice = 30 * day
-
-// expiresSoon gives less notice for a certificate that was issued for a short time.
-func expiresSoon(r tls.Record) bool {
-	return time.Until(r.Expires) < min(expiryNotice, r.Expires.Sub(r.Issued)/3)
+type userList struct {
+	place
+	output
+	all bool
 }
 
 func init() {
-	var all bool
-	var out output
+	var o userList
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List client certificates, and point out those that expire soon",
+		Short:   "List users with their roles, certificates and invitations",
+		Long:    "List users with their roles, certificates and invitations. A team lead sees the members of their namespace.",
 		Args:    cobra.NoArgs,
-		RunE:    withSettings(func(_ *cobra.Command, s *settings, _ []string) error { return s.listUsers(&out, all) }),
+		RunE:    o.run,
 	}
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "include revoked and renewed certificates that have since expired")
-	out.addFlag(cmd)
+	cmd.Flags().BoolVarP(&o.all, "all", "a", false, "include revoked and renewed certificates that have since expired")
+	o.addFlags(cmd, "a team lead's own, else everywhere")
+	o.addFlag(cmd)
+	addTargetFlag(cmd)
 	userCmd.AddCommand(cmd)
 }
 
-func (s *settings) listUsers(out *output, all bool) error {
-	if err := s.requireCA(); err != nil {
-		return err
-	}
-	records, err := s.records()
+func (o *userList) run(cmd *cobra.Command, _ []string) error {
+	t, err := openTarget(cmd)
 	if err != nil {
 		return err
 	}
-	type row struct {
-		tls.Record
-		Status string `json:"status"`
+	query := o.query("")
+	query.Set("all", strconv.FormatBool(o.all))
+	var members wire.Members
+	if err := t.Call(cmd.Context(), http.MethodGet, wire.MembersPath, query, nil, &members); err != nil {
+		return err
 	}
-	rows := []row{}
-	for _, r := range records {
-		if all || r.Current() || time.Now().Before(r.Expires) {
-			rows = append(rows, row{r, certificateStatus(r)})
-		}
+	for _, warning := range members.Warnings {
+		warnf("%s", warning)
 	}
-	return out.print(rows, func(table *tabwriter.Writer) {
-		printRow(table, "USER", "NAMESPACE", "GROUPS", "EXPIRES", "STATUS", "SERIAL")
-		for _, r := range rows {
-			printRow(table, r.User, r.Namespace, strings.Join(r.Groups, ","), formatTime(r.Expires), r.Status, r.Serial)
+	return o.print(members.Rows, func(table *tabwriter.Writer) {
+		printRow(table, "USER", "NAMESPACE", "GROUPS", "ROLES", "EXPIRES", "STATUS", "SERIAL")
+		for _, m := range members.Rows {
+			printRow(table, m.User, m.Namespace, strings.Join(m.Groups, ","), strings.Join(m.Roles, ","), formatTime(m.Expires), m.Status, m.Serial)
 		}
 	})
-}
-
-func certificateStatus(r tls.Record) string {
-	switch left := time.Until(r.Expires); {
-	case r.Revoked:
-		return "revoked"
-	case r.Damage != nil:
-		return "damaged"
-	case left < 0:
-		return "expired"
-	case r.Renewed:
-		return "renewed"
-	case expiresSoon(r):
-		return "expires in " + strings.ToLower(units.HumanDuration(left))
-	}
-	return "valid"
 }

@@ -44,6 +44,12 @@ func (o *userRenew) renew(s *settings, user string, all []tls.Record) error {
 		return err
 	}
 	records = slices.DeleteFunc(records, func(r tls.Record) bool { return !r.Current() })
+	current := len(records)
+	records = slices.DeleteFunc(records, func(r tls.Record) bool { return r.Login != nil })
+	if len(records) == 0 && current > 0 {
+		return fmt.Errorf("%q has no bundle, and a login renews itself: if it has ended, run 'dockgate invite --again %s'", user,
+			shellescape.Quote(user))
+	}
 	if len(records) == 0 {
 		return fmt.Errorf("what is revoked or already renewed cannot be renewed: issue a new certificate with 'dockgate user add %s'",
 			shellescape.Quote(user))

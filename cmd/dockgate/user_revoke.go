@@ -41,7 +41,7 @@ func init() {
 
 func (o *userRevoke) run(s *settings, user string, all []tls.Record) error {
 	if isAccount(user) {
-		return fmt.Errorf("%q is a local account, which has no certificate: take its rights out of the policy", user)
+		return fmt.Errorf("%q is a local account, which has no certificate: run 'dockgate user remove' to take it out of the policy", user)
 	}
 	if o.serial == "" && !slices.Contains(holders(all), user) {
 		return o.revokeUnrecorded(s, user, holders(all))

@@ -54,7 +54,7 @@ func (s *workload) become(r record) error {
 	}
 	users := s.all.Users
 	s.state.Store(&state{r, chain, authn.NewLease(users.PKI, func() (*tls.Identity, error) {
-		if r.Revoked {
+		if r.Revoked || s.ended() {
 			return nil, tls.ErrRevoked
 		}
 		if len(first) > 0 {

@@ -14,8 +14,15 @@ import (
 	"dockgate/authz/policy/internal/fixture"
 )
 
-func tryGrant(dir string, a authz.Attributes) (Change, error) {
-	return Grant(dir, userSubject(a.User.Name), a, func(*policy.Snapshot) (string, error) { return a.Namespace, nil })
+func tryGrant(dir string, a authz.Attributes) (change Change, err error) {
+	if !a.Namespaced() {
+		a.Namespace = ""
+	}
+	err = apply(dir, false, func(e *Editor) (err error) {
+		change, err = e.AddRight(userSubject(a.User.Name), a)
+		return err
+	})
+	return change, err
 }
 
 func grant(t *testing.T, dir, text string) Change {

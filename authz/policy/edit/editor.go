@@ -27,6 +27,8 @@ type Editor struct {
 	*policy.Folder
 	dir    string
 	drafts []*yamlfile.Draft
+	// defined holds the namespaces that the change has made, by name.
+	defined map[string]*yaml.Node
 }
 
 // Apply makes one change to the folder, under a lock that commands and the gateway share. It writes
@@ -50,7 +52,7 @@ func Apply(dir string, dryRun bool, change func(*Editor) error) (after *policy.S
 	if err != nil {
 		return nil, fmt.Errorf("nothing was changed, as the policy does not load:\n%w", err)
 	}
-	e := &Editor{Folder: folder, dir: dir}
+	e := &Editor{Folder: folder, dir: dir, defined: map[string]*yaml.Node{}}
 	if err := change(e); err != nil || len(e.drafts) == 0 {
 		return folder.Snapshot, err
 	}
@@ -60,7 +62,7 @@ func Apply(dir string, dryRun bool, change func(*Editor) error) (after *policy.S
 	}
 	defer reload.AwaitRefresh()
 	for i, draft := range e.drafts {
-		if len(texts[i]) == 0 {
+		if info, unknown := os.Lstat(draft.Path); len(texts[i]) == 0 && unknown == nil && info.Mode().IsRegular() {
 			err = os.Remove(draft.Path)
 		} else {
 			err = replaceFile(draft.Path, texts[i])

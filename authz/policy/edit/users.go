@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -10,7 +9,6 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
-	"dockgate/authz/rbac"
 )
 
 // NoRole is the role for which [AddUser] binds nothing.
@@ -24,26 +22,30 @@ func AddUser(dir, user, role, namespace string, check func(*policy.Snapshot) err
 		if err := check(e.Snapshot); err != nil {
 			return err
 		}
-		if namespace != "" && !e.Defines(namespace) {
-			root, err := e.createNamespace(namespace)
-			if err != nil {
-				return err
-			}
-			root.FootComment = exampleLimits
+		if err := e.Define(namespace); err != nil {
+			return err
 		}
-		return e.bindRole(user, role, namespace)
+		return e.bindUser(user, role, namespace)
 	})
 }
 
-func (e *Editor) bindRole(user, role, namespace string) error {
+func (e *Editor) bindUser(user, role, namespace string) error {
 	if role == "" || role == NoRole {
 		return nil
 	}
-	ref, err := e.FindRole(namespace, role)
-	if err != nil {
-		return err
+	_, err := e.BindRole(userSubject(user), role, namespace)
+	return err
+}
+
+// Define writes a file for a namespace that has none. The empty name is host-wide.
+func (e *Editor) Define(namespace string) error {
+	if namespace == "" || e.Defines(namespace) {
+		return nil
 	}
-	_, err = e.ensure(e.userFile(user), bindingManifest(policy.UserBinding(user), namespace, ref, userSubject(user)))
+	root, err := e.createNamespace(namespace)
+	if err == nil {
+		root.FootComment = exampleLimits
+	}
 	return err
 }
 
@@ -55,54 +57,16 @@ func (e *Editor) createNamespace(name string) (*yaml.Node, error) {
 	if err := authz.CheckNamespaceName(name); err != nil {
 		return nil, err
 	}
+	if root := e.defined[name]; root != nil {
+		return root, nil
+	}
 	root := &yaml.Node{}
+	e.defined[name] = root
 	if err := root.Encode(header{policy.KindNamespace, policy.Metadata{Name: name}}); err != nil {
 		return nil, err
 	}
 	return root, e.create(filepath.Join(e.dir, "namespaces", fileName(name)), root)
 }
-
-// Grant adds the rule that allows a to the subject's own role: in the namespace that place returns,
-// or host-wide if that is empty. Privileges and URLs are always host-wide. The change is that of
-// the role, marked as updated if only its binding was missing.
-func Grant(dir string, subject rbac.Ref, a authz.Attributes, place func(*policy.Snapshot) (string, error)) (change Change, err error) {
-	if err := policy.Vocabulary().Check(a); err != nil {
-		return change, err
-	}
-	err = apply(dir, false, func(e *Editor) (err error) {
-		if !e.UsesRBAC() {
-			return errors.New("a grant would have no effect, as the AuthorizationConfiguration does not list {type: RBAC}")
-		}
-		a.Namespace = ""
-		if a.Namespaced() {
-			a.Namespace, err = place(e.Snapshot)
-			if err != nil {
-				return err
-			}
-		}
-		if err := e.CheckNamespace(a.Namespace); err != nil {
-			return err
-		}
-		role := "grants:" + subject.Name
-		file := e.userFile(subject.Name)
-		if subject.Kind == rbac.KindGroup {
-			role = "group-" + role
-			file = filepath.Join(e.dir, "groups", fileName(subject.Name))
-		}
-		changes, err := e.ensure(file, roleManifests(role, a.Namespace, subject, []rbac.Rule{rbac.RuleFor(a)})...)
-		if err != nil {
-			return err
-		}
-		change = changes[0]
-		if change.Result == Unchanged && changes[1].Result != Unchanged {
-			change.Result = Updated
-		}
-		return nil
-	})
-	return change, err
-}
-
-func (e *Editor) userFile(user string) string { return filepath.Join(e.dir, "users", fileName(user)) }
 
 // ensure reconciles manifests, with new objects going to file.
 func (e *Editor) ensure(file string, manifests ...any) ([]Change, error) {

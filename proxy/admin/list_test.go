@@ -1,6 +1,4 @@
-//go:build !windows
-
-package main
+package admin
 
 import (
 	"testing"
@@ -10,6 +8,7 @@ import (
 )
 
 func TestListPointsOutWhatExpiresSoon(t *testing.T) {
+	const day = 24 * time.Hour
 	for _, c := range []struct {
 		age, left time.Duration
 		want      string
