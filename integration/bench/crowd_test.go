@@ -77,11 +77,14 @@ func BenchmarkCrowd(b *testing.B) {
 		}
 		b.Run(c.name, func(b *testing.B) {
 			times := interleave(len(clients), func(i int) float64 {
-				docker(clients[i], c.before)
-				began := time.Now()
-				docker(clients[i], c.command)
-				defer docker(clients[i], c.after)
-				return time.Since(began).Seconds() * 1e3
+				var spent time.Duration
+				var runs float64
+				for ; spent < shortTurn/2; runs++ {
+					docker(clients[i], c.before)
+					spent += timed(func() { docker(clients[i], c.command) })
+					docker(clients[i], c.after)
+				}
+				return spent.Seconds() * 1e3 / runs
 			})
 			ratio := median(func(round int) float64 { return times[viaDockgate][round] / times[viaSocket][round] })
 			b.ReportMetric(middle(times[viaDockgate])*1e6, "ns/op")
