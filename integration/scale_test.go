@@ -39,7 +39,7 @@ func TestEverydayCommandsListNoMoreThanTheyMust(t *testing.T) {
 	t.Parallel()
 	engine := testbed.NewEngine(t, testbed.EngineOptions{})
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
-	alice, _ := tenantWithQuota(t, gate, "{quota: {containers: 50, volumes: 50}}")
+	alice, _ := tenantWithQuota(t, gate, "{}")
 	pulled := testbed.NewRegistry(t, nil).Seed(t, engine, testbed.Image, "app")
 	dir := testbed.Files(t, map[string]string{"Dockerfile": "FROM scratch\nCOPY Dockerfile /\n"})
 	alice.Docker(t, "create", "--name", "db", "--network", "none", testbed.Image)
@@ -55,7 +55,7 @@ func TestEverydayCommandsListNoMoreThanTheyMust(t *testing.T) {
 		{"", "volume ls", []string{"volumes"}},
 		{"", "system df", []string{containers, containers, "images", "system/df by volume"}},
 		{"", "image inspect " + built[len("sha256:"):][:12], nil},
-		{"", "run --rm --volume /data " + testbed.Image + " true", []string{containers, "volumes by name", "volumes by label"}},
+		{"", "run --rm --volume /data " + testbed.Image + " true", nil},
 		{"tag app spare", "rmi spare", nil},
 		{"commit db spare", "rmi spare", []string{containers}},
 		{"", "pull " + pulled, []string{"images by reference", "images by dangling"}},
@@ -86,16 +86,33 @@ func TestEverydayCommandsListNoMoreThanTheyMust(t *testing.T) {
 		}
 	}
 
+	// The first create counts, and a later one may have that done again in the background.
+	bob, _ := tenantWithQuota(t, gate, "{quota: {containers: 50, volumes: 50}}")
+	var lists []string
+	for range 5 {
+		earlier := len(requestsSoFar(t, engine))
+		bob.Docker(t, "create", "--network", "none", "--volume", "/data", testbed.Image)
+		if lists = listsIn(requestsSoFar(t, engine)[earlier:]); len(lists) == 0 {
+			break
+		}
+	}
+	if len(lists) > 0 {
+		t.Errorf("a create under a quota listed %q", lists)
+	}
+
 	earlier := len(requestsSoFar(t, engine))
 	alice.Docker(t, "container", "inspect", "db")
-	inspects := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool { return !strings.Contains(r, "/containers/") })
-	if len(inspects) != 1 {
+	inspects := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool { return !strings.Contains(r, "db/json") })
+	if len(inspects) != 1 || !strings.HasPrefix(inspects[0], "GET /v1.") { // a look-up names no version
 		t.Errorf("an inspect of a name that could be an ID took %q", inspects)
 	}
 	earlier = len(requestsSoFar(t, engine))
 	alice.Refused(t, "No such container: 0123456789ab", "logs", "0123456789ab")
-	if lists := listsIn(requestsSoFar(t, engine)[earlier:]); slices.Contains(lists, containers) {
-		t.Errorf("an ID that no container has took a list: %q", lists)
+	isHers := func(request string) bool {
+		return strings.Contains(request, "/containers/json") && strings.Contains(request, alice.prefix)
+	}
+	if slices.ContainsFunc(requestsSoFar(t, engine)[earlier:], isHers) {
+		t.Error("an ID that no container has took a list")
 	}
 }
 
