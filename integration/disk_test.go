@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"archive/tar"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -8,8 +10,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"dockgate/integration/testbed"
+	"dockgate/proxy/connectwire"
 	"dockgate/proxy/usage"
 )
 
@@ -61,6 +65,9 @@ func TestCoreDiskQuotaRefusesAdditionsAndNoRemoval(t *testing.T) {
 func TestDiskUseCountsEachKind(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
+	if gate.Engine.Version < "24" {
+		t.Skip("this engine does not say whose a cache mount is")
+	}
 	alice, team := tenantWithQuota(t, gate, "{quota: {disk: 1Gi}}")
 	bob, _ := tenantWithQuota(t, gate, "{}")
 	build := func(user tenant, tag, steps string) *testbed.Cmd {
@@ -127,13 +134,59 @@ func TestANamespaceThatKeepsWritingIsStopped(t *testing.T) {
 		})
 	})
 	wantLines(t, "states", alice.Docker(t, "inspect", "-f", "{{.State.Status}}", "hog", "scratch"), "exited", "paused")
-	alice.Refused(t, "as they kept writing", "start", "hog")
-	alice.Refused(t, "as they kept writing", "unpause", "scratch")
+	alice.Refused(t, "as it kept writing", "start", "hog")
+	alice.Refused(t, "as it kept writing", "unpause", "scratch")
 	if report := dockgateAs(t, alice.Client, "usage", "--remote").OK(t); !strings.Contains(report, "(hog, scratch), as it kept writing") {
 		t.Errorf("the user is not told why:\n%s", report)
 	}
 	alice.Docker(t, runWith("-v data:/data", "test -s /data/big && rm /data/big")...)
 	alice.Docker(t, "unpause", "scratch")
+}
+
+// trickle is an endless file of zeros, at about 20 MiB a second.
+type trickle struct{}
+
+func (trickle) Read(p []byte) (int, error) {
+	time.Sleep(time.Duration(len(p)) * time.Second / (20 << 20))
+	clear(p)
+	return len(p), nil
+}
+
+func TestAnUploadFarPastTheDiskQuotaIsEnded(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	alice, team := tenantWithQuota(t, gate, "{quota: {disk: 10Mi}}")
+	t.Cleanup(func() { gate.Run(t, "namespace", "clean", team, "--yes") })
+	offerPaths(t, alice, "/project").fill(t, gate, testbed.Files(t, nil))
+	gate.Engine.Raw(t).Docker(t, runWith("-v "+mirrorsOf(t, gate, alice)[0]+":/m", fill("/m/file", 1))...)
+	if largest := usageOf(t, alice.Client).Largest; len(largest) != 1 || largest[0].Kind != "mirror" || largest[0].Bytes>>20 != 1 {
+		t.Errorf("the mirror counts as %v", largest)
+	}
+
+	alice.Docker(t, "create", "--name", "box", "--network", "none", "-v", "data:/data", testbed.Image)
+	var header bytes.Buffer
+	const size = 600 << 20
+	testbed.Check(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "big", Mode: 0o644, Size: size}))
+	upload, err := http.NewRequestWithContext(t.Context(), "PUT", alice.URL("/containers/box/archive?path=/data"),
+		io.MultiReader(&header, io.LimitReader(trickle{}, size)))
+	testbed.Check(t, err)
+	if reply, err := alice.HTTP.Do(upload); err == nil { // the connection may close before its answer is read
+		defer reply.Body.Close()
+		if reply.StatusCode != http.StatusForbidden {
+			t.Errorf("the upload ended with %s", reply.Status)
+		}
+	}
+	var used usage.Namespace
+	testbed.Eventually(t, "the stop to be recorded", func() bool {
+		used = usageOf(t, alice.Client)
+		return used.Stopped != nil
+	})
+	if used.Used[usage.Disk] >= size {
+		t.Errorf("all of the upload arrived: %+v", used)
+	}
+	if _, err := connectwire.OpenMirror(alice.Dial(t), ownMachine); err == nil || !strings.Contains(err.Error(), "synchronized again") {
+		t.Errorf("a mirror's stream after the stop: %v", err)
+	}
 }
 
 func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -73,7 +74,7 @@ func printUsage(table *tabwriter.Writer, list []usage.Namespace, detailed bool) 
 		if stop := n.Stopped; stop != nil {
 			fmt.Fprintln(table)
 			printRow(table, fmt.Sprintf("The namespace %q was stopped at %s (%s), as %s. Nothing was deleted.",
-				n.Name, formatTime(stop.Time), strings.Join(stop.Containers, ", "), stop.Reason))
+				n.Name, formatTime(stop.Time), cmp.Or(strings.Join(stop.Containers, ", "), "its transfers"), stop.Reason))
 		}
 	}
 }

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -20,8 +21,9 @@ type Host interface {
 	Running(ctx context.Context) (map[string][]string, error)
 	// Items measures all that a namespace holds. It may use lists that were read after since.
 	Items(ctx context.Context, namespace string, since time.Time) ([]usage.Item, error)
-	// Stop ends the writing of a namespace's containers, and deletes nothing.
-	Stop(ctx context.Context, namespace, reason string) error
+	// Stop ends the writing of a namespace's containers, and deletes nothing. It records that, if there
+	// were any or the Meter has ended transfers.
+	Stop(ctx context.Context, namespace, reason string, endedTransfers bool) error
 }
 
 const (
@@ -29,6 +31,8 @@ const (
 	atOnce = 4
 	// longestRest bounds the pause between two measurements of a namespace, which is as long as the first took.
 	longestRest = 10 * time.Second
+	// longestMeasuring ends one that the daemon does not answer.
+	longestMeasuring = 30 * time.Minute
 	// syncPause is how long a namespace that was stopped cannot synchronize files.
 	syncPause = 5 * time.Minute
 )
@@ -59,9 +63,10 @@ type account struct {
 	took    time.Duration
 	written int64 // the Meter's, when the latest attempt began
 	// baseline is the use from which growth counts, while the namespace is far past its limit.
-	baseline  int64
-	stoppedAt time.Time
-	stopping  bool
+	baseline int64
+	stopping bool
+	// syncsAgainAt is the end of a [syncPause].
+	syncsAgainAt time.Time
 
 	changedAt time.Time
 	running   []string
@@ -146,7 +151,11 @@ func (m *Meter) Measure(ctx context.Context, namespace string, quota *int64, sin
 	return standingOf(*a.last, quota, m.space), nil
 }
 
-func (m *Meter) refresh(ctx context.Context, a *account, since time.Time) error {
+// refresh measures as the gateway's own work, so that no user's budget holds up what others wait for.
+func (m *Meter) refresh(caller context.Context, a *account, since time.Time) error {
+	ctx, cancel := context.WithTimeout(context.Background(), longestMeasuring)
+	defer cancel()
+	defer context.AfterFunc(caller, cancel)()
 	select {
 	case a.turn <- struct{}{}:
 		defer func() { <-a.turn }()
@@ -188,7 +197,7 @@ func (m *Meter) measure(ctx context.Context, a *account, since time.Time) error 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a.ended, a.took = time.Now(), time.Since(began)
-	if err != nil && ctx.Err() != nil { // the caller left, which says nothing of the namespace
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) { // the caller left, which says nothing of the namespace
 		return err
 	}
 	if err != nil && a.failure == nil && m.quota != nil {
@@ -224,6 +233,9 @@ func (m *Meter) readSpace(ctx context.Context) error {
 // stopIfWriting needs the mutex. A namespace that is far past its limit only because that was lowered keeps running.
 func (m *Meter) stopIfWriting(a *account) {
 	standing := standingOf(*a.last, m.quota(a.name), m.space)
+	if !standing.FarOver() {
+		a.syncsAgainAt = time.Time{}
+	}
 	if !standing.FarOver() || standing.Used < a.baseline {
 		a.baseline = standing.Used
 	}
@@ -231,15 +243,19 @@ func (m *Meter) stopIfWriting(a *account) {
 		return
 	}
 	baseline := a.baseline
-	a.baseline, a.stoppedAt, a.stopping = standing.Used, time.Now(), true
+	a.baseline, a.stopping = standing.Used, true
+	endedTransfers := len(a.transfers) > 0
 	const why = "it kept writing far past its limit on disk space"
 	for t := range a.transfers {
+		if t.measured {
+			a.syncsAgainAt = time.Now().Add(syncPause)
+		}
 		t.cancel(engine.Errorf(http.StatusForbidden, "the namespace %q was stopped, as %s; `dockgate usage` shows what it holds", a.name, why))
 	}
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
-		err := m.host.Stop(ctx, a.name, why+": "+standing.String())
+		err := m.host.Stop(ctx, a.name, why+": "+standing.String(), endedTransfers)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		a.stopping, a.due = false, true

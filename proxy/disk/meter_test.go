@@ -52,7 +52,7 @@ func (h *fakeHost) Items(context.Context, string, time.Time) (items []usage.Item
 	return items, err
 }
 
-func (h *fakeHost) Stop(context.Context, string, string) error {
+func (h *fakeHost) Stop(context.Context, string, string, bool) error {
 	h.with(func() { h.halted, h.running = h.halted+1, false })
 	return nil
 }

@@ -33,7 +33,7 @@ func (m *Meter) Transfer(ctx context.Context, namespace string, cancel context.C
 // refused only for a while after the namespace was stopped.
 func (m *Meter) Synchronize(ctx context.Context, namespace string, cancel context.CancelCauseFunc) error {
 	m.mu.Lock()
-	left := time.Until(m.account(namespace).stoppedAt.Add(syncPause))
+	left := time.Until(m.account(namespace).syncsAgainAt)
 	m.mu.Unlock()
 	if left > 0 {
 		return engine.Errorf(http.StatusServiceUnavailable, "the namespace %q was stopped far past its limit on disk space, "+

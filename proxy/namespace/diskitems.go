@@ -16,6 +16,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/api/types/volume"
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -230,6 +231,10 @@ func (i heldImage) name() string {
 
 func (h *diskHost) cacheSizes(ctx context.Context, owner string, since time.Time) (items []usage.Item, err error) {
 	mounts, err := h.cacheMounts.of(owner, since, func(add func(string, buildkit.CacheMount)) error {
+		// Before Engine 24 a record does not name its mount's ID, and a user's command could pass for one.
+		if newest, err := h.lookups.APIVersion(ctx); err != nil || versions.LessThan(newest, "1.43") {
+			return err
+		}
 		all, err := buildkit.CacheMounts(ctx, h.writer)
 		for _, mount := range all {
 			add(string(mount.Tenant), mount)
@@ -243,7 +248,7 @@ func (h *diskHost) cacheSizes(ctx context.Context, owner string, since time.Time
 }
 
 // Stop implements [disk.Host].
-func (h *diskHost) Stop(ctx context.Context, owner, reason string) error {
+func (h *diskHost) Stop(ctx context.Context, owner, reason string, endedTransfers bool) error {
 	var running []Item
 	err := h.eachCounted(ctx, owner, func(item Item, c container.Summary) {
 		if c.State != container.StatePaused {
@@ -263,7 +268,7 @@ func (h *diskHost) Stop(ctx context.Context, owner, reason string) error {
 		}
 	}
 	slices.Sort(stop.Containers)
-	if len(stop.Containers) > 0 {
+	if len(stop.Containers) > 0 || endedTransfers {
 		failures = append(failures, h.stops.Put(owner, stop))
 		h.report(owner, stop)
 	}
@@ -276,8 +281,6 @@ func (h *diskHost) stopWriter(ctx context.Context, id string) (stopped bool, err
 	err = h.inspect(ctx, engine.Container, id, &c)
 	switch {
 	case err != nil:
-	case cannotWrite(&c.HostConfig):
-		return false, nil
 	case c.HostConfig.AutoRemove:
 		err = h.writer.Call(ctx, http.MethodPost, "/containers/"+id+"/pause", nil, nil, nil)
 	default:

@@ -155,7 +155,7 @@ func transferBy(admit func(*Scope, context.Context, context.CancelCauseFunc) err
 func (s *Scope) diskRefusal(standing *disk.Standing) error {
 	var stopped string
 	if stop := s.diskHost.recentStop(s.quotaOwner()); stop != nil && standing.FarOver() {
-		stopped = "Its containers were stopped at " + stop.Time.Format("2006-01-02 15:04 MST") + ", as they kept writing. Nothing was deleted.\n"
+		stopped = "It was stopped at " + stop.Time.Format("2006-01-02 15:04 MST") + ", as it kept writing. Nothing was deleted.\n"
 	}
 	remedy := "make room on the host"
 	if standing.ByQuota {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	control "github.com/moby/buildkit/api/services/control"
 	"google.golang.org/grpc"
@@ -23,6 +24,8 @@ type CacheMount struct {
 	record string
 }
 
+const onlyCacheMounts = "type==exec.cachemount"
+
 // cacheMountID matches the end of a record's description, where BuildKit quotes the ID that
 // [namespaceScope.confineRun] gave. A user's text can hold the same words only before it, or with escaped quotes.
 var cacheMountID = regexp.MustCompile(` with id "dockgate/([a-z0-9.-]+)/((?:[^"\\]|\\.)*)"$`)
@@ -37,7 +40,7 @@ func CacheMounts(ctx context.Context, upstream *daemon.Client) (mounts []CacheMo
 }
 
 func cacheMounts(ctx context.Context, builder control.ControlClient) (mounts []CacheMount, err error) {
-	request := &control.DiskUsageRequest{Filter: []string{"type==exec.cachemount"}}
+	request := &control.DiskUsageRequest{Filter: []string{onlyCacheMounts}}
 	usage, err := builder.DiskUsage(ctx, request, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	for _, record := range usage.GetRecord() {
 		if id := cacheMountID.FindStringSubmatch(record.Description); id != nil && record.RecordType == "exec.cachemount" {
@@ -70,7 +73,11 @@ func pruneCacheMounts(
 		return err
 	}
 	// The user's filters only narrow the list: they never reach a prune, where they could widen it.
-	selected, err := builder.DiskUsage(ctx, &control.DiskUsageRequest{Filter: request.Filter}, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	selection := &control.DiskUsageRequest{Filter: request.Filter}
+	if strings.Join(request.Filter, "") == "" { // or BuildKit would measure the whole cache
+		selection.Filter = []string{onlyCacheMounts}
+	}
+	selected, err := builder.DiskUsage(ctx, selection, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err != nil {
 		return err
 	}
