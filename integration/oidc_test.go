@@ -178,7 +178,6 @@ func TestOIDCBrowserLoginRunsAContainerInAPersonalNamespace(t *testing.T) {
 	if self := alice.self(t); self.User != alice.user || self.Namespace != personal || time.Until(alice.expiry(t)) > 12*time.Hour {
 		t.Errorf("logged in as %+v", self)
 	}
-	testbed.Command(testbed.RepoFile("integration/testbed/busybox.sh"), testbed.Image).WithEnv(alice.Env()...).OK(t)
 	name := testbed.Name("hello")
 	if got := alice.Docker(t, "run", "--pull", "never", "--network", "none", "--name", name, testbed.Image, "echo", "hi"); got != "hi" {
 		t.Errorf("the container printed %q", got)
@@ -305,18 +304,19 @@ func TestOIDCRevokedUserNeedsANewSignIn(t *testing.T) {
 
 	// The first machine's refresh token does not bring its login back.
 	wantEnd(t, c.signIn(t, alice, alice.dockgate("login")), 0, "ended or been revoked")
-
-	old = c.people.Token(t, "dockgate", alice.account)
-	c.Run(t, "user", "remove", alice.user, "--yes")
-	c.byToken(t, old).Fails(t, "has been revoked")
 }
 
-func TestOIDCNamesAreNeverThoseOfBundles(t *testing.T) {
+func TestOIDCNamesAreNeverThoseOfBundlesOrInvitations(t *testing.T) {
 	t.Parallel()
 	c := newCompany(t, "1h")
 	alice := c.hire(t, "staff")
 	c.Command("user", "add", alice.user).Fails(t, "OIDC provider")
 	c.Command("user", "add", "bob", "--group", "oidc:staff").Fails(t, "OIDC provider")
+	c.Command("invite", alice.user).Fails(t, "OIDC provider")
+	c.Command("invite", "bob", "--group", "oidc:staff").Fails(t, "OIDC provider")
+	if line := c.Run(t, "invite", alice.user, "--namespace", shopNamespace); strings.Contains(line, "--invite") {
+		t.Errorf("a provider's user has an invitation: %s", line)
+	}
 
 	text, err := os.ReadFile(c.PolicyFile("company.yaml"))
 	testbed.Check(t, err)

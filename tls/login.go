@@ -25,8 +25,10 @@ const (
 // records behind, and one revocation ends them all.
 type Login struct {
 	// ByToken says that each renewal takes a fresh token from an OIDC provider.
-	ByToken   bool   `json:"byToken,omitempty"`
-	InvitedBy string `json:"invitedBy,omitempty"`
+	ByToken bool `json:"byToken,omitempty"`
+	// Refreshable says that the user holds a refresh token, and so may come back after the certificates expire.
+	Refreshable bool   `json:"refreshable,omitempty"`
+	InvitedBy   string `json:"invitedBy,omitempty"`
 	// Namespaces are those of the latest certificates. The empty name is host-wide.
 	Namespaces []string `json:"namespaces"`
 	// Fixed are those that it gets whether or not a binding puts the user there.

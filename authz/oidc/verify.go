@@ -28,7 +28,8 @@ var algorithms = []jose.SignatureAlgorithm{
 // Identity is what a token proves.
 type Identity struct {
 	authz.User
-	Issuer string
+	// Issuer and Subject are set beside an error too, if it is the audience, age or a rule that refuses the token.
+	Issuer, Subject string
 	// SignedIn is when the user last proved who they are to the provider, as far as the token tells.
 	SignedIn time.Time
 	// Expires is the latest end of a certificate. It counts from the token's issue, so using a token
@@ -98,21 +99,21 @@ func (v *Verifier) keysOf(issuer *Issuer, current Issuers) *keySet {
 }
 
 func (i *Issuer) identify(token *gooidc.IDToken) (Identity, error) {
+	id := Identity{Issuer: i.URL, Subject: token.Subject, SignedIn: token.IssuedAt, Expires: token.IssuedAt.Add(i.ttl)}
 	if !slices.ContainsFunc(token.Audience, func(audience string) bool { return slices.Contains(i.audiences, audience) }) {
-		return Identity{}, fmt.Errorf("its audience is %.100q; ask for a token for %q", token.Audience, i.audiences[0])
+		return id, fmt.Errorf("its audience is %.100q; ask for a token for %q", token.Audience, i.audiences[0])
 	}
-	id := Identity{Issuer: i.URL, SignedIn: token.IssuedAt, Expires: token.IssuedAt.Add(i.ttl)}
 	switch now := time.Now(); {
 	case token.IssuedAt.IsZero():
-		return Identity{}, errors.New(`it has no claim "iat"`)
+		return id, errors.New(`it has no claim "iat"`)
 	case token.IssuedAt.After(now.Add(clockSkew)):
-		return Identity{}, errors.New("it is dated in the future; check the clocks of the gateway and the provider")
+		return id, errors.New("it is dated in the future; check the clocks of the gateway and the provider")
 	case !id.Expires.After(now):
-		return Identity{}, fmt.Errorf("it is older than the certificateTTL of %s; get a new one", i.ttl)
+		return id, fmt.Errorf("it is older than the certificateTTL of %s; get a new one", i.ttl)
 	}
 	var c claims
 	if err := token.Claims(&c); err != nil {
-		return Identity{}, err
+		return id, err
 	}
 	if seconds, _ := c["auth_time"].(float64); seconds > 0 && seconds < float64(id.SignedIn.Unix()) {
 		id.SignedIn = time.Unix(int64(seconds), 0)

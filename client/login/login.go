@@ -29,7 +29,16 @@ var ErrNotLoggedIn = errors.New("not logged in: run the line from your invitatio
 
 // Login checks the server, proves who the user is, and makes and selects the contexts. It takes the
 // place of an earlier login at the gateway, once it has succeeded.
-func (h Home) Login(ctx context.Context, gateway Gateway, options Options) (l *Login, err error) {
+func (h Home) Login(ctx context.Context, gateway Gateway, options Options) (*Login, error) {
+	l, err := h.login(ctx, gateway, options)
+	if options.Token.File == "" && wantsNewSignIn(err) {
+		options.Token.again = true
+		return h.login(ctx, gateway, options)
+	}
+	return l, err
+}
+
+func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *Login, err error) {
 	var request wire.Request
 	if options.Code != "" {
 		gateway.Fingerprint, request.Invitation, err = wire.ParseCode(options.Code)
@@ -56,6 +65,7 @@ func (h Home) Login(ctx context.Context, gateway Gateway, options Options) (l *L
 		if err != nil {
 			return nil, err
 		}
+		request.Refreshable = l.Source.RefreshToken != ""
 	}
 	return l, h.locked(ctx, gateway.Address, func(old *Login) error {
 		if old != nil {

@@ -34,10 +34,11 @@ func init() {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.Code, "invite", "", "the code of an invitation")
-	flags.StringVar(&o.Token.File, "token-file", "", "a file with an OIDC ID token, as a CI job has")
+	flags.StringVar(&o.Token.File, "token-file", "", "a file with an OIDC ID token, as a CI job has; - is standard input")
+	flags.BoolVar(&o.Token.Device, "device", false, "sign in with a code on any machine, even if this one has a browser")
 	flags.BoolVar(&o.noBackground, "no-background", false, "start no process to keep the login renewed")
 	flags.BoolVar(&o.keepRenewed, "keep-renewed", false, "be that process: stay, and renew each login when it is due")
-	cmd.MarkFlagsMutuallyExclusive("invite", "token-file", "keep-renewed")
+	cmd.MarkFlagsMutuallyExclusive("invite", "token-file", "device", "keep-renewed")
 	rootCmd.AddCommand(cmd)
 }
 
@@ -85,7 +86,7 @@ func (o *loginCommand) renewAll(ctx context.Context, home login.Home) error {
 	}
 	for _, old := range logins {
 		l, err := home.Renew(ctx, old.Address)
-		if err != nil && old.Source != nil {
+		if old.NeedsSignIn(err) {
 			warnf("%v", err)
 			l, err = home.Login(ctx, old.Gateway, login.Options{Token: o.Token, Background: old.Background, KeepContext: true})
 		}

@@ -37,7 +37,7 @@ type settings struct {
 	TLSClientCA      string   `env:"TLS_CLIENT_CA" path:"true" help:"the CAs that sign client certificates, in place of the built-in one"`
 	TLSCRL           string   `env:"TLS_CRL" path:"true" help:"certificate revocation lists, PEM or DER"`
 	LoginTTL         string   `env:"LOGIN_TTL" envDefault:"7d" help:"how long a certificate from a login lasts"`
-	LoginGrace       string   `env:"LOGIN_GRACE" envDefault:"30d" help:"how long after that an invited user can still renew it"`
+	LoginGrace       string   `env:"LOGIN_GRACE" envDefault:"30d" help:"how long after that a person can still renew it"`
 	LookupUser       string   `env:"LOOKUP_USER" envDefault:"system:dockgate" help:"the user name of dockgate's own calls to the daemon"`
 	Plugins          []string `env:"AUTHORIZATION_PLUGINS" flag:"authorization-plugin" help:"a Docker authorization plugin: a name, or the path of a socket or spec file (repeatable)"`
 	AuditLog         string   `env:"AUDIT_LOG" path:"true" envDefault:"-" help:"the file for audit events; - is standard output"`

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -64,6 +65,9 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 	if err := s.requireCA(); err != nil {
 		return err
 	}
+	if err := checkNotProviders(s, claims); err != nil {
+		return err
+	}
 	request, err := s.request(claims, time.Duration(o.ttl), o.out)
 	if err != nil {
 		return err
@@ -91,6 +95,26 @@ func (o *userAdd) run(cmd *cobra.Command, s *settings, args []string) error {
 		o.report(record, ca.BundleDir(record.User, record.Bundle), earlier, notes)
 		return nil
 	})
+}
+
+// checkNotProviders refuses a user or group for which only an OIDC provider can vouch.
+// It lets a policy that does not load pass, as an administrator may need a bundle to mend it.
+func checkNotProviders(s *settings, claims tls.Claims) error {
+	names := slices.DeleteFunc(append([]string{claims.User}, claims.Groups...), func(name string) bool { return !strings.Contains(name, ":") })
+	if len(names) == 0 {
+		return nil
+	}
+	snapshot, _ := policy.Load(policy.Options{Dir: s.policyDir()})
+	if snapshot == nil {
+		return nil
+	}
+	for _, name := range names {
+		if issuer := snapshot.Issuers.Owner(name); issuer != "" {
+			return fmt.Errorf("%q belongs to the OIDC provider %s, so no bundle can have it: "+
+				"choose another name, or give it a role with 'dockgate grant'", name, issuer)
+		}
+	}
+	return nil
 }
 
 // addToPolicy binds the role, and returns what the administrator should know of the result.

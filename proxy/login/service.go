@@ -13,10 +13,9 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
+	"dockgate/authz/oidc"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/internal/keylock"
@@ -45,6 +44,9 @@ const (
 const (
 	InvitedByKey = "dockgate/invited-by"
 	ProofKey     = "dockgate/proof" // invitation, token or key
+	// IssuerKey and SubjectKey are the claims iss and sub of a token whose signature is good.
+	IssuerKey  = "dockgate/issuer"
+	SubjectKey = "dockgate/subject"
 )
 
 // Service answers the calls on [wire.Path].
@@ -52,10 +54,11 @@ type Service struct {
 	PKI         *tls.Server
 	Policy      *policy.Store
 	Invitations Invitations
-	// Life is how long a certificate lasts. For Grace after that, an invited user's key can still renew it.
+	// Life is how long a certificate lasts. For Grace after that, a person can still renew it.
 	Life, Grace time.Duration
 
-	turn keylock.Table
+	turn   keylock.Table
+	tokens oidc.Verifier
 }
 
 // Call is one request. The service fills in what it learns, for the audit log.
@@ -135,7 +138,7 @@ func (s *Service) post(ctx context.Context, call *Call) (*wire.Grant, error) {
 	case (request.Invitation == "") == (request.Token == ""):
 		return nil, engine.Errorf(http.StatusBadRequest, "give either an invitation or a token")
 	case request.Token != "":
-		return s.startByToken(ctx, call, request.Token, key)
+		return s.startByToken(ctx, call, request, key)
 	}
 	call.Facts[ProofKey] = "invitation"
 	return s.redeem(ctx, call, request.Invitation, key)
@@ -175,7 +178,7 @@ func (s *Service) grant(ctx context.Context, call *Call, r *tls.Record, key cryp
 		return nil, err
 	}
 	grace := s.Grace
-	if r.Login.ByToken {
+	if r.Login.ByToken && !r.Login.Refreshable { // a job never comes back
 		grace = 0
 	}
 	certs, err := s.Invitations.CA.IssueLogin(r, key, life, grace)
@@ -187,54 +190,6 @@ func (s *Service) grant(ctx context.Context, call *Call, r *tls.Record, key cryp
 		grant.Certificates = append(grant.Certificates, wire.Certificate{Namespace: places[i], DER: cert.Raw})
 	}
 	return grant, nil
-}
-
-// vouched checks a token. It returns whose it is, and how long a certificate may last by it.
-func (s *Service) vouched(ctx context.Context, call *Call, token string) (p person, life time.Duration, err error) {
-	call.Facts[ProofKey] = "token"
-	if p, err = verifyToken(ctx, s.Policy.Latest(), token); err != nil {
-		return p, 0, err
-	}
-	call.Name = p.user
-	p.groups = slices.Compact(slices.Sorted(slices.Values(p.groups)))
-	err = s.Invitations.CA.CheckLogin(tls.Claims{User: p.user, Groups: p.groups})
-	if slices.ContainsFunc(p.groups, func(group string) bool { return strings.HasPrefix(group, "system:") }) {
-		err = errors.New(`groups that start with "system:" are reserved`)
-	}
-	if err != nil {
-		return p, 0, engine.Errorf(http.StatusForbidden, "the token's names cannot go into a certificate: %v", err)
-	}
-	if life = min(s.Life, time.Until(p.notAfter)); life < time.Second {
-		return p, 0, engine.Errorf(http.StatusUnauthorized, "the token is too old: sign in again")
-	}
-	return p, life, nil
-}
-
-func (s *Service) startByToken(ctx context.Context, call *Call, token string, key crypto.PublicKey) (grant *wire.Grant, err error) {
-	p, life, err := s.vouched(ctx, call, token)
-	if err != nil {
-		return nil, err
-	}
-	err = s.locked(ctx, func() error {
-		cutoff, err := s.Invitations.CA.Cutoff(p.user)
-		if err != nil {
-			return err
-		}
-		if !cutoff.IsZero() && p.authenticated.Unix() <= cutoff.Unix() {
-			return engine.Errorf(http.StatusUnauthorized, "%q has been revoked since that sign-in: sign in at the provider again", p.user)
-		}
-		if count, err := s.Invitations.CA.CountRecords(p.user); err != nil {
-			return err
-		} else if count >= maxLogins {
-			return engine.Errorf(http.StatusForbidden, "User %q is at the limit of %d logins: try again once some have expired", p.user, maxLogins)
-		}
-		record := tls.Record{
-			Claims: tls.Claims{User: p.user, Groups: p.groups}, Serial: tls.NewSerial(), Issued: time.Now().UTC(), Login: &tls.Login{ByToken: true},
-		}
-		grant, err = s.grant(ctx, call, &record, key, life)
-		return err
-	})
-	return grant, err
 }
 
 func loginOver(cause error) error {
@@ -275,19 +230,19 @@ func (s *Service) renew(ctx context.Context, call *Call, token string) (grant *w
 	if err != nil {
 		return nil, err
 	}
-	var p person
+	var vouched oidc.Identity
 	life := s.Life
 	if token != "" {
-		if p, life, err = s.vouched(ctx, call, token); err != nil {
+		if vouched, life, err = s.vouched(ctx, call, token); err != nil {
 			return nil, err
 		}
 	}
 	err = s.withLogin(ctx, id, func(r *tls.Record) (err error) {
 		switch byToken := r.Login.ByToken; {
-		case byToken != (token != "") || byToken && p.user != r.User:
+		case byToken != (token != "") || byToken && vouched.Name != r.User:
 			return engine.Errorf(http.StatusUnauthorized, "a login is renewed with a token of the same user, and only if it began with one")
 		case byToken:
-			r.Groups = p.groups
+			r.Groups = vouched.Groups
 		case time.Now().After(r.Login.Ends):
 			return loginOver(tls.ErrEnded)
 		}

@@ -89,6 +89,15 @@ func (s *store) SetUserinfoFromRequest(_ context.Context, info *oidc.UserInfo, r
 	return err
 }
 
+// CreateAccessAndRefreshTokens tells the example's storage the client of a device flow, which it
+// would otherwise leave out of the refresh token.
+func (s *store) CreateAccessAndRefreshTokens(ctx context.Context, request op.TokenRequest, old string) (string, string, time.Time, error) {
+	if device, ok := request.(*op.DeviceAuthorizationState); ok {
+		request = &storage.AuthRequest{ApplicationID: device.ClientID, UserID: device.Subject, Scopes: device.Scopes}
+	}
+	return s.Storage.CreateAccessAndRefreshTokens(ctx, request, old)
+}
+
 // TokenRequestByRefreshToken refuses the token of a user who is gone.
 func (s *store) TokenRequestByRefreshToken(ctx context.Context, token string) (op.RefreshTokenRequest, error) {
 	request, err := s.Storage.TokenRequestByRefreshToken(ctx, token)

@@ -37,6 +37,8 @@ type Request struct {
 	CSR        []byte `json:"csr,omitempty"`
 	Invitation string `json:"invitation,omitempty"` // the secret
 	Token      string `json:"token,omitempty"`      // an OIDC ID token
+	// Refreshable says that the client can get later tokens without the person.
+	Refreshable bool `json:"refreshable,omitempty"`
 }
 
 // Grant is a login's certificates: one for each place where the user works, the usual one first.
