@@ -46,6 +46,8 @@ func TestWhoCanRootListsEveryWayAndNobodyElse(t *testing.T) {
 	} {
 		gate.Run(t, append([]string{"grant"}, strings.Fields(grant)...)...)
 	}
+	gate.Run(t, "invite", "guest", "--role", "cluster-admin", "--host-wide")
+	gate.Run(t, "invite", "newcomer", "--group", "ops")
 	list := func() (names string, answer review.RootHolders) {
 		testbed.Check(t, json.Unmarshal([]byte(gate.Run(t, "who-can", "--root", "-o", "json")), &answer))
 		for _, holder := range answer.Holders {
@@ -54,10 +56,10 @@ func TestWhoCanRootListsEveryWayAndNobodyElse(t *testing.T) {
 		return names, answer
 	}
 	names, _ := list()
-	wantLines(t, "who can be root", names, "system:masters", "ops", "editor", "mounter", "deputy", "unix:"+group)
+	wantLines(t, "who can be root", names, "system:masters", "ops", "editor", "mounter", "deputy", "guest", "unix:"+group)
 	table := strings.Join(strings.Fields(gate.Run(t, "who-can", "--root")), " ")
 	for _, want := range []string{
-		"system:masters admin skips", `ops olga ClusterRoleBinding "wild" * privileges`, "create builds, create containers,", "use sockets olga",
+		"system:masters admin skips", `ops olga,newcomer (invited) ClusterRoleBinding "wild" * privileges`, "create builds, create containers,", "use sockets olga",
 		"use capabilities SYS_ADMIN, use hostpaths/readonly " + gate.Dir, "unix:" + member + " can open the daemon's own socket",
 	} {
 		if !strings.Contains(table, want) || strings.Contains(table, "/srv/") {
@@ -79,7 +81,7 @@ authorizers:
 	})
 	testbed.Command("cp", chain+"/abac.jsonl", chain+"/chain.yaml", gate.PolicyFile("")).OK(t)
 	names, answer := list()
-	wantLines(t, "who can be root with other authorizers", names, "system:masters", "system:authenticated", "abe", "unix:"+group)
+	wantLines(t, "who can be root with other authorizers", names, "system:masters", "system:authenticated", "abe", "guest", "unix:"+group)
 	if !strings.Contains(strings.Join(answer.Incomplete, " "), `"outside"`) {
 		t.Errorf("the webhook is not among the unknowns: %q", answer.Incomplete)
 	}

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -71,7 +70,7 @@ func (f *daemonFixer) run(cmd *cobra.Command, s *settings) error {
 	if _, err := io.WriteString(out, printable(report.String())); err != nil || !added {
 		return err
 	}
-	if !f.confirmed && !agreesToWrite(cmd) {
+	if !f.confirmed && !confirm("Write it? The daemon is not restarted.") {
 		return errors.New("nothing was written; --skip KEY leaves a key out, and --yes skips the question")
 	}
 	backup, err := config.Save()
@@ -136,10 +135,4 @@ func (f *daemonFixer) addSettings(report *strings.Builder, config *daemonjson.Fi
 		fmt.Fprintf(report, "    %s\n\n", strings.NewReplacer("\n", "\n    ", ". ", ".\n    ").Replace(setting.changes))
 	}
 	return added
-}
-
-func agreesToWrite(cmd *cobra.Command) bool {
-	cmd.PrintErr("Write it? The daemon is not restarted. [y/N] ")
-	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no input is a no
-	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }

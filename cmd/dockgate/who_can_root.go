@@ -44,7 +44,16 @@ func (q *question) whoCanBeRoot(s *settings, args []string) error {
 			outside = append(outside, accountsOf(socket, "can open the daemon's own socket, ", members)...)
 		}
 	}
-	answer := review.WhoCanBeRoot(snapshot, review.Host{Members: members, RootPaths: paths})
+	invited := map[string]string{}
+	for _, invitation := range s.invitations().List() {
+		if invitation.HostWide {
+			invited[invitation.User] = invitation.Role
+		}
+		for _, group := range invitation.Groups {
+			members[group] = append(members[group], invitation.User+" (invited)")
+		}
+	}
+	answer := review.WhoCanBeRoot(snapshot, review.Host{Members: members, RootPaths: paths, Invited: invited})
 	answer.Holders = append(answer.Holders, outside...)
 	answer.Incomplete = append(answer.Incomplete, shellCaveat)
 	for _, reason := range answer.Incomplete {

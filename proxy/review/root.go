@@ -30,6 +30,8 @@ type Host struct {
 	Members map[string][]string
 	// RootPaths are root to mount, beside the usual ones.
 	RootPaths []string
+	// Invited holds the users who are promised a host-wide role, each with that role.
+	Invited map[string]string
 }
 
 // WhoCanBeRoot lists who holds a grant that [authz.Attributes.Root] reports, or may use the
@@ -42,6 +44,12 @@ func WhoCanBeRoot(snapshot *policy.Snapshot, host Host) RootHolders {
 	}
 	for { // until no further user is found whose sockets would count
 		holders := append(holdersOf(sources, isRoot), RootHolder{Holder: Holder{Group: authz.Masters, Reason: "skips the authorizers"}})
+		for user, role := range host.Invited {
+			rules, _ := snapshot.RulesOf("", role) // a role that has gone gives nothing
+			if root := matching(isRoot, rules...); len(root) > 0 {
+				holders = append(holders, RootHolder{Holder{User: user, Reason: "an invitation to the role " + role}, rbac.Compact(root)})
+			}
+		}
 		known := len(rootUsers)
 		for i := range holders {
 			holder := &holders[i]
@@ -70,11 +78,9 @@ func holdersOf(sources []lister, match func(authz.Attributes) bool) (holders []R
 	for _, source := range sources {
 		for _, subject := range source.Subjects("") {
 			for rule, from := range source.Rules(subject, "") {
-				for a := range rule.Questions() {
-					if match(a) {
-						key := holding{subject.Name, cmp.Or(subject.Groups...), from}
-						held[key] = append(held[key], rbac.RuleFor(a))
-					}
+				if found := matching(match, rule); len(found) > 0 {
+					key := holding{subject.Name, cmp.Or(subject.Groups...), from}
+					held[key] = append(held[key], found...)
 				}
 			}
 		}
@@ -83,4 +89,16 @@ func holdersOf(sources []lister, match func(authz.Attributes) bool) (holders []R
 		holders = append(holders, RootHolder{Holder{User: key.user, Group: key.group, Reason: key.from}, rbac.Compact(rules)})
 	}
 	return holders
+}
+
+// matching returns a rule for each right in rules that matches.
+func matching(match func(authz.Attributes) bool, rules ...rbac.Rule) (found []rbac.Rule) {
+	for _, rule := range rules {
+		for a := range rule.Questions() {
+			if match(a) {
+				found = append(found, rbac.RuleFor(a))
+			}
+		}
+	}
+	return found
 }
