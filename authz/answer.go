@@ -28,7 +28,7 @@ func (a Answer) Refusal() error {
 	case a.Err != nil:
 		message := a.Forbidden(a.Reason) + "\nAn authorizer failed; the gateway's log has the cause."
 		return &engine.Error{Status: http.StatusInternalServerError, Message: message, Cause: a.Err}
-	case a.Decision == Deny: // no grant overrides it
+	case a.Decision == Deny || a.BeyondBounds(): // no grant overrides it
 		return engine.Errorf(http.StatusForbidden, "%s", a.Forbidden(a.Reason))
 	}
 	return engine.Errorf(http.StatusForbidden, "%s\n%s", a.Forbidden(a.Reason), a.Advice())

@@ -24,6 +24,11 @@ func (e Endpoint) Do(ctx context.Context, method, path string, query url.Values,
 	if err != nil {
 		return nil, err
 	}
+	return dial.Do(ctx, e.Host, method, path, query, in)
+}
+
+// Do is [Endpoint.Do] on any way to a gateway. Messages call that one host.
+func (dial Dial) Do(ctx context.Context, host, method, path string, query url.Values, in any) (_ *http.Response, err error) {
 	var body []byte
 	if in != nil {
 		if body, err = json.Marshal(in); err != nil {
@@ -47,7 +52,7 @@ func (e Endpoint) Do(ctx context.Context, method, path string, query url.Values,
 	}
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
-		return nil, fmt.Errorf("asking %s: %w", e.Host, err)
+		return nil, fmt.Errorf("asking %s: %w", host, err)
 	}
 	if reply.StatusCode < http.StatusMultipleChoices {
 		return reply, nil
@@ -55,9 +60,9 @@ func (e Endpoint) Do(ctx context.Context, method, path string, query url.Values,
 	refusal := engine.ReadError(reply)
 	switch {
 	case refusal.Status == http.StatusNotFound && refusal.Message == "page not found":
-		refusal.Message = e.Host + " is not a dockgate gateway, or is older than this command"
+		refusal.Message = host + " is not a dockgate gateway, or is older than this command"
 	case refusal.Status == http.StatusUnauthorized && refusal.Message == "Unauthorized":
-		refusal.Message = e.Host + " does not accept your certificate: it may have expired, been revoked or come from another CA"
+		refusal.Message = host + " does not accept your certificate: it may have expired, been revoked or come from another CA"
 	}
 	return nil, refusal
 }

@@ -34,6 +34,8 @@ type Options struct {
 	MaxBytes, MaxFiles int64
 	// Home is the user's home folder.
 	Home string
+	// Trash is the folder of the trash, if that is to outlast the state.
+	Trash string
 	// Log hears of conflicts and refusals.
 	Log *slog.Logger
 }
@@ -90,7 +92,7 @@ func Open(dir string, options Options) (*Local, error) {
 		dir:         dir,
 		options:     options,
 		lock:        flock.New(filepath.Join(dir, "lock")),
-		trash:       &trash{dir: filepath.Join(dir, "trash"), limit: options.MaxBytes},
+		trash:       &trash{dir: cmp.Or(options.Trash, filepath.Join(dir, "trash")), limit: options.MaxBytes},
 		temp:        fmt.Sprintf("%s%x-", tempPrefix, tag[:3]),
 		newNotifier: newNotifier,
 		wake:        make(chan struct{}, 1),

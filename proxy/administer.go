@@ -25,7 +25,7 @@ func (g *Gateway) administer(x *exchange) (err error) {
 	}
 	x.policy = g.Policy.Latest()
 	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
-	x.Authorizer = x.policy.Chain
+	x.Authorizer = x.policy.Within(x.Identity.Bounds)
 	call := &admin.Call{
 		Checker:  x.Checker,
 		Identity: x.Identity,

@@ -16,7 +16,9 @@ func (g *Gateway) authenticate(x *exchange) error {
 		x.w.Header().Set("Connection", "close")
 		return &engine.Error{Status: http.StatusUnauthorized, Message: "Unauthorized" + adviceFor(x.conn.unknown), Cause: x.conn.unknown}
 	}
-	x.Identity = caller
+	if err := g.enterSandbox(x); err != nil {
+		return err
+	}
 	if authenticator, ok := x.conn.authenticator.(authn.Screener); ok {
 		return authenticator.Screen(x.r)
 	}

@@ -41,6 +41,8 @@ type conn struct {
 	// standing is set while the connection carries a stream that rests on a right.
 	standing atomic.Pointer[standing]
 
+	// entered is the caller in the sandbox that a request has named.
+	entered atomic.Pointer[tls.Identity]
 	// address is set until the connection has an account. It is guarded by Server.mu.
 	address *address
 	// handshake is set while the TLS handshake takes turns with those of other connections.

@@ -79,7 +79,7 @@ func (x *exchange) Send(ctx context.Context, request *engine.Request) (reply *ht
 // Latest implements [api.Gateway].
 func (x *exchange) Latest() *authz.Checker {
 	return x.Under(authz.Func(func(ctx context.Context, a authz.Attributes) (authz.Decision, string, error) {
-		return x.gateway.Policy.Latest().Chain.Authorize(ctx, a)
+		return x.gateway.Policy.Latest().Within(x.Identity.Bounds).Authorize(ctx, a)
 	}))
 }
 
@@ -91,7 +91,7 @@ func (x *exchange) Judge(check func(*authz.Call) error) error {
 	inner.Identity = x.Identity
 	inner.Request = x.Request
 	inner.Objects = x.Objects
-	inner.checker = authz.Checker{User: x.User, Namespace: x.Namespace, Authorizer: x.gateway.Policy.Latest().Chain}
+	inner.checker = authz.Checker{User: x.User, Namespace: x.Namespace, Authorizer: x.gateway.Policy.Latest().Within(x.Identity.Bounds)}
 	err := check(&inner.Call.Call)
 	if err != nil && x.Route.Has(engine.Tunnel) {
 		inner.status = engine.AsError(err).Status

@@ -21,6 +21,7 @@ import (
 	"dockgate/proxy/hostwide"
 	"dockgate/proxy/login"
 	"dockgate/proxy/namespace"
+	"dockgate/proxy/sandbox"
 	"dockgate/proxy/workload"
 )
 
@@ -35,6 +36,8 @@ type Gateway struct {
 	OwnPorts []uint16
 	// Workloads, if set, gives containers sockets of the gateway in place of the daemon's.
 	Workloads *workload.Workloads
+	// Sandboxes serve once [Server.LoadSandboxes] has been called.
+	Sandboxes *sandbox.Manager
 	// Admin holds the gateway's own endpoints.
 	Admin *admin.Table
 	// Logins, if set, serves the calls that come before authentication.
@@ -71,6 +74,7 @@ func New(upstream http.RoundTripper, lookupUser, stateDir string, log *slog.Logg
 	})
 	g.host = &hostwide.Host{Sites: g.namespaces.Sites, Images: g.namespaces.ImageStore(), Events: hub, Builds: builds, Helpers: g.helpers}
 	g.Adopter = adopt.New(g, client, g.helpers, g.namespaces, g.journal, stateDir)
+	g.Sandboxes = &sandbox.Manager{Dir: sandbox.Dir(stateDir), Lookups: g.Lookups, Clear: g.clearSandbox}
 	return g
 }
 
@@ -80,7 +84,7 @@ func (g *Gateway) Journal() *journal.Journal { return g.journal }
 // serve is the path of a request: each stage in order. Any error ends it, and before run the daemon
 // has seen nothing of it but look-ups.
 func (g *Gateway) serve(x *exchange) error {
-	if x.isLogin() {
+	if x.isLogin() && !x.conn.isBounded() { // whose certificate would renew a login for it
 		return g.serveLogin(x)
 	}
 	if err := g.authenticate(x); err != nil {

@@ -10,6 +10,7 @@ import (
 	"dockgate/engine/daemon"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/ownfiles"
+	"dockgate/proxy/workload"
 	"dockgate/tls"
 )
 
@@ -18,7 +19,7 @@ import (
 func (g *Gateway) judge(x *exchange) (err error) {
 	x.policy = g.Policy.Latest()
 	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
-	x.Authorizer = x.policy.Chain
+	x.Authorizer = x.policy.Within(x.Identity.Bounds)
 	if x.rights != nil {
 		x.Authorizer = x.rights
 	}
@@ -45,6 +46,9 @@ func (g *Gateway) resolve(x *exchange) error {
 	defined, err := x.policy.NamespaceFor(x.User, x.Identity.Namespace)
 	if err != nil {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
+	}
+	if err := x.checkParent(defined); err != nil {
+		return err
 	}
 	if defined != nil {
 		if err := x.policy.RecordUse(defined); err != nil {
@@ -75,10 +79,12 @@ func (g *Gateway) admit(x *exchange) (err error) {
 		return err
 	}
 	if g.Workloads != nil {
-		x.Sockets, err = g.Workloads.Find(x.ctx, &x.Call)
-		if err != nil {
-			return err
-		}
+		x.Sockets, err = g.Workloads.Find(x.ctx, &x.Call, x.policy)
+	} else {
+		err = workload.RefuseWishes(x.ctx, &x.Call, x.policy)
+	}
+	if err != nil {
+		return err
 	}
 	if err := ownfiles.Find(x.ctx, &x.Call, x.scope); err != nil {
 		return err

@@ -86,6 +86,8 @@ type usage struct {
 	place *semaphore.Weighted
 	turn  budget.Turn // for the gateway's checks
 	body  meteredBody
+	// endWrite is set while a sandbox's removal waits for the request.
+	endWrite func()
 }
 
 func tooMany(user string, limit int, what string) error {
@@ -155,6 +157,9 @@ func (x *exchange) release() {
 	x.conn.standing.Store(nil)
 	x.usage.turn.End()
 	x.usage.ledger.Close()
+	if x.usage.endWrite != nil {
+		x.usage.endWrite()
+	}
 	if x.usage.place != nil {
 		x.usage.place.Release(1)
 	}

@@ -13,6 +13,9 @@ func (g *Gateway) run(x *exchange) (*http.Response, error) {
 	if err := g.countForwarded(x); err != nil {
 		return nil, err
 	}
+	if err := g.followSandboxes(x); err != nil {
+		return nil, err
+	}
 	release, err := x.scope.Reserve(x.ctx, x.plan)
 	if err != nil {
 		return nil, err

@@ -33,6 +33,8 @@ type Identity struct {
 	Chain     []*x509.Certificate // as presented, leaf first
 	Container string              // the ID of the container whose socket the call came by, if any
 	IsLogin   bool                // Serial is that of a [Login]
+	// Bounds are those of a sandbox, or of a container's socket.
+	Bounds authz.Bounds
 
 	verifiedBy   atomic.Pointer[trust]
 	renewedUntil atomic.Int64 // in Unix seconds; see [Server.renewed]

@@ -37,7 +37,7 @@ func (r *refusal) lacks(ctx context.Context, call *authz.Call, need Need, answer
 		r.advise(need.instead)
 		return
 	}
-	offer := answer.Decision != authz.Deny // no grant overrides it
+	offer := answer.Decision != authz.Deny && !answer.BeyondBounds() // no grant overrides it
 	switch {
 	case !offer:
 		r.line("%s needs %s %q, which is denied: %s", need.Flag, need.Resource, need.Name, answer.Reason)

@@ -71,11 +71,22 @@ func (c *containers) load() error {
 
 // save needs the lock.
 func (c *containers) save() error {
+	if c.file == "" {
+		return nil
+	}
 	err := client.WriteJSON(c.file, c.records)
 	if err != nil {
 		c.log.Error("cannot save the list of containers", "error", err)
 	}
 	return err
+}
+
+// retire closes all ports, and writes the file no more.
+func (c *containers) retire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.file = ""
+	c.forget(func(*record) bool { return true })
 }
 
 // touch needs the lock.

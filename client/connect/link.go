@@ -64,8 +64,8 @@ func newLink(host string, dial client.Dial) *link {
 }
 
 // keepWarm holds the spare connections until ctx ends, and replaces them after the machine has slept.
-func (l *link) keepWarm(ctx context.Context) {
-	for range spareCount {
+func (l *link) keepWarm(ctx context.Context, spares int) {
+	for range spares {
 		go repeat(ctx, l.offerSpare)
 	}
 	const tick = 2 * time.Second

@@ -80,6 +80,7 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Header.Del(connectwire.MachineHeader)
 	r.Header.Del(connectwire.BindsHeader)
+	r.Header.Del(connectwire.SandboxHeader)
 	parsed, err := engine.ParseTarget(r.Method, r.URL)
 	if err != nil { // the gateway has the last word on what a request means
 		parsed = &engine.Request{Route: &engine.Route{}}

@@ -54,7 +54,7 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 		end()
 		err = errors.Join(err, p.folders.local.Close())
 	}()
-	go p.link.keepWarm(life)
+	go p.link.keepWarm(life, spareCount)
 	self, err := p.greet(ctx)
 	if err != nil {
 		return err
@@ -63,10 +63,7 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	if err := p.reconcile(ctx); err != nil {
 		log.Warn("cannot list containers", "error", err)
 	}
-	go repeat(life, p.followEvents)
-	go repeat(life, p.listWhenPrompted)
-	go repeat(life, p.folders.synchronize)
-	go repeat(life, p.folders.tidy)
+	p.tend()
 
 	listener, err := listen(s.Socket)
 	if err != nil {
@@ -80,12 +77,7 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
 	control := &control{proxy: p, self: self, host: hostOf(s.Socket), disconnect: disconnect}
-	server := &http.Server{
-		Handler: control, ReadHeaderTimeout: answerTime, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, conn)
-		},
-	}
+	server := newServer(control, log)
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -98,6 +90,23 @@ func (h Home) Run(ctx context.Context, options Options, log *slog.Logger, ready 
 	return err
 }
 
+// tend keeps ports and files in step for as long as the proxy lives.
+func (p *proxy) tend() {
+	go repeat(p.life, p.followEvents)
+	go repeat(p.life, p.listWhenPrompted)
+	go repeat(p.life, p.folders.synchronize)
+	go repeat(p.life, p.folders.tidy)
+}
+
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler: handler, ReadHeaderTimeout: answerTime, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+	}
+}
+
 // newProxy opens the state that this user has for this gateway.
 func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*proxy, error) {
 	dial, err := s.Gateway.Dialer()
@@ -108,6 +117,13 @@ func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*prox
 	if err != nil {
 		return nil, err
 	}
+	sum := sha256.Sum256([]byte(identity))
+	return h.openProxy(life, s, dial, fmt.Sprintf("%x", sum[:8]), filesync.Options{Log: log})
+}
+
+// openProxy opens the state in one of the home's folders.
+func (h Home) openProxy(life context.Context, s session, dial client.Dial, folder string, files filesync.Options) (*proxy, error) {
+	log := files.Log
 	addresses, err := localAddresses(s.Address)
 	if err != nil {
 		return nil, fmt.Errorf("--address: %w", err)
@@ -116,8 +132,7 @@ func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*prox
 	if err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256([]byte(identity))
-	dir := filepath.Join(private, fmt.Sprintf("%x", sum[:8]))
+	dir := filepath.Join(private, folder)
 	p := &proxy{life: life, log: log, link: newLink(s.Gateway.Host, dial), stale: make(chan struct{}, 1)}
 	p.machine, err = machineName(filepath.Join(dir, "machine.json"))
 	if err != nil {
@@ -141,7 +156,7 @@ func (h Home) newProxy(life context.Context, s session, log *slog.Logger) (*prox
 			return nil, err
 		}
 	}
-	p.folders.local, err = filesync.Open(filepath.Join(dir, "files"), filesync.Options{Log: log})
+	p.folders.local, err = filesync.Open(filepath.Join(dir, "files"), files)
 	return p, err
 }
 

@@ -14,6 +14,9 @@ import (
 
 func defaultSocket(dir string) string { return filepath.Join(dir, "docker.sock") }
 
+// privateSocket is not in the home, whose path can be too long for a socket.
+func privateSocket(id string) string { return filepath.Join(os.TempDir(), "dockgate-"+id+".sock") }
+
 // absoluteSocket reads the flag --socket.
 func absoluteSocket(path string) (string, error) { return filepath.Abs(path) }
 

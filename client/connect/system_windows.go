@@ -21,6 +21,8 @@ func defaultSocket(dir string) string {
 	return fmt.Sprintf("%sdockgate-%x", pipePrefix, sum[:6])
 }
 
+func privateSocket(id string) string { return pipePrefix + "dockgate-" + id }
+
 // absoluteSocket reads the flag --socket.
 func absoluteSocket(path string) (string, error) {
 	path = filepath.FromSlash(path)

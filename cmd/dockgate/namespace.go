@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ import (
 	"dockgate/internal/suggest"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/namespace"
+	"dockgate/proxy/sandbox"
 )
 
 var namespaceCmd = group("namespace", "Show, clean and fill namespaces")
@@ -73,9 +75,10 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 	}
 	hasObjects := len(items) > 0
 	var builds *buildData
+	var sandboxes []string
 	if olderThan > 0 {
 		items = namespace.OlderThan(items, time.Now().Add(-olderThan))
-	} else {
+	} else if sandboxes, err = sandbox.Live(s.Dir, name); err == nil {
 		builds, err = s.findBuildData(cmd.Context(), manager.ImageStore().Daemon, name)
 	}
 	if err != nil {
@@ -86,10 +89,19 @@ func (s *settings) cleanNamespace(cmd *cobra.Command, name string, olderThan tim
 			return err
 		}
 	}
-	if len(items) == 0 && builds.empty() {
+	if len(items)+len(sandboxes) == 0 && builds.empty() {
 		fmt.Printf("The namespace %q has nothing to remove on %s.\n", name, s.Upstream)
-	} else if !confirmed && !s.confirmRemoval(name, items, builds) {
+	} else if !confirmed && !s.confirmRemoval(name, sandboxes, items, builds) {
 		return errors.New("nothing was removed; --yes skips the question")
+	}
+	if len(sandboxes) > 0 {
+		if err := sandbox.EndAll(s.Dir, name); err != nil {
+			return err
+		}
+		fmt.Println("ended sandbox/" + strings.Join(sandboxes, "\nended sandbox/"))
+		if items, err = space.Items(cmd.Context()); err != nil { // the gateway has removed theirs, if it runs
+			return err
+		}
 	}
 	var failures []error
 	for _, item := range items {
@@ -125,7 +137,10 @@ func (s *settings) checkSpeltNamespace(name string) error {
 	return nil
 }
 
-func (s *settings) confirmRemoval(name string, items []namespace.Item, builds *buildData) bool {
+func (s *settings) confirmRemoval(name string, sandboxes []string, items []namespace.Item, builds *buildData) bool {
+	for _, live := range sandboxes {
+		fmt.Fprintf(os.Stderr, "  sandbox/%s, whose job is stopped\n", live)
+	}
 	for _, item := range items {
 		fmt.Fprintf(os.Stderr, "  %s/%s\n", item.Kind, printable(item.Name))
 	}

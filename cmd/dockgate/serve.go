@@ -99,6 +99,9 @@ func (s *settings) serve(ctx context.Context) error {
 	s.addEndpoints(gateway.Admin, gateway)
 	s.startLogins(ctx, gateway, pki)
 	server := proxy.NewServer(gateway)
+	if err := server.LoadSandboxes(); err != nil {
+		return err
+	}
 	listeners, running := errgroup.WithContext(ctx)
 	if err := s.serveSockets(running, listeners, server, gateway, upstream, pki); err != nil {
 		return err
@@ -114,6 +117,7 @@ func (s *settings) serve(ctx context.Context) error {
 	listeners.Go(func() error { return server.ServeTLS(listener, pki) })
 	slog.Info("serving", "address", listener.Addr().String(), "upstream", s.Upstream)
 	go s.warnIfDown(ctx, upstream)
+	go gateway.Sandboxes.Tend(running)
 	server.Run(running)
 	return listeners.Wait()
 }

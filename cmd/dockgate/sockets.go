@@ -70,6 +70,7 @@ func (s *settings) serveSockets(
 		w.Daemon = &daemon.Client{Transport: upstream}
 		w.Serve = func(l net.Listener, authenticator authn.Authenticator) error { return server.Serve(l, authenticator) }
 		w.Journal = gateway.Journal()
+		w.Sandboxes = gateway.Sandboxes
 		if err := s.startWorkloads(ctx, gateway, w); err != nil {
 			return fmt.Errorf("DOCKGATE_WORKLOAD_DIR: %w", err)
 		}

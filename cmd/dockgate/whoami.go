@@ -30,6 +30,8 @@ func init() {
 					{"Username", self.User},
 					{"Groups", strings.Join(self.Groups, ",")},
 					{"Namespace", cmp.Or(self.Namespace, self.Problem, "none (host-wide)")},
+					{"Sandbox", self.Sandbox},
+					{"Limited to", strings.Join(self.Roles, ",")},
 					{"Serial", self.Serial},
 					{"Expires", self.Expires},
 				} {

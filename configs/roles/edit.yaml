@@ -16,7 +16,7 @@ rules:
   - verbs: [get]
     resources: [containers/env, containers/logs, containers/top, containers/changes, containers/export, containers/archive]
   - verbs: [create]
-    resources: [containers/exec, containers/attach, containers/portforward, mirrors, system/login]
+    resources: [containers/exec, containers/attach, containers/portforward, mirrors, sandboxes, system/login]
   - verbs: [update]
     resources: [containers/start, containers/stop, containers/restart, containers/kill, containers/pause, containers/unpause]
   - verbs: [update]

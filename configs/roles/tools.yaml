@@ -55,6 +55,7 @@ rules:
   - {verbs: [get], resources: [containers/env, containers/logs, containers/wait, containers/top, containers/stats]}
   - {verbs: [get], resources: [containers/archive, containers/changes, containers/export, system/df, usage]}
   - {verbs: [create], resources: [containers/attach, containers/exec, system/login]}
+  - {verbs: [create], resources: [sandboxes, mirrors, containers/portforward]}
   # After a push, buildx asks the registry for the digest.
   - {verbs: [get], resources: [images/env, images/save, images/history, images/attestations, images/distribution]}
   - {verbs: [create], resources: [images/pull, images/push, images/tag, images/load, images/import, images/commit]}

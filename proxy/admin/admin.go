@@ -108,7 +108,7 @@ func (t *Table) Admit(ctx context.Context, row *Endpoint, call *Call) error {
 
 // delegated reports whether a program holds the identity on its user's behalf.
 func delegated(id *tls.Identity) bool {
-	return id.Container != "" || authz.QuotaOwner(id.Namespace) != id.Namespace
+	return id.Container != "" || id.Bounds.Any()
 }
 
 // Local calls the endpoints of a table in this process, for one who can write the state folder and

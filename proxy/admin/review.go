@@ -20,7 +20,7 @@ func SelfReview(log *slog.Logger) []Endpoint {
 			if err != nil {
 				return nil, err
 			}
-			caller := review.Subject{User: call.User, Namespace: call.Identity.Namespace}
+			caller := review.Subject{User: call.User, Namespace: call.Identity.Namespace, Bounds: call.Identity.Bounds}
 			return answer(ctx, call, snapshot, caller, review.ParseQuery(call.Query))
 		}}
 	}

@@ -49,6 +49,8 @@ type Call struct {
 	Gateway
 	// Identity is the authenticated caller.
 	Identity *tls.Identity
+	// Sandbox, if set, holds the request's objects in the place of its Namespace, which is that sandbox's parent.
+	Sandbox string
 	// Grant holds the terms on which the request's binds were admitted.
 	Grant *host.Grant
 	// HostPaths makes the missing folders of those binds.

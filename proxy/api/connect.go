@@ -41,9 +41,9 @@ func (c *Call) ReadConnect() error {
 	if machine == "" {
 		return nil
 	}
-	if c.Identity.Container != "" { // or a job could name the mirror of its owner's laptop
+	if c.Identity.Container != "" && c.Sandbox == "" { // or a job could name the mirror of its owner's laptop
 		return engine.Errorf(http.StatusForbidden, "forbidden: `dockgate connect` does not work through a container's socket. "+
-			"Use the socket itself: it can bind the paths that lie in the container's volumes")
+			"Use the socket itself, which can bind the paths that lie in the container's volumes, or `dockgate sandbox`")
 	}
 	if err := connectwire.CheckMachine(machine); err != nil {
 		return engine.Errorf(http.StatusBadRequest, "the header %s: %v", connectwire.MachineHeader, err)

@@ -66,6 +66,12 @@ func (c *Call) Event(id, stage string) *Event {
 		if c.Caller.Serial != "" {
 			e.User.Extra[SerialKey] = []string{c.Caller.Serial}
 		}
+		if sandbox := c.Caller.Bounds.Sandbox; sandbox != "" {
+			e.User.Extra[SandboxKey] = []string{sandbox}
+		}
+		if roles := c.Caller.Bounds.Roles; len(roles) > 0 {
+			e.User.Extra[RolesKey] = roles
+		}
 		if c.Caller.Container != "" {
 			e.User.Extra[ContainerKey] = []string{c.Caller.Container}
 		}

@@ -25,6 +25,8 @@ const (
 	PrivilegesKey = "dockgate/privileges"           // as in [Event.Privileges], joined by commas
 	SkippedKey    = "dockgate/skipped"              // how many events a flood has cost since the last
 	SerialKey     = "dockgate/serial"
+	SandboxKey    = "dockgate/sandbox"   // the one that the call acts in
+	RolesKey      = "dockgate/roles"     // those that the caller is limited to
 	ContainerKey  = "dockgate/container" // the ID of the container whose socket the call came by
 )
 

@@ -13,7 +13,7 @@ import (
 // mediateBuild puts the mediator in front of the builder.
 func (s *Scope) mediateBuild(ctx context.Context) (*api.Plan, error) {
 	s.AdmitBuild = s.admitTransfer
-	plan, err := s.builds.PrepareForNamespace(ctx, s.Call, s.ImageStore().Own(images.Namespace(s.Namespace)), s.limits.Defaults, s.placeBuildKitStep, s.Text)
+	plan, err := s.builds.PrepareForNamespace(ctx, s.Call, s.ImageStore().Own(images.Namespace(s.name)), s.limits.Defaults, s.placeBuildKitStep, s.Text)
 	if err != nil {
 		return nil, err
 	}

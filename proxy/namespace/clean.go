@@ -8,14 +8,20 @@ import (
 	"dockgate/engine"
 )
 
-// Items lists the namespace's objects, in an order in which they can be removed.
+// Items lists the objects of the namespace and of its sandboxes, in an order in which they can be removed.
 func (s Space) Items(ctx context.Context) (all []Item, err error) {
 	for _, kind := range Kinds {
-		items, err := kind.list(s.Manager, ctx, selection{owner: s.name})
+		owners, err := s.withSandboxes(ctx, kind)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, items...)
+		for _, owner := range owners {
+			items, err := kind.list(s.Manager, ctx, selection{owner: owner})
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, items...)
+		}
 	}
 	return all, nil
 }
@@ -34,7 +40,7 @@ func OlderThan(items []Item, moment time.Time) []Item {
 
 // Remove deletes an item, and stops it first if it is a running container.
 func (s Space) Remove(ctx context.Context, item Item) error {
-	if err := kindOf(item.Kind).remove(s, ctx, item); !engine.IsNotFound(err) {
+	if err := kindOf(item.Kind).remove(s.Space(item.owner), ctx, item); !engine.IsNotFound(err) {
 		return err
 	}
 	return nil

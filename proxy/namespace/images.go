@@ -55,7 +55,14 @@ func (s *Scope) pruneImages(ctx context.Context) (*api.Plan, error) {
 		return nil, engine.Errorf(http.StatusBadRequest, "%v", err)
 	}
 	takes := func(i *images.Image) bool { return (!onlyDangling || len(i.Tags) == 0) && p.takes(i.Labels, i.Created) }
-	return s.answer(ctx, func(ctx context.Context) (any, error) { return s.imageScope.Prune(ctx, takes) })
+	return s.answer(ctx, func(ctx context.Context) (any, error) {
+		if takesAll := !onlyDangling && p.Len() == 1; takesAll {
+			if err := s.emptyCache(ctx); err != nil {
+				return nil, err
+			}
+		}
+		return s.imageScope.Prune(ctx, takes)
+	})
 }
 
 // imageItems counts an image as created when it last got a name, as one that was pulled a minute ago

@@ -12,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/network"
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
@@ -102,5 +103,6 @@ func NewManager(o Options) *Manager {
 
 // NewAllocator makes the allocator of namespaces' subnets.
 func NewAllocator(lookups *daemon.Client, helpers *helper.Runner) *subnets.Allocator {
-	return &subnets.Allocator{Lookups: lookups, Helpers: helpers, Owner: ownerOf}
+	owner := func(stored string) string { return authz.QuotaOwner(ownerOf(stored)) } // sandboxes take from their parent's share
+	return &subnets.Allocator{Lookups: lookups, Helpers: helpers, Owner: owner}
 }

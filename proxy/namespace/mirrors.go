@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/volume"
 
+	"dockgate/authz"
 	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/internal/keylock"
@@ -30,6 +31,8 @@ const (
 	mirrorPrefix = ".mirror-"
 	// maxMirrors is for each user, in all namespaces together. Each has at most one helper.
 	maxMirrors = 8
+	// maxSandboxMirrors is for each user's sandboxes together. Theirs go with them, and are counted apart.
+	maxSandboxMirrors = 64
 	// mirrorIdle is how long one stays after the last container or stream that used it.
 	mirrorIdle = 14 * 24 * time.Hour
 	// mirrorsTendEvery is also how exact the time of the last use is.
@@ -89,7 +92,12 @@ func (s *Scope) useMirror(ctx context.Context, stored string) error {
 	if err != nil {
 		return err
 	}
-	if len(others) >= maxMirrors {
+	others = slices.DeleteFunc(others, func(other string) bool { return authz.IsSandbox(ownerOf(other)) != authz.IsSandbox(s.name) })
+	if authz.IsSandbox(s.name) && len(others) >= maxSandboxMirrors {
+		return engine.Errorf(http.StatusTooManyRequests,
+			"too many requests: User %q is at the limit of %d sandboxes that bind files; wait for a job to end", s.User.Name, maxSandboxMirrors)
+	}
+	if !authz.IsSandbox(s.name) && len(others) >= maxMirrors {
 		return engine.Errorf(http.StatusTooManyRequests, "too many requests: User %q is at the limit of %d mirrors, one for each machine. "+
 			"A mirror goes when nothing has used it for %d days, and an administrator can remove them with: dockgate namespace clean %s",
 			s.User.Name, maxMirrors, mirrorIdle/(24*time.Hour), s.name)

@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,10 +30,10 @@ type Scope struct {
 	imageScope *images.Scope
 }
 
-// Enter starts a request in the namespace.
+// Enter starts a request in the namespace, or in the call's sandbox there.
 func (m *Manager) Enter(namespace *policy.Namespace, call *api.Call) *Scope {
-	s := &Scope{Space: m.Space(namespace.Name), Call: call, limits: namespace}
-	s.imageScope = m.imageStore.Enter(images.Namespace(namespace.Name), call, s)
+	s := &Scope{Space: m.Space(cmp.Or(call.Sandbox, namespace.Name)), Call: call, limits: namespace}
+	s.imageScope = m.imageStore.Enter(images.Namespace(s.name), call, s)
 	return s
 }
 

@@ -20,6 +20,9 @@ import (
 func (m *Manager) Sites(ctx context.Context) (list []sites.Site, err error) {
 	from := selection{everyOwner: true, label: sites.Label}
 	err = m.eachContainer(ctx, from, func(item Item, c container.Summary) {
+		if authz.IsSandbox(item.owner) { // it has no host name of its own, and must not take its parent's
+			return
+		}
 		name, port, _ := strings.Cut(c.Labels[sites.Label], ":")
 		number, invalid := strconv.ParseUint(cmp.Or(port, "80"), 10, 16)
 		address := ownAddress(item.owner, c)

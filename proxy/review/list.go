@@ -95,6 +95,9 @@ func Rules(_ context.Context, snapshot *policy.Snapshot, caller Subject, q Query
 			}
 		}
 	}
+	for _, role := range caller.Bounds.Roles {
+		list.Incomplete = append(list.Incomplete, fmt.Sprintf("%s%q, which must allow a call too", authz.BeyondRole, role))
+	}
 	for _, from := range slices.Sorted(maps.Keys(bySource)) {
 		for _, rule := range rbac.Compact(bySource[from]) {
 			list.Rules = append(list.Rules, Held{rule, from})

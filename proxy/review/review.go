@@ -25,6 +25,7 @@ const (
 type Subject struct {
 	authz.User
 	Namespace string
+	Bounds    authz.Bounds
 }
 
 // Query is a question about a caller. Unless it sets Namespace or HostWide, it is about the
@@ -99,12 +100,13 @@ type Self struct {
 	Problem   string   `json:"problem,omitempty"`   // why no namespace can be chosen
 	Serial    string   `json:"serial,omitempty"`
 	Expires   string   `json:"expires,omitempty"`
+	authz.Bounds
 }
 
 // WhoAmI describes caller. The certificate's details are left to whoever has seen it.
 func WhoAmI(_ context.Context, snapshot *policy.Snapshot, caller Subject, _ Query) Self {
 	namespace, err := Query{}.namespace(snapshot, caller)
-	self := Self{User: caller.Name, Groups: caller.Groups, Namespace: namespace}
+	self := Self{User: caller.Name, Groups: caller.Groups, Namespace: namespace, Bounds: caller.Bounds}
 	if err != nil {
 		self.Problem = err.Error()
 	}
@@ -137,7 +139,7 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Quer
 		reason := a.Forbidden("it concerns the whole host, and so needs a host-wide certificate")
 		return Verdict{User: caller.Name, Namespace: within, Reason: reason}
 	}
-	answer := host.Ask(ctx, &authz.Checker{User: a.User, Namespace: a.Namespace, Authorizer: snapshot.Chain}, a)
+	answer := host.Ask(ctx, &authz.Checker{User: a.User, Namespace: a.Namespace, Authorizer: snapshot.Within(caller.Bounds)}, a)
 	verdict := Verdict{Allowed: answer.Allowed(), User: caller.Name, Namespace: a.Namespace, Reason: answer.Reason}
 	if verdict.Allowed {
 		return verdict
@@ -146,7 +148,7 @@ func CanI(ctx context.Context, snapshot *policy.Snapshot, caller Subject, q Quer
 	verdict.Failure = answer.Err
 	if answer.Err != nil {
 		verdict.Reason += "; an authorizer failed"
-	} else if answer.Decision == authz.NoOpinion && policy.Vocabulary().Check(a) == nil {
+	} else if answer.Decision == authz.NoOpinion && !answer.BeyondBounds() && policy.Vocabulary().Check(a) == nil {
 		advice := authz.Answer{Attributes: a, Unbound: authz.Unbound(snapshot.Chain, a)}.Advice()
 		verdict.Notes = advice.Notes
 		verdict.Fix = advice.Command

@@ -111,6 +111,9 @@ func (w *Workloads) open(id string, r record) error {
 		return err
 	}
 	socket, err := w.add(id, r, time.Now())
+	if err == nil && r.OwnsSandbox {
+		err = w.Sandboxes.OpenForContainer(r.Sandbox, r.User)
+	}
 	if err == nil {
 		err = socket.listen()
 	}
@@ -125,6 +128,9 @@ func (w *Workloads) complete(ctx context.Context, work unlinked, containerID str
 	err := errors.New("its record is lost")
 	if socket := w.find(w.hostFolder(work.Socket)); socket != nil {
 		err = socket.amend(func(r *record) { r.Container = containerID })
+		if state := socket.state.Load(); err == nil && state.OwnsSandbox {
+			err = w.Sandboxes.Tie(state.Sandbox, containerID)
+		}
 	}
 	if err == nil {
 		err = link(ctx, w.Daemon, containerID, work.Links)

@@ -59,6 +59,10 @@ func (r *request) Place(ctx context.Context, plan *api.Plan) error {
 	for _, donor := range donors {
 		for _, m := range donor.Mounts {
 			if known := p.workloads.find(m.Source); known == nil {
+				if slices.Contains(p.workloads.Replaces, m.Source) && (p.wishes.any() || p.call.Identity.Bounds.Any()) {
+					return engine.Errorf(http.StatusBadRequest, "--volumes-from would give the container the daemon's own socket, and its "+
+						"labels or its creator allow only a limited one: mount the volumes by name")
+				}
 				covered = append(covered, m.Destination)
 			} else {
 				wants = append(wants, want{known.state.Load(), m.Source, m.Destination})
@@ -70,6 +74,9 @@ func (r *request) Place(ctx context.Context, plan *api.Plan) error {
 		return nil
 	}
 	if err := p.gather(wants); err != nil {
+		return err
+	}
+	if err := p.bound(wants); err != nil {
 		return err
 	}
 	p.id = strings.ToLower(rand.Text()[:idLength])

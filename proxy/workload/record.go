@@ -8,6 +8,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"dockgate/authz"
 	"dockgate/tls"
 )
 
@@ -40,6 +41,9 @@ func (o owner) identity() *tls.Identity {
 // record is all that a restart needs to know of one socket.
 type record struct {
 	owner
+	// Bounds leave the socket less than its owner has. OwnsSandbox says that the sandbox was opened for this container.
+	authz.Bounds
+	OwnsSandbox bool `json:"ownsSandbox,omitempty"`
 	// Targets are the paths in the container that lead to the socket.
 	Targets []string `json:"targets"`
 	// Container is the ID of the container, once the daemon has made it.

@@ -9,6 +9,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/host"
+	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/proxy/api"
 )
@@ -24,18 +25,27 @@ const (
 type request struct {
 	workloads *Workloads
 	call      *api.Call
+	policy    *policy.Snapshot
+	wishes    wishes
 	// taken holds the request's bind sources that never reach the daemon, each with the socket
 	// that it names, or nil if it asks for a new one.
 	taken map[string]*state
 }
 
 // Find finds the sockets that a request asks for, and changes nothing. Whoever may mount a
-// replaced path itself gets what they asked for, unless they come through connect.
-func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, error) {
-	p := &request{workloads: w, call: call}
+// replaced path itself gets what they asked for, unless they come through connect, or labels or
+// their own bounds allow only less.
+func (w *Workloads) Find(ctx context.Context, call *api.Call, snapshot *policy.Snapshot) (_ api.Sockets, err error) {
+	p := &request{workloads: w, call: call, policy: snapshot}
 	body, creates := call.Body.(*engine.ContainerCreate)
 	if !creates {
 		return p, nil
+	}
+	if len(body.HostConfig.VolumesFrom) > 0 || slices.ContainsFunc(engine.MountsOf(&body.HostConfig), p.mayBeSocket) {
+		p.wishes, err = readWishes(ctx, call, snapshot)
+		if err != nil {
+			return nil, err
+		}
 	}
 	p.taken = map[string]*state{}
 	judged := map[string]bool{}
@@ -50,7 +60,10 @@ func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, erro
 			p.taken[source] = known.state.Load()
 		case source == insideSocket || call.Connect.NamesSocket(m.Source):
 			p.taken[source] = nil
-		case slices.Contains(w.Replaces, source):
+		case !slices.Contains(w.Replaces, source):
+		case p.wishes.any() || call.Identity.Bounds.Any():
+			p.taken[source] = nil
+		default:
 			question := authz.Attributes{User: call.User, Verb: authz.Use, Resource: "hostpaths", Subresource: "readonly", Name: source}
 			if answer := host.Ask(ctx, call.Checker, question); answer.Err != nil && !answer.Allowed() {
 				return nil, answer.Refusal()
@@ -60,6 +73,11 @@ func (w *Workloads) Find(ctx context.Context, call *api.Call) (api.Sockets, erro
 		}
 	}
 	return p, nil
+}
+
+func (p *request) mayBeSocket(b engine.Bind) bool {
+	source, w := path.Clean(b.Source), p.workloads
+	return w.find(source) != nil || source == insideSocket || p.call.Connect.NamesSocket(b.Source) || slices.Contains(w.Replaces, source)
 }
 
 // Owner implements [host.Sockets].

@@ -40,6 +40,9 @@ func (s *state) container() string { return cmp.Or(s.Container, "unknown") }
 
 // isOf reports whether the socket gives the caller nothing new.
 func (s *state) isOf(caller *tls.Identity) bool {
+	if !s.Within(caller.Bounds) {
+		return false
+	}
 	if id, err := s.lease.Current(); err == nil {
 		return id.Same(caller) // an account's groups may have changed since
 	}
@@ -119,10 +122,7 @@ func (s *workload) Identify(net.Conn) (*tls.Identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the socket of container %.12s: %w", state.container(), err)
 	}
-	return &tls.Identity{
-		User: id.User, Groups: id.Groups, Namespace: id.Namespace,
-		Serial: id.Serial, Expires: id.Expires, Chain: id.Chain, Container: state.container(),
-	}, nil
+	return id.Bounded(state.Bounds, state.container()), nil
 }
 
 // Valid implements [authn.Authenticator].

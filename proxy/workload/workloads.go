@@ -1,5 +1,5 @@
 // Package workload gives a container that mounts the Docker socket one of the gateway instead,
-// which acts as the user who made the container.
+// which acts as the user who made the container, or with less if a label asks for that.
 package workload
 
 import (
@@ -30,6 +30,7 @@ import (
 	"dockgate/internal/journal"
 	"dockgate/internal/socket"
 	"dockgate/proxy/authn"
+	"dockgate/proxy/sandbox"
 )
 
 const (
@@ -60,6 +61,7 @@ type Workloads struct {
 	// Lookups reads as the look-up user. Daemon does what an allowed create implies.
 	Lookups, Daemon *daemon.Client
 	Journal         *journal.Journal
+	Sandboxes       *sandbox.Manager
 	// Serve answers on a listener until that is closed.
 	Serve func(net.Listener, authn.Authenticator) error
 
@@ -191,6 +193,9 @@ func (w *Workloads) find(source string) *workload {
 func (w *Workloads) remove(id string) {
 	w.mu.Lock()
 	if s := w.byID[id]; s != nil {
+		if state := s.state.Load(); state.OwnsSandbox {
+			w.Sandboxes.End(state.Sandbox, "its container's socket has been removed")
+		}
 		delete(w.byID, id)
 		w.byUser[s.user] = slices.DeleteFunc(w.byUser[s.user], func(other *workload) bool { return other == s })
 		s.close()

@@ -54,7 +54,7 @@ func (m *Mediator) PrepareForNamespace(
 	ctx context.Context, call *api.Call, own images.View, defaults policy.Defaults,
 	cgroupParent func(context.Context) (string, error), text func(string) string,
 ) (*api.Plan, error) {
-	tenant, err := m.state.Tenant(call.Namespace)
+	tenant, err := m.state.Tenant(string(own.Namespace))
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,94 @@
+package namespace
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"dockgate/authz"
+	"dockgate/authz/policy"
+	"dockgate/engine"
+	"dockgate/proxy/images"
+)
+
+// A sandbox is a [Space] like any other, named after the namespace that it lies in.
+
+const (
+	// maxCacheSize bounds the images that are kept for a namespace's next sandbox. They also take no
+	// more than one part in cacheShare of its quota.disk.
+	maxCacheSize = 10 << 30
+	cacheShare   = 4
+	// parallelRemovals is for the objects of one kind in one sandbox.
+	parallelRemovals = 8
+)
+
+// ClearSandbox removes a sandbox's objects, and its build data if it has built. What it has pulled
+// stays in its parent's cache, within the parent's quota.
+func (s Space) ClearSandbox(ctx context.Context, quota policy.Quota, built bool) (err error) {
+	room := int64(maxCacheSize)
+	if quota.Disk != nil {
+		room = min(room, *quota.Disk/cacheShare)
+	}
+	for _, kind := range Kinds {
+		items, failure := kind.list(s.Manager, ctx, selection{owner: s.name})
+		if kind.Name == engine.Image && len(items) > 0 {
+			if err := s.imageStore.Own(images.Namespace(s.name)).KeepPulled(ctx, room); err != nil {
+				slog.Warn("cannot keep a sandbox's images for the next one", "sandbox", s.name, "error", err)
+			}
+		}
+		err = errors.Join(err, failure, s.removeForGood(ctx, kind, items))
+	}
+	if err != nil {
+		return err
+	}
+	s.bridgesUsed.Delete(s.DefaultNetwork())
+	if built {
+		return s.builds.Forget(ctx, s.name)
+	}
+	return nil
+}
+
+// removeForGood removes items, and the records that would wait for their next use.
+func (s Space) removeForGood(ctx context.Context, kind *Kind, items []Item) error {
+	var removals errgroup.Group
+	removals.SetLimit(parallelRemovals)
+	for _, item := range items {
+		removals.Go(func() error {
+			switch err := s.Remove(ctx, item); {
+			case err != nil:
+				return err
+			case kind.Name == engine.Container:
+				return s.staleAliases.Remove(item.address)
+			case isMirror(item.stored):
+				return s.mirrorUses.Remove(item.stored)
+			}
+			return nil
+		})
+	}
+	return removals.Wait()
+}
+
+// withSandboxes returns the names of the namespace and of those of its sandboxes that hold an object
+// of one kind, its cache of images included.
+func (s Space) withSandboxes(ctx context.Context, kind *Kind) ([]string, error) {
+	all, err := kind.list(s.Manager, ctx, selection{everyOwner: true})
+	names := map[string]bool{s.name: true}
+	for _, item := range all {
+		if authz.Inside(item.owner, s.name) {
+			names[item.owner] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names)), err
+}
+
+// emptyCache removes the images that are kept for the namespace's sandboxes. A sandbox cannot.
+func (s Space) emptyCache(ctx context.Context) error {
+	if authz.IsSandbox(s.name) {
+		return nil
+	}
+	return s.imageStore.Own(images.Namespace(s.name).Cache()).Trim(ctx, 0)
+}
