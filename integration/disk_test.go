@@ -272,3 +272,17 @@ func TestComposeRecreatesAtTheLimitOfContainers(t *testing.T) {
 	alice.Refused(t, over, "create", "--name", after[0]+"_twice", testbed.Image)
 	alice.Refused(t, over, "create", "--name", replacement[:12]+"_chain", testbed.Image)
 }
+
+func TestASandboxCountsAgainstItsNamespace(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	alice, team := tenantWithQuota(t, gate, "{quota: {containers: 1, volumes: 1}}")
+	for _, stored := range []string{"ns-" + team + ".job__", "ns-" + team + "-other__"} {
+		gate.Engine.Raw(t).Docker(t, "run", "--name", stored+"box", "--network", "none", "-v", stored+"data:/data", testbed.Image, "sh", "-c", fill("/data/file", 1))
+	}
+	alice.Refused(t, "containers: requested 1, used 1, limit 1", "create", testbed.Image)
+	alice.Refused(t, "volumes: requested 1, used 1, limit 1", "volume", "create", "data")
+	if used := usageOf(t, alice.Client); int64(used.Used[usage.Disk])>>20 != 1 || used.Largest[0].Name != team+".job/data" {
+		t.Errorf("the use is %+v", used)
+	}
+}
