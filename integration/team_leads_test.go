@@ -56,6 +56,7 @@ func TestCoreTeamLeadRunsTheirTeam(t *testing.T) {
 	expectLines(t, asLead("user", "list").OK(t), "^"+member.Name+" +"+team.name+" +- +edit .* valid", " admin .* valid", "!"+other.name, "!^admin")
 	asLead("user", "list", "-n", other.name).Fails(t, "can administer only that one")
 	asLead("user", "list", "--host-wide").Fails(t, "can administer only that one")
+	expectLines(t, asLead("usage").OK(t), team.name, "!"+other.name)
 	fromLaptop(gate, member, "user", "list").Fails(t, `cannot list resource "members"`)
 
 	gate.Run(t, "grant", team.lead.Name, "use", "hostimages", testbed.Image)
@@ -81,7 +82,7 @@ func TestCoreTeamLeadRunsTheirTeam(t *testing.T) {
 	elsewhere.Docker(t, "volume", "rm", "not-for-this-lead")
 	expectLines(t, asLead("user", "list").OK(t), "!"+member.Name)
 
-	expectLines(t, asLead("audit", "--since", "1h").OK(t), "echo ready", "refused-to-a-viewer.*refused 403", "now has the role view",
+	expectLines(t, asLead("audit", "--since", "1h").OK(t), "echo ready", "refused-to-a-viewer.*refused 403", "200 +grant .* --role view",
 		"cannot hand out", "removed "+member.Name, "!not-for-this-lead")
 	asLead("audit", "-n", other.name).Fails(t, "can administer only that one")
 	fromLaptop(gate, other.member, "audit").Fails(t, `cannot list resource "auditevents"`)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"dockgate/authz"
 	"dockgate/authz/host"
 	"dockgate/authz/policy"
@@ -43,6 +45,7 @@ func (m *Members) grant(ctx context.Context, call *Call) (_ *wire.Report, err er
 	if err := g.parse(); err != nil {
 		return nil, badRequest("%v", err)
 	}
+	defer func() { call.Annotate(wire.ChangeKey, g.command()) }() // with the name that was found
 	if g.snapshot, err = call.Policy(); err != nil {
 		return nil, err
 	}
@@ -68,9 +71,26 @@ func (m *Members) grant(ctx context.Context, call *Call) (_ *wire.Report, err er
 	if err != nil {
 		return nil, err
 	}
-	change, _, _ := strings.Cut(g.Lines[0], " (") // without the file
-	call.Annotate(wire.ChangeKey, strings.TrimSuffix(change, "."))
 	return &g.Report, nil
+}
+
+// command spells the order for the audit log.
+func (g *granting) command() string {
+	words := []string{"grant"}
+	if g.Remove {
+		words = append(words, "--remove")
+	}
+	if g.Default {
+		words = append(words, "--default")
+	}
+	if g.Group {
+		words = append(words, "--group")
+	}
+	words = append(words, g.subject.Name)
+	if g.Role != "" {
+		words = append(words, "--role", g.Role)
+	}
+	return shellescape.QuoteCommand(append(words, g.Right...))
 }
 
 func (g *granting) parse() error {

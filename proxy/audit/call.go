@@ -203,3 +203,11 @@ func (c *Call) questions() (questions []Question) {
 	}
 	return questions
 }
+
+// Attributes is the question as it was put to the authorizers on behalf of user.
+func (q Question) Attributes(user User) authz.Attributes {
+	return authz.Attributes{
+		User: authz.User{Name: user.Username, Groups: user.Groups}, Namespace: q.Namespace, Verb: q.Verb,
+		Resource: q.Resource, Subresource: q.Subresource, Name: q.Name, Path: q.Path, Unresolved: q.Unresolved,
+	}
+}

@@ -1,13 +1,13 @@
 // Package audit keeps the trail of who did what, as JSON lines in the shape of Kubernetes' audit
 // Event. An event holds no request body but the image, command and ports of a run or an exec, no
 // environment values and no credentials.
+//
+// The files that read events build on Windows too, and so import neither authz nor tls.
 package audit
 
 import (
 	"strings"
 	"time"
-
-	"dockgate/authz"
 )
 
 // The stages of a call. One that is forwarded has both, under one AuditID; a refusal has only the last.
@@ -84,7 +84,7 @@ type ObjectRef struct {
 
 // FullResource is the resource as a rule spells it, such as "containers/exec".
 func (o ObjectRef) FullResource() string {
-	return authz.Attributes{Resource: o.Resource, Subresource: o.Subresource}.FullResource()
+	return strings.TrimSuffix(o.Resource+"/"+o.Subresource, "/")
 }
 
 // Status is how the call ended. Only the gateway's own errors have a message.
@@ -106,21 +106,13 @@ type Question struct {
 	Reason   string `json:"reason,omitempty"`
 }
 
-// Attributes is the question as it was put to the authorizers on behalf of user.
-func (q Question) Attributes(user User) authz.Attributes {
-	return authz.Attributes{
-		User: authz.User{Name: user.Username, Groups: user.Groups}, Namespace: q.Namespace, Verb: q.Verb,
-		Resource: q.Resource, Subresource: q.Subresource, Name: q.Name, Path: q.Path, Unresolved: q.Unresolved,
-	}
-}
-
 // Refused reports whether the gateway turned the call down.
 func (e *Event) Refused() bool { return e.Annotations[DecisionKey] != Allow }
 
 // Privileges lists what the call was allowed to use of the host, such as "capabilities:NET_ADMIN".
 func (e *Event) Privileges() (used []string) {
 	for _, q := range e.Questions {
-		if q.Verb == authz.Use && q.Decision == Allow {
+		if q.Verb == "use" && q.Decision == Allow {
 			used = append(used, strings.TrimSuffix(q.FullResource()+":"+q.Name, ":"))
 		}
 	}

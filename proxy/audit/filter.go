@@ -4,9 +4,8 @@ import (
 	"errors"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
-
-	"dockgate/authz"
 )
 
 // Filter picks events. A field that is not set lets every event pass.
@@ -26,7 +25,7 @@ func (f *Filter) Matches(e *Event) bool {
 	asked := func(q Question) bool {
 		return !q.Optional && is(f.Verb, q.Verb) && is(f.Name, q.Name) && (is(f.Resource, q.Resource) || f.Resource == q.FullResource())
 	}
-	inPlace := is(f.Namespace, e.ObjectRef.Namespace) || f.Namespace == authz.QuotaOwner(e.ObjectRef.Namespace)
+	inPlace := is(f.Namespace, e.ObjectRef.Namespace) || strings.HasPrefix(e.ObjectRef.Namespace, f.Namespace+".")
 	inTime := !e.StageTime.Before(f.Since) && (f.Until.IsZero() || e.StageTime.Before(f.Until))
 	return is(f.User, e.User.Username) && inPlace && inTime && (!f.Refused || e.Refused()) &&
 		(asked(Question{Verb: e.Verb, ObjectRef: e.ObjectRef}) || slices.ContainsFunc(e.Questions, asked))
@@ -71,4 +70,16 @@ func ParseFilter(values url.Values) (f *Filter, err error) {
 		}
 	}
 	return f, err
+}
+
+// Page is the result of a search.
+type Page struct {
+	// Events are the oldest first.
+	Events []*Event `json:"events"`
+	// Cursor makes the next search return only newer events.
+	Cursor int64 `json:"cursor,string"`
+	// Cut says that older events matched too, and did not fit.
+	Cut bool `json:"cut,omitempty"`
+	// KeptFrom is set if the search reached back to where events may have been dropped.
+	KeptFrom time.Time `json:"keptFrom,omitzero"`
 }

@@ -1,3 +1,5 @@
+//go:build !windows
+
 package audit
 
 import (
@@ -15,9 +17,6 @@ import (
 	"dockgate/engine"
 	"dockgate/internal/flood"
 )
-
-// Stdout as the path of a log means standard output.
-const Stdout = "-"
 
 // patience is how long an event waits behind a write that is stuck, as on a pipe that nobody reads.
 const patience = 2 * time.Second

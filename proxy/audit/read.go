@@ -40,3 +40,6 @@ func decode(line []byte, number int) (*Event, error) {
 	}
 	return &e, nil
 }
+
+// Stdout as the path of a log means standard output.
+const Stdout = "-"

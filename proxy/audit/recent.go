@@ -1,3 +1,5 @@
+//go:build !windows
+
 package audit
 
 import (
@@ -103,18 +105,6 @@ func (r *Recent) sweep(before time.Time) error {
 		}
 	}
 	return err
-}
-
-// Page is the result of a search.
-type Page struct {
-	// Events are the oldest first.
-	Events []*Event `json:"events"`
-	// Cursor makes the next search return only newer events.
-	Cursor int64 `json:"cursor,string"`
-	// Cut says that older events matched too, and did not fit.
-	Cut bool `json:"cut,omitempty"`
-	// KeptFrom is set if the search reached back to where events may have been dropped.
-	KeptFrom time.Time `json:"keptFrom,omitzero"`
 }
 
 // search gathers the newest matches among the stamps above floor.
