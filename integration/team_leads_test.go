@@ -167,6 +167,8 @@ func TestRemovalReachesSocketsAndUsersWithoutCertificates(t *testing.T) {
 		fromLaptop(gate, leadsSocket, args...).Fails(t, "from a container's socket or a sandbox")
 	}
 
+	inSandbox := fromLaptop(gate, tool, "sandbox", "--", "sh", "-c", "docker volume create made; docker events --since 1h").Start(t)
+	inSandbox.WaitFor(t, "volume create")
 	for name, socket := range map[string]*testbed.Client{team.member.Name: membersSocket, "tool": toolsSocket} {
 		events := socket.Command("events", "--since", "1h").Start(t)
 		events.WaitFor(t, "create")
@@ -174,6 +176,7 @@ func TestRemovalReachesSocketsAndUsersWithoutCertificates(t *testing.T) {
 		socket.Refused(t, "", "ps")
 		events.Wait(t)
 	}
+	inSandbox.Wait(t)
 	tool.Refused(t, "in the namespace", "ps") // and not host-wide
 	leadsSocket.Docker(t, "ps")
 
