@@ -178,6 +178,7 @@ func TestOIDCBrowserLoginRunsAContainerInAPersonalNamespace(t *testing.T) {
 	if self := alice.self(t); self.User != alice.user || self.Namespace != personal || time.Until(alice.expiry(t)) > 12*time.Hour {
 		t.Errorf("logged in as %+v", self)
 	}
+	alice.Command("load").WithStdin(c.Engine.Raw(t).Try(t, "save", testbed.Image).Stdout).OK(t)
 	name := testbed.Name("hello")
 	if got := alice.Docker(t, "run", "--pull", "never", "--network", "none", "--name", name, testbed.Image, "echo", "hi"); got != "hi" {
 		t.Errorf("the container printed %q", got)
@@ -189,9 +190,9 @@ func TestOIDCBrowserLoginRunsAContainerInAPersonalNamespace(t *testing.T) {
 		t.Errorf("the team's namespace has the container:\n%s", found)
 	}
 	alice.Docker(t, "rm", name)
-	if answer := alice.dockgate("can-i", "use", "privileges", "privileged").Run(t); strings.HasPrefix(answer.Stdout, "yes") || answer.Stdout == "" {
-		t.Errorf("with the provider's group system:masters: %v", answer)
-	}
+	privileged := testbed.Name("root") // the provider's system:masters is not the gateway's
+	alice.Refused(t, "privileged", "create", "--pull", "never", "--privileged", "--name", privileged, testbed.Image)
+	c.Engine.NeverSaw(t, "POST", privileged)
 
 	modes := testbed.Command("sh", "-c", `grep -rl refreshToken "$0" | xargs stat -c %a`, alice.Config).OK(t)
 	if modes != "600" || strings.Contains(c.Stdout()+c.Log(), "eyJ") {
@@ -304,6 +305,10 @@ func TestOIDCRevokedUserNeedsANewSignIn(t *testing.T) {
 
 	// The first machine's refresh token does not bring its login back.
 	wantEnd(t, c.signIn(t, alice, alice.dockgate("login")), 0, "ended or been revoked")
+
+	old = c.people.Token(t, "dockgate", alice.account)
+	c.Run(t, "user", "remove", alice.user, "--yes")
+	c.byToken(t, old).Fails(t, "has been revoked")
 }
 
 func TestOIDCNamesAreNeverThoseOfBundlesOrInvitations(t *testing.T) {

@@ -63,6 +63,22 @@ func TestOIDCJobLogsInWithATokenFile(t *testing.T) {
 	long.Refused(t, "Unauthorized", "ps")
 }
 
+func TestOIDCJobGetsANamespaceByGrant(t *testing.T) {
+	t.Parallel()
+	c := sharedCompany(t)
+	project, namespace := testbed.Name("acme/app"), testbed.Name("app")
+	c.ci.SetUser(t, namespace, map[string]any{"project_path": project, "ref": "main", "ref_protected": "true"})
+	token := c.ci.Token(t, "dockgate", namespace)
+	c.byToken(t, token).Fails(t, "is in no namespace")
+	c.Run(t, "grant", "ci:"+project+":main", "--role", "edit", "--namespace", namespace)
+	if printed := c.byToken(t, token).OK(t); !strings.Contains(printed, "in the namespace "+namespace) {
+		t.Errorf("login printed: %s", printed)
+	}
+	for _, want := range []string{`"dockgate/issuer":"` + c.ci.URL, `"dockgate/subject":"` + namespace} {
+		testbed.Eventually(t, "the audit log has "+want, func() bool { return strings.Contains(c.Stdout(), want) })
+	}
+}
+
 func TestOIDCBadTokensAreRefused(t *testing.T) {
 	t.Parallel()
 	c := sharedCompany(t)

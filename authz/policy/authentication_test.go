@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,5 +77,17 @@ func TestSubjectThatNoCertificateCanHoldGetsItsSpelling(t *testing.T) {
 	fixture.Check(t, err)
 	if len(snapshot.Warnings) != 1 || !strings.Contains(snapshot.Warnings[0].Message, `write "oidc:CORP%5Cstaff"`) {
 		t.Errorf("warnings: %v", snapshot.Warnings)
+	}
+}
+
+func TestTheDocumentedIssuersLoad(t *testing.T) {
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(fixture.Read(t, "../../docs/reference/oidc.md"), -1)
+	if len(blocks) != 2 {
+		t.Fatalf("%d examples, want one for people and one for CI", len(blocks))
+	}
+	snapshot, err := Load(Options{Dir: fixture.Folder(t, "p.yaml", strings.Replace(blocks[0][1], "---\n", blocks[1][1]+"---\n", 1))})
+	fixture.Check(t, err)
+	if len(snapshot.Issuers) != 2 || len(snapshot.Warnings) > 0 {
+		t.Errorf("%d issuers, and the warnings %v", len(snapshot.Issuers), snapshot.Warnings)
 	}
 }
