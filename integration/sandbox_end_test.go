@@ -62,7 +62,7 @@ func TestSandboxPassesSignalsAndItsTime(t *testing.T) {
 		terminal.WaitFor(t, keys[1])
 	}
 	wantCode(terminal.Wait(t), 9, "")
-	wantNoTraces(t, gate, ci.Name+".")
+	wantGone(t, gate, ci.Name+".")
 
 	// The gateway keeps the time itself, however firmly a client holds on.
 	name := openSandbox(t, ci, 3)
@@ -97,7 +97,7 @@ func TestSandboxGoesWithItsClientAndOutlastsARestart(t *testing.T) {
 	live.Docker(t, "exec", "db", "true")
 	wantLines(t, "the labelled container's volumes", labelled.docker("volume", "ls", "-q").OK(t), "kept")
 	live.finish(t)
-	wantNoTraces(t, gate, live.name)
+	wantGone(t, gate, live.name)
 
 	// The next one clears away what the killed ones have left on their machine.
 	folders, err := filepath.Glob(filepath.Join(ci.Config, "dockgate", "sandboxes", "*"))
@@ -130,7 +130,7 @@ func TestNamespaceCleanTakesItsSandboxes(t *testing.T) {
 		t.Errorf("the job: %s", result)
 	}
 	awaitNoTraces(t, gate, job.name)
-	wantNoTraces(t, gate, ci.Name+".lostrecord")
+	awaitNoTraces(t, gate, ci.Name+".lostrecord")
 	wantLines(t, "another namespace's sandbox", spared.Docker(t, "volume", "ls", "-q"), "data")
 	spared.finish(t)
 }

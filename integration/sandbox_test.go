@@ -74,11 +74,15 @@ func traces(t *testing.T, gate *testbed.Gateway, name string) (found []string) {
 	return found
 }
 
-func wantNoTraces(t *testing.T, gate *testbed.Gateway, name string) {
+// wantGone is for a job that has just ended. Only its bridge, build data and records may take a moment longer.
+func wantGone(t *testing.T, gate *testbed.Gateway, name string) {
 	t.Helper()
-	if found := traces(t, gate, name); found != nil {
-		t.Errorf("left of %s:\n%s", name, strings.Join(found, "\n"))
+	for _, trace := range traces(t, gate, name) {
+		if !strings.HasPrefix(trace, gate.Dir) && !strings.HasSuffix(trace, "__bridge") {
+			t.Errorf("left of %s: %s", name, trace)
+		}
 	}
+	awaitNoTraces(t, gate, name)
 }
 
 func awaitNoTraces(t *testing.T, gate *testbed.Gateway, name string) {
@@ -109,7 +113,7 @@ func TestCoreSandboxRunsAJobAndLeavesNothing(t *testing.T) {
 	}
 	wantAll(t, result.Stdout, "credentials: [] volumes: []", "db runs app:1", "input: typed")
 
-	wantNoTraces(t, gate, ci.Name+".")
+	wantGone(t, gate, ci.Name+".")
 	wantLines(t, "the parent's volumes", ci.Docker(t, "volume", "ls", "-q"), "parents")
 	ci.Docker(t, "image", "inspect", "app:1")
 	left, err := filepath.Glob(filepath.Join(ci.Config, "*", "*", "*"))
@@ -142,7 +146,7 @@ func TestSandboxHasFilesPortsAndBuilds(t *testing.T) {
 	written, err := os.ReadFile(filepath.Join(project, "out"))
 	testbed.Check(t, err)
 	wantText(t, "what the container wrote last", string(written), "late\n")
-	wantNoTraces(t, gate, ci.Name+".")
+	wantGone(t, gate, ci.Name+".")
 	wantAbsent(t, "the build cache", gate.Engine.Raw(t).Do(t, "GET", "/system/df?type=build-cache", "").Body, ci.Name)
 	if testbed.Listening("127.0.0.1:" + port) {
 		t.Error("the port is still open")
@@ -186,7 +190,7 @@ func TestSandboxesAreApartAndShareOneQuota(t *testing.T) {
 	one.finish(t)
 	alice.Docker(t, "volume", "create", "third")
 	two.finish(t)
-	wantNoTraces(t, gate, team+".")
+	wantGone(t, gate, team+".")
 }
 
 func TestSandboxHasNoMoreThanItsRoleAndItsCaller(t *testing.T) {
@@ -229,7 +233,7 @@ func TestSandboxHasNoMoreThanItsRoleAndItsCaller(t *testing.T) {
 	_, err := os.Stat(filepath.Join(project, "out"))
 	testbed.Check(t, err)
 	edit.finish(t)
-	wantNoTraces(t, gate, edit.name)
+	wantGone(t, gate, edit.name)
 	wantAll(t, inner.Wait(t).Stderr, "its sandbox has ended")
 
 	viewer := inSandbox(t, lead, "docker ps >/dev/null; docker volume create "+refused, "--role", "view").Fails(t, `limited to the role "view"`)

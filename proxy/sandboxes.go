@@ -88,9 +88,9 @@ func (g *Gateway) followSandboxes(x *exchange) (err error) {
 }
 
 // clearSandbox is [sandbox.Manager.Clear].
-func (g *Gateway) clearSandbox(ctx context.Context, name string, traces sandbox.Traces) error {
+func (g *Gateway) clearSandbox(ctx context.Context, name string, traces sandbox.Traces, vacated func()) error {
 	parent := g.Policy.Current().LimitsOf(authz.QuotaOwner(name))
-	if err := g.namespaces.Space(name).ClearSandbox(ctx, parent.Quota, traces.Builds); err != nil {
+	if err := g.namespaces.Space(name).ClearSandbox(ctx, parent.Quota, traces.Builds, vacated); err != nil {
 		return err
 	}
 	return g.Workloads.ForgetSandbox(ctx, name)

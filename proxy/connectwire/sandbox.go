@@ -6,7 +6,7 @@ import "time"
 //
 //	POST   /dockgate/sandboxes            a SandboxRequest; the answer is a Sandbox
 //	GET    /dockgate/sandboxes/hold?name= stays open, and ends with a SandboxEnd
-//	DELETE /dockgate/sandboxes?name=      answers when all of it is gone
+//	DELETE /dockgate/sandboxes?name=      answers when its objects are gone
 const (
 	SandboxesPath = "/dockgate/sandboxes"
 	HoldPath      = SandboxesPath + "/hold"

@@ -27,12 +27,14 @@ const (
 )
 
 // ClearSandbox removes a sandbox's objects, and its build data if it has built. What it has pulled
-// stays in its parent's cache, within the parent's quota.
-func (s Space) ClearSandbox(ctx context.Context, quota policy.Quota, built bool) (err error) {
+// stays in its parent's cache, within the parent's quota. It calls vacated when only the bridge and the
+// build data are left, which are slow to remove.
+func (s Space) ClearSandbox(ctx context.Context, quota policy.Quota, built bool, vacated func()) (err error) {
 	room := int64(maxCacheSize)
 	if quota.Disk != nil {
 		room = min(room, *quota.Disk/cacheShare)
 	}
+	var bridges []Item
 	for _, kind := range Kinds {
 		items, failure := kind.list(s.Manager, ctx, selection{owner: s.name})
 		if kind.Name == engine.Image && len(items) > 0 {
@@ -40,16 +42,22 @@ func (s Space) ClearSandbox(ctx context.Context, quota policy.Quota, built bool)
 				slog.Warn("cannot keep a sandbox's images for the next one", "sandbox", s.name, "error", err)
 			}
 		}
+		if i := slices.IndexFunc(items, func(item Item) bool { return item.builtIn }); i >= 0 {
+			bridges = append(bridges, items[i])
+			items = slices.Delete(items, i, i+1)
+		}
 		err = errors.Join(err, failure, s.removeForGood(ctx, kind, items))
 	}
 	if err != nil {
 		return err
 	}
+	vacated()
 	s.bridgesUsed.Delete(s.DefaultNetwork())
+	err = s.removeForGood(ctx, kindOf(engine.Network), bridges)
 	if built {
-		return s.builds.Forget(ctx, s.name)
+		err = errors.Join(err, s.builds.Forget(ctx, s.name))
 	}
-	return nil
+	return err
 }
 
 // removeForGood removes items, and the records that would wait for their next use.

@@ -37,7 +37,7 @@ func (m *Manager) Hold(ctx context.Context, user string, from authz.Bounds, name
 	return s.reason, nil
 }
 
-// Close ends a sandbox whose job is over, and returns once nothing of it is left.
+// Close ends a sandbox whose job is over, and returns once it is vacated.
 func (m *Manager) Close(ctx context.Context, user string, from authz.Bounds, name string) error {
 	m.mu.Lock()
 	s, err := m.openedBy(user, from, name)

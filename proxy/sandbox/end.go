@@ -198,7 +198,7 @@ func (m *Manager) remove(s *Sandbox, inner []*Sandbox) {
 		}
 		m.mu.Unlock()
 		if err == nil {
-			close(s.removed)
+			s.vacate()
 			return
 		}
 		if !reported && time.Since(began) > stuckAfter {
@@ -224,7 +224,11 @@ func (m *Manager) tryToRemove(s *Sandbox, patient bool) error {
 	if traces.Objects {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 		defer cancel()
-		if err := m.Clear(ctx, s.Name, traces); err != nil {
+		vacated := s.vacate
+		if busy {
+			vacated = func() {}
+		}
+		if err := m.Clear(ctx, s.Name, traces, vacated); err != nil {
 			return err
 		}
 	}

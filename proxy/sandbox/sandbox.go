@@ -39,8 +39,9 @@ type Manager struct {
 	// Dir holds a record for each.
 	Dir     string
 	Lookups *daemon.Client
-	// Clear removes all that a sandbox holds. It is called again after a failure.
-	Clear func(ctx context.Context, name string, traces Traces) error
+	// Clear removes all that a sandbox holds, and calls vacated once what is left cannot get in the next
+	// job's way. It is called again after a failure.
+	Clear func(ctx context.Context, name string, traces Traces, vacated func()) error
 	// Disconnect closes the connections of sandboxes that have ended.
 	Disconnect func()
 
@@ -51,9 +52,11 @@ type Manager struct {
 // Sandbox is one that is live, or has ended and is being removed.
 type Sandbox struct {
 	Name string
-	// ended is closed when it takes no more requests, and removed when nothing of it is left. stuck
-	// is closed when its removal has failed for a while.
-	ended, removed, stuck chan struct{}
+	// ended is closed when it takes no more requests, and stuck when its removal has failed for a while.
+	ended, stuck chan struct{}
+	// vacated is closed, by vacate, when it holds no more of its parent's quota.
+	vacated chan struct{}
+	vacate  func()
 
 	// The rest is guarded by Manager.mu. Of the record, only Container changes.
 	record
@@ -109,7 +112,8 @@ func (m *Manager) open(name string, r record) error {
 }
 
 func newSandbox(name string, r record) *Sandbox {
-	s := &Sandbox{Name: name, record: r, ended: make(chan struct{}), removed: make(chan struct{}), stuck: make(chan struct{})}
+	s := &Sandbox{Name: name, record: r, ended: make(chan struct{}), vacated: make(chan struct{}), stuck: make(chan struct{})}
+	s.vacate = sync.OnceFunc(func() { close(s.vacated) })
 	s.wait()
 	return s
 }
@@ -216,11 +220,11 @@ func (m *Manager) BeginWrite(name string, builds bool) (done func(), err error) 
 	}, nil
 }
 
-// awaitRemoval returns once nothing of an ended sandbox is left, or says what keeps it.
+// awaitRemoval returns once an ended sandbox is vacated, or says what keeps it.
 func (m *Manager) awaitRemoval(ctx context.Context, s *Sandbox) error {
 	const patience = 2 * time.Minute
 	select {
-	case <-s.removed:
+	case <-s.vacated:
 		return nil
 	case <-s.stuck:
 	case <-ctx.Done():
