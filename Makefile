@@ -7,7 +7,7 @@ BENCH ?= .
 # How many tags, volumes and containers of others BenchmarkCrowd makes, of each kind.
 CROWD ?= 5000
 
-.PHONY: build run test test-29 test-rootless lint bench dist dist-test
+.PHONY: build run test test-29 test-vm test-rootless lint bench dist dist-test
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
@@ -35,6 +35,12 @@ test-rootless:
 	integration/fetch.sh tests
 	integration/fetch.sh rootless
 	DOCKGATE_TEST_ENGINE=rootless $(GOTEST) -run '^TestCore' ./integration
+
+# Not part of CI: an emulated machine with cgroup v2 and systemd is slow.
+test-vm:
+	integration/fetch.sh vm
+	CGO_ENABLED=0 GOARCH=amd64 go build -trimpath -o bin/vm/dockgate ./cmd/dockgate
+	integration/vm/run.sh bin/vm/dockgate
 
 lint:
 	integration/fetch.sh lint

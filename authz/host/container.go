@@ -2,7 +2,6 @@ package host
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,7 +12,9 @@ import (
 )
 
 func (s *collector) container(body *engine.ContainerCreate) {
-	s.hostConfig(&body.HostConfig)
+	config := body.HostConfig
+	forgetNamespaceCgroup(s.query("name"), &config)
+	s.hostConfig(&config)
 	s.newEnvironment(body)
 	for _, name := range sortedKeys(body.NetworkingConfig.EndpointsConfig) {
 		s.endpoint(body.NetworkingConfig.EndpointsConfig[name])
@@ -54,12 +55,8 @@ func (s *collector) hostConfig(h *container.HostConfig) {
 	s.storage(h)
 }
 
-// namespaceCgroup matches the cgroups that the gateway gives namespaces. Their containers have one,
-// and keep it when a host-wide tool recreates them.
-var namespaceCgroup = regexp.MustCompile(`^(/dockgate/ns-[-a-z0-9]{1,63}|dockgate-[_a-z0-9]{1,63}\.slice)$`)
-
 func (s *collector) resources(r *container.Resources) {
-	s.when(r.CgroupParent != "" && !namespaceCgroup.MatchString(r.CgroupParent), HostCgroups, "--cgroup-parent")
+	s.when(r.CgroupParent != "", HostCgroups, "--cgroup-parent")
 	s.devices(r)
 	// With cgroup v2 the daemon discards it.
 	s.when(r.OomKillDisable != nil && *r.OomKillDisable && s.defaults().CgroupVersion != "2", priority, "--oom-kill-disable")

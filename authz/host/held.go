@@ -136,6 +136,7 @@ func (s *collector) heldByContainer(description json.RawMessage) {
 	s.visited = with(s.visited, c.ID)
 	s.when(strings.HasPrefix(c.Name, "/"+HelperPrefix), Privileged, "one of dockgate's helpers")
 	forgetDefaults(&c.HostConfig)
+	forgetNamespaceCgroup(c.Name, &c.HostConfig)
 	s.hostConfig(&c.HostConfig)
 	s.environment(&c.HostConfig, c.Config.Env)
 	for _, m := range c.Mounts {
