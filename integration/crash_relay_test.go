@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"dockgate/engine"
 	"dockgate/integration/testbed"
 )
 
@@ -72,6 +73,9 @@ func (r *crashRelay) answered(reply *http.Response) error {
 		r.hijacked = true
 		return nil
 	}
+	if strings.HasSuffix(reply.Request.URL.Path, "/info") {
+		return engine.Rewrite(reply, hideDrivers)
+	}
 	if !changesSomething(reply.Request) {
 		return nil
 	}
@@ -80,6 +84,13 @@ func (r *crashRelay) answered(reply *http.Response) error {
 	reply.Body = io.NopCloser(bytes.NewReader(body))
 	r.passPoint("after", reply.Request)
 	return err
+}
+
+// hideDrivers keeps the gateway from starting the helper for cgroups each time that it starts. Those
+// calls belong to no request, so they would come at any point.
+func hideDrivers(out, info []byte) ([]byte, error) {
+	hidden := strings.NewReplacer(`"CgroupDriver":`, `"Hidden":`, `"LoggingDriver":`, `"Hidden":`).Replace(string(info))
+	return append(out, hidden...), nil
 }
 
 func (r *crashRelay) passPoint(when string, call *http.Request) (killed bool) {

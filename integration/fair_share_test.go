@@ -35,6 +35,14 @@ func wantKilled(t *testing.T, result testbed.Result) {
 	}
 }
 
+// needCgroups skips a test on an engine where a quota on memory, CPUs or processes refuses everything.
+func needCgroups(t *testing.T) {
+	t.Helper()
+	if testbed.SharedEngine(t).Rootless() {
+		t.Skip("a rootless engine has no cgroups")
+	}
+}
+
 func cgroupOf(namespace string) string { return "/dockgate/ns-" + namespace }
 
 // cgroupLimit reads the first number of a namespace's limit on memory, cpu or pids. No limit is -1.
@@ -54,6 +62,7 @@ func cgroupLimit(engine *testbed.Engine, namespace, controller string) int64 {
 
 func TestCoreQuotaCapsRealUse(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	alice, _ := tenantWithQuota(t, gate, "{quota: {memory: 96Mi, pids: 60}}")
 	alice.Docker(t, shellRun(takeMemory(48)+" && "+takeProcesses(20))...)
@@ -72,6 +81,7 @@ func TestCoreQuotaCapsRealUse(t *testing.T) {
 
 func TestContainersShareTheirNamespacesQuota(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	alice, team := tenantWithQuota(t, gate, "{quota: {memory: 96Mi}}")
 	gate.Run(t, "grant", alice.Name, "use", "privileges", "host-cgroups")
@@ -90,6 +100,7 @@ func TestContainersShareTheirNamespacesQuota(t *testing.T) {
 
 func TestDefaultShareAndItsRemoval(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	alice := newTenant(t, gate, "alice")
 	hostMemory, err := strconv.ParseInt(alice.Docker(t, "info", "-f", "{{.MemTotal}}"), 10, 64)
@@ -111,6 +122,7 @@ func TestDefaultShareAndItsRemoval(t *testing.T) {
 
 func TestAChangedQuotaReachesWhatRuns(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	alice, team := tenantWithQuota(t, gate, "{quota: {memory: 64Mi}}")
 	running := alice.Sleeper(t, "--network", "none", "--cpus", "1")
@@ -134,6 +146,7 @@ func TestAChangedQuotaReachesWhatRuns(t *testing.T) {
 
 func TestAContainerFromOutsideTheCgroupNeedsLimitsOfItsOwn(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	raw := gate.Engine.Raw(t)
 	alice, _ := tenantWithQuota(t, gate, "{quota: {memory: 96Mi}}")
@@ -155,6 +168,7 @@ func TestAContainerFromOutsideTheCgroupNeedsLimitsOfItsOwn(t *testing.T) {
 
 func TestLimitsReturnWithTheDaemonAndItsLogOptionsCount(t *testing.T) {
 	t.Parallel()
+	needCgroups(t)
 	engine := testbed.NewEngine(t, testbed.EngineOptions{Flags: []string{"--log-opt", "max-size=3g"}})
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	alice, team := tenantWithQuota(t, gate, "{quota: {memory: 64Mi}}")

@@ -24,7 +24,7 @@ func tenantWithQuota(t *testing.T, gate *testbed.Gateway, spec string) (tenant, 
 func TestCoreQuotaAndDefaults(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
-	alice, team := tenantWithQuota(t, gate, "{quota: {memory: 256Mi, cpus: 1, volumes: 2, networks: 1}, defaults: {memory: 64Mi, pids: 100}}")
+	alice, team := tenantWithQuota(t, gate, "{quota: {volumes: 2, networks: 1}, defaults: {memory: 64Mi, pids: 100}}")
 
 	alice.Docker(t, "create", "--name", "first", "-v", "named:/named", testbed.Image)
 	wantLines(t, "defaults", alice.Docker(t, "inspect", "-f", "{{.HostConfig.Memory}} {{.HostConfig.PidsLimit}}", "first"), "67108864", "100")

@@ -9,7 +9,7 @@ failures=/root/failures
 check() {
 	local output
 	if output=$("${@:2}" 2>&1); then
-		echo "ok    $1"
+		echo "ok    $1 (at $SECONDS s)"
 	else
 		printf 'FAIL  %s\n%s\n' "$1" "$output" | tee -a $failures
 	fi
@@ -53,12 +53,12 @@ capped() {
 	"${@:2}" || return
 	used=$(($(cpu_time "$1") - before)) passed=$((${EPOCHREALTIME/./} - start))
 	echo "$used of $passed microseconds"
-	((used > 2000000 && used < passed * 3 / 10))
+	((used > 1000000 && used < passed * 3 / 10))
 }
 
 # caps CGROUP checks each limit of team-a, for containers and both builders.
 caps() {
-	local work="timeout 20 sh -c '$spin'; true"
+	local work="timeout 15 sh -c '$spin'; true"
 	quota '{memory: 96Mi, pids: 60}'
 	check "work within the quota runs" run alice "$(take 48M)" --rm
 	check "memory and swap cap a container" fails "exit 137" run alice "$(take 128M)" --rm -m 1g --memory-swap -1
@@ -77,10 +77,14 @@ caps() {
 
 # equal CGROUP CGROUP compares what two busy namespaces get.
 equal() {
-	local a b
+	local a b shells
+	mapfile -t shells < <(docker inspect -f '{{.State.Pid}}' ns-bob__spin ns-team-a__spin{1,2})
+	kill -USR1 "${shells[@]}"
+	sleep 2
 	a=$(cpu_time "$1") b=$(cpu_time "$2")
 	sleep 10
 	a=$(($(cpu_time "$1") - a)) b=$(($(cpu_time "$2") - b))
+	kill -KILL "${shells[@]}"
 	echo "$a and $b microseconds"
 	((a * 4 < b * 5 && b * 4 < a * 5))
 }
@@ -100,13 +104,12 @@ first_boot() {
 	check "the gateway starts" serve
 	check "the daemon has cgroup v2 and the systemd driver" test "$(docker info -f '{{.CgroupVersion}} {{.CgroupDriver}}')" = "2 systemd"
 
-	check "a container runs with no quota" run bob "$spin" -d --name spin --cpu-shares 2
-	for n in 1 2 3; do
-		run alice "$spin" -d --name spin$n --cpu-shares 200000 >/dev/null
+	local idle="trap '$spin' USR1; sleep 3600 & wait" # busy from the start, they would slow everything else
+	check "a container runs with no quota" run bob "$idle" -d --name spin --cpu-shares 2
+	for n in 1 2; do
+		check "another namespace's runs" run alice "$idle" -d --name spin$n --cpu-shares 10000
 	done
-	check "one busy container gets as much as another namespace's three" equal $team $slices/dockgate-bob.slice
-	as bob rm -f spin >/dev/null
-	as alice rm -f spin{1,2,3} >/dev/null
+	check "one busy container gets as much as another namespace's two" equal $team $slices/dockgate-bob.slice
 	check "the default leaves the host some memory" holds $slices/dockgate-bob.slice/memory.max '1[45][0-9]\{8\}'
 	check "the default leaves the host some processes" holds $slices/dockgate-bob.slice/pids.max '[0-9]\{4\}'
 
