@@ -32,6 +32,11 @@ func fill(file string, mebibytes int) string {
 	return fmt.Sprintf("dd if=/dev/urandom of=%s bs=1M count=%d 2>/dev/null", file, mebibytes)
 }
 
+// inData runs a command with the volume "data".
+func inData(command ...string) []string {
+	return append(strings.Fields("run --rm --network none -v data:/data "+testbed.Image), command...)
+}
+
 func TestCoreDiskQuotaRefusesAdditionsAndNoRemoval(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
@@ -55,10 +60,12 @@ func TestCoreDiskQuotaRefusesAdditionsAndNoRemoval(t *testing.T) {
 	alice.Docker(t, "container", "prune", "--force")
 	alice.Docker(t, "builder", "prune", "--force")
 
-	if wrote := alice.Command(runWith("-v data:/data", fill("/data/more", 1))...).Run(t); wrote.Code == 0 || !strings.Contains(wrote.Output(), over) {
-		t.Errorf("a container wrote over the limit, or was not told why it cannot: %v", wrote)
+	alice.Refused(t, over, runWith("-v data:/data", "echo new >/data/big")...)
+	wrote := alice.Command(inData("find", "/data/big", "-exec", "cp", "{}", "/data/copy", ";")...).Run(t)
+	if copied := alice.Docker(t, inData("find", "/data", "-type", "f", "-size", "+0")...); copied != "/data/big" || !strings.Contains(wrote.Output(), over) {
+		t.Errorf("a container wrote over the limit, or was not told why it cannot: %v, which left %q", wrote, copied)
 	}
-	alice.Docker(t, runWith("-v data:/data", "rm /data/big")...)
+	alice.Docker(t, "run", "--rm", "--network", "none", "-v", "data:/data", "--entrypoint", "rm", testbed.Image, "/data/big")
 	alice.Docker(t, runWith("-v data:/data", fill("/data/more", 1))...)
 }
 
@@ -139,7 +146,7 @@ func TestANamespaceThatKeepsWritingIsStopped(t *testing.T) {
 	if report := dockgateAs(t, alice.Client, "usage", "--remote").OK(t); !strings.Contains(report, "(hog, scratch), as it kept writing") {
 		t.Errorf("the user is not told why:\n%s", report)
 	}
-	alice.Docker(t, runWith("-v data:/data", "test -s /data/big && rm /data/big")...)
+	alice.Docker(t, inData("rm", "/data/big")...)
 	alice.Docker(t, "unpause", "scratch")
 }
 
@@ -204,6 +211,7 @@ func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {
 		fmt.Sprintf("fallocate -l %d /data/start; %s", share, strings.Replace(writer("/data/big"), "4194304", "2097152", 1)))
 	testbed.Eventually(t, "the writer to be stopped", func() bool { return strings.Contains(gate.Log(), "stopped a namespace") })
 	alice.Refused(t, "its share of the host's disk is", "create", testbed.Image)
+	alice.Refused(t, "as it kept writing", "start", "hog")
 	bob.Docker(t, "exec", "small", "sh", "-c", fill("/file", 5))
 	bob.Docker(t, "volume", "create", "data")
 
@@ -226,8 +234,8 @@ func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {
 	})
 
 	// What a running build writes has no owner yet.
-	alice.Docker(t, runWith("-v data:/data", "rm /data/big")...)
-	dockerfile := "FROM " + testbed.Image + "\nRUN " + writer("/big")
+	alice.Docker(t, inData("rm", "/data/big")...)
+	dockerfile := "FROM " + testbed.Image + "\nRUN fallocate -l $(($(stat -f -c '%a*%S' /) - 10*1024*1024)) /big && sleep 600"
 	bob.Command("buildx", "build", "--network", "none", testbed.Files(t, map[string]string{"Dockerfile": dockerfile})).Fails(t, "disk is nearly full")
 	engine.NeverSaw(t, "/system/df")
 }

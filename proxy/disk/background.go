@@ -141,7 +141,7 @@ func (m *Meter) needsMeasuring(a *account) bool {
 	standing := standingOf(*a.last, quota, Space{Total: m.space.Total, Free: m.space.Free + written})
 	line := standing.Limit
 	if standing.Over() {
-		line = max(standing.StopAt, a.baseline+leastGrowth)
+		line = max(standing.StopAt, a.baseline+standing.growth*3/4) // less, as the free space falls meanwhile
 	}
 	return written > max(line-standing.Used, mebibyte)
 }

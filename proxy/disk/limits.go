@@ -37,7 +37,7 @@ func keptFree(room int64) int64 { return min(room/5, 20*gibibyte) }
 func (s Space) tight() bool { return s.Free < keptFree(s.Total) }
 
 // nearlyFull reports whether builds and uploads must end. What they write has no owner until they finish.
-func (s Space) nearlyFull() bool { return s.Free < keptFree(s.Total)/4 }
+func (s Space) nearlyFull() bool { return s.Free < keptFree(s.Total)/10 }
 
 // Measurement is what one namespace held.
 type Measurement struct {
@@ -65,6 +65,11 @@ type Standing struct {
 	Limit, StopAt int64
 	// ByQuota says that Limit is quota.disk, and not the share of the host's disk.
 	ByQuota bool
+	// FarOverQuota says that the namespace would be far over on a disk of any size.
+	FarOverQuota bool
+	// growth is what it must add, once it is far over, to count as writing. One that is only past its share
+	// may be so by others' doing, and is stopped only if it takes much of what is left.
+	growth int64
 }
 
 func standingOf(m Measurement, quota *int64, space Space) Standing {
@@ -74,11 +79,18 @@ func standingOf(m Measurement, quota *int64, space Space) Standing {
 		s.Limit = room - keptFree(room)
 		s.StopAt = room - keptFree(room)/2
 	}
-	if quota != nil && *quota <= s.Limit {
+	s.growth = max(space.Free/4, leastGrowth)
+	if quota == nil {
+		return s
+	}
+	if *quota <= s.Limit {
 		s.Limit, s.ByQuota = *quota, true
-		if slack := max(*quota/4, leastSlack); slack < s.StopAt-*quota {
-			s.StopAt = *quota + slack
-		}
+	}
+	if slack := max(*quota/4, leastSlack); slack < s.StopAt-*quota {
+		s.StopAt = *quota + slack
+	}
+	if m.Used-*quota > max(*quota/4, leastSlack) {
+		s.FarOverQuota, s.growth = true, leastGrowth
 	}
 	return s
 }
@@ -86,7 +98,7 @@ func standingOf(m Measurement, quota *int64, space Space) Standing {
 // Over reports whether what adds data is refused.
 func (s Standing) Over() bool { return s.Used > s.Limit }
 
-// FarOver reports whether nothing that can write may start.
+// FarOver reports whether the namespace is stopped if it keeps writing.
 func (s Standing) FarOver() bool { return s.Used > s.StopAt }
 
 // String gives the use, the limit and the largest items, on one line.

@@ -239,7 +239,7 @@ func (m *Meter) stopIfWriting(a *account) {
 	if !standing.FarOver() || standing.Used < a.baseline {
 		a.baseline = standing.Used
 	}
-	if a.stopping || standing.Used < a.baseline+leastGrowth {
+	if a.stopping || standing.Used < a.baseline+standing.growth {
 		return
 	}
 	baseline := a.baseline

@@ -114,7 +114,7 @@ func TestAFastWriterIsStoppedJustPastItsLine(t *testing.T) {
 				})
 			}
 			h.with(func() {
-				if h.halted != 1 || h.used <= line || h.used > line+2*gibibyte {
+				if h.halted != 1 || h.used <= line || h.used > line+4*gibibyte {
 					t.Errorf("%d stops, at %s; the line is %s", h.halted, usage.Bytes(h.used), usage.Bytes(line))
 				}
 			})
@@ -130,6 +130,21 @@ func TestALoweredQuotaStopsNothing(t *testing.T) {
 		h.with(func() {
 			if standing == nil || h.halted > 0 {
 				t.Errorf("%v, %v, and %d stops", standing, err, h.halted)
+			}
+		})
+	})
+}
+
+func TestALargeQuietNamespaceOnAFullDiskKeepsRunning(t *testing.T) {
+	h := &fakeHost{running: true, used: 95 * gibibyte}
+	on(t, h, nil, func(t *testing.T, _ *Meter) {
+		for range 60 {
+			time.Sleep(time.Minute)
+			h.with(func() { h.used += 5 * mebibyte })
+		}
+		h.with(func() {
+			if h.walks == 0 || h.halted > 0 {
+				t.Errorf("%d measurements, and %d stops", h.walks, h.halted)
 			}
 		})
 	})

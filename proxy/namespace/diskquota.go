@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -63,14 +64,26 @@ func (s *Scope) admitToDisk(ctx context.Context, plan *api.Plan) error {
 	return nil
 }
 
-// admitCreate leaves a way in to delete files: "docker run --rm" in the foreground, whose user reads the warning.
+// cleaners are the programs that may run over the limit. Any other could empty a file, and then fail to fill it.
+var cleaners = []string{"rm", "rmdir", "find", "du", "ls"}
+
+// admitCreate leaves a way in to delete files: "docker run --rm" of one of the [cleaners].
 func (s *Scope) admitCreate(ctx context.Context, plan *api.Plan) error {
 	standing, err := s.exceeded(ctx, disk.Standing.Over)
 	if standing == nil {
 		return err
 	}
 	body := plan.Request.Body.(*engine.ContainerCreate)
-	if !body.HostConfig.AutoRemove || !body.AttachStdout && !body.AttachStderr {
+	entrypoint := body.Entrypoint
+	if len(entrypoint) == 0 {
+		from, err := s.readSources(ctx)
+		if err != nil {
+			return err
+		}
+		entrypoint = from.image.Entrypoint
+	}
+	command := slices.Concat(entrypoint, body.Cmd)
+	if !body.HostConfig.AutoRemove || len(command) == 0 || !slices.Contains(cleaners, path.Base(command[0])) {
 		return s.diskRefusal(standing)
 	}
 	others := slices.DeleteFunc(slices.Clone(body.HostConfig.Ulimits), limitsFileSize)
@@ -92,9 +105,12 @@ func cannotWrite(config *container.HostConfig) bool {
 	return slices.ContainsFunc(config.Ulimits, limitsFileSize) && !slices.ContainsFunc(config.Ulimits, allows)
 }
 
-// admitStart lets what exists run again until the namespace is far past its limit.
+// admitStart lets what exists run again until the namespace is far past its quota. Others can
+// push it far past its share, so that counts only once it has been stopped.
 func (s *Scope) admitStart(ctx context.Context, _ *api.Plan) error {
-	standing, err := s.exceeded(ctx, disk.Standing.FarOver)
+	standing, err := s.exceeded(ctx, func(standing disk.Standing) bool {
+		return standing.FarOverQuota || standing.FarOver() && s.diskHost.recentStop(s.quotaOwner()) != nil
+	})
 	if standing == nil {
 		return err
 	}
@@ -162,7 +178,7 @@ func (s *Scope) diskRefusal(standing *disk.Standing) error {
 		remedy = "raise spec.quota.disk of the Namespace"
 	}
 	return engine.Errorf(http.StatusForbidden, "User %q cannot add data to the namespace %q: %s\n%s"+
-		"Remove what you no longer need with docker rm, rmi, volume rm or builder prune. To delete files in a volume:\n"+
-		"  docker run --rm -v VOLUME:/data IMAGE rm -r /data/FILE\n"+
+		"Remove what you no longer need with docker rm, rmi, volume rm or builder prune. To delete files in a volume, rm, find, du and ls still run:\n"+
+		"  docker run --rm -v VOLUME:/data --entrypoint rm IMAGE -r /data/FILE\n"+
 		"Or ask an administrator to %s.", s.User.Name, s.quotaOwner(), standing, stopped, remedy)
 }

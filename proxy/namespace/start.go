@@ -29,9 +29,8 @@ func (s *Scope) startContainer(ctx context.Context) (*api.Plan, error) {
 	plan.Cleanup = append(plan.Cleanup, ports.release)
 	plan.Before = append(plan.Before, func(ctx context.Context) error {
 		err := s.readyToStart(ctx, c, &ports)
-		if err != nil && c.HostConfig.AutoRemove && !c.State.Running {
-			// The daemon does the same when a start fails, and "docker run --rm" waits for it.
-			_ = s.removeContainerItem(ctx, Item{Kind: engine.Container, address: c.ID})
+		if err != nil {
+			s.removeUnstarted(ctx)
 		}
 		return err
 	})
