@@ -56,6 +56,14 @@ func (a localAccount) build(builder dockerBuilder, tag string) *testbed.Cmd {
 	return a.docker("build", "--network", "none", "-t", tag, ".").WithEnv("DOCKER_BUILDKIT=" + string(builder))
 }
 
+// invite makes the account a team's lead, and prepares its invitation of a new user.
+func (a localAccount) invite(t *testing.T) *testbed.Cmd {
+	t.Helper()
+	a.gate.WritePolicy(t, "lead.yaml", "kind: ClusterRoleBinding\nmetadata: {name: lead}\nroleRef: {kind: ClusterRole, name: admin}\n"+
+		"subjects: [{kind: User, name: '"+a.name+"'}]\n")
+	return a.run(a.home+"/dockgate", "invite", "--remote", "friend")
+}
+
 // connect starts "dockgate connect", and returns the account as a client of that.
 func (a localAccount) connect(t *testing.T) localAccount {
 	t.Helper()
@@ -95,6 +103,7 @@ func TestALocalAccountsContainersAreRootWithoutRemapping(t *testing.T) {
 		t.Errorf("userns-remap is not the first fix:\n%s", refusal)
 	}
 	dana.docker("volume", "create", "data").OK(t)
+	dana.invite(t).Fails(t, needsShellPrivilege)
 
 	// The grant lets it all through, and shows what it gives away.
 	granted := gate.Command("grant", dana.name, "use", "privileges", "shell-and-containers").Run(t)
@@ -151,6 +160,8 @@ func TestALocalAccountNeedsNoGrantWithRemapping(t *testing.T) {
 		dana.connect(t).docker("run", "--rm", "--network", "none", "-v", dana.home+"/work:/w", "app1", "cp", "/mark", "/w").OK(t)
 		wantText(t, "the output", textOf(dana.home+"/work/mark"), "built\n")
 	})
+
+	dana.invite(t).OK(t)
 
 	t.Run("a device in its container is out of reach", func(t *testing.T) {
 		id := dana.docker("run", "-d", "--network", "none", "--stop-timeout", "0", "--user", dana.uid+":"+dana.uid,

@@ -115,7 +115,7 @@ var (
 
 	shellAndContainers = define(Privilege{
 		Name: "shell-and-containers",
-		AskedBy: "a local account's containers and builds, unless the daemon has `userns-remap` or is rootless; there, those of its " +
+		AskedBy: "a local account's containers, builds and invitations, unless the daemon has `userns-remap` or is rootless; there, those of its " +
 			"containers with a host path or `--ipc host`. Under `userns-remap`, anyone's `docker cp` of a device node, a setuid file " +
 			"or file capabilities into a container with a writable host path",
 	})

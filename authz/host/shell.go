@@ -70,11 +70,22 @@ const localBuild = "a local account's build"
 // RequireForBuild is [Require] for what any build of the caller's needs, whatever its steps are.
 // BuildKit's tunnel asks for each job: refused the tunnel itself, buildx would turn to a container.
 func RequireForBuild(ctx context.Context, call *authz.Call) error {
+	return requireOfShell(ctx, call, localBuild)
+}
+
+// RequireForInvitation is [Require] for making a new user. A local account could use the invitation
+// itself, and have containers under a name that shows no shell.
+func RequireForInvitation(ctx context.Context, inviter *authz.Checker, lookups *daemon.Client) error {
+	call := &authz.Call{Request: &engine.Request{}, Checker: inviter, Daemon: lookups}
+	return requireOfShell(ctx, call, "a local account's invitation of a new user")
+}
+
+func requireOfShell(ctx context.Context, call *authz.Call, flag string) error {
 	if !hasShell(call.User) {
 		return nil
 	}
 	s := &collector{ctx: ctx, call: call}
-	s.hostsOwnUsers(localBuild)
+	s.hostsOwnUsers(flag)
 	if s.err != nil {
 		return s.err
 	}

@@ -18,9 +18,10 @@ import (
 )
 
 func init() {
-	endpoints = append(endpoints, func(s *settings, _ *proxy.Gateway) []admin.Endpoint {
+	endpoints = append(endpoints, func(s *settings, g *proxy.Gateway) []admin.Endpoint {
+		invite := func(ctx context.Context, call *admin.Call) (any, error) { return s.invite(ctx, g, call) }
 		return []admin.Endpoint{
-			{Method: http.MethodPost, Path: wire.InvitationsPath, Right: engine.CreateInvitations, Serve: s.invite},
+			{Method: http.MethodPost, Path: wire.InvitationsPath, Right: engine.CreateInvitations, Serve: invite},
 			{Method: http.MethodGet, Path: wire.InvitationsPath, Right: engine.ListInvitations, Serve: s.listInvitations},
 			{Method: http.MethodDelete, Path: wire.InvitationsPath, Right: engine.DeleteInvitations, Serve: s.withdrawInvitation},
 			{Method: http.MethodGet, Path: wire.CommandPath, Serve: s.loginCommand},
@@ -60,10 +61,13 @@ func (s *settings) checkLogins() (notes []string, err error) {
 	return notes, nil
 }
 
-func (s *settings) invite(ctx context.Context, call *admin.Call) (_ any, err error) {
+func (s *settings) invite(ctx context.Context, g *proxy.Gateway, call *admin.Call) (_ any, err error) {
 	order := login.Order{
 		Name: call.Name, Namespace: call.Namespace, HostWide: call.Query.Get("hostWide") == "true",
 		Caller: call.Identity, Confined: call.Confined, Address: s.clientAddress(),
+	}
+	if !call.Local {
+		order.Lookups = g.Lookups
 	}
 	if err := call.Decode(&order.Order); err != nil {
 		return nil, err

@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"dockgate/authz"
+	"dockgate/authz/host"
 	"dockgate/authz/policy"
 	"dockgate/authz/policy/edit"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
+	"dockgate/engine/daemon"
 	"dockgate/proxy/login/wire"
 	"dockgate/tls"
 )
@@ -38,6 +40,8 @@ type Order struct {
 	Policy   *policy.Snapshot
 	// Address is the gateway's host:port.
 	Address string
+	// Lookups reads the daemon's settings. An administrator's order needs none.
+	Lookups *daemon.Client
 }
 
 func badOrder(format string, args ...any) error {
@@ -161,6 +165,11 @@ func (v Invitations) issue(ctx context.Context, o Order, i *Invitation, files *p
 	i.Role = cmp.Or(i.Role, defaultRole)
 	if err := i.mayBind(ctx, o.Policy); err != nil {
 		return outcome, err
+	}
+	if !i.By.Administrator {
+		if err := host.RequireForInvitation(ctx, i.By.checker(o.Policy, i.Namespace), o.Lookups); err != nil {
+			return outcome, err
+		}
 	}
 	if err := v.CA.CheckLogin(i.Claims); err != nil {
 		return outcome, badOrder("%v", err)
