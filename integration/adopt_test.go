@@ -1,7 +1,7 @@
 package integration
 
 import (
-	"os"
+	"io"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -101,10 +101,48 @@ func TestAdoptingRefusesRootAndLosesNothingWhenItFails(t *testing.T) {
 		}
 	}
 	wantLines(t, "the copy", raw.Docker(t, "exec", "ns-"+team+"__"+first, "cat", "/data/file", "/etc/app/config"), "kept", "shared")
-	if left, _ := os.ReadDir(filepath.Join(gate.Dir, "adoptions")); len(left) > 0 {
-		t.Errorf("records are left: %v", left)
-	}
 	member.Docker(t, "rm", "-f", first)
+}
+
+func TestAdoptingRefusesWhatWouldLoseOrBreakSomething(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	raw := gate.Engine.Raw(t)
+	member, team := tenantWithQuota(t, gate, "{quota: {disk: 6Mi}}")
+	refused := func(why, name string) {
+		t.Helper()
+		gate.Command("namespace", "adopt", team, name, "-y").Fails(t, why)
+	}
+	create := func(args ...string) string {
+		name := testbed.Name("old")
+		raw.Docker(t, append(append([]string{"create", "--name", name}, args...), testbed.Image)...)
+		return name
+	}
+	binding := func(folder string) string {
+		return "type=volume,dst=/data,volume-nocopy,volume-opt=type=none,volume-opt=o=bind,volume-opt=device=" + folder
+	}
+	folder, kept, data := testbed.Files(t, map[string]string{"file": "kept"}), testbed.Name("kept"), testbed.Name("data")
+
+	refused("anonymous volume with a driver or options", create("-v", folder+":/same", "--mount", binding(folder)))
+	wantText(t, "the folder's file", textOf(folder+"/file"), "kept")
+	refused("root on the host", create("--mount", binding("/usr/share")+",readonly,src="+testbed.Name("system")))
+	member.Docker(t, "volume", "create", kept)
+	refused("has volume/"+kept+" already", create("--mount", binding(folder)+",src="+kept))
+	shared := create()
+	refused("container/"+create("--network", "container:"+shared)+" uses the network", shared)
+	raw.Docker(t, runWith("-v "+data+":/data", fill("/data/big", 7))...)
+	refused("has room for", data)
+
+	// A member takes the name while the question waits.
+	raw.Docker(t, runWith("-v "+data+":/data", "rm /data/big")...)
+	asking := gate.Command("namespace", "adopt", team, data).Start(t)
+	asking.WaitFor(t, "[y/N]")
+	member.Docker(t, "volume", "create", data)
+	raw.Docker(t, runWith("-v ns-"+team+"__"+data+":/data", "echo own >/data/file")...)
+	_, err := io.WriteString(asking.Stdin, "y\n")
+	testbed.Check(t, err)
+	asking.WaitFor(t, "has volume/"+data+" already")
+	wantLines(t, "the member's file", raw.Docker(t, runWith("-v ns-"+team+"__"+data+":/data", "cat /data/file")...), "own")
 }
 
 func TestATemplateGivesEachMemberOfAGroupANamespace(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"dockgate/authz"
 	"dockgate/engine"
@@ -23,6 +24,7 @@ import (
 	"dockgate/internal/records"
 	"dockgate/proxy/helper"
 	"dockgate/proxy/namespace"
+	"dockgate/proxy/usage"
 )
 
 // Gateway takes requests through the gateway's stages, as a member of a namespace who has the
@@ -32,6 +34,8 @@ type Gateway interface {
 	Member(namespace string, rights authz.Authorizer) http.RoundTripper
 	// Rehearse judges one, and carries nothing out. The objects that it names need not exist yet.
 	Rehearse(namespace string, rights authz.Authorizer, r *http.Request) ([]authz.Answer, error)
+	// Usage reports on one namespace, whose disk space is measured after since.
+	Usage(ctx context.Context, namespace string, since time.Time) ([]*usage.Namespace, error)
 }
 
 // Adopter plans and carries out adoptions on one daemon.
@@ -42,7 +46,8 @@ type Adopter struct {
 	namespaces *namespace.Manager
 	moves      journal.Operation[move]
 	// copied has a record for each move whose copies are whole. Writing it is the point before
-	// which a crash undoes the move, and after which it finishes it.
+	// which a crash undoes the move, and after which it finishes it. It outlasts the journal's entry, or
+	// a second crash would undo a finished move.
 	copied records.Folder[bool]
 }
 
@@ -82,6 +87,9 @@ func (o Object) path(address string) string {
 // Run carries out a plan. If that fails or is cut off, the host's objects are as they were, or the
 // gateway soon makes them so.
 func (a *Adopter) Run(ctx context.Context, plan *Plan, progress func(step string)) error {
+	if err := a.checkNamesAreFree(ctx, plan); err != nil { // again, as the plan may have waited for an answer
+		return err
+	}
 	work := move{ID: rand.Text(), Namespace: plan.namespace, Objects: plan.Objects(), Rights: plan.rights}
 	entry, err := a.moves.Begin(work)
 	if err != nil {
@@ -95,6 +103,7 @@ func (a *Adopter) Run(ctx context.Context, plan *Plan, progress func(step string
 	err = a.settle(context.WithoutCancel(ctx), work)
 	if err == nil {
 		entry.Done()
+		_ = a.copied.Remove(work.ID) // one that stays is never read
 	}
 	switch {
 	case err != nil:
@@ -114,10 +123,7 @@ func (a *Adopter) settle(ctx context.Context, work move) error {
 	if whole == nil {
 		return a.undo(ctx, work)
 	}
-	if err := a.finish(ctx, work); err != nil {
-		return err
-	}
-	return a.copied.Remove(work.ID)
+	return a.finish(ctx, work)
 }
 
 func (a *Adopter) finish(ctx context.Context, work move) error {

@@ -1,13 +1,10 @@
 package adopt
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -33,6 +30,8 @@ type Plan struct {
 	networks   []network.Summary
 	volumes    []*volume.Volume
 	containers []container.InspectResponse // oldest first, as one can refer only to an older one
+	// copied names the volumes whose data is copied, the anonymous ones too.
+	copied []string
 }
 
 // Objects lists what moves, in the order in which it is made.
@@ -96,10 +95,10 @@ func (a *Adopter) Plan(ctx context.Context, into string, names []string) (*Plan,
 	if err := plan.addNetworks(host); err != nil {
 		return nil, err
 	}
-	if err := a.checkNamesAreFree(ctx, plan); err != nil {
+	if err := cmp.Or(plan.checkSidecars(host), a.checkNamesAreFree(ctx, plan), a.rehearse(ctx, plan)); err != nil {
 		return nil, err
 	}
-	return plan, a.rehearse(ctx, plan)
+	return plan, a.checkRoom(ctx, plan)
 }
 
 func containerKey(row container.Summary) string {
@@ -189,14 +188,18 @@ func (p *Plan) addStorage(host *inventory) error {
 		switch {
 		case len(moving) == 0 && !host.chosen["volume/"+v.Name]:
 		case v.Driver != "local" || len(v.Options) > 0:
-			p.rights.Kept[hostVolumes] = append(p.rights.Kept[hostVolumes], v.Name)
-			p.addGrant(authz.Attributes{Verb: authz.Use, Resource: hostVolumes, Name: v.Name})
+			if err := p.keepVolume(v, moving); err != nil {
+				return err
+			}
 		case len(staying) > 0:
 			return fmt.Errorf("the volume %q is also used by %s: adopt that too, or remove it", v.Name, strings.Join(staying, ", "))
 		case isAnonymous(v.Name) && len(moving) > 1:
 			return fmt.Errorf("%s share an anonymous volume, which cannot move with both: give them a named one", strings.Join(moving, " and "))
-		case !isAnonymous(v.Name): // an anonymous one is made with its container
-			p.volumes = append(p.volumes, v)
+		default:
+			p.copied = append(p.copied, v.Name)
+			if !isAnonymous(v.Name) { // an anonymous one is made with its container
+				p.volumes = append(p.volumes, v)
+			}
 		}
 	}
 	for _, c := range p.containers {
@@ -206,6 +209,21 @@ func (p *Plan) addStorage(host *inventory) error {
 			}
 		}
 	}
+	return nil
+}
+
+// keepVolume lets the moving containers borrow a volume whose data the daemon does not hold.
+func (p *Plan) keepVolume(v *volume.Volume, moving []string) error {
+	if isAnonymous(v.Name) { // its copy would be a second volume on the same data
+		return fmt.Errorf("%s has an anonymous volume with a driver or options, which cannot move: give it a named one", moving[0])
+	}
+	// A borrowed volume is not judged by what it binds.
+	binds := authz.Attributes{Verb: authz.Use, Resource: hostPaths, Name: v.Options["device"]}
+	if len(moving) > 0 && strings.Contains(v.Options["o"], "bind") && binds.Root() {
+		return rootError(strings.TrimPrefix(moving[0], "container/"), binds)
+	}
+	p.rights.Kept[hostVolumes] = append(p.rights.Kept[hostVolumes], v.Name)
+	p.addGrant(authz.Attributes{Verb: authz.Use, Resource: hostVolumes, Name: v.Name})
 	return nil
 }
 
@@ -228,49 +246,6 @@ func (p *Plan) addNetworks(host *inventory) error {
 				return fmt.Errorf("the container %q has a fixed address on %q, which gets another subnet in a namespace: "+
 					"remove the container, adopt its volumes, and create it again there", nameOf(c), n.Name)
 			}
-		}
-	}
-	return nil
-}
-
-func (a *Adopter) checkNamesAreFree(ctx context.Context, plan *Plan) error {
-	for _, o := range plan.Objects() {
-		_, err := a.daemon.Inspect(ctx, o.Kind, a.namespaces.Space(plan.namespace).Stored(o.Name))
-		if err == nil {
-			return fmt.Errorf("the namespace %q has %s already: remove it there first", plan.namespace, o)
-		}
-		if !engine.IsNotFound(err) {
-			return err
-		}
-	}
-	return nil
-}
-
-// rehearse judges each container's create before anything is stopped, and notes the grants that it takes.
-func (a *Adopter) rehearse(ctx context.Context, plan *Plan) error {
-	for _, c := range plan.containers {
-		body, err := json.Marshal(plan.createLike(c))
-		if err != nil {
-			return err
-		}
-		r, err := http.NewRequestWithContext(ctx, http.MethodPost, "/containers/create?name="+url.QueryEscape(nameOf(c)), bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		r.Header.Set("Content-Type", "application/json")
-		answers, err := a.gateway.Rehearse(plan.namespace, plan.rights, r)
-		for _, answer := range answers {
-			switch {
-			case answer.Verb != authz.Use:
-			case answer.Allowed():
-				plan.addGrant(answer.Attributes)
-			case answer.Root():
-				return fmt.Errorf("the container %q uses %s %q, which is root on the host, and the namespace's members could take it over.\n"+
-					"Remove the container, and adopt its volumes", nameOf(c), answer.FullResource(), answer.Name)
-			}
-		}
-		if err != nil {
-			return fmt.Errorf("the container %q: %w", nameOf(c), err)
 		}
 	}
 	return nil
