@@ -140,8 +140,11 @@ func (m *Meter) needsMeasuring(a *account) bool {
 	written := m.written - a.written
 	standing := standingOf(*a.last, quota, Space{Total: m.space.Total, Free: m.space.Free + written})
 	line := standing.Limit
-	if standing.Over() {
-		line = max(standing.StopAt, a.baseline+standing.growth*3/4) // less, as the free space falls meanwhile
+	switch {
+	case standing.FarOver():
+		line = a.baseline + standing.growth*3/4 // less, as the free space falls meanwhile
+	case standing.Over():
+		line = standing.StopAt
 	}
 	return written > max(line-standing.Used, mebibyte)
 }
