@@ -249,6 +249,39 @@ func TestSandboxHasNoMoreThanItsRoleAndItsCaller(t *testing.T) {
 	wantReply(t, lead.Do(t, "GET", "/containers/json", "", connectwire.SandboxHeader+": "+widest.name), http.StatusUnauthorized, "")
 }
 
+func TestSandboxIsUnderItsParentsPoliciesAndCgroup(t *testing.T) {
+	t.Parallel()
+	gate := socketGateway(t)
+	ci, refused := gate.AddUser(t, testbed.Name("ci")), testbed.Name("refused")
+	gate.WritePolicy(t, ci.Name+".yaml", fmt.Sprintf(`
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    resourceRules: [{operations: [CREATE], resources: [volumes]}]
+  validations:
+    - {expression: 'request.namespace != "%[1]s" || request.userInfo.username != "%[1]s"', message: no volumes for this user here}
+---
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`, ci.Name))
+	job := startSandbox(t, ci)
+	job.Refused(t, "no volumes for this user here", "volume", "create", refused)
+	gate.Engine.NeverSaw(t, "POST", refused)
+
+	parents, jobs := ci.Sleeper(t, "--label", "dockgate.site=shop"), job.Docker(t, "run", "-d", "--label", "dockgate.site=preview", testbed.Image, "sleep", "600")
+	cgroupOf := func(container string) string {
+		return gate.Engine.Raw(t).Docker(t, "inspect", "-f", "{{.HostConfig.CgroupParent}}", container)
+	}
+	wantAll(t, cgroupOf(jobs), ci.Name)
+	wantText(t, "the job's cgroup", cgroupOf(jobs), cgroupOf("ns-"+ci.Name+"__"+parents))
+	published := gate.Admin(t).Do(t, "GET", "/sites?domain=apps.test", "").Body
+	wantAll(t, published, "shop."+ci.Name+".apps.test")
+	wantAbsent(t, "the sites", published, "preview")
+	job.finish(t)
+}
+
 func TestNextSandboxDoesNotDownloadAgain(t *testing.T) {
 	t.Parallel()
 	gate, registry := testbed.SharedGateway(t), testbed.NewRegistry(t, nil)
@@ -263,11 +296,25 @@ func TestNextSandboxDoesNotDownloadAgain(t *testing.T) {
 		return strings.Count(registry.Process.Stdout(), `"GET /v2/tools/blobs/`)
 	}
 
+	// The cache is full, and the first of these has been in it longest.
+	const cacheSize = 32
+	cache := "dockgate.invalid/" + ci.Name + ".imagecache/id"
+	var cached []string
+	for i := range cacheSize {
+		var imported struct{ Status string }
+		raw.Do(t, "POST", fmt.Sprintf("/images/create?fromSrc=-&message=%s-%d", seed, i), strings.Repeat("\x00", 1024),
+			"Content-Type: application/x-tar").Decode(t, &imported)
+		hex := strings.TrimPrefix(imported.Status, "sha256:")
+		wantReply(t, raw.Do(t, "POST", "/images/"+hex+"/tag?repo="+cache+"&tag="+hex, ""), http.StatusCreated, "")
+		cached = append(cached, hex)
+	}
+
 	// The first job also tries to leave another image under the tag.
 	gate.Run(t, "grant", ci.Name, "use", "hostimages", testbed.Image)
 	inSandbox(t, ci, "docker pull -q "+image+"; docker tag "+testbed.Image+" "+image).OK(t)
 	testbed.Eventually(t, "the registry logs the download", func() bool { return downloads() >= 2 })
 	first := downloads()
+	wantLines(t, "the cache", raw.Docker(t, "images", "--format", "{{.Tag}}", cache), append(cached[1:], strings.TrimPrefix(id, "sha256:"))...)
 	wantAbsent(t, "the parent's images", ci.Docker(t, "images", "-a", "--no-trunc"), "tools", id)
 
 	next := inSandbox(t, ci, "test -z \"$(docker images -q "+image+")\"; docker pull -q "+image+"; docker images -q --no-trunc "+image).OK(t)
