@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"dockgate/authz"
 	"dockgate/integration/testbed"
 )
 
@@ -161,4 +162,9 @@ func TestATemplateGivesEachMemberOfAGroupANamespace(t *testing.T) {
 	alice.Refused(t, "exceed the quota", "volume", "create", data+"-2")
 	outsider.Refused(t, "cannot create", "volume", "create", data+"-2")
 	gate.Engine.NeverSaw(t, "POST", data+"-2")
+
+	old := testbed.Name("old")
+	gate.Engine.Raw(t).Docker(t, "create", "--name", old, testbed.Image)
+	gate.Run(t, "namespace", "adopt", authz.PersonalNamespace(alice.Name), old, "-y")
+	wantLines(t, "alice's containers", alice.Docker(t, "ps", "-a", "--format", "{{.Names}}"), old)
 }

@@ -32,6 +32,7 @@ type exchange struct {
 	// Each of these is set by one stage.
 	checker  authz.Checker
 	policy   *policy.Snapshot
+	limits   *policy.Namespace // nil for a host-wide request
 	scope    api.Scope
 	hideEnv  bool
 	admitted bool

@@ -102,6 +102,7 @@ func (g *Gateway) serve(x *exchange) error {
 	if err := g.judge(x); err != nil { // resolve, authorize, admit, prepare
 		return err
 	}
+	g.recordUse(x)
 	if err := g.askPlugins(x); err != nil {
 		return err
 	}

@@ -44,6 +44,9 @@ func (g *Gateway) judge(x *exchange) (err error) {
 // later, by the stage that needs them.
 func (g *Gateway) resolve(x *exchange) error {
 	defined, err := x.policy.NamespaceFor(x.User, x.Identity.Namespace)
+	if x.rights != nil { // a member is in any namespace that it names, a personal one too
+		defined, err = x.policy.LimitsOf(x.Identity.Namespace), nil
+	}
 	if err != nil {
 		return engine.Errorf(http.StatusForbidden, "%v", err)
 	}
@@ -51,9 +54,7 @@ func (g *Gateway) resolve(x *exchange) error {
 		return err
 	}
 	if defined != nil {
-		if err := x.policy.RecordUse(defined); err != nil {
-			g.log.Warn("cannot record a personal namespace's template; after a restart it has the default one until its next use", "error", err)
-		}
+		x.limits = defined
 		x.Namespace = defined.Name
 		x.scope = g.namespaces.Enter(defined, &x.Call)
 	} else {
@@ -66,6 +67,16 @@ func (g *Gateway) resolve(x *exchange) error {
 	}
 	x.Objects = x.scope
 	return x.scope.Resolve(x.ctx)
+}
+
+// recordUse is no part of judging, as a dry run's groups must not choose a real namespace's template.
+func (g *Gateway) recordUse(x *exchange) {
+	if x.limits == nil {
+		return
+	}
+	if err := x.policy.RecordUse(x.limits); err != nil {
+		g.log.Warn("cannot record a personal namespace's template; after a restart it has the default one until its next use", "error", err)
+	}
 }
 
 // admit judges what the request asks of the host, and then its contents.
