@@ -129,11 +129,11 @@ func (a *Authority) LoginOf(id *Identity) (Record, error) {
 	return a.FindLogin(id.User, id.Serial)
 }
 
-// CountRecords is how many records a user has. It reads none of them.
-func (a *Authority) CountRecords(user string) (int, error) {
+// CountRecords is how many records the chosen users have. It reads none of them.
+func (a *Authority) CountRecords(chosen func(user string) bool) (int, error) {
 	issued, issuedErr := a.namesIn(issuedDir)
 	revoked, err := a.namesIn(revokedDir)
-	own := slices.DeleteFunc(append(issued, revoked...), func(r Record) bool { return r.User != user })
+	own := slices.DeleteFunc(append(issued, revoked...), func(r Record) bool { return !chosen(r.User) })
 	return len(own), errors.Join(issuedErr, err)
 }
 
@@ -147,6 +147,28 @@ func (a *Authority) Cutoff(user string) (time.Time, error) {
 func (r Record) stands(id *Identity) bool {
 	return r.Login != nil && !r.Revoked && slices.Contains(r.Login.Namespaces, id.Namespace) &&
 		id.Same(&Identity{User: r.User, Groups: r.AsUser().Groups, Namespace: id.Namespace})
+}
+
+// vouchedUntil is how long a login gives access unless it is renewed. An invited user's key can renew
+// it until its end. A provider may have dropped its user by then, so there the grace gives nothing.
+func (r Record) vouchedUntil() time.Time {
+	if r.Login.ByToken {
+		return r.Expires
+	}
+	return r.Login.Ends
+}
+
+// Unfix takes a namespace out of the [Login.Fixed] of a user's logins, so that no renewal gives it
+// back. It must be called through [Authority.Locked].
+func (a *Authority) Unfix(user, namespace string) error {
+	records, err := a.RecordsOf(user)
+	for _, r := range records {
+		if r.Login != nil && !r.Revoked && slices.Contains(r.Login.Fixed, namespace) {
+			r.Login.Fixed = slices.DeleteFunc(r.Login.Fixed, func(fixed string) bool { return fixed == namespace })
+			err = errors.Join(err, a.writeRecord(r))
+		}
+	}
+	return err
 }
 
 // SweepLogins deletes the records of logins that ended before a time. The last record of someone who

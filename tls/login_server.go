@@ -60,12 +60,13 @@ func (s *Server) underBuiltIn() *tls.Certificate {
 	return made
 }
 
-// Holder is [Server.Identify] for a certificate that may have expired.
+// Holder is [Server.Identify] for a login's certificate, which may have expired. The built-in CA signs
+// those itself, so the rest of the chain is left out: anybody could make that costly to check.
 func (s *Server) Holder(chain []*x509.Certificate) (*Identity, error) {
 	if len(chain) == 0 {
 		return nil, ErrNoCertificate
 	}
-	return s.latest().holder(chain)
+	return s.latest().holder(chain[:1])
 }
 
 func (t *trust) holder(chain []*x509.Certificate) (*Identity, error) {

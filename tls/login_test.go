@@ -101,3 +101,16 @@ func TestSweepKeepsWhatStillMatters(t *testing.T) {
 		t.Errorf("got %q, want %q", left, want)
 	}
 }
+
+func TestTheGraceKeepsOnlyAnInvitedUsersSockets(t *testing.T) {
+	for _, byToken := range []bool{false, true} {
+		a, r := newAuthority(t), newLogin("alice", byToken)
+		s := open(t, Options{Authority: a})
+		key, _, err := newKey()
+		check(err)
+		expired := must(a.IssueLogin(r, key.Public(), -time.Minute, time.Hour))
+		if _, err := s.Resume(expired); errors.Is(err, ErrExpired) != byToken {
+			t.Errorf("by token is %v, and resuming gives %v", byToken, err)
+		}
+	}
+}

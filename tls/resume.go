@@ -20,7 +20,7 @@ func (s *Server) Generation() any { return s.latest() }
 
 // Resume is [Server.Identify] for a certificate that was presented some time ago. One that has
 // expired lives on in its renewals by the built-in CA, unless it or one of them was revoked.
-// One from a login lives on until the last of the user's logins with the same claims ends.
+// One from a login lives on while any of the user's logins with the same claims is vouched for.
 func (s *Server) Resume(chain []*x509.Certificate) (id *Identity, err error) {
 	leaf := chain[0]
 	id, err = s.trust.Load().holder(chain)
@@ -42,8 +42,8 @@ func (s *Server) followRenewals(id *Identity) error {
 		return err
 	}
 	for _, r := range records { // oldest first
-		if id.IsLogin && r.stands(id) && r.Login.Ends.After(id.Expires) {
-			id.Expires = r.Login.Ends
+		if id.IsLogin && r.stands(id) && r.vouchedUntil().After(id.Expires) {
+			id.Expires = r.vouchedUntil()
 		}
 		if r.Replaces != id.Serial || !id.expired() {
 			continue

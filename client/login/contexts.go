@@ -62,9 +62,12 @@ func (h Home) contextFor(l *Login, namespace string) Context {
 
 // install stores a grant, and makes the login's contexts match it. The login is saved first, with
 // the old contexts and the new, so that after a crash the next renewal puts them right.
-func (h Home) install(l *Login, hello greeting, grant wire.Grant) error {
-	if len(grant.Certificates) == 0 {
-		return fmt.Errorf("%s sent no certificate", l.Address)
+//
+// Unless the user has asked for it, the current context stays, even if they have left its namespace.
+// Their next command must be refused there, and not reach another team's objects or the whole host's.
+func (h Home) install(l *Login, hello greeting, grant wire.Grant, asked bool) error {
+	if count := len(grant.Certificates); count == 0 || count > wire.MaxCertificates {
+		return fmt.Errorf("%s sent %d certificates, and a login has 1 to %d", l.Address, count, wire.MaxCertificates)
 	}
 	var wanted []Context
 	for _, cert := range grant.Certificates {
@@ -85,7 +88,17 @@ func (h Home) install(l *Login, hello greeting, grant wire.Grant) error {
 		}
 	}
 	stale := slices.DeleteFunc(slices.Clone(l.Contexts), func(c Context) bool { return slices.Contains(wanted, c) })
-	if err := h.removeContexts(stale, wanted[0].Name); err != nil {
+	current := h.CurrentContext()
+	if i := slices.IndexFunc(stale, func(c Context) bool { return c.Name == current }); i >= 0 && !asked {
+		wanted = append(wanted, stale[i])
+		stale = slices.Delete(stale, i, i+1)
+	}
+	l.Undecided = grant.Undecided
+	usual := wanted[0].Name
+	if l.Undecided {
+		usual = ""
+	}
+	if err := h.removeContexts(stale, usual); err != nil {
 		return err
 	}
 	l.Contexts = wanted

@@ -53,6 +53,8 @@ type Login struct {
 	Expires time.Time `json:"expires"`
 	// Contexts are the Docker contexts that it owns, the usual one first.
 	Contexts []Context `json:"contexts"`
+	// Undecided says that the gateway names no usual one, so none is selected for the user.
+	Undecided bool `json:"undecided,omitempty"`
 	// Previous is the context that was current before.
 	Previous string `json:"previous"`
 

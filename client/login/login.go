@@ -78,10 +78,10 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 		if err != nil {
 			return err
 		}
-		if err := h.install(l, hello, grant); err != nil {
+		if err := h.install(l, hello, grant, true); err != nil {
 			return err
 		}
-		if !options.KeepContext && !l.owns(current) {
+		if !options.KeepContext && !l.Undecided && !l.owns(current) {
 			if err := h.config.UseContext(l.Contexts[0].Name); err != nil {
 				return err
 			}

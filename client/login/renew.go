@@ -35,7 +35,7 @@ func (l *Login) isWanted() bool { return l.isDue() || time.Now().After(l.Expires
 
 // Renew gets new certificates now, and with them the contexts of the user's present namespaces.
 func (h Home) Renew(ctx context.Context, address string) (*Login, error) {
-	return h.renewIf(ctx, address, func(*Login) bool { return true })
+	return h.renewIf(ctx, address, nil)
 }
 
 // RenewIfDue is [Home.Renew] for a login that is due or has expired.
@@ -46,17 +46,17 @@ func (h Home) RenewIfDue(ctx context.Context, l *Login) (err error) {
 	return err
 }
 
-// renewIf asks due under the lock, as another process may have been first.
+// renewIf asks due under the lock, as another process may have been first. Without due, the user has asked.
 func (h Home) renewIf(ctx context.Context, address string, due func(*Login) bool) (renewed *Login, err error) {
 	err = h.locked(ctx, address, func(l *Login) error {
 		renewed = l
 		if l == nil {
 			return ErrNotLoggedIn
 		}
-		if !due(l) {
+		if due != nil && !due(l) {
 			return nil
 		}
-		err := h.renew(ctx, l)
+		err := h.renew(ctx, l, due == nil)
 		if err == nil {
 			return nil
 		}
@@ -70,7 +70,7 @@ func (h Home) renewIf(ctx context.Context, address string, due func(*Login) bool
 	return renewed, err
 }
 
-func (h Home) renew(ctx context.Context, l *Login) error {
+func (h Home) renew(ctx context.Context, l *Login, asked bool) error {
 	pair, err := l.keyPair()
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (h Home) renew(ctx context.Context, l *Login) error {
 	if err := l.call(ctx, http.MethodPost, pair, request, &grant); err != nil {
 		return err
 	}
-	return h.install(l, hello, grant)
+	return h.install(l, hello, grant, asked)
 }
 
 // KeepRenewed renews each login when it is due, until ctx ends.

@@ -112,6 +112,10 @@ func printLogin(home login.Home, l *login.Login) {
 			fmt.Printf("To work %s: docker context use %s\n", tableCell(context.Place()), context.Name)
 		}
 	}
+	if l.Undecided && !slices.ContainsFunc(l.Contexts, func(c login.Context) bool { return c.Name == current }) {
+		warnf("none of these contexts is selected, as none is your usual one: choose one, " +
+			"or an administrator can with 'dockgate grant NAME --role R -n NAMESPACE --default'")
+	}
 }
 
 // connectedTo reports whether `dockgate connect` runs for the gateway.

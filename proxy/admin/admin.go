@@ -44,6 +44,8 @@ type Endpoint struct {
 	Lasts bool
 	// Unmetered frees a change from the limit on their rate.
 	Unmetered bool
+	// DryRun counts a GET against that limit, as it does the work of a change.
+	DryRun bool
 	// Serve returns the answer, which is sent as JSON.
 	Serve func(ctx context.Context, call *Call) (answer any, err error)
 }
@@ -97,7 +99,7 @@ func (t *Table) Admit(ctx context.Context, row *Endpoint, call *Call) error {
 			return err
 		}
 	}
-	if row.Changes() && !row.Unmetered && !call.User.In(authz.Masters) {
+	if (row.Changes() || row.DryRun) && !row.Unmetered && !call.User.In(authz.Masters) {
 		if _, pass := t.changes.Pass(call.User.Name); !pass {
 			return engine.Errorf(http.StatusTooManyRequests,
 				"too many requests: User %q is at the limit of %d changes a second; try again later", call.User.Name, changeRate)

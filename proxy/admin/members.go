@@ -37,7 +37,7 @@ type Members struct {
 func (m *Members) Endpoints() []Endpoint {
 	return []Endpoint{
 		{Method: http.MethodGet, Path: wire.MembersPath, Right: engine.ListMembers, Serve: explained(m.list)},
-		{Method: http.MethodGet, Path: wire.RemovalPath, Right: engine.DeleteMembers, Serve: explained(m.previewRemoval)},
+		{Method: http.MethodGet, Path: wire.RemovalPath, Right: engine.DeleteMembers, DryRun: true, Serve: explained(m.previewRemoval)},
 		{Method: http.MethodDelete, Path: wire.MembersPath, Right: engine.DeleteMembers, Serve: explained(m.remove)},
 		{Method: http.MethodPost, Path: wire.MovePath, Right: engine.UpdateMembers, Serve: explained(m.move)},
 		{Method: http.MethodPost, Path: wire.GrantsPath, Right: engine.UpdateMembers, Serve: explained(m.grant)},

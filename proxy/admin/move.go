@@ -90,7 +90,7 @@ func (v *moving) run(ctx context.Context) error {
 		v.say("Their login gets the new Docker context at its next renewal, or at once by 'dockgate login'.")
 	}
 	_, err = v.invitations().WithdrawIf(func(i *login.Invitation) bool { return i.User == call.Name && i.Namespace == v.From })
-	return errors.Join(err, v.replaceBundles(bundles))
+	return errors.Join(err, v.CA.Unfix(call.Name, v.From), v.replaceBundles(bundles))
 }
 
 // settle fills in the namespace that the user leaves and the role, where there is only one to choose.
@@ -104,6 +104,8 @@ func (v *moving) settle(snapshot *policy.Snapshot) error {
 	for _, r := range v.records {
 		if r.Current() && r.Login == nil {
 			places = append(places, r.Namespace)
+		} else if r.Current() {
+			places = append(places, r.Login.Fixed...)
 		}
 	}
 	slices.Sort(places)

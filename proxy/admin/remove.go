@@ -36,6 +36,8 @@ type removal struct {
 	after  *policy.Snapshot
 	// revoked are the certificates that go.
 	revoked []tls.Record
+	// confined says that the defaultFor and personalFor entries of the user stay.
+	confined bool
 }
 
 func (r *removal) goes(format string, args ...any) {
@@ -96,7 +98,7 @@ func (m *Members) planRemoval(ctx context.Context, call *Call) (r *removal, err 
 		return nil, err
 	}
 	r.noteWhatStays(ctx)
-	return r, nil
+	return r, r.noteInvited()
 }
 
 func (r *removal) editPolicy(e *edit.Editor) error {
@@ -114,10 +116,45 @@ func (r *removal) editPolicy(e *edit.Editor) error {
 		r.goes("%s, %s%s", what, inPlace(b.Namespace), r.call.inFile(b.File))
 		r.places = append(r.places, b.Namespace)
 	}
-	// Without its defaultFor, the user would be host-wide. That must not follow from leaving a team.
-	if r.Namespace != "" && (r.call.Confined || len(rolesHeld(e.Snapshot, r.user, "")) > 0 || r.OtherCA) {
-		return nil
+	r.confined = r.call.Confined || r.wouldStray(e.Snapshot)
+	if !r.confined {
+		err = r.dropPlaces(e, within)
 	}
+	personal := authz.PersonalNamespace(r.User)
+	open := r.confined && slices.Contains(e.NamespacesOf(authz.User{Name: r.User}), personal)
+	if err != nil || r.Namespace != "" || !open && e.CheckNamespace(personal) != nil { // it was never used
+		return err
+	}
+	r.goes("the way into their personal namespace %s, which is closed to any later holder of the name", personal)
+	r.places = append(r.places, personal)
+	return e.Close(personal)
+}
+
+// wouldStray reports whether the user could work host-wide once no defaultFor or personalFor named
+// them. That must not follow from a removal.
+func (r *removal) wouldStray(snapshot *policy.Snapshot) bool {
+	user, issuer := r.user, snapshot.Issuers.Owner(r.User)
+	switch {
+	case r.Namespace != "" && r.OtherCA:
+		return true
+	case r.Namespace == "" && !isAccount(r.User) && !r.OtherCA && issuer == "": // the revocation leaves them no way in
+		return false
+	case r.Namespace == "":
+		user.Name = "" // their own bindings go
+	}
+	// Another CA or a provider can put them in groups of which the records know nothing.
+	user.Groups = slices.Concat(user.Groups, slices.DeleteFunc(snapshot.Subjects(rbac.KindGroup), func(group string) bool {
+		if issuer != "" {
+			return snapshot.Issuers.Owner(group) != issuer
+		}
+		return !r.OtherCA || isAccount(r.User) || strings.HasPrefix(group, "system:")
+	}))
+	return len(rolesHeld(snapshot, user, "")) > 0
+}
+
+// dropPlaces takes the user out of the chosen namespaces' defaultFor, and when they leave the host out of each personalFor.
+func (r *removal) dropPlaces(e *edit.Editor, within func(namespace string) bool) error {
+	subject := userRef(r.User)
 	defaults, err := e.DropDefaults(subject, within)
 	for _, d := range defaults {
 		r.goes("their entry in the defaultFor of the namespace %s%s", d.Name, r.call.inFile(d.File))
@@ -130,13 +167,7 @@ func (r *removal) editPolicy(e *edit.Editor) error {
 	for _, d := range templates {
 		r.goes("their entry in the personalFor of the template %s%s", d.Name, r.call.inFile(d.File))
 	}
-	personal := authz.PersonalNamespace(r.User)
-	if err != nil || e.CheckNamespace(personal) != nil { // it was never used
-		return err
-	}
-	r.goes("the way into their personal namespace %s, which is closed to any later holder of the name", personal)
-	r.places = append(r.places, personal)
-	return e.Close(personal)
+	return err
 }
 
 // ends reports whether a certificate goes. One that leads to other places too stays, and loses this one.
@@ -189,7 +220,8 @@ func (r *removal) planCredentials(ctx context.Context) error {
 
 // checkKnown refuses what is more likely a mistake, as the person who was meant would keep their access.
 func (r *removal) checkKnown() error {
-	if len(r.Goes) > 0 || len(r.records) > 0 || r.Namespace != "" || r.after.Issuers.Owner(r.User) != "" {
+	if len(r.Goes) > 0 || len(r.records) > 0 || r.Namespace != "" || r.after.Issuers.Owner(r.User) != "" ||
+		len(r.after.DefaultsOf(r.User)) > 0 {
 		return nil
 	}
 	all, err := r.CA.Records()
@@ -214,6 +246,9 @@ func (r *removal) carryOut() error {
 	}
 	for _, record := range r.revoked {
 		failures = append(failures, r.CA.Revoke(record))
+	}
+	if r.Namespace != "" {
+		failures = append(failures, r.CA.Unfix(r.User, r.Namespace))
 	}
 	_, err := r.invitations().WithdrawIf(r.withdraws)
 	failures = append(failures, err)
@@ -244,6 +279,10 @@ func (r *removal) noteWhatStays(ctx context.Context) {
 		r.stays("the setting that names them, such as DOCKGATE_PINNED")
 	case r.OtherCA:
 		r.stays("any certificate from another CA, with what the policy gives its groups, until DOCKGATE_TLS_CRL lists it")
+	}
+	for _, namespace := range r.after.DefaultsOf(r.User) {
+		r.stays("their entry in the defaultFor of the namespace %s, without which a group's ClusterRoleBinding would let them act "+
+			"host-wide. It may still give them ACCESS THERE: end their account or certificate, and then delete the entry", namespace)
 	}
 	r.noteOtherAuthorizers()
 	slices.Sort(r.places)
@@ -290,4 +329,20 @@ func (r *removal) noteOtherAuthorizers() {
 			r.stays("the rules that name them in the authorizer %q, which a later holder of the name would get: delete those yourself", link.Name)
 		}
 	}
+}
+
+// noteInvited names those whom the user has invited, as the user may hold the key of any of them.
+func (r *removal) noteInvited() error {
+	records, err := r.CA.Records()
+	var names []string
+	for _, record := range records {
+		if record.Login != nil && record.Login.InvitedBy == r.User && !record.Revoked && record.User != r.User &&
+			(r.Namespace == "" || slices.Contains(record.Login.Namespaces, r.Namespace)) {
+			names = append(names, record.User)
+		}
+	}
+	if len(names) > 0 {
+		r.stays("the logins of those whom they invited, so check that each is somebody else: %s", strings.Join(slices.Compact(names), ", "))
+	}
+	return err
 }

@@ -27,6 +27,9 @@ const (
 	defaultTTL, maxTTL = 3 * 24 * time.Hour, 30 * 24 * time.Hour
 	// maxPending bounds the invitations that team leads have open in one namespace.
 	maxPending = 100
+	// maxTeam bounds the bindings that they can bring a namespace to, and the names that they ever
+	// hand out there. Each is a file that stays, and that every change of the policy or login lists.
+	maxTeam = 1000
 )
 
 // Order is a [wire.Order] from a caller who holds "create invitations" in its namespace.

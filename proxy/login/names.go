@@ -58,6 +58,9 @@ func (v Invitations) decideForLead(snapshot *policy.Snapshot, i *Invitation) (ex
 	if err := i.checkNamespace(snapshot); err != nil {
 		return false, err
 	}
+	if err := v.checkRoom(snapshot, i.Namespace); err != nil {
+		return false, err
+	}
 	// The team's own member comes first, so that nobody elsewhere can take over the short name.
 	typed, own := i.User, TeamName(i.Namespace, i.User)
 	for _, user := range []string{own, typed} {
@@ -85,6 +88,22 @@ func (i *Invitation) checkNamespace(snapshot *policy.Snapshot) error {
 		return nil
 	}
 	return badOrder("%q is a personal namespace or does not exist, so it takes no members: an administrator can make one for a team", i.Namespace)
+}
+
+// checkRoom keeps a team lead from filling the state folder.
+func (v Invitations) checkRoom(snapshot *policy.Snapshot, namespace string) error {
+	bindings := 0
+	for _, b := range snapshot.Bindings() {
+		if b.Namespace == namespace {
+			bindings++
+		}
+	}
+	names, err := v.CA.CountRecords(func(user string) bool { return strings.HasPrefix(user, TeamName(namespace, "")) })
+	if err == nil && max(bindings, names) >= maxTeam {
+		return engine.Errorf(http.StatusForbidden, "forbidden: the namespace %q is at the limit of %d bindings, or of as many "+
+			"logins from its leads: an administrator can invite more", namespace, maxTeam)
+	}
+	return err
 }
 
 // checkPending lets a team lead replace only an invitation of their own.

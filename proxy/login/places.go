@@ -8,11 +8,9 @@ import (
 	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
+	"dockgate/proxy/login/wire"
 	"dockgate/tls"
 )
-
-// maxPlaces bounds the certificates of one login.
-const maxPlaces = 64
 
 // byThemselves is the user without what every caller has.
 func byThemselves(user authz.User) authz.User {
@@ -40,9 +38,12 @@ func worksHostWide(ctx context.Context, snapshot *policy.Snapshot, user authz.Us
 
 // placesOf lists the namespaces for which a login gets a certificate now. The empty name is
 // host-wide. The first is the usual one, which stays so while the user is in it.
-func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) ([]string, error) {
+//
+// Any team lead can bind any user, and would see all that the user then does there. So among
+// several places that only the user's own bindings give, the choice is undecided, and is the user's.
+func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) (places []string, undecided bool, err error) {
 	user := r.AsUser()
-	places := slices.Concat(r.Login.Fixed, snapshot.NamespacesOf(user))
+	places = slices.Concat(r.Login.Fixed, snapshot.NamespacesOf(user))
 	if r.Login.ByToken && worksHostWide(ctx, snapshot, user) {
 		places = append(places, "")
 	}
@@ -51,16 +52,22 @@ func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) ([]
 		return err != nil || name == "" && found != nil
 	})
 	if len(places) == 0 {
-		return nil, engine.Errorf(http.StatusForbidden, "forbidden: User %q is in no namespace: "+
+		return nil, false, engine.Errorf(http.StatusForbidden, "forbidden: User %q is in no namespace: "+
 			"a team lead or an administrator can add them with 'dockgate invite'", r.User)
 	}
-	first := slices.Concat(r.Login.Namespaces, r.Login.Fixed)
+	last := r.Login.Namespaces[:min(len(r.Login.Namespaces), 1)] // or, at the start, the invitation's
+	assigned := slices.Clone(r.Login.Fixed)
 	if usual, _ := snapshot.NamespaceFor(user, ""); usual != nil {
-		first = append(first, usual.Name)
+		assigned = append(assigned, usual.Name)
 	}
-	// A group's namespaces come before the user's own bindings, as any team lead can write one of those.
-	first = slices.Concat(first, snapshot.NamespacesOf(authz.User{Groups: r.Groups}), snapshot.NamespacesOf(byThemselves(user)), places)
+	assigned = append(assigned, snapshot.NamespacesOf(authz.User{Groups: r.Groups})...)
+	own := snapshot.NamespacesOf(byThemselves(user))
+	first := slices.Concat(last, assigned, own, places)
 	slices.SortFunc(places, func(a, b string) int { return slices.Index(first, a) - slices.Index(first, b) })
 	places = slices.Compact(places)
-	return places[:min(len(places), maxPlaces)], nil
+
+	invited := r.Expires.IsZero() && slices.Contains(last, places[0])
+	isRival := func(name string) bool { return name == "" || slices.Contains(own, name) }
+	undecided = !invited && !slices.Contains(assigned, places[0]) && slices.ContainsFunc(places[1:], isRival)
+	return places[:min(len(places), wire.MaxCertificates)], undecided, nil
 }

@@ -168,7 +168,7 @@ func (s *Service) locked(ctx context.Context, change func() error) error {
 // grant signs the login's certificates, and records it. The caller holds the lock.
 func (s *Service) grant(ctx context.Context, call *Call, r *tls.Record, key crypto.PublicKey, life time.Duration) (*wire.Grant, error) {
 	call.Name = r.User
-	places, err := placesOf(ctx, s.Policy.Latest(), r)
+	places, undecided, err := placesOf(ctx, s.Policy.Latest(), r)
 	if err != nil {
 		return nil, err
 	}
@@ -185,7 +185,7 @@ func (s *Service) grant(ctx context.Context, call *Call, r *tls.Record, key cryp
 	if err != nil {
 		return nil, err
 	}
-	grant := &wire.Grant{User: r.User, Expires: certs[0].NotAfter, RenewAfter: min(life/3, renewEvery)}
+	grant := &wire.Grant{User: r.User, Expires: certs[0].NotAfter, RenewAfter: min(life/3, renewEvery), Undecided: undecided}
 	for i, cert := range certs {
 		grant.Certificates = append(grant.Certificates, wire.Certificate{Namespace: places[i], DER: cert.Raw})
 	}

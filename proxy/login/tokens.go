@@ -76,7 +76,7 @@ func (s *Service) startByToken(ctx context.Context, call *Call, request wire.Req
 		if !cutoff.IsZero() && id.SignedIn.Unix() <= cutoff.Unix() {
 			return engine.Errorf(http.StatusUnauthorized, "%q has been revoked since that sign-in: %s", id.Name, wire.SignInAgain)
 		}
-		if count, err := s.Invitations.CA.CountRecords(id.Name); err != nil {
+		if count, err := s.Invitations.CA.CountRecords(func(user string) bool { return user == id.Name }); err != nil {
 			return err
 		} else if count >= maxLogins {
 			return engine.Errorf(http.StatusForbidden, "User %q is at the limit of %d logins: try again once some have expired", id.Name, maxLogins)

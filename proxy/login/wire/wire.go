@@ -20,6 +20,9 @@ const Path = "/dockgate/login"
 // MaxRequest bounds the body of a [Request], in bytes.
 const MaxRequest = 64 << 10
 
+// MaxCertificates bounds those of a [Grant].
+const MaxCertificates = 64
+
 // Protocol is the gateway's tls.LoginProtocol, for clients that cannot import that package.
 const Protocol = "dockgate-login"
 
@@ -48,6 +51,8 @@ type Grant struct {
 	Expires      time.Time     `json:"expires"`
 	// RenewAfter is a length of time, as the two clocks may differ.
 	RenewAfter time.Duration `json:"renewAfter"`
+	// Undecided says that none of several places is the usual one, so the user must choose.
+	Undecided bool `json:"undecided,omitempty"`
 }
 
 // Certificate is for one namespace, or with none for the whole host.
