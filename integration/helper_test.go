@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -137,8 +138,8 @@ func TestHelperHoldsLittleAndIsOutOfReach(t *testing.T) {
 		raw.Command("build", "--tag", "with-variable", "-").WithStdin("FROM " + tag + "\nENV GODEBUG=planted=1\n").OK(t)
 		for _, planted := range []string{testbed.Image, "with-variable"} {
 			raw.Docker(t, "tag", planted, tag)
-			raw.Docker(t, append([]string{"kill"}, helpersOn(t, raw)...)...)
-			awaitNoHelper(t, raw)
+			killed := raw.Docker(t, "kill", onlyHelper(t, raw))
+			testbed.Eventually(t, "the helper to go", func() bool { return !slices.Contains(helpersOn(t, raw), killed) })
 			s.works(t, alice)
 			if raw.Docker(t, "inspect", "-f", "{{.Image}}", onlyHelper(t, raw)) == raw.Docker(t, "inspect", "-f", "{{.Id}}", planted) {
 				t.Errorf("the helper runs %s", planted)
