@@ -126,7 +126,7 @@ second_boot() {
 	docker restart -t 0 ns-team-a__service >/dev/null
 
 	check "the gateway starts again" serve
-	check "the list shows the limit" sh -c 'dockgate namespace list | tee /dev/stderr | grep "^team-a .*[0-9]i\?B/96MiB"'
+	check "the list shows the limit" sh -c 'dockgate namespace list | tee /dev/stderr | grep "^team-a .*[0-9][KM]iB/96MiB"'
 	check "a namespace is cleaned" dockgate namespace clean team-a --yes
 	check "its slice is gone" test ! -e $team -a ! -e /etc/systemd/system.control/dockgate-team_a.slice.d
 
