@@ -4,33 +4,18 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"dockgate/integration/testbed"
 )
 
-var codeBlock = regexp.MustCompile("(?s)```\\w+\n(.*?)```")
-
 // examples returns the code blocks under a heading of docs/ci.md. They run as they are written,
 // but with the test's own user and registry, and with the other pairs of old and new text replaced.
 func (u toolUser) examples(t *testing.T, heading string, replacements ...string) []string {
 	t.Helper()
-	page, err := os.ReadFile(testbed.RepoFile("docs/ci.md"))
-	testbed.Check(t, err)
-	_, section, found := strings.Cut(string(page), "# "+heading+"\n")
-	if !found {
-		t.Fatalf("docs/ci.md has no heading %q", heading)
-	}
-	section, _, _ = strings.Cut(section, "\n## ")
-	replacer := strings.NewReplacer(append(replacements,
+	return examplesOf(t, "docs/ci.md", heading, append(replacements,
 		"registry.example.com/shop", u.registry.Host+"/"+u.Name, "registry.example.com", u.registry.Host, "shop-ci", u.Name)...)
-	var blocks []string
-	for _, match := range codeBlock.FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, replacer.Replace(match[1]))
-	}
-	return blocks
 }
 
 // shell prepares a script of the user's.
