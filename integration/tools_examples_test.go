@@ -10,11 +10,17 @@ import (
 	"dockgate/integration/testbed"
 )
 
-// examples returns the code blocks under a heading of docs/ci.md. They run as they are written,
+// The pages whose examples these tests run.
+const (
+	ciPage      = "docs/ci.md"
+	ciToolsPage = "docs/reference/ci-tools.md"
+)
+
+// examples returns the code blocks under a heading of a page of the docs. They run as they are written,
 // but with the test's own user and registry, and with the other pairs of old and new text replaced.
-func (u toolUser) examples(t *testing.T, heading string, replacements ...string) []string {
+func (u toolUser) examples(t *testing.T, page, heading string, replacements ...string) []string {
 	t.Helper()
-	return examplesOf(t, "docs/ci.md", heading, append(replacements,
+	return examplesOf(t, page, heading, append(replacements,
 		"registry.example.com/shop", u.registry.Host+"/"+u.Name, "registry.example.com", u.registry.Host, "shop-ci", u.Name)...)
 }
 
@@ -43,7 +49,7 @@ func (u toolUser) pushWebImage(t *testing.T) string {
 		"srv/index.html": "page of " + u.Name + "\n",
 		"srv/deploy.env": "GITHUB_TOKEN=ghp_" + strings.Repeat("a1B2", 9) + "\n",
 	})
-	u.shell(t, u.examples(t, "Build and push")[0]).In(context).OK(t)
+	u.shell(t, u.examples(t, ciPage, "Build and push")[0]).In(context).OK(t)
 	return u.registry.Host + "/" + u.Name + "/web:1"
 }
 
@@ -51,20 +57,27 @@ func TestACIUserRunsDockerInAJobAndIsCleanedUp(t *testing.T) {
 	t.Parallel()
 	gate := socketGateway(t)
 	user := toolUser{&testbed.Client{Name: testbed.Name("ci")}, gate, toolImages(t, gate.Engine)}
-	user.administer(t, user.examples(t, "CI and tools")[0])
+	user.administer(t, user.examples(t, ciPage, "CI and agents")[0])
 	user.Client = gate.User(t, user.Name)
 	user.pushWebImage(t)
 
 	marker := testbed.Name("dind")
 	user.Refused(t, `needs privileges "privileged"`, "run", "--privileged", "--name", marker, user.registry.busybox)
 	gate.Engine.NeverSaw(t, marker)
-	wantLines(t, "the job's output", user.shell(t, user.examples(t, "Run Docker in a job")[0]).OK(t), "hello")
+	wantLines(t, "the job's output", user.shell(t, user.examples(t, ciPage, "Run Docker in a job")[0]).OK(t), "hello")
+
+	inSandbox := user.examples(t, ciPage, "Run each job in a sandbox")[0]
+	wantLines(t, "the sandbox's output", user.shell(t, "PATH="+filepath.Dir(gate.Binary)+":$PATH\n"+inSandbox).OK(t), "hello")
+	withRole := user.examples(t, "docs/tools.md", "In a namespace")[0]
+	user.shell(t, withRole).OK(t)
+	user.shell(t, strings.Replace(withRole, "docker ps", "docker volume create "+marker, 1)).Fails(t, "traefik")
+	gate.Engine.NeverSaw(t, "/volumes/create", marker)
 
 	user.Docker(t, "volume", "create", "left")
-	user.administer(t, user.examples(t, "Clean up")[0])
+	user.administer(t, user.examples(t, ciPage, "Clean up")[0])
 	wantLines(t, "volumes after a clean-up of old ones", user.Docker(t, "volume", "ls", "-q"), "left")
 	testbed.Eventually(t, "the volume grows old and is removed", func() bool {
-		user.administer(t, user.examples(t, "Clean up", "24h", "1s")[0])
+		user.administer(t, user.examples(t, ciPage, "Clean up", "24h", "1s")[0])
 		return user.Docker(t, "volume", "ls", "-q") == ""
 	})
 }
@@ -73,7 +86,7 @@ func TestTrivyScansWhatAJobBuilt(t *testing.T) {
 	inBothScopes(t, "ci-runner", func(t *testing.T, user toolUser) {
 		image := user.pushWebImage(t)
 		// The scanner for secrets is the one that needs no database.
-		output := user.shell(t, user.examples(t, "Scan an image with trivy")[0]).WithEnv(
+		output := user.shell(t, user.examples(t, ciToolsPage, "Scan an image with trivy")[0]).WithEnv(
 			"TRIVY_SCANNERS=secret", "TRIVY_FORMAT=json", "TRIVY_OFFLINE_SCAN=true", "TRIVY_SKIP_DB_UPDATE=true",
 			"TRIVY_SKIP_JAVA_DB_UPDATE=true", "TRIVY_SKIP_VERSION_CHECK=true", "TRIVY_DISABLE_TELEMETRY=true").OK(t)
 		var report struct {
@@ -113,7 +126,7 @@ const moreSteps = `
 func TestActRunsAWorkflow(t *testing.T) {
 	inBothScopes(t, "ci-runner", func(t *testing.T, user toolUser) {
 		user.pushWebImage(t)
-		examples := user.examples(t, "Run GitHub workflows with act")
+		examples := user.examples(t, ciToolsPage, "Run GitHub workflows with act")
 		action := "action-of-" + user.Name // act names an action's image after its folder
 		project := testbed.Files(t, map[string]string{
 			".actrc":                   "--no-cache-server\n",
@@ -163,7 +176,7 @@ func TestTheDevContainerCLIBuildsStartsAndEnters(t *testing.T) {
 			user.shell(t, "docker ps -aq --filter label=devcontainer.local_folder="+source+"/shop | xargs -r docker rm -f").OK(t)
 		})
 
-		examples := user.examples(t, "Work in a dev container", "/home/alice/src", source, "alice", user.Name)
+		examples := user.examples(t, ciToolsPage, "Work in a dev container", "/home/alice/src", source, "alice", user.Name)
 		user.administer(t, examples[0])
 		output := user.shell(t, examples[1]).WithEnv("TMPDIR=" + cache).OK(t)
 		if !strings.Contains(output, `"outcome":"success"`) || !strings.HasSuffix(output, "readme of "+user.Name) {
