@@ -11,14 +11,15 @@ import (
 	"dockgate/engine"
 )
 
-// shortID is the length of an ID as a host name or an alias.
+// shortID is the length of an ID as an alias.
 const shortID = 12
 
 // createLike is the create that makes a container like c, with its first network. It leaves out
 // what the daemon chose for the original, and refers to other objects by name.
 func (p *Plan) createLike(c container.InspectResponse) container.CreateRequest {
 	config, host := *c.Config, *c.HostConfig
-	if config.Hostname == c.ID[:shortID] || host.NetworkMode.IsContainer() {
+	// Even a host name that the daemon chose stays, as servers such as RabbitMQ file their data under it.
+	if host.NetworkMode.IsContainer() || host.UTSMode.IsHost() {
 		config.Hostname = ""
 	}
 	config.MacAddress = "" //nolint:staticcheck // Inspect fills it in.
