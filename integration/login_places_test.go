@@ -16,7 +16,8 @@ func TestALeadCannotDrawAnotherTeamsJobsIntoTheirNamespace(t *testing.T) {
 	c.ci.SetUser(t, theirs, map[string]any{"project_path": project, "ref": "main", "ref_protected": "true"})
 	token := c.ci.Token(t, "dockgate", theirs)
 	c.Run(t, "grant", user, "--role", "edit", "-n", theirs)
-	fromLaptop(c.Gateway, newLedTeam(t, c.Gateway).lead, "invite", user).OK(t)
+	lead := newLedTeam(t, c.Gateway).lead
+	fromLaptop(c.Gateway, lead, "invite", user).OK(t)
 
 	job := newNewcomer(t, c.Gateway)
 	wantEnd(t, job.paste(c.line, "--token-file", "-").WithStdin(token).Run(t), 0, "none of these contexts is selected")
@@ -24,6 +25,8 @@ func TestALeadCannotDrawAnotherTeamsJobsIntoTheirNamespace(t *testing.T) {
 		t.Errorf("the job was put into %q", current)
 	}
 	job.Docker(t, "--context", contextOf(c.Gateway, theirs), "ps")
+	// The lead learns of no group that has nothing to do with their namespace.
+	expectLines(t, lead.Do(t, "GET", "/dockgate/audit", "").Body, `"username":"`+user+`"`, `!"ci:`+project+`"`)
 
 	c.Run(t, "grant", user, "--role", "edit", "-n", theirs, "--default")
 	next := newNewcomer(t, c.Gateway)

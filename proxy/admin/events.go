@@ -31,14 +31,28 @@ func AuditEvents(recent *audit.Recent) Endpoint {
 		}
 		filter.Namespace = call.Namespace
 		page, err := recent.Search(ctx, filter, cursor)
-		for _, e := range page.Events {
-			// What an administrator is told of a failure may name other namespaces.
-			if call.Confined && e.ObjectRef.Resource == "members" && e.Refused() && e.User.Username != call.User.Name {
-				e.ResponseStatus.Message = ""
-				delete(e.Annotations, audit.ReasonKey)
-			}
+		if err == nil && call.Confined {
+			err = showToLead(call, page.Events)
 		}
 		return page, err
 	}
 	return Endpoint{Method: http.MethodGet, Path: wire.AuditPath, Right: engine.ListAuditEvents, Serve: serve}
+}
+
+// showToLead takes out of events what is not about the lead's namespace.
+func showToLead(call *Call, events []*audit.Event) error {
+	snapshot, err := call.Policy()
+	if err != nil {
+		return err
+	}
+	seats := rosterOf(snapshot)
+	for _, e := range events {
+		e.User.Groups = seats.groupsIn(call.Namespace, e.User.Groups)
+		// What an administrator is told of a failure may name other namespaces.
+		if e.ObjectRef.Resource == "members" && e.Refused() && e.User.Username != call.User.Name {
+			e.ResponseStatus.Message = ""
+			delete(e.Annotations, audit.ReasonKey)
+		}
+	}
+	return nil
 }

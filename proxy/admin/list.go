@@ -89,6 +89,13 @@ func (r roster) rolesOf(user authz.User, namespace string) (roles []string) {
 	return slices.Compact(roles)
 }
 
+// groupsIn returns those of the groups that have a role in the namespace.
+func (r roster) groupsIn(namespace string, groups []string) []string {
+	return slices.DeleteFunc(slices.Clone(groups), func(group string) bool {
+		return r[seat{rbac.Ref{Kind: rbac.KindGroup, Name: group}, namespace}] == nil
+	})
+}
+
 // list has a row for each certificate and invitation, and one for each seat that has neither.
 func (m *Members) list(ctx context.Context, call *Call) (*wire.Members, error) {
 	if call.Local && !m.CA.Exists() {
@@ -165,9 +172,7 @@ func shownTo(call *Call, rows []wire.Member, seats roster) []wire.Member {
 	}
 	for i := 0; call.Confined && i < len(rows); i++ {
 		rows[i].Bundle = ""
-		rows[i].Groups = slices.DeleteFunc(slices.Clone(rows[i].Groups), func(group string) bool {
-			return seats[seat{rbac.Ref{Kind: rbac.KindGroup, Name: group}, call.Namespace}] == nil
-		})
+		rows[i].Groups = seats.groupsIn(call.Namespace, rows[i].Groups)
 	}
 	slices.SortFunc(rows, func(a, b wire.Member) int {
 		return cmp.Or(cmp.Compare(a.User, b.User), a.Issued.Compare(b.Issued), cmp.Compare(a.Namespace, b.Namespace),
