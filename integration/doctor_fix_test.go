@@ -75,6 +75,16 @@ func TestDoctorFixLeavesAChosenContainerdStoreAlone(t *testing.T) {
 	engine.Start(t)
 	wantText(t, "live-restore", engine.Raw(t).Docker(t, "info", "-f", "{{.LiveRestoreEnabled}}"), "true")
 
+	// Nor does it add what the daemon would refuse beside a key that is there.
+	for text, want := range map[string]string{
+		`{"iptables": false}`: "icc", `{"log-driver": "journald"}`: "log-opts", `{"storage-driver": "overlayfs"}`: "userns-remap",
+	} {
+		file := testbed.Files(t, map[string]string{"daemon.json": text}) + "/daemon.json"
+		if shown := gate.Run(t, "doctor", "--fix", "--yes", "--daemon-config", file); !strings.Contains(shown, want+" is not added") {
+			t.Errorf("beside %s it shows:\n%s", text, shown)
+		}
+	}
+
 	// Where the store is only the engine's default, the file can choose the classic one.
 	own := testbed.Files(t, nil) + "/new/daemon.json"
 	gate.Run(t, "doctor", "--fix", "--yes", "--daemon-config", own)

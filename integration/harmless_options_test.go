@@ -16,7 +16,7 @@ func TestCoreOptionsThatGiveNothingNeedNoGrant(t *testing.T) {
 	user := newTenant(t, gate, "alice")
 	options := gate.Engine.Raw(t).Docker(t, "info", "--format", "{{.SecurityOptions}}")
 	flags := `--device /dev/zero:/dev/spare --sysctl net.core.somaxconn=77 --sysctl kernel.msgmax=4321`
-	if gate.Engine.Rootless() { // which can only bind a device to its own path
+	if gate.Engine.RootID != 0 { // in a user namespace, a device can only be bound at its own path
 		flags = strings.Replace(flags, ":/dev/spare", "", 1)
 	}
 	if gate.Engine.Remapped() {

@@ -38,7 +38,7 @@ func (f *daemonFixer) checkFlags() error {
 		return usagef("--daemon-config, --skip and --yes need --fix")
 	}
 	var names []string
-	for _, setting := range sharedHostSettings(&daemonFacts{}) {
+	for _, setting := range sharedHostSettings(&daemonFacts{}, &daemonjson.File{}) {
 		names = append(names, setting.name)
 	}
 	for _, name := range f.skip {
@@ -114,7 +114,7 @@ func (f *daemonFixer) openConfig(ctx context.Context, address string, facts *dae
 
 // addSettings says of each setting what it changes, or why it is left out.
 func (f *daemonFixer) addSettings(report *strings.Builder, config *daemonjson.File, facts *daemonFacts) (added bool) {
-	for _, setting := range sharedHostSettings(facts) {
+	for _, setting := range sharedHostSettings(facts, config) {
 		reason := setting.unfit
 		if slices.Contains(f.skip, setting.name) {
 			reason = "--skip"

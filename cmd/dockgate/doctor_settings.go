@@ -3,7 +3,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/swarm"
@@ -35,7 +37,7 @@ type daemonSetting struct {
 
 // sharedHostSettings leaves out two that hardening guides have. "no-new-privileges" breaks sudo in
 // every container, and "default-address-pools" takes a range that only the administrator knows to be free.
-func sharedHostSettings(facts *daemonFacts) []daemonSetting {
+func sharedHostSettings(facts *daemonFacts, config *daemonjson.File) []daemonSetting {
 	restore := daemonSetting{
 		name:    "live-restore",
 		lines:   []daemonjson.Line{{Key: "live-restore", Value: true, Flag: "live-restore"}},
@@ -52,28 +54,28 @@ func sharedHostSettings(facts *daemonFacts) []daemonSetting {
 		changes: "A new container that sets no limit keeps the last 30 MB of its log, and older lines are lost. " +
 			"This covers the containers outside namespaces too.",
 	}
-	if facts.LoggingDriver != "json-file" {
-		logs.unfit = fmt.Sprintf("the log driver is %s, and only json-file grows without a limit", facts.LoggingDriver)
+	if driver := cmp.Or(config.Setting("log-driver"), facts.LoggingDriver); driver != "json-file" {
+		logs.unfit = fmt.Sprintf("the log driver is %s, and only json-file grows without a limit", driver)
 	}
-	return []daemonSetting{
-		remapSetting(facts),
-		{
-			name:  "icc",
-			lines: []daemonjson.Line{{Key: "icc", Value: false, Flag: "icc"}},
-			changes: "Containers and BuildKit steps on the default bridge no longer reach each other, unless linked. " +
-				"Namespaces and Compose projects have networks of their own, which do not change.",
-		},
-		restore,
-		logs,
-		{
-			name:    "builder",
-			lines:   []daemonjson.Line{{Key: "builder.gc.enabled", Value: true}},
-			changes: "BuildKit deletes old build cache once it passes Docker's default limits. Some builds then take longer.",
-		},
+	icc := daemonSetting{
+		name:  "icc",
+		lines: []daemonjson.Line{{Key: "icc", Value: false, Flag: "icc"}},
+		changes: "Containers and BuildKit steps on the default bridge no longer reach each other, unless linked. " +
+			"Namespaces and Compose projects have networks of their own, which do not change. " +
+			"The daemon then needs the kernel module br_netfilter, which it loads itself.",
 	}
+	if on, err := strconv.ParseBool(config.Setting("iptables")); err == nil && !on {
+		icc.unfit = "the daemon does not start with it while iptables is false"
+	}
+	builder := daemonSetting{
+		name:    "builder",
+		lines:   []daemonjson.Line{{Key: "builder.gc.enabled", Value: true}},
+		changes: "BuildKit deletes old build cache once it passes Docker's default limits. Some builds then take longer.",
+	}
+	return []daemonSetting{remapSetting(facts, config), icc, restore, logs, builder}
 }
 
-func remapSetting(facts *daemonFacts) daemonSetting {
+func remapSetting(facts *daemonFacts, config *daemonjson.File) daemonSetting {
 	remap := daemonSetting{name: "userns-remap", lines: []daemonjson.Line{{Key: "userns-remap", Value: "default", Flag: "userns-remap"}}}
 	changes := []string{
 		"A container's root is no longer the host's, so an account with a shell can have containers without being root.",
@@ -96,6 +98,8 @@ func remapSetting(facts *daemonFacts) daemonSetting {
 		remap.unfit = "the daemon is rootless, which does as much"
 	case facts.Has(daemon.UserNamespaces):
 		remap.unfit = "the daemon already remaps user IDs"
+	case facts.ContainerdStore() && config.Setting("storage-driver") != "":
+		remap.unfit = "it needs the classic image store, and storage-driver names one of containerd's; take that setting out first"
 	}
 	return remap
 }

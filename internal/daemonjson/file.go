@@ -6,6 +6,7 @@ package daemonjson
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -71,6 +72,11 @@ func Open(path string, flags Flags) (*File, error) {
 		}
 	}
 	return f, nil
+}
+
+// Setting returns the plain value of a top-level key, or of the flag of that name. It is empty if neither is set.
+func (f *File) Setting(key string) string {
+	return cmp.Or(strings.Trim(string(f.keys[key]), `"`), f.flags[key])
 }
 
 // Add adds the lines that are missing. If none is, or if the file or a flag sets one otherwise, it adds
