@@ -62,6 +62,7 @@ func cgroupLimit(engine *testbed.Engine, namespace, controller string) int64 {
 
 func TestCoreQuotaCapsRealUse(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "cgroups")
 	needCgroups(t)
 	gate := testbed.SharedGateway(t)
 	alice, _ := tenantWithQuota(t, gate, "{quota: {memory: 96Mi, pids: 60}}")

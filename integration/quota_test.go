@@ -23,6 +23,7 @@ func tenantWithQuota(t *testing.T, gate *testbed.Gateway, spec string) (tenant, 
 
 func TestCoreQuotaAndDefaults(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "cgroups")
 	gate := testbed.SharedGateway(t)
 	alice, team := tenantWithQuota(t, gate, "{quota: {volumes: 2, networks: 1}, defaults: {memory: 64Mi, pids: 100}}")
 

@@ -67,6 +67,7 @@ func replaySDK(t *testing.T, client *testbed.Client, script string, archives map
 
 func TestCoreDaemonAndPluginsGetOnlyWhatAnEngineReads(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "gateway that can open a test's plugin")
 	plugin := testbed.NewPlugin(t, func(testbed.PluginCall) string { return "" })
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_AUTHORIZATION_PLUGINS=" + plugin.Name}})
 	user := hostWideEditor(t, gate)

@@ -43,6 +43,7 @@ func newLedTeam(t *testing.T, gate *testbed.Gateway) ledTeam {
 
 func TestCoreTeamLeadRunsTheirTeam(t *testing.T) {
 	t.Parallel()
+	testbed.SkipIfRootless(t, "gateway that can write to a test's own folder")
 	gate := testbed.SharedGateway(t)
 	team, other := newLedTeam(t, gate), newLedTeam(t, gate)
 	member := team.member
