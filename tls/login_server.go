@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// LoginProtocol, when offered in the handshake, makes the gateway present a chain that ends in the built-in CA.
+// LoginProtocol in a handshake makes the gateway present a chain that ends in the built-in CA.
 const LoginProtocol = "dockgate-login"
 
 // CanLogIn says why logins cannot work, if they cannot. Anybody may read the answer.

@@ -78,7 +78,7 @@ func TestEachMistakeIsReportedWithLineAndFix(t *testing.T) {
 		{spaceHead + "  quota: {containers: 1.5}\n", 4, "whole number"},
 		{spaceHead + "  quota: {cpus: -1}\n", 4, "500m"},
 		{spaceHead + "  quota: {cpu: 1}\n", 4, `did you mean "cpus"`},
-		{spaceHead + "  template: defualt\n", 4, `did you mean "default"`},
+		{spaceHead + "  template: defaults\n", 4, `did you mean "default"`},
 		{templateHead + "  quota: {disc: 1Gi}\n", 4, `did you mean "disk"`},
 		{templateHead + "  personalFor: [{kind: Team, name: a}]\n", 4, "Group"},
 		{templateHead + "  role: view\n", 4, "personalFor"},

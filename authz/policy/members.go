@@ -8,7 +8,7 @@ import (
 	"dockgate/authz/rbac"
 )
 
-// ClosedAnnotation, on a personal namespace, shuts its user out. "user remove" sets it, so that the
+// ClosedAnnotation on a personal namespace shuts its user out. "user remove" sets it, so that the
 // next holder of the name does not come by the data.
 const ClosedAnnotation = "dockgate/closed"
 

@@ -22,7 +22,7 @@ const (
 	KindClusterRoleBinding = "ClusterRoleBinding"
 )
 
-// Personal, as the Namespace of a binding, stands for each subject's own [authz.PersonalNamespace].
+// Personal as the Namespace of a binding stands for each subject's own [authz.PersonalNamespace].
 // A NamespaceTemplate makes such a binding.
 const Personal = "(personal)"
 

@@ -29,7 +29,7 @@ func (p Place) Parent() string {
 // BuildKit makes its cgroups without systemd.
 func (p Place) BuildKitParent() (string, error) {
 	if p.session.unfit() != nil {
-		return "", nil
+		return "", nil //nolint:nilerr // Without a quota, work goes on outside the cgroup.
 	}
 	if versions.LessThan(p.session.ServerVersion, "23") {
 		return "", p.check(everyFault("BuildKit cannot put a step in a cgroup before Engine 23; build with DOCKER_BUILDKIT=0"))

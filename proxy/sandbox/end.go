@@ -16,7 +16,7 @@ import (
 	"dockgate/engine"
 )
 
-// Label, with the value "true", gives a container's Docker socket a sandbox.
+// Label with the value "true" gives a container's Docker socket a sandbox.
 const Label = "dockgate.sandbox"
 
 const (
