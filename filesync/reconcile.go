@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 // maxAttempts is how often a path is tried that changes under us. Its next change starts anew.
@@ -241,7 +240,7 @@ func (s *session) fail(j *job, err error) {
 		return
 	}
 	s.refuse(j.path, err.Error())
-	if errors.Is(err, errFull) || errors.Is(err, syscall.ENOSPC) || s.isBind(j.path) && !errors.Is(err, errChanged) {
+	if errors.Is(err, errFull) || isFull(err) || s.isBind(j.path) && !errors.Is(err, errChanged) {
 		s.owed[j.path] = err
 	}
 }

@@ -14,6 +14,8 @@ const (
 	gather = 5 * time.Millisecond
 	// maxRounds bounds the work for one barrier. A conflict needs three.
 	maxRounds = 6
+	// shortestRetry is the least time before what is owed is tried again with no barrier.
+	shortestRetry = 2 * time.Second
 	// maxRemoteBytes bounds the memory that the mirror end can make us use for its list of files.
 	maxRemoteBytes = 192 << 20
 	entryOverhead  = 128
@@ -51,7 +53,7 @@ type session struct {
 	// again says that this round has left work for another one.
 	again    bool
 	attempts map[string]int
-	// owed holds the failures that a barrier tries again, and reports.
+	// owed holds the failures that are tried again, and that a barrier reports.
 	owed map[string]error
 }
 
@@ -81,7 +83,7 @@ func runSession(l *Local, conn io.ReadWriteCloser) error {
 		attempts:   map[string]int{},
 		owed:       map[string]error{},
 	}
-	s.tree = &tree{side: s, watcher: newWatcher(l.newNotifier), temp: l.temp, exactNames: true}
+	s.tree = &tree{side: s, watcher: newWatcher(l.newNotifier), temp: l.temp, abandonedAfter: l.abandonedAfter, exactNames: true}
 	defer s.close()
 	go s.read()
 
@@ -135,10 +137,16 @@ func (s *session) read() {
 }
 
 func (s *session) run() error {
-	var nextPoll time.Time
+	var nextPoll, nextRetry time.Time
 	for {
 		barriers := s.local.takeBarriers()
 		began := time.Now()
+		retry := len(barriers) > 0 || !began.Before(nextRetry)
+		if retry {
+			for p := range s.owed {
+				s.dirty[p] = struct{}{}
+			}
+		}
 		poll := s.stale.Load() && !began.Before(nextPoll) && len(barriers) == 0
 		poll = poll || slices.ContainsFunc(barriers, func(b *barrier) bool { return b.download })
 		if err := s.synchronize(len(barriers) > 0, poll); err != nil {
@@ -152,14 +160,22 @@ func (s *session) run() error {
 		if poll {
 			nextPoll = time.Now().Add(min(max(4*time.Since(began), 20*time.Millisecond), 10*time.Second))
 		}
-		if err := s.idle(nextPoll); err != nil {
+		// Nothing tells of room on a disk that was full. The tries get a twentieth of the time.
+		if retry {
+			nextRetry = time.Now().Add(max(20*time.Since(began), shortestRetry))
+		}
+		if err := s.idle(nextPoll, nextRetry); err != nil {
 			return err
 		}
 	}
 }
 
 // idle waits for something to do.
-func (s *session) idle(nextPoll time.Time) error {
+func (s *session) idle(nextPoll, nextRetry time.Time) error {
+	var retry <-chan time.Time
+	if len(s.owed) > 0 {
+		retry = time.After(time.Until(nextRetry))
+	}
 	for {
 		var due <-chan time.Time
 		if s.stale.Load() {
@@ -169,6 +185,7 @@ func (s *session) idle(nextPoll time.Time) error {
 		case <-s.woken:
 			continue
 		case <-due:
+		case <-retry:
 		case <-s.local.wake:
 		case <-s.tree.watcher.wake:
 			time.Sleep(gather)
@@ -186,11 +203,6 @@ func (s *session) idle(nextPoll time.Time) error {
 // with poll none in the mirror.
 func (s *session) synchronize(exact, poll bool) error {
 	s.local.trash.expire(time.Now())
-	if exact {
-		for p := range s.owed {
-			s.dirty[p] = struct{}{}
-		}
-	}
 	for range maxRounds {
 		s.again = false
 		if err := s.look(exact, poll); err != nil {

@@ -76,6 +76,8 @@ type message struct {
 	data    []byte
 }
 
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
 // done returns the message that ends a request or a file's content.
 func done(err error) message {
 	m := message{op: opDone}
@@ -85,7 +87,7 @@ func done(err error) message {
 		m.outcome = failedChanged
 	case errors.Is(err, errNotEmpty):
 		m.outcome = failedNotEmpty
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case isFull(err):
 		m.outcome = failedFull
 	default:
 		m.outcome, m.data = failed, []byte(err.Error())
