@@ -48,8 +48,9 @@ func (e Endpoint) Dialer() (Dial, error) {
 	if network != "tcp" || err != nil || target.Hostname() == "" {
 		return nil, fmt.Errorf("%q is not a gateway's address, which is tcp://HOST:PORT or unix://PATH", e.Host)
 	}
+	ways := &routes{dialer: dialer}
 	if e.CertDir == "" {
-		return dialWith(dialer.DialContext, network, net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "2375"))), nil
+		return dialWith(ways.dial, network, net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "2375"))), nil
 	}
 	address = net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "2376"))
 	_, err = e.tlsConfig()
@@ -61,7 +62,19 @@ func (e Endpoint) Dialer() (Dial, error) {
 		if err != nil {
 			return nil, err
 		}
-		return dialWith((&tls.Dialer{NetDialer: dialer, Config: config}).DialContext, network, address)(ctx)
+		config.ServerName = target.Hostname()
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		conn, err := ways.dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		secure := tls.Client(conn, config)
+		if err := secure.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+		return secure, nil
 	}, err
 }
 
