@@ -38,6 +38,9 @@ type conn struct {
 	closed        chan struct{}
 	// endless is set while the connection carries a stream that only its client would end.
 	endless atomic.Bool
+	// atLogin is set once its last call, one for logins, is served. That call checks the caller itself,
+	// and a logout must outlast the revocation that it makes.
+	atLogin atomic.Bool
 	// standing is set while the connection carries a stream that rests on a right.
 	standing atomic.Pointer[standing]
 
@@ -174,7 +177,9 @@ func (c *conn) moveTo(owner *account, user string) error {
 }
 
 // revoked reports whether the connection's user has been shut out since it was opened. The caller holds Server.mu.
-func (c *conn) revoked() bool { return c.account != nil && !c.authenticator.Valid(c.caller.Load()) }
+func (c *conn) revoked() bool {
+	return c.account != nil && !c.atLogin.Load() && !c.authenticator.Valid(c.caller.Load())
+}
 
 func (c *conn) Close() error {
 	s := c.server

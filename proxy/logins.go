@@ -74,6 +74,7 @@ func (x *exchange) isLogin() bool {
 
 // serveLogin takes the place of every stage. The connection serves this one call.
 func (g *Gateway) serveLogin(x *exchange) error {
+	x.conn.atLogin.Store(true)
 	x.w.Header().Set("Connection", "close")
 	x.w.Header().Set("Cache-Control", "no-store")
 	_ = x.conn.SetWriteDeadline(time.Now().Add(loginTime + anonymousReply)) // deadlines fail only on a closed connection
