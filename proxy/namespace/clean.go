@@ -40,8 +40,11 @@ func OlderThan(items []Item, moment time.Time) []Item {
 
 // Remove deletes an item, and stops it first if it is a running container.
 func (s Space) Remove(ctx context.Context, item Item) error {
-	if err := kindOf(item.Kind).remove(s.Space(item.owner), ctx, item); !engine.IsNotFound(err) {
+	if err := kindOf(item.Kind).remove(s.Space(item.owner), ctx, item); err != nil && !engine.IsNotFound(err) {
 		return err
+	}
+	if isMirror(item.stored) {
+		return s.mirrorUses.Remove(item.stored)
 	}
 	return nil
 }

@@ -71,8 +71,6 @@ func (s Space) removeForGood(ctx context.Context, kind *Kind, items []Item) erro
 				return err
 			case kind.Name == engine.Container:
 				return s.staleAliases.Remove(item.address)
-			case isMirror(item.stored):
-				return s.mirrorUses.Remove(item.stored)
 			}
 			return nil
 		})
