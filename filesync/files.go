@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -95,6 +96,16 @@ func (t *tree) digest(p string) (entry, digest, error) {
 
 func (t *tree) tempName() string { return t.temp + rand.Text()[:10] }
 
+// isLeftOver reports whether name is a temporary one that a killed process left. Another end's, such as
+// that of a sandbox with the same folder, may still be in use unless it is old.
+func (t *tree) isLeftOver(f *folder, name string) bool {
+	if !strings.HasPrefix(name, tempPrefix) {
+		return false
+	}
+	e := f.look(name)
+	return e.kind != kindNone && strings.HasPrefix(name, t.temp) || e.kind == kindFile && time.Since(time.Unix(0, e.change)) > t.abandonedAfter
+}
+
 // stage makes a new file, folder or link under a temporary name. A file's content comes from fill.
 func (t *tree) stage(f *folder, e entry, fill func(*os.File) error) (temp string, err error) {
 	temp = t.tempName()
@@ -152,7 +163,8 @@ func (t *tree) keep(f *folder, from, name string) (string, error) {
 }
 
 // replace puts the staged temp, or nothing if that is "", in the place of name, which must still hold
-// old. It returns the new entry. If old is written at the last moment, it is kept under the name kept.
+// old. It returns the new entry. If old is written at the last moment, or the trash cannot take it, it is
+// kept under the name kept.
 func (t *tree) replace(f *folder, name string, old entry, temp string) (placed entry, kept string, err error) {
 	if temp != "" {
 		placed = f.look(temp)
@@ -165,13 +177,10 @@ func (t *tree) replace(f *folder, name string, old entry, temp string) (placed e
 		return entry{}, "", err
 	}
 	placed = t.confirm(f, name, placed)
-	switch {
-	case aside == "":
-	case f.look(aside).sameData(old):
-		err = t.side.discard(f, aside, f.path+"/"+name)
-	default:
-		kept, err = t.keep(f, aside, name)
+	if aside == "" || f.look(aside).sameData(old) && t.side.discard(f, aside, f.path+"/"+name) == nil {
+		return placed, "", nil
 	}
+	kept, err = t.keep(f, aside, name)
 	return placed, kept, err
 }
 

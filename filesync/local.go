@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"dockgate/internal/drafts"
 )
 
 // The limits on one bound folder, without what is ignored.
@@ -54,6 +56,8 @@ type Local struct {
 	markClosed  context.CancelFunc
 	// wake tells the session of a new barrier or a change to the binds.
 	wake chan struct{}
+	// abandonedAfter is that of each session's tree.
+	abandonedAfter time.Duration
 
 	mu       sync.Mutex
 	binds    []Bind // sorted by Subpath, and replaced rather than changed
@@ -96,6 +100,8 @@ func Open(dir string, options Options) (*Local, error) {
 		temp:        fmt.Sprintf("%s%x-", tempPrefix, tag[:3]),
 		newNotifier: newNotifier,
 		wake:        make(chan struct{}, 1),
+
+		abandonedAfter: time.Hour,
 	}
 	locked, err := l.lock.TryLock()
 	if err != nil {
@@ -115,6 +121,9 @@ func Open(dir string, options Options) (*Local, error) {
 func (l *Local) bindsFile() string { return filepath.Join(l.dir, "binds.json") }
 
 func (l *Local) load() error {
+	storeFile := filepath.Join(l.dir, "agreed")
+	drafts.ClearOf(storeFile)
+	drafts.ClearOf(l.bindsFile())
 	encoded, err := os.ReadFile(l.bindsFile())
 	if err == nil {
 		err = json.Unmarshal(encoded, &l.binds)
@@ -122,7 +131,7 @@ func (l *Local) load() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s: %w", l.bindsFile(), err)
 	}
-	l.store, err = openStore(filepath.Join(l.dir, "agreed"))
+	l.store, err = openStore(storeFile)
 	return err
 }
 

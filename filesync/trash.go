@@ -87,5 +87,8 @@ func copyOut(f *folder, temp, name string) error {
 		return err
 	}
 	_, err = io.Copy(duplicate, file)
-	return errors.Join(err, duplicate.Close())
+	if err = errors.Join(err, duplicate.Close()); err != nil {
+		_ = os.Remove(name) // a part must not pass for the whole
+	}
+	return err
 }

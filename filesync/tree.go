@@ -36,6 +36,9 @@ type side interface {
 // tree is one side's files: an index of them that file events keep up to date, and access to them
 // that follows no symbolic link. It is not safe for concurrent use.
 type tree struct {
+	// abandonedAfter is the age at which another end's temporary file is cleared away.
+	abandonedAfter time.Duration
+
 	side    side
 	watcher *watcher
 	scope   *scope
@@ -391,8 +394,8 @@ func (t *tree) scanMarked(f *folder, name string) {
 // scan indexes name and all below it.
 func (t *tree) scan(f *folder, name string) {
 	p := f.path + "/" + name
-	if strings.HasPrefix(name, t.temp) && f.look(name).kind != kindNone {
-		_ = t.side.discard(f, name, p) // a killed process left it; the next scan tries again
+	if t.isLeftOver(f, name) {
+		_ = t.side.discard(f, name, p) // the next scan tries again
 	}
 	if t.scope.skips(p) || len(p) > maxPath {
 		t.set(f, name, entry{})

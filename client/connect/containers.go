@@ -11,6 +11,7 @@ import (
 
 	"dockgate/client"
 	"dockgate/engine"
+	"dockgate/internal/drafts"
 	"dockgate/proxy/portforward/wire"
 )
 
@@ -62,6 +63,7 @@ type containers struct {
 }
 
 func (c *containers) load() error {
+	drafts.ClearOf(c.file)
 	err := client.ReadJSON(c.file, &c.records)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"dockgate/internal/drafts"
 	"dockgate/proxy/login/wire"
 )
 
@@ -114,6 +115,7 @@ func (h Home) writeContext(l *Login, context Context, trusted, certificate []byt
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
+	drafts.ClearBelow(dir, time.Now())
 	for name, text := range map[string][]byte{
 		"ca.pem": trusted, "key.pem": encodePEM("PRIVATE KEY", l.Key), "cert.pem": encodePEM("CERTIFICATE", certificate),
 	} {

@@ -23,6 +23,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"dockgate/client"
+	"dockgate/internal/drafts"
 )
 
 // The files that a home has for each gateway.
@@ -148,6 +149,8 @@ func (h Home) locked(ctx context.Context, address string, change func(*Login) er
 		return fmt.Errorf("waiting for another dockgate command to finish with this login: %w", err)
 	}
 	defer lock.Close()
+	drafts.ClearOf(h.file(address, loginSuffix)) // they hold the key
+	drafts.ClearOf(h.file(address, keySuffix))
 	l, err := readLogin(h.file(address, loginSuffix))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -13,12 +13,14 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"dockgate/authz/policy"
 	"dockgate/engine/daemon"
+	"dockgate/internal/drafts"
 	"dockgate/internal/reload"
 	"dockgate/internal/socket"
 	"dockgate/proxy"
@@ -54,6 +56,9 @@ func (s *settings) openGateway(upstream http.RoundTripper) (gateway *proxy.Gatew
 	return gateway, err
 }
 
+// commandWriteTime is how long a command that is writing to the state folder at the gateway's start may take.
+const commandWriteTime = 15 * time.Second
+
 func (s *settings) serve(ctx context.Context) error {
 	// Neither an early reload nor the loss of the audit log's reader may end the gateway.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
@@ -76,6 +81,8 @@ func (s *settings) serve(ctx context.Context) error {
 		return err
 	}
 	go pki.KeepRenewed(ctx)
+	started := time.Now()
+	time.AfterFunc(commandWriteTime, func() { drafts.ClearBelow(s.Dir, started) })
 	gateway, err := s.openGateway(upstream)
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // A file is named KIND.RANDOM and one of these. Only a whole file gets the second.
@@ -154,7 +155,7 @@ func (j *Journal) recoverFile(ctx context.Context, name string) error {
 	switch {
 	case err != nil:
 		return err
-	case strings.HasSuffix(name, draftSuffix) && len(data) == 0:
+	case strings.HasSuffix(name, draftSuffix) && len(data) == 0 && isNew(file):
 		return nil // its process may be about to lock it
 	case strings.HasSuffix(name, draftSuffix):
 		return os.Remove(path) // the work never started
@@ -170,6 +171,11 @@ func (j *Journal) recoverFile(ctx context.Context, name string) error {
 		return err
 	}
 	return os.Remove(path)
+}
+
+func isNew(file *os.File) bool {
+	info, err := file.Stat()
+	return err != nil || time.Since(info.ModTime()) < time.Minute
 }
 
 // takeAbandoned locks an entry's file, and reports whether its process ended without finishing it.
