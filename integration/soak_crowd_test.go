@@ -35,8 +35,9 @@ func ask(c *testbed.Client, method, path, body string) testbed.Reply {
 
 // crowd repeats each of its chores on a goroutine of its own, while the test breaks things.
 type crowd struct {
-	stop    func()
-	members []*member
+	// stop returns when the last round has ended, and stopSoon at once.
+	stop, stopSoon func()
+	members        []*member
 }
 
 type member struct{ rounds, successes atomic.Int64 }
@@ -48,7 +49,7 @@ func startCrowd(t *testing.T, pause time.Duration, chores ...chore) *crowd {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	c := &crowd{stop: func() { cancel(); running.Wait() }}
+	c := &crowd{stop: func() { cancel(); running.Wait() }, stopSoon: cancel}
 	t.Cleanup(c.stop)
 	for _, round := range chores {
 		m := &member{}

@@ -41,11 +41,17 @@ func NewRemoteGateway(t testing.TB, options GatewayOptions) *Gateway {
 // A data race in connect fails the test.
 func NewLaptop(t testing.TB, user *Client) *Laptop {
 	t.Helper()
+	Command(script("busybox.sh"), Image).WithEnv(user.Env()...).OK(t)
+	return NewBareLaptop(t, user)
+}
+
+// NewBareLaptop is [NewLaptop] with no image, and so for a user who has yet to log in.
+func NewBareLaptop(t testing.TB, user *Client) *Laptop {
+	t.Helper()
 	l := &Laptop{Direct: user, Client: NewClient(t, "unix://"+filepath.Join(user.Config, "dockgate", "docker.sock"), "")}
 	l.Name = user.Name
 	l.Config = user.Config
 	l.netns, _ = newMachine(t)
-	Command(script("busybox.sh"), Image).WithEnv(user.Env()...).OK(t)
 	t.Cleanup(func() {
 		l.Dockgate("disconnect").Run(t)
 		l.checkLog(t)
