@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"dockgate/internal/budget"
 )
@@ -42,6 +43,9 @@ func AsError(err error) *Error {
 	}
 	if refusal, ok := errors.AsType[*budget.Error](err); ok {
 		return &Error{Status: http.StatusTooManyRequests, Message: refusal.Error()}
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return &Error{Status: http.StatusInternalServerError, Message: "dockgate cannot write, as its disk is full; its log says where", Cause: err}
 	}
 	return &Error{
 		Status:  http.StatusInternalServerError,
