@@ -84,7 +84,13 @@ var laptopFaults = []fault{
 	})},
 	{"the link cut", eachPerson(func(w *worker) func() { return w.Unplug(w.T) })},
 	{"the daemon's disk full", func(o *office) func() { return o.data.fill(o.T) }},
-	{"the gateway's disk full", func(o *office) func() { return o.state.fill(o.T) }},
+	{"the gateway's disk full", func(o *office) func() {
+		free := o.state.fill(o.T)
+		testbed.Eventually(o.T, "a job to hear why it gets no sandbox", func() bool {
+			return strings.Contains(o.people[0].startJob("true").Wait(o.T).Stderr, "its disk is full")
+		})
+		return free
+	}},
 	{"the home folder's disk full", eachPerson(func(w *worker) func() { return w.home.fill(w.T) })},
 	{"the project's disk full", eachPerson(func(w *worker) func() { return w.work.fill(w.T) })},
 }
@@ -136,6 +142,7 @@ func (o *office) suffer(f fault, random *rand.Rand) {
 	time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond)
 
 	mend := f.inflict(o)
+	renewing := o.people[first].Dockgate("login").Start(o.T) // it may fail, but must not cost the login
 	for range 3 {
 		writing.endures(o.T, f.name)
 	}
@@ -143,6 +150,7 @@ func (o *office) suffer(f fault, random *rand.Rand) {
 	asking.stopSoon() // a call may wait for the mending
 	mend()
 	asking.stop()
+	renewing.Wait(o.T)
 
 	for _, w := range o.people {
 		w.files.awaitEqual()

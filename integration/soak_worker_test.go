@@ -111,7 +111,7 @@ func (w *worker) pressQuota() bool {
 	for i := range workerVolumes + 1 {
 		statuses = append(statuses, w.ask("POST", "/volumes/create", `{"Name":"`+volume(w.presses+i)+`"}`).Status)
 	}
-	if stored := ask(w.office.raw, "GET", "/volumes", "").Body; strings.Count(stored, `"Name":"ns-`+w.Name+"__"+w.Name) > workerVolumes {
+	if stored := ask(w.office.raw, "GET", "/volumes", "").Body; strings.Count(stored, `"Name":"ns-`+w.Name) > workerVolumes { // mirrors and sandboxes count
 		w.Errorf("%s is over the quota: %s", w.Name, stored)
 	}
 	w.wantOnlyOwn(w.ask("GET", "/volumes", "").Body + w.ask("GET", "/containers/json?all=1", "").Body)
@@ -138,6 +138,7 @@ func (w *worker) checkService() {
 	})
 	w.AwaitPage(w.T, "80", w.Name)
 	w.manage("to be served up to the quota", w.pressQuota)
+	w.manage("to leave room for a job", func() bool { return w.Try(w.T, "volume", "prune", "--all", "--force").Code == 0 })
 	w.manage("to have a limit on memory", func() bool { return cgroupLimit(w.office.gate.Engine, w.Name, "memory") == workerMemory })
 }
 
@@ -180,6 +181,7 @@ func (w *worker) holdJob() (job *soakJob) {
 		w.manage("to see a job start or fail", func() bool { return ready() || !job.Running() })
 		if !ready() {
 			w.Logf("a job did not start: %s", job.Stderr())
+			time.Sleep(2 * time.Second) // as a killed job's volumes count for a while
 		}
 		return ready()
 	})
