@@ -18,7 +18,8 @@ import (
 
 var (
 	soakRounds = flag.Int("soak-rounds", 0, "how often TestSoakOfLaptops inflicts every fault; with 0 it inflicts a few, once")
-	soakSeed   = flag.Uint64("soak-seed", 1, "chooses the order and the moments of those faults")
+	// The first five faults of this seed strike the gateway, the daemon, a helper, connect and a disk.
+	soakSeed   = flag.Uint64("soak-seed", 294, "chooses the order and the moments of those faults")
 	soakFaults = flag.String("soak-faults", "", "a regular expression for the names of those faults")
 )
 
