@@ -28,6 +28,8 @@ const (
 	removalTime = 3 * time.Minute
 	// retryTime is well below the time for which the gateway waits to be held again.
 	retryTime = 500 * time.Millisecond
+	// breakTime is how long a job that has ended waits for a gateway that is out of reach.
+	breakTime = 10 * time.Second
 	// maxAnswer bounds what is read of one, as the server is not trusted.
 	maxAnswer = 1 << 20
 )
@@ -164,8 +166,22 @@ func (r *remote) holdOnce(ctx context.Context) (reason string) {
 	return end.Reason
 }
 
-// end returns once the gateway has removed all that the sandbox holds.
+// end returns once the gateway has removed all that the sandbox holds. It outlasts a short break
+// in the link, as the gateway takes minutes to notice a client that has vanished without a word.
 func (r *remote) end(ctx context.Context) error {
+	err := r.endOnce(ctx)
+	for failed := time.Now(); isBreak(err) && time.Since(failed) < breakTime && ctx.Err() == nil; err = r.endOnce(ctx) {
+		time.Sleep(retryTime)
+	}
+	return err
+}
+
+func isBreak(err error) bool {
+	_, answered := errors.AsType[*engine.Error](err)
+	return err != nil && !answered
+}
+
+func (r *remote) endOnce(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, removalTime)
 	defer cancel()
 	reply, err := r.do(ctx, http.MethodDelete, connectwire.SandboxesPath)
