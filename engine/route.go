@@ -102,6 +102,10 @@ const (
 	SwarmScope
 	// Repeats: a client makes the call for each connection of its own, so the audit log counts repeats in place of listing them.
 	Repeats
+	// Builds: the call is part of a build.
+	Builds
+	// Unpacks: the daemon unpacks the body, as its own root, into a container and its mounts.
+	Unpacks
 )
 
 // Has reports whether the route has any of the traits.

@@ -61,7 +61,7 @@ var containerRoutes = []*Route{
 	{Endpoint: "HEAD /containers/{*}/archive", Right: "get containers/archive", Is: Sensitive, Query: "path", Fields: touched},
 	{Endpoint: "GET /containers/{*}/archive", Right: "get containers/archive", Is: Stream | Sensitive, Query: "path", Fields: touched},
 	{
-		Endpoint: "PUT /containers/{*}/archive", Right: "update containers/archive", Is: Upload,
+		Endpoint: "PUT /containers/{*}/archive", Right: "update containers/archive", Is: Upload | Unpacks,
 		Query: "copyUIDGID noOverwriteDirNonDir path", Fields: touched,
 	},
 	{Endpoint: "GET /containers/{*}/attach/ws", Right: "create containers/attach", Is: Hijack, Query: attachQuery, Fields: touched},
@@ -162,9 +162,9 @@ var imageRoutes = []*Route{
 		AnyManager: always,
 	},
 
-	{Endpoint: "POST /build", Right: "create builds", Is: Upload | Stream, Query: buildQuery, Fields: buildFields},
-	{Endpoint: "POST /grpc", Right: "create builds", Is: Tunnel | Hijack},
-	{Endpoint: "POST /session", Right: "create builds", Is: Hijack},
+	{Endpoint: "POST /build", Right: "create builds", Is: Builds | Upload | Stream, Query: buildQuery, Fields: buildFields},
+	{Endpoint: "POST /grpc", Right: "create builds", Is: Builds | Tunnel | Hijack},
+	{Endpoint: "POST /session", Right: "create builds", Is: Builds | Hijack},
 	{Endpoint: "POST /build/cancel", Right: "delete builds", Query: "id"},
 	{
 		Endpoint: "POST /build/prune", Right: "deletecollection builds",

@@ -79,9 +79,11 @@ vm() {
 	rm -rf --one-file-system "$1/root"
 }
 
-# conda DIR PACKAGE... installs programs from conda-forge into DIR/bin.
+# conda DIR PACKAGE... installs programs from conda-forge into DIR/bin. The installs take turns, as
+# they share one package cache, and each gets a second try.
 conda() {
-	micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+	local install=(flock "$cache/conda.lock" micromamba create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}")
+	"${install[@]}" || { rm -rf "$1" && "${install[@]}"; }
 }
 
 # suite DIR CHECKSUM builds the Testcontainers test and its reaper, as the tests have no network to do it with.

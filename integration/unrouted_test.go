@@ -34,7 +34,7 @@ func TestCallsWithoutARouteAreNeverForwarded(t *testing.T) {
 		{"GET", "/teleport/a", http.StatusNotFound, "page not found", 0},
 		{"PATCH", "/volumes/a", http.StatusNotFound, "page not found", 0},
 		{"GET", review.CanIPath + "?verb=list&resource=volumes", http.StatusOK, `"allowed":true`, 0},
-		{"POST", review.CanIPath, http.StatusBadRequest, "takes GET", 0},
+		{"POST", review.CanIPath, http.StatusBadRequest, "does not take that method", 0},
 	} {
 		reply := admin.Do(t, c.method, c.path, "", "X-Probe: 1")
 		count := forwarded.Swap(0)

@@ -82,7 +82,7 @@ func (g *Gateway) followSandboxes(x *exchange) (err error) {
 		})
 	}
 	if x.Sandbox != "" && !x.Route.Reads() {
-		x.usage.endWrite, err = g.Sandboxes.BeginWrite(x.Sandbox, x.Route.Resource == "builds")
+		x.usage.endWrite, err = g.Sandboxes.BeginWrite(x.Sandbox, x.Route.Has(engine.Builds))
 	}
 	return err
 }

@@ -41,7 +41,12 @@ func (s *standing) withdrawn(ctx context.Context) bool {
 // endWithdrawn asks again for each open stream whenever the policy has changed, until ctx ends. It
 // runs apart from the sweep for revocations, which must not wait for a webhook.
 func (s *Server) endWithdrawn(ctx context.Context) {
-	for tick := time.Tick(sweepEvery); ctx.Err() == nil; <-tick {
+	for tick := time.Tick(sweepEvery); ; {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
 		for _, c := range s.find(func(c *conn) bool { return c.standing.Load() != nil }) {
 			current, stream := s.gateway.Policy.Current(), c.standing.Load()
 			if stream == nil || stream.judgedUnder == current {

@@ -20,10 +20,8 @@ import (
 // runsCode holds the rights by which a caller chooses what a container runs or holds.
 var runsCode = []engine.Right{
 	"create containers", "update containers/start", "update containers/restart", "create containers/exec", "create containers/attach",
-	copiesIn, "create services", "update services",
+	"update containers/archive", "create services", "update services",
 }
-
-const copiesIn engine.Right = "update containers/archive"
 
 const (
 	remapFirst = "With a shell on this host, an account can use the device nodes and setuid files that its containers make. " +
@@ -96,5 +94,5 @@ func requireOfShell(ctx context.Context, call *authz.Call, flag string) error {
 // is writable. The daemon does that as the host's root, and so can make what the container cannot.
 func (s *collector) copiesAsHostsRoot() bool {
 	writable := func(need Need) bool { return need.Resource == hostPaths }
-	return s.call.Route.Right == copiesIn && slices.ContainsFunc(s.needs, writable) && s.defaults().Has(daemon.UserNamespaces)
+	return s.call.Route.Has(engine.Unpacks) && slices.ContainsFunc(s.needs, writable) && s.defaults().Has(daemon.UserNamespaces)
 }

@@ -26,7 +26,7 @@ func (c *Call) addDetails(e *Event) {
 		e.Command = safeCommand(slices.Concat(body.Entrypoint, body.Cmd))
 		e.Ports = safeList(publishedPorts(&body.HostConfig))
 	}
-	if c.Route.Resource == "builds" {
+	if c.Route.Has(engine.Builds) {
 		e.Tags = safeList(slices.Concat(c.Query["t"], c.Tags))
 	}
 }

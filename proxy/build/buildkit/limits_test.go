@@ -1,6 +1,7 @@
 package buildkit
 
 import (
+	"context"
 	"os"
 	"testing"
 
@@ -29,6 +30,7 @@ func TestRunStepsGetTheNamespacesLimits(t *testing.T) {
 		t.Fatal(err)
 	}
 	team := namespaceScope{Namespace: &build.Namespace{Defaults: policy.Defaults{Memory: 1 << 20, NanoCPUs: 5e8}}, tenant: "team"}
+	team.CgroupParent = func(context.Context) (string, error) { return "/team", nil }
 	j := &job{Tunnel: &Tunnel{meter: unmetered(), scope: team, Requester: &build.Requester{}}}
 	checked, err := j.admitSteps(t.Context(), asked.ToPB())
 	if err != nil || len(checked.Def) != 3 {
