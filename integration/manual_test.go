@@ -63,7 +63,7 @@ func TestTheManualsExamplesRun(t *testing.T) {
 	onServer(examples("team-server.md", "Bring in what already runs")[0])
 	wantLines(t, "the team's volumes", bob.Docker(t, "volume", "ls", "-q"), project+"_data")
 
-	testbed.Command(testbed.RepoFile("integration/testbed/busybox.sh"), testbed.Image).WithEnv(alice.Env()...).OK(t)
+	gate.Run(t, "grant", user, "use", "hostimages", testbed.Image)
 	folder := testbed.Files(t, map[string]string{"src/index.html": "hello", "compose.yaml": `services: {web: {image: "` + testbed.Image +
 		`", pull_policy: never, command: httpd -f -h /app, stop_signal: SIGKILL, volumes: [./src:/app], ports: ["` + port + `:80"]}}`})
 	says(onLaptop(alice, examples("laptop.md", "Connect")[0]).In(folder).OK(t), port)

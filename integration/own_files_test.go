@@ -207,12 +207,9 @@ func TestAMirrorIsHiddenAndItsOwnersAlone(t *testing.T) {
 	}
 	wantLines(t, "containers", alice.Docker(t, "ps", "--format", "{{.Names}}"), app)
 
-	listed := slices.ContainsFunc(strings.Split(gate.Run(t, "namespace", "list"), "\n"), func(row string) bool {
-		cells := strings.Fields(row)
-		return cells[0] == alice.Name && cells[4] == "2"
-	})
-	if !listed {
-		t.Errorf("the two mirrors are not counted:\n%s", gate.Run(t, "namespace", "list"))
+	_, row, _ := strings.Cut(gate.Run(t, "namespace", "list", "--namespace", alice.Name), "\n")
+	if cells := strings.Fields(row); len(cells) < 3 || cells[2] != "2" {
+		t.Errorf("the two mirrors are not counted as volumes: %s", row)
 	}
 	gate.Run(t, "namespace", "clean", alice.Name, "--yes") // while the helper runs
 	wantLines(t, "mirrors after a clean", strings.Join(mirrorsOf(t, gate, alice.tenant), "\n"))

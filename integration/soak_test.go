@@ -264,7 +264,8 @@ func TestSoakOfMixedUsersWhileThingsBreak(t *testing.T) {
 	s.hangUp()
 
 	s.gauges.fallsTo(t, "dockgate_open_streams", 0)
-	s.gauges.fallsTo(t, "go_goroutines", goroutines)
+	const ofHelpers = 20 // those for cgroups and for disk use have started since, and stay
+	s.gauges.fallsTo(t, "go_goroutines", goroutines+ofHelpers)
 	// Pooled connections last a minute, unless a call finds them dead.
 	gate.Engine.Stop(t)
 	ask(ops, "GET", "/_ping", "")
