@@ -7,7 +7,7 @@ BENCH ?= .
 # How many tags, volumes and containers of others BenchmarkCrowd makes, of each kind.
 CROWD ?= 5000
 
-.PHONY: build run test test-29 test-vm test-rootless lint bench dist dist-test
+.PHONY: build run test test-race test-29 test-vm test-rootless lint bench dist dist-test
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/dockgate ./cmd/dockgate
@@ -15,15 +15,24 @@ build:
 run: build
 	@integration/run.sh bin/dockgate
 
-# The race detector sees every test once. Without it, the Huge tests move their full 2 GiB.
+# The race detector makes an integration test several times slower. It sees these, which between
+# them use every feature and do the most at once.
+RACED := ^TestCore|Soak|Race|Sandbox|Login
+
 test:
 	integration/fetch.sh tests
-	$(GOTEST) -race ./...
-	$(GOTEST) -run Huge ./integration
+	$(GOTEST) -race $$(go list ./... | grep -v '/integration$$')
+	$(GOTEST) -race -run '$(RACED)' ./integration
+	$(GOTEST) -skip '$(RACED)' ./integration
 	DOCKGATE_TEST_ENGINE=29 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=26 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=20.10 $(GOTEST) -run '^TestCore' ./integration
 	DOCKGATE_TEST_ENGINE=remap $(GOTEST) -run '^TestCore' ./integration
+
+# Not part of CI, which has no time for it.
+test-race:
+	integration/fetch.sh tests
+	$(GOTEST) -race ./integration
 
 # Not part of CI, which has time for only the core cases on Engine 29.
 test-29:

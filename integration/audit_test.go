@@ -97,11 +97,11 @@ func TestAuditSaysWhoDidWhatAndKeepsNoSecrets(t *testing.T) {
 	if log := g.Stdout() + g.Log(); strings.Contains(log, secret) {
 		t.Errorf("a secret was logged:\n%s", log)
 	}
-	table := g.Command("audit", "--user", "ops", "--resource", "containers/exec").WithStdin(g.Stdout()).OK(t)
+	table := g.Command("audit", "--user", "ops", "--resource", "containers/exec", "-").WithStdin(g.Stdout()).OK(t)
 	if !containsEvery(table, "echo hello", "started", "ended 101") {
 		t.Errorf("the table is:\n%s", table)
 	}
-	t.Log("\n" + g.Command("audit").WithStdin(g.Stdout()).OK(t))
+	t.Log("\n" + g.Command("audit", "-").WithStdin(g.Stdout()).OK(t))
 }
 
 func containsEvery(text string, parts ...string) bool {

@@ -194,7 +194,7 @@ func TestBuildsObeyRegistriesAndPrivileges(t *testing.T) {
 					{"FROM " + base + "\nCOPY mark /", "", "registries", registry.Host},
 					{"FROM busybox\nADD http://" + registry.Host + "/v2/ /fetched", "", "privileges", "remote-fetch"},
 					{"FROM busybox\nRUN true", "--network=host", "privileges", "host-network"},
-					{"FROM busybox\nRUN :", "--cgroup-parent=builds", "privileges", "host-cgroups"},
+					{"FROM busybox\nRUN :", "--cgroup-parent=/builds", "privileges", "host-cgroups"},
 				} {
 					flag := cmp.Or(c.flag, "--rm")
 					requests := strings.Count(registry.Process.Stdout(), "\n")

@@ -83,12 +83,10 @@ func (v *auditView) read(cmd *cobra.Command, files []string) error {
 		if err != nil {
 			return err
 		}
-		if t.remote == "" {
-			files = logFiles(t.auditLog)
-		}
-		if len(files) == 0 {
+		if t.remote != "" || t.auditLog == audit.Stdout {
 			return readRecent(cmd.Context(), t, &v.filter, v.follow, v.show)
 		}
+		files = []string{t.auditLog}
 	}
 	return readAudit(cmd.Context(), files, v.follow, v.show)
 }

@@ -16,14 +16,6 @@ import (
 // pollEvery is how often --follow asks for the gateway's recent events.
 const pollEvery = time.Second
 
-// logFiles names where the whole log can be read, if anywhere: in its file, or else on standard input.
-func logFiles(auditLog string) []string {
-	if stdin, err := os.Stdin.Stat(); auditLog == audit.Stdout && (err != nil || stdin.Mode()&os.ModeCharDevice != 0) {
-		return nil
-	}
-	return []string{auditLog}
-}
-
 // readRecent visits the events that the gateway has kept.
 func readRecent(ctx context.Context, t *target, filter *audit.Filter, follow bool, visit func(*audit.Event) error) error {
 	for query := filter.Values(); ; {

@@ -35,10 +35,10 @@ func learn(cmd *cobra.Command, s *settings, learner *derive.Learner, files []str
 		return usagef("name the user with --user")
 	}
 	if len(files) == 0 {
-		files = logFiles(s.AuditLog)
-	}
-	if len(files) == 0 {
-		return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: name a file, or pipe the log in")
+		if stdin, err := os.Stdin.Stat(); s.AuditLog == audit.Stdout && (err != nil || stdin.Mode()&os.ModeCharDevice != 0) {
+			return usagef("the gateway writes its audit log to standard output unless DOCKGATE_AUDIT_LOG is set: name a file, or pipe the log in")
+		}
+		files = []string{s.AuditLog}
 	}
 	var seen, sawReads bool
 	err := readAudit(cmd.Context(), files, false, func(e *audit.Event) error {
