@@ -57,6 +57,8 @@ type Mounts struct {
 var (
 	mountMembers = []string{"Binds", "Mounts"}
 	otherMembers = []string{"VolumesFrom", "MaskedPaths", "PortBindings", "PublishAllPorts", "CgroupParent"}
+	// rewordedMembers are those that the daemon also changes, so they are recorded only in some cases.
+	rewordedMembers = []string{"NetworkMode", "Links", "LogConfig"}
 )
 
 // Keep completes r with the differences between the request that was sent and the one to be stored,

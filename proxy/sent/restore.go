@@ -4,8 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"maps"
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -22,9 +21,23 @@ type Viewer struct{ User, Namespace string }
 
 var (
 	recordFields   = schemaOf("HostConfig.ContainerIDFile", "HostConfig.Binds", "HostConfig.Mounts")
-	restoredFields = schemaOf("Name", "HostConfig", "Mounts", "Config.Image", "Config.Env.[]", "NetworkSettings.Networks.bridge.Links")
-	eachMember     = schemaOf(".{}", "*")
+	restoredFields = schemaOf(restoredPaths()...)
+	// restoredWithMounts is slower. Only an object whose every member is visited can lose one.
+	restoredWithMounts = schemaOf(append(restoredPaths(), hostConfigPath+"*")...)
 )
+
+func restoredPaths() []string {
+	paths := []string{"Name", "Mounts", "Config.Image", "Config.Env.[]", "NetworkSettings.Networks.bridge.Links"}
+	for _, member := range slices.Concat(mountMembers, otherMembers, rewordedMembers, []string{"ContainerIDFile"}) {
+		paths = append(paths, hostConfigPath+member)
+	}
+	return paths
+}
+
+const hostConfigPath = "HostConfig."
+
+// errFound ends the search for a record early.
+var errFound = errors.New("found")
 
 func schemaOf(paths ...string) *engine.ReplySchema {
 	var fields []engine.ReplyField
@@ -40,7 +53,8 @@ func Find(description []byte, viewer Viewer) (*Record, error) {
 	if !mayHoldRecord(description) {
 		return nil, nil
 	}
-	var file, binds, mounts []byte
+	var r *Record
+	var binds, mounts []byte
 	err := recordFields.Read(description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
 		switch field.Path {
 		case "HostConfig.Binds":
@@ -48,11 +62,16 @@ func Find(description []byte, viewer Viewer) (*Record, error) {
 		case "HostConfig.Mounts":
 			mounts = value
 		default:
-			file = value
+			r = parseJSON(value)
+			if r == nil || r.Mounts == nil {
+				return nil, errFound
+			}
 		}
 		return value, nil
 	})
-	r := parseJSON(file)
+	if errors.Is(err, errFound) {
+		err = nil
+	}
 	if err != nil || r == nil || r.Namespace != viewer.Namespace {
 		return nil, err
 	}
@@ -100,13 +119,18 @@ func parseJSON(value []byte) *Record {
 // Restore appends to out a description, whose names are already mapped, with what was sent in place
 // of what was stored.
 func (r *Record) Restore(out, description []byte) ([]byte, error) {
+	fields := restoredFields
+	if r.Mounts != nil {
+		fields = restoredWithMounts
+	}
 	var name []byte // the daemon puts it before HostConfig
-	return restoredFields.Edit(out, description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+	return fields.Edit(out, description, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		if member, ok := strings.CutPrefix(field.Path, hostConfigPath); ok {
+			return r.hostConfigMember(member, value, name)
+		}
 		switch field.Path {
 		case "Name":
 			name = bytes.Trim(value, `"`) // which has nothing to unescape
-		case "HostConfig":
-			return r.hostConfig(value, name)
 		case "Mounts":
 			return r.mountPoints(value)
 		case "Config.Image":
@@ -127,50 +151,39 @@ func (r *Record) Restore(out, description []byte) ([]byte, error) {
 	})
 }
 
-func (r *Record) hostConfig(stored, name []byte) ([]byte, error) {
-	members := map[string]json.RawMessage{}
-	maps.Copy(members, r.HostConfig)
-	if r.Mounts != nil {
-		maps.Copy(members, r.Mounts.HostConfig)
-	}
-	if r.Links != nil {
+// hostConfigMember returns the value that was sent for one member of HostConfig.
+func (r *Record) hostConfigMember(member string, stored, name []byte) ([]byte, error) {
+	sent, changed := r.HostConfig[member]
+	switch {
+	case member == "Links" && r.Links != nil:
 		var links []string
 		for _, link := range r.Links {
 			linked, alias, _ := strings.Cut(link, ":")
 			links = append(links, "/"+linked+":"+string(name)+"/"+alias) // as the daemon shows those on its own bridge
 		}
-		members["Links"], _ = json.Marshal(links) // strings always encode
-	}
-	// Members are copied from the daemon's JSON, and any that it left out are added at the end.
-	var key []byte
-	restored, err := eachMember.Edit(make([]byte, 0, len(stored)), stored, func(field *engine.ReplyField, value []byte) ([]byte, error) {
-		if field.Path != "*" {
-			key = value[1 : len(value)-1]
-			return value, nil
-		}
-		sent, ok := members[string(key)]
-		if !ok {
-			return value, nil
-		}
-		delete(members, string(key))
-		if isLeftOut(string(key), sent) {
-			return nil, engine.ErrOmit
-		}
+		return json.Marshal(links)
+	case member == "Binds" && r.Mounts != nil:
+		return r.Mounts.binds(), nil
+	case member == "Mounts" && r.Mounts != nil:
+		return nil, engine.ErrOmit
+	case changed:
 		return sent, nil
-	})
-	if err != nil {
-		return nil, err
 	}
-	for key, sent := range members { // the record's own member is always before them
-		if !isLeftOut(key, sent) {
-			restored = fmt.Appendf(restored[:len(restored)-1], ",%q:%s}", key, sent)
-		}
-	}
-	return restored, nil
+	return stored, nil
 }
 
-// isLeftOut reports whether the daemon would not have written that member of HostConfig.
-func isLeftOut(key string, value []byte) bool { return key == "Mounts" && string(value) == "null" }
+// binds is the value of Binds, followed by the member Mounts if any were sent. The daemon leaves that
+// one out when it is empty, so it may have no place of its own in the description.
+func (m *Mounts) binds() []byte {
+	binds := []byte("null")
+	if sent := m.HostConfig["Binds"]; sent != nil {
+		binds = sent
+	}
+	if mounts := m.HostConfig["Mounts"]; mounts != nil && string(mounts) != "null" {
+		return slices.Concat(binds, []byte(`,"Mounts":`), mounts)
+	}
+	return binds
+}
 
 // mountPoints lists the mounts as the daemon would have made them of what was sent.
 func (r *Record) mountPoints(stored []byte) ([]byte, error) {
