@@ -26,6 +26,10 @@ const (
 	toFolder   = "/to"
 )
 
+// unlimited is more memory than any host has. What the helper writes counts as its memory until it is
+// on disk, and for good on a tmpfs.
+const unlimited = 1 << 50
+
 // Job makes one volume a copy of another, with owners, modes, times, links and extended attributes.
 // Its target is "FROM/TO".
 var Job = &helper.Job{
@@ -39,6 +43,7 @@ var Job = &helper.Job{
 				{Type: mount.TypeVolume, Source: to, Target: toFolder, VolumeOptions: asItIs},
 			},
 			User: "0:0", Capabilities: []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"},
+			Memory: unlimited,
 		}
 	},
 	Run: helper.Func(func(ctx context.Context, _ struct{}, _ *helper.Stream) (struct{}, error) {
