@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -79,7 +80,13 @@ func TestBuildKitReportsMistakesAsUsual(t *testing.T) {
 		}
 	}
 	missing := testbed.NewRegistry(t, nil).Host + "/missing"
-	wantAbsent(t, "the failure", withBuildKit.build(t, user, "FROM "+missing).Fails(t, "failed to solve: "+missing+": ").Output(), "rpc error")
+	failure := withBuildKit.build(t, user, "FROM "+missing).Fails(t, "not found").Output()
+	// Two calls of buildx get the error, and it reports whichever of them returns first.
+	unwrapped := regexp.MustCompile(`failed to (solve|run Build function): ` + regexp.QuoteMeta(missing) + ": ")
+	if !unwrapped.MatchString(failure) {
+		t.Errorf("want a failure that matches %s, got %s", unwrapped, failure)
+	}
+	wantAbsent(t, "the failure", failure, "rpc error")
 	withBuildKit.build(t, user, "FROM busybox as lower", "--check").Fails(t, "FromAsCasing")
 	withBuildKit.build(t, user, "FROM scratch\nENV a=0123456789\n"+strings.Repeat("ENV a=$a$a$a$a\n", 20)).Fails(t, "limit of 96 MiB")
 	withBuildKit.build(t, user, markedImage).OK(t)
