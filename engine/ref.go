@@ -67,6 +67,9 @@ func MayBeID(text string) bool {
 	return text != "" && len(text) <= 64 && strings.Trim(text, "0123456789abcdef") == ""
 }
 
+// IsFullID reports whether text is a whole ID, which is also how the daemon names an anonymous volume.
+func IsFullID(text string) bool { return len(text) == 64 && MayBeID(text) }
+
 // PredefinedNetwork reports whether name is one that the daemon reserves.
 func PredefinedNetwork(name string) bool {
 	return name == "default" || name == "bridge" || name == "host" || name == "none"

@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
-	"regexp"
 	"strconv"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -148,13 +147,11 @@ func createdID(reply *http.Response) (string, error) {
 	}
 	setBody(reply, body)
 	var created struct{ ID string }
-	if json.Unmarshal(body, &created) != nil || !fullID.MatchString(created.ID) {
+	if json.Unmarshal(body, &created) != nil || !engine.IsFullID(created.ID) {
 		return "", engine.Errorf(http.StatusBadGateway, "dockgate connect: the gateway's reply to a create holds no ID")
 	}
 	return created.ID, nil
 }
-
-var fullID = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 func succeeded(reply *http.Response, err error) bool {
 	return err == nil && reply.StatusCode < http.StatusBadRequest

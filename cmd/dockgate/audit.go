@@ -121,7 +121,7 @@ func (v *auditView) printRow(e *audit.Event, result string) error {
 	}
 	path, _, _ := strings.Cut(e.RequestURI, "?")
 	name := e.ObjectRef.Name
-	if len(name) == 64 && engine.MayBeID(name) {
+	if engine.IsFullID(name) {
 		name = name[:12]
 	}
 	row := fmt.Sprintf(layout, e.StageTime.Local().Format(time.DateTime), tableCell(e.User.Username), tableCell(e.ObjectRef.Namespace),

@@ -178,7 +178,7 @@ func (h *inventory) users(uses func(container.Summary) bool) (moving, staying []
 	return moving, staying
 }
 
-func isAnonymous(volume string) bool { return len(volume) == 64 && engine.MayBeID(volume) }
+func isAnonymous(volume string) bool { return engine.IsFullID(volume) }
 
 // addStorage moves each volume whose data the daemon itself holds. Folders of the host, and volumes
 // whose data lies elsewhere, stay the host's.

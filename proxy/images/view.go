@@ -204,7 +204,7 @@ func (m Match) BorrowedTag() string {
 // sees. The namespace's own name comes before the host's. Anything else is the daemon's 404.
 func (v View) Find(ctx context.Context, typed string) (Match, error) {
 	prefix := strings.TrimPrefix(typed, "sha256:")
-	if engine.MayBeID(prefix) && len(prefix) == 64 {
+	if engine.IsFullID(prefix) {
 		return v.first(ctx, "", "sha256:"+prefix)
 	}
 	named, err := reference.ParseNormalizedNamed(typed)

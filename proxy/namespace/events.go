@@ -74,7 +74,7 @@ func (s *Scope) ownsEvent(ctx context.Context, event *docker.Message) (bool, err
 		if isMirror(id) {
 			return false, nil
 		}
-		if isFullID(id) {
+		if engine.IsFullID(id) {
 			return s.owns(ctx, engine.Volume, id)
 		}
 	case docker.NetworkEventType:

@@ -147,7 +147,7 @@ func (m *Manager) eachVolume(ctx context.Context, from selection, handle func(It
 	}
 	list := func(anonymous bool, only filters.KeyValuePair) error {
 		return eachRow(ctx, m, engine.Volume, from, "/volumes", from.query(only), func(item Item, v volume.Volume) {
-			if isFullID(v.Name) == anonymous { // a user can put the label on a named one
+			if engine.IsFullID(v.Name) == anonymous { // a user can put the label on a named one
 				handle(item, v)
 			}
 		})
@@ -169,7 +169,7 @@ func (m *Manager) volumeItems(ctx context.Context, from selection) (items []Item
 		if isMirror(v.Name) && m.lastUse(v.Name).After(item.Created) { // it is as new as its files
 			item.Created = m.lastUse(v.Name)
 		}
-		if isFullID(v.Name) {
+		if engine.IsFullID(v.Name) {
 			m.owners.Add(v.Name, item.owner)
 		}
 		items = append(items, item)

@@ -144,7 +144,7 @@ func (s *Scope) prune(ctx context.Context) (*api.Plan, error) {
 // narrowVolumes drops the named volumes unless the prune takes them, and measures the rest.
 func (s *Scope) narrowVolumes(ctx context.Context, p pruneFilters, items []Item) ([]Item, error) {
 	named, err := s.prunesNamedVolumes(ctx, p)
-	items = slices.DeleteFunc(items, func(item Item) bool { return !named && !isFullID(item.stored) })
+	items = slices.DeleteFunc(items, func(item Item) bool { return !named && !engine.IsFullID(item.stored) })
 	if err != nil || len(items) == 0 {
 		return nil, err
 	}

@@ -175,7 +175,7 @@ func (m *mapper) volume(value []byte) ([]byte, error) {
 		return borrowedVolume.Edit(nil, value, m.visit)
 	}
 	plain, err := ownVolume.Edit(nil, value, m.visit)
-	if err != nil || !isFullID(found.Name) {
+	if err != nil || !engine.IsFullID(found.Name) {
 		return plain, err
 	}
 	return labelKeys.Edit(nil, plain, func(_ *engine.ReplyField, key []byte) ([]byte, error) {

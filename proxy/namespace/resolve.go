@@ -32,7 +32,7 @@ func (s *Scope) resolveContainer(ctx context.Context, ref *engine.Ref) error {
 	case strings.Contains(name, "/"): // the name of a link, which leads to another container
 		ref.Missing = missing(ref.Kind, ref.Typed)
 	case ref.Intent == engine.New || !engine.MayBeID(name):
-	case isFullID(ref.Typed) && s.Route.Inspects():
+	case engine.IsFullID(ref.Typed) && s.Route.Inspects():
 		s.unverified = ref // the reply itself shows whose it is
 		return nil
 	case len(name) < shortID && s.Route.Inspects():
@@ -78,7 +78,7 @@ func (s *Scope) resolveVolume(ctx context.Context, ref *engine.Ref) error {
 		ref.Missing = missing(ref.Kind, name)
 		return nil
 	}
-	if isFullID(name) {
+	if engine.IsFullID(name) {
 		found, err := s.peek(ctx, ref.Kind, name)
 		if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (s *Scope) resolveNetwork(ctx context.Context, ref *engine.Ref) error {
 func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) error {
 	s.useOwn(ref, text)
 	tries := []string{s.prefix + text, text}
-	if isFullID(text) {
+	if engine.IsFullID(text) {
 		slices.Reverse(tries)
 	}
 	unknown := true // to the whole daemon
@@ -139,7 +139,7 @@ func (s *Scope) findByID(ctx context.Context, ref *engine.Ref, text string) erro
 			return nil
 		}
 	}
-	if unknown || isFullID(text) {
+	if unknown || engine.IsFullID(text) {
 		return nil
 	}
 	// The prefix may be ambiguous on the daemon and not here, or be the name of a host object.

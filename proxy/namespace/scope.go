@@ -106,7 +106,7 @@ func (s *Scope) Pin(ref *engine.Ref) { s.daemonObjects().Pin(ref) }
 
 // Borrows implements [authz.Objects]. A grant on every name still covers nothing that a namespace made.
 func (s *Scope) Borrows(ctx context.Context, kind engine.Kind, stored string) bool {
-	anonymous := kind == engine.Volume && isFullID(stored)
+	anonymous := kind == engine.Volume && engine.IsFullID(stored)
 	return ownerOf(stored) == "" && !anonymous && s.mayBorrow(ctx, kind, stored).Allowed()
 }
 

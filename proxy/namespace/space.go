@@ -43,8 +43,6 @@ func IsStored(name string) bool { return ownerOf(name) != "" }
 // Stored is the daemon's name for one of the namespace's containers, volumes or networks.
 func (s Space) Stored(plain string) string { return s.prefix + plain }
 
-func isFullID(text string) bool { return len(text) == 64 && engine.MayBeID(text) }
-
 // plain returns the name by which the namespace knows a stored one, and whether it is its own.
 func (s Space) plain(stored string) (name string, own bool) {
 	return strings.CutPrefix(strings.TrimPrefix(stored, "/"), s.prefix)

@@ -60,7 +60,7 @@ func (found stub) storedName() string {
 // owner is the namespace that holds the object, or "" for one of the host's. A label counts only on
 // a name that no namespace can choose.
 func (found stub) owner(kind engine.Kind) string {
-	if kind == engine.Volume && isFullID(found.Name) {
+	if kind == engine.Volume && engine.IsFullID(found.Name) {
 		return found.Labels[ownerLabel]
 	}
 	return ownerOf(found.storedName())
