@@ -184,7 +184,7 @@ func (m *mirror) hello(theirs string) message {
 		return done(err)
 	}
 	m.markUsed()
-	return message{op: opDone, data: id}
+	return message{op: opDone, data: id, sum: currentBoot()}
 }
 
 func (m *mirror) setScope(encoded []byte) error {

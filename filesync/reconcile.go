@@ -86,6 +86,9 @@ func (s *session) examine(p string) *job {
 		return nil
 	}
 	local, mirror, base := s.tree.get(p), s.remote[p], s.local.store.get(p)
+	if local.isCutShort(base.local) && mirror.kind == kindFile {
+		base = record{local: local, mirror: mirror.doubted()}
+	}
 	_, writable := outermost(s.binds, p, true)
 	localChanged, mirrorChanged := !local.same(base.local), !mirror.same(base.mirror)
 	switch {

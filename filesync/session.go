@@ -42,6 +42,8 @@ type session struct {
 	// broken holds the binds whose ignore files cannot be read, and halted the others that are left alone for now.
 	broken, halted map[string]error
 
+	// boot is the mirror end's currentBoot.
+	boot        digest
 	remote      map[string]entry
 	remoteBytes int
 	// reportedBytes measures what the mirror end has added to dirty.
@@ -97,6 +99,7 @@ func runSession(l *Local, conn io.ReadWriteCloser) error {
 	if err := l.store.useMirror(string(answer.data)); err != nil {
 		return err
 	}
+	s.boot = answer.sum
 	l.update(func(r *report) {
 		*r = report{connected: true, conflicts: map[string]Conflict{}, refused: map[string]Refusal{}}
 	})
@@ -206,6 +209,9 @@ func (s *session) synchronize(exact, poll bool) error {
 	for range maxRounds {
 		s.again = false
 		if err := s.look(exact, poll); err != nil {
+			return err
+		}
+		if err := s.forgetLostUploads(); err != nil {
 			return err
 		}
 		if err := s.reconcile(); err != nil {

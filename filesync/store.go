@@ -37,10 +37,12 @@ type store struct {
 
 	mu       sync.Mutex
 	mirrorID string
-	records  map[string]*record
-	logged   int
-	file     *os.File
-	writer   *bufio.Writer
+	// boot is the start of the mirror's machine for which the records hold. Only the session's goroutine changes it.
+	boot    digest
+	records map[string]*record
+	logged  int
+	file    *os.File
+	writer  *bufio.Writer
 }
 
 func openStore(name string) (*store, error) {
@@ -66,7 +68,7 @@ func openStore(name string) (*store, error) {
 
 func (s *store) apply(m message) {
 	if m.op == opHello {
-		s.mirrorID = string(m.data)
+		s.mirrorID, s.boot = string(m.data), m.sum
 		return
 	}
 	d := decoder{rest: m.data}
@@ -105,7 +107,7 @@ func appendLogged(log []byte, m message) []byte {
 
 // rewrite replaces the log by one that holds each record once.
 func (s *store) rewrite() error {
-	log := appendLogged(nil, message{op: opHello, data: []byte(s.mirrorID)})
+	log := appendLogged(nil, message{op: opHello, data: []byte(s.mirrorID), sum: s.boot})
 	for p, r := range s.records {
 		log = appendLogged(log, r.message(p))
 	}
@@ -132,6 +134,13 @@ func (s *store) useMirror(id string) error {
 	}
 	clear(s.records)
 	s.mirrorID = id
+	return s.rewrite()
+}
+
+func (s *store) useBoot(boot digest) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.boot = boot
 	return s.rewrite()
 }
 

@@ -24,7 +24,7 @@ const (
 type op uint8
 
 const (
-	opHello  op = iota + 1 // data is the protocol; the answer's data is the mirror's ID
+	opHello  op = iota + 1 // data is the protocol; the answer has the mirror's ID as data, and currentBoot as sum
 	opScope                // data is a scope in JSON
 	opPoll                 // look for changes
 	opPut                  // put entry in the place of old; for a file, opData and opDone follow
