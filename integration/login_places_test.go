@@ -79,8 +79,29 @@ func TestARemovalLeavesNoWayBackAndNoWiderOne(t *testing.T) {
 	// No binding puts this user in the namespace, but only the invitation.
 	bob := joinBy(t, c.Gateway, c.Run(t, "invite", "bob", "--group", "devs", "--role", "none", "-n", team.name), "--no-background")
 	c.Run(t, "grant", "bob", "--role", "edit", "-n", "other")
-	fromLaptop(c.Gateway, team.lead, "user", "remove", "bob", "--yes").OK(t)
+	// The group's role counts in every namespace, so only leaving one keeps a certificate out of it.
+	leaves := func(user newcomer, want string, change *testbed.Cmd) {
+		t.Helper()
+		made, refused := testbed.Name("made"), testbed.Name("refused")
+		user.Docker(t, "volume", "create", made)
+		events := user.Command("events", "--since", "1h").Start(t)
+		events.WaitFor(t, made)
+		change.OK(t)
+		user.Refused(t, want, "volume", "create", refused)
+		c.Engine.NeverSaw(t, refused)
+		events.Wait(t)
+	}
+	leaves(bob, "is no longer in the namespace", fromLaptop(c.Gateway, team.lead, "user", "remove", "bob", "--yes"))
 	expectLines(t, bob.dockgate("login").OK(t), "in the namespace other", "!"+team.name)
+	leaves(bob, "is no longer in the namespace", c.Command("user", "move", "bob", "third"))
+
+	// What everyone has host-wide is not meant for a certificate without a namespace.
+	ops := c.hire(t)
+	c.Run(t, "grant", ops.user, "--role", "view", "--host-wide")
+	c.logIn(t, ops, "--no-background")
+	ops.Docker(t, "ps")
+	c.Run(t, "grant", "--remove", ops.user, "--role", "view", "--host-wide")
+	ops.Refused(t, "no longer works host-wide", "ps")
 
 	joinBy(t, c.Gateway, fromLaptop(c.Gateway, team.lead, "invite", "double").OK(t), "--no-background")
 	expectLines(t, c.Run(t, "user", "remove", team.lead.Name, "--yes"), "whom they invited.*"+team.name+"/double")

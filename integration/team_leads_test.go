@@ -138,7 +138,7 @@ func TestALoginSurvivesLeavingOneTeam(t *testing.T) {
 
 	gate.Run(t, "grant", name, "--role", "edit", "-n", second.name)
 	asLead("user", "remove", "carol", "--yes").OK(t)
-	carol.Refused(t, "cannot list", "ps")
+	carol.Refused(t, "is no longer in the namespace", "ps")
 	expectLines(t, asLead("user", "list").OK(t), "!carol")
 	carol.dockgate("login").OK(t)
 	carol.Docker(t, "--context", contextOf(gate, second.name), "ps")

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"dockgate/authz"
 	"dockgate/authz/policy"
 	"dockgate/engine"
 	"dockgate/internal/budget"
@@ -23,9 +22,9 @@ func (g *Gateway) administer(x *exchange) (err error) {
 	if err != nil {
 		return err
 	}
-	x.policy = g.Policy.Latest()
-	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
-	x.Authorizer = x.policy.Within(x.Identity.Bounds)
+	if err := g.choosePolicy(x); err != nil {
+		return err
+	}
 	call := &admin.Call{
 		Checker:  x.Checker,
 		Identity: x.Identity,

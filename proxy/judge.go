@@ -17,9 +17,9 @@ import (
 // judge decides on the user's view of a request under one snapshot of the policy, and leaves the
 // plan for carrying it out. It only reads from the daemon.
 func (g *Gateway) judge(x *exchange) (err error) {
-	x.policy = g.Policy.Latest()
-	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
-	x.Authorizer = x.policy.Within(x.Identity.Bounds)
+	if err := g.choosePolicy(x); err != nil {
+		return err
+	}
 	if x.rights != nil {
 		x.Authorizer = x.rights
 	}
@@ -38,6 +38,14 @@ func (g *Gateway) judge(x *exchange) (err error) {
 	}
 	x.plan, err = x.scope.Prepare(x.ctx)
 	return err
+}
+
+// choosePolicy sets the snapshot that decides the request, and refuses a caller who has no place under it.
+func (g *Gateway) choosePolicy(x *exchange) error {
+	x.policy = g.Policy.Latest()
+	x.User = authz.User{Name: x.Identity.User, Groups: x.Identity.Groups}
+	x.Authorizer = x.policy.Within(x.Identity.Bounds)
+	return g.Logins.CheckPlace(x.ctx, x.policy, x.Identity)
 }
 
 // resolve picks the scope, and confines the request's names to it. Objects are otherwise looked up

@@ -7,12 +7,15 @@ import (
 
 	"dockgate/authz"
 	"dockgate/authz/policy"
+	"dockgate/proxy/login"
+	"dockgate/tls"
 )
 
 // standing is the right on which an open stream rests.
 type standing struct {
 	checker *authz.Checker // follows the policy of the moment
 	right   authz.Attributes
+	caller  *tls.Identity
 	// judgedUnder is the last policy that allowed it. Only [Server.endWithdrawn] changes it.
 	judgedUnder *policy.Snapshot
 }
@@ -21,7 +24,7 @@ type standing struct {
 func (x *exchange) stand() {
 	for _, a := range x.Answers() {
 		if a.Allowed() && a.Verb == x.Route.Verb && a.Resource == x.Route.Resource && a.Subresource == x.Route.Subresource {
-			x.conn.standing.Store(&standing{checker: x.Latest(), right: a.Attributes, judgedUnder: x.policy})
+			x.conn.standing.Store(&standing{checker: x.Latest(), right: a.Attributes, caller: x.Identity, judgedUnder: x.policy})
 			return
 		}
 	}
@@ -47,13 +50,19 @@ func (s *Server) endWithdrawn(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		left := map[*tls.Identity]bool{} // by caller, who may have many streams
 		for _, c := range s.find(func(c *conn) bool { return c.standing.Load() != nil }) {
 			current, stream := s.gateway.Policy.Current(), c.standing.Load()
-			if stream == nil || stream.judgedUnder == current {
+			if stream == nil {
 				continue
 			}
+			changed := stream.judgedUnder != current
 			stream.judgedUnder = current
-			if stream.withdrawn(ctx) {
+			// A login can lose a namespace by its record alone, with no change of the policy.
+			if _, asked := left[stream.caller]; changed || !asked && stream.caller.Namespace != "" {
+				left[stream.caller] = errors.Is(s.gateway.Logins.CheckPlace(ctx, current, stream.caller), login.ErrLeft)
+			}
+			if left[stream.caller] || changed && stream.withdrawn(ctx) {
 				_ = c.Close() // its own goroutine may have been first
 			}
 		}

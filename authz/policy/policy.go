@@ -51,6 +51,7 @@ type Snapshot struct {
 
 	namespaces
 	bindings []rbac.Binding
+	seats    map[seat]bool // of the bindings
 	roles    *rbac.Authorizer
 }
 

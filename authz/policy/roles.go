@@ -58,6 +58,7 @@ func (l *loader) compileRBAC() {
 	}
 	l.rbac = rbac.New(roles, bindings)
 	l.snapshot.bindings = bindings
+	l.snapshot.seats = seatsOf(bindings)
 	l.snapshot.roles = l.rbac
 
 	// These only warn. Otherwise deleting a role or a namespace would keep the old policy, and

@@ -52,6 +52,33 @@ func (s *Snapshot) NamespacesOf(user authz.User) (names []string) {
 	return names
 }
 
+// seat is a user or a group in the namespace of a binding.
+type seat struct{ namespace, kind, name string }
+
+func seatsOf(bindings []rbac.Binding) map[seat]bool {
+	seats := map[seat]bool{}
+	for _, binding := range bindings {
+		for _, subject := range binding.Subjects {
+			seats[seat{binding.Namespace, subject.Kind, subject.Name}] = true
+		}
+	}
+	return seats
+}
+
+// IsIn reports whether [Snapshot.NamespacesOf] has the namespace. It is quick enough for every request.
+func (s *Snapshot) IsIn(user authz.User, namespace string) bool {
+	defined := s.byName[namespace]
+	names := func(kind, name string) bool {
+		return s.seats[seat{namespace, kind, name}] || slices.Contains(s.defaultFor[rbac.Ref{Kind: kind, Name: name}], defined)
+	}
+	namesGroup := func(group string) bool { return names(rbac.KindGroup, group) }
+	if defined != nil && (names(rbac.KindUser, user.Name) || slices.ContainsFunc(user.Groups, namesGroup)) {
+		return true
+	}
+	own := s.personalOf(user)
+	return own != nil && own.Name == namespace
+}
+
 func isSubject(user authz.User, subjects []rbac.Ref) bool {
 	return slices.ContainsFunc(subjects, func(subject rbac.Ref) bool {
 		return subject.Kind == rbac.KindUser && subject.Name == user.Name || subject.Kind == rbac.KindGroup && user.In(subject.Name)

@@ -148,7 +148,7 @@ func (m *Members) belongs(snapshot *policy.Snapshot, subject rbac.Ref, namespace
 	records, err := m.CA.RecordsOf(subject.Name)
 	return slices.Contains(snapshot.DefaultsOf(subject.Name), namespace) || slices.ContainsFunc(records, func(r tls.Record) bool {
 		if r.Login != nil { // whose record is behind the policy until its next renewal
-			return !r.Revoked && slices.Contains(slices.Concat(r.Login.Fixed, snapshot.NamespacesOf(r.AsUser())), namespace)
+			return !r.Revoked && (slices.Contains(r.Login.Fixed, namespace) || snapshot.IsIn(r.AsUser(), namespace))
 		}
 		return !r.Revoked && slices.Contains(placesOf(snapshot, r), namespace)
 	}), err

@@ -121,7 +121,7 @@ func (r *removal) editPolicy(e *edit.Editor) error {
 		err = r.dropPlaces(e, within)
 	}
 	personal := authz.PersonalNamespace(r.User)
-	open := r.confined && slices.Contains(e.NamespacesOf(authz.User{Name: r.User}), personal)
+	open := r.confined && e.IsIn(authz.User{Name: r.User}, personal)
 	if err != nil || r.Namespace != "" || !open && e.CheckNamespace(personal) != nil { // it was never used
 		return err
 	}

@@ -29,7 +29,7 @@ func namesUser(snapshot *policy.Snapshot, user string) bool {
 // isMember reports whether the policy puts the user in the invitation's namespace already. They then
 // get no role by default, which could be more than was meant for them.
 func (i *Invitation) isMember(snapshot *policy.Snapshot) bool {
-	return slices.Contains(snapshot.NamespacesOf(byThemselves(i.AsUser())), i.Namespace)
+	return snapshot.IsIn(byThemselves(i.AsUser()), i.Namespace)
 }
 
 // history is what is known of a name.

@@ -2,6 +2,8 @@ package login
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -26,14 +28,49 @@ func hasPlace(snapshot *policy.Snapshot, user authz.User) bool {
 
 // worksHostWide reports whether the user has been given work outside any namespace. A binding for
 // every caller does not count: it relies on certificates to keep each in their own.
-func worksHostWide(ctx context.Context, snapshot *policy.Snapshot, user authz.User) bool {
+func worksHostWide(ctx context.Context, snapshot *policy.Snapshot, user authz.User) (works bool, failure error) {
 	checker := &authz.Checker{User: byThemselves(user), Authorizer: snapshot.Chain}
-	return slices.ContainsFunc([]engine.Right{"list containers", "create containers", "list images", engine.ListMembers},
-		func(right engine.Right) bool {
-			var a authz.Attributes
-			a.Verb, a.Resource, a.Subresource = right.Split()
-			return checker.Ask(ctx, a).Allowed()
-		})
+	for _, right := range []engine.Right{"list containers", "create containers", "list images", engine.ListMembers} {
+		answer := checker.Ask(ctx, attributesOf(right, ""))
+		if answer.Allowed() {
+			return true, nil
+		}
+		if answer.Err != nil {
+			failure = answer.Refusal()
+		}
+	}
+	return false, failure
+}
+
+func attributesOf(right engine.Right, name string) authz.Attributes {
+	a := authz.Attributes{Name: name}
+	a.Verb, a.Resource, a.Subresource = right.Split()
+	return a
+}
+
+// ErrLeft is the cause when [Service.CheckPlace] refuses.
+var ErrLeft = errors.New("the login's certificate is for a place that its user has left")
+
+// CheckPlace refuses a login's certificate for a place that a renewal would no longer give. Without
+// this, a ClusterRoleBinding would keep the user at work there until it expired. s may be nil.
+func (s *Service) CheckPlace(ctx context.Context, snapshot *policy.Snapshot, id *tls.Identity) error {
+	user := authz.User{Name: id.User, Groups: id.Groups}
+	if s == nil || !id.IsLogin || snapshot.IsIn(user, id.Namespace) {
+		return nil
+	}
+	record, err := s.Invitations.CA.FindLogin(id.User, id.Serial)
+	if err == nil && slices.Contains(record.Login.Fixed, id.Namespace) {
+		return nil
+	}
+	left := fmt.Sprintf("is no longer in the namespace %q", id.Namespace)
+	if id.Namespace == "" {
+		if works, err := worksHostWide(ctx, snapshot, user); works || err != nil {
+			return err
+		}
+		left = "no longer works host-wide"
+	}
+	return &engine.Error{Status: http.StatusForbidden, Cause: ErrLeft,
+		Message: fmt.Sprintf("forbidden: User %q %s: 'dockgate login' gets the Docker contexts that they have now", id.User, left)}
 }
 
 // placesOf lists the namespaces for which a login gets a certificate now. The empty name is
@@ -44,8 +81,10 @@ func worksHostWide(ctx context.Context, snapshot *policy.Snapshot, user authz.Us
 func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) (places []string, undecided bool, err error) {
 	user := r.AsUser()
 	places = slices.Concat(r.Login.Fixed, snapshot.NamespacesOf(user))
-	if r.Login.ByToken && worksHostWide(ctx, snapshot, user) {
-		places = append(places, "")
+	if r.Login.ByToken {
+		if works, _ := worksHostWide(ctx, snapshot, user); works { // an authorizer's failure must not cost the other places
+			places = append(places, "")
+		}
 	}
 	places = slices.DeleteFunc(places, func(name string) bool {
 		found, err := snapshot.NamespaceFor(user, name)

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"dockgate/authz"
@@ -99,7 +98,7 @@ func (s *Service) loginFor(ctx context.Context, call *Call, i *Invitation, claim
 			Message: "this invitation no longer counts, as whoever made it cannot give that access now: ask for a new one"}
 	}
 	record = tls.Record{Claims: i.Claims, Serial: i.Serial, Issued: time.Now().UTC(), Login: &tls.Login{InvitedBy: i.By.User}}
-	if i.HostWide || i.Role == edit.NoRole && i.Namespace != "" && !slices.Contains(snapshot.NamespacesOf(i.AsUser()), i.Namespace) {
+	if i.HostWide || i.Role == edit.NoRole && i.Namespace != "" && !snapshot.IsIn(i.AsUser(), i.Namespace) {
 		record.Login.Fixed = []string{i.Namespace}
 	}
 	if i.Namespace != "" || i.HostWide {
