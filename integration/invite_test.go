@@ -110,6 +110,16 @@ func TestAnInvitationIsCheckedAgainWhenItIsUsed(t *testing.T) {
 	refused(demoted, "cannot give that access now")
 	g.Run(t, "invite", "lead-"+team, "--namespace", team, "--role", "admin")
 	joinBy(t, g, demoted).Docker(t, "ps")
+
+	// This role counts in every namespace, and its holder leaves the team.
+	group := testbed.Name("leads")
+	g.WritePolicy(t, group+".yaml", "kind: ClusterRoleBinding\nmetadata: {name: "+group+"}\nroleRef: {kind: ClusterRole, name: admin}\n"+
+		"subjects: [{kind: Group, name: "+group+"}]\n")
+	deputy := joinBy(t, g, g.Run(t, "invite", "deputy-"+team, "--namespace", team, "--group", group), "--no-background")
+	orphaned := deputy.dockgate("invite", "orphaned").OK(t)
+	g.Run(t, "grant", "--remove", "deputy-"+team, "--role", "edit", "--namespace", team)
+	refused(orphaned, "cannot give that access now")
+
 	g.Run(t, "user", "revoke", "lead-"+team)
 	refused(revoked, "cannot give that access now")
 

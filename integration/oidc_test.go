@@ -257,18 +257,23 @@ func TestOIDCAccessEndsWhenTheUserLeaves(t *testing.T) {
 	t.Parallel()
 	c := newCompany(t, "8s")
 	alice, bob := c.hire(t, "staff"), c.hire(t, "staff")
+	c.Run(t, "grant", alice.user, "--role", "admin", "-n", "led", "--default")
 	c.logIn(t, bob, "--no-background") // his laptop sleeps
 	c.logIn(t, alice)
+	used, unused := alice.dockgate("invite", "early").OK(t), alice.dockgate("invite", "late").OK(t)
 	t.Cleanup(func() { alice.dockgate("logout", "--force").Run(t) })
 	first := alice.expiry(t)
 	events := alice.Command("events").Start(t)
 	testbed.Eventually(t, "the first certificate expires", func() bool { return time.Since(first) > time.Second })
 	alice.Docker(t, "ps")
+	early := joinBy(t, c.Gateway, used, "--no-background")
 
 	c.people.RemoveUser(t, alice.account)
 	events.Wait(t)
 	alice.Refused(t, "your login expired", "ps")
 	alice.dockgate("whoami").Fails(t, "refuses: invalid_grant")
+	newNewcomer(t, c.Gateway).paste(unused).Fails(t, "its maker's own certificate has expired")
+	early.Docker(t, "ps")
 
 	c.Stop(t)
 	c.Start(t) // which sweeps old records

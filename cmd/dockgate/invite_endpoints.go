@@ -12,6 +12,7 @@ import (
 	"dockgate/engine"
 	"dockgate/proxy"
 	"dockgate/proxy/admin"
+	"dockgate/proxy/authn"
 	"dockgate/proxy/login"
 	"dockgate/proxy/login/wire"
 	"dockgate/tls"
@@ -36,7 +37,8 @@ func (s *settings) invitations() login.Invitations {
 // startLogins lets the gateway serve logins, and sweeps their records until ctx ends.
 func (s *settings) startLogins(ctx context.Context, gateway *proxy.Gateway, pki *tls.Server) {
 	gateway.Logins = &login.Service{
-		PKI: pki, Policy: gateway.Policy, Invitations: s.invitations(), Life: time.Duration(s.loginTTL), Grace: time.Duration(s.loginGrace),
+		Users: authn.Users{PKI: pki, Pins: s.pins}, Policy: gateway.Policy, Invitations: s.invitations(),
+		Life: time.Duration(s.loginTTL), Grace: time.Duration(s.loginGrace),
 	}
 	go gateway.Logins.KeepSwept(ctx)
 }
@@ -64,7 +66,7 @@ func (s *settings) checkLogins() (notes []string, err error) {
 func (s *settings) invite(ctx context.Context, g *proxy.Gateway, call *admin.Call) (_ any, err error) {
 	order := login.Order{
 		Name: call.Name, Namespace: call.Namespace, HostWide: call.Query.Get("hostWide") == "true",
-		Caller: call.Identity, Confined: call.Confined, Address: s.clientAddress(),
+		Caller: call.Identity, Confined: call.Confined, Local: call.Local, Address: s.clientAddress(),
 	}
 	if !call.Local {
 		order.Lookups = g.Lookups

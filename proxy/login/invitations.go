@@ -47,6 +47,10 @@ type Inviter struct {
 	Groups []string  `json:"groups"`
 	Serial string    `json:"serial,omitempty"`
 	Cutoff time.Time `json:"cutoff,omitzero"`
+	// Certificates is the chain that they presented, in DER. Local says that they needed none, as
+	// they ran the command on the state folder. Anybody else is a local account or a pinned user.
+	Certificates []byte `json:"certificates,omitempty"`
+	Local        bool   `json:"local,omitempty"`
 	// Name is as they typed it, which is what their right was asked for.
 	Name string `json:"name"`
 	// Administrator says that they hold every right on the host. Anybody else is a team lead.

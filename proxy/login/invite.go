@@ -37,10 +37,10 @@ type Order struct {
 	wire.Order
 	Name, Namespace string
 	HostWide        bool
-	// Caller asks, and Confined says that they act in a namespace.
-	Caller   *tls.Identity
-	Confined bool
-	Policy   *policy.Snapshot
+	// Caller asks. Confined says that they act in a namespace, and Local that they run the command on the state folder.
+	Caller          *tls.Identity
+	Confined, Local bool
+	Policy          *policy.Snapshot
 	// Address is the gateway's host:port.
 	Address string
 	// Lookups reads the daemon's settings. An administrator's order needs none.
@@ -96,7 +96,10 @@ func (v Invitations) draft(ctx context.Context, o Order) (i *Invitation, err err
 	i = &Invitation{
 		Claims: tls.Claims{User: o.Name, Groups: slices.Compact(slices.Sorted(slices.Values(o.Groups))), Namespace: o.Namespace},
 		Role:   o.Role, HostWide: o.HostWide, Again: o.Again, Expires: time.Now().Add(cmp.Or(o.TTL, defaultTTL)).UTC(),
-		By: Inviter{User: o.Caller.User, Groups: o.Caller.Groups, Serial: o.Caller.Serial, Name: o.Name},
+		By: Inviter{User: o.Caller.User, Groups: o.Caller.Groups, Serial: o.Caller.Serial, Local: o.Local, Name: o.Name},
+	}
+	for _, certificate := range o.Caller.Chain {
+		i.By.Certificates = append(i.By.Certificates, certificate.Raw...)
 	}
 	i.By.Administrator = !o.Confined && holdsEverything(ctx, i.By.checker(o.Policy, ""))
 	switch {
@@ -207,6 +210,7 @@ func (i *Invitation) notes(snapshot *policy.Snapshot, replaces bool) []string {
 	note(replaces, "The earlier invitation for this name no longer works.")
 	note(i.Namespace != "" && !i.Own && undefined != nil, "The namespace "+i.Namespace+" is new.")
 	note(i.Role != edit.NoRole && namesUser(snapshot, i.User), "The policy names this user already, and those rights count too.")
+	note(fromProvider(snapshot, i.By.User), "It works only while your own login is renewed, so not once this machine has been off for long.")
 	note(i.Again, "Their other logins and bundles keep working: see 'dockgate user list'. This one has only the groups given here.")
 	return notes
 }

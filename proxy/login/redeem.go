@@ -93,7 +93,10 @@ func (s *Service) loginFor(ctx context.Context, call *Call, i *Invitation, claim
 		return record, err
 	}
 	snapshot := s.Policy.Latest()
-	if err := s.checkInviter(ctx, snapshot, i); err != nil {
+	if err := s.checkInviter(ctx, snapshot, i); errors.Is(err, tls.ErrExpired) {
+		return record, &engine.Error{Status: http.StatusForbidden, Cause: err,
+			Message: "this invitation does not count while its maker's own certificate has expired: try again once they have renewed that, or ask for a new one"}
+	} else if err != nil {
 		return record, &engine.Error{Status: http.StatusForbidden, Cause: err,
 			Message: "this invitation no longer counts, as whoever made it cannot give that access now: ask for a new one"}
 	}
@@ -141,31 +144,55 @@ func (s *Service) claim(call *Call, snapshot *policy.Snapshot, i *Invitation, cl
 
 // checkInviter refuses an invitation that its maker could not make now.
 func (s *Service) checkInviter(ctx context.Context, snapshot *policy.Snapshot, i *Invitation) error {
-	if revoked, err := s.Invitations.revoked(i.By); err != nil || revoked {
-		return cmp.Or(err, fmt.Errorf("the certificate of %q has been revoked", i.By.User))
-	}
-	records, err := s.Invitations.CA.RecordsOf(i.By.User)
-	if err != nil {
-		return err
-	}
-	var latest time.Time
-	for _, r := range records { // a provider may have changed their groups since
-		if r.Login != nil && r.Login.ByToken && r.Expires.After(latest) {
-			latest = r.Expires
-			i.By.Groups = r.AsUser().Groups
+	if !i.By.Local {
+		maker, err := s.inviterNow(i.By)
+		if err == nil {
+			err = s.CheckPlace(ctx, snapshot, maker)
+		}
+		if err != nil {
+			return err
+		}
+		i.By.Groups = maker.Groups
+		own, err := snapshot.NamespaceFor(authz.User{Name: maker.User, Groups: maker.Groups}, maker.Namespace)
+		if err != nil || own != nil && (i.By.Administrator || own.Name != i.Namespace) {
+			return cmp.Or(err, fmt.Errorf("%q now acts in another namespace", maker.User))
 		}
 	}
-	checker := i.By.checker(snapshot, i.Namespace)
 	if i.By.Administrator && !holdsEverything(ctx, i.By.checker(snapshot, "")) {
 		return fmt.Errorf("%q is no longer an administrator", i.By.User)
 	}
 	if err := i.checkNamespace(snapshot); err != nil {
 		return err
 	}
-	right := authz.Attributes{Name: i.By.Name}
-	right.Verb, right.Resource, right.Subresource = engine.CreateInvitations.Split()
-	if err := checker.Ask(ctx, right).Refusal(); err != nil {
+	if err := i.By.checker(snapshot, i.Namespace).Ask(ctx, attributesOf(engine.CreateInvitations, i.By.Name)).Refusal(); err != nil {
 		return err
 	}
 	return i.mayBind(ctx, snapshot)
+}
+
+// inviterNow finds who an invitation's maker is now, as for the owner of a container's socket.
+func (s *Service) inviterNow(by Inviter) (*tls.Identity, error) {
+	if revoked, err := s.Invitations.revoked(by); err != nil || revoked {
+		return nil, cmp.Or(err, fmt.Errorf("the certificate of %q has been revoked", by.User))
+	}
+	chain, err := x509.ParseCertificates(by.Certificates)
+	if err != nil {
+		return nil, err
+	}
+	if len(chain) == 0 {
+		return s.ByName(by.User)
+	}
+	maker, err := s.PKI.Resume(chain)
+	if err != nil {
+		return nil, err
+	}
+	records, err := s.Invitations.CA.RecordsOf(by.User)
+	var latest time.Time
+	for _, r := range records { // a provider may have changed their groups since
+		if r.Login != nil && r.Login.ByToken && r.Expires.After(latest) {
+			latest = r.Expires
+			maker.Groups = r.AsUser().Groups
+		}
+	}
+	return maker, err
 }

@@ -20,6 +20,7 @@ import (
 	"dockgate/engine"
 	"dockgate/internal/keylock"
 	"dockgate/internal/reload"
+	"dockgate/proxy/authn"
 	"dockgate/proxy/login/wire"
 	"dockgate/tls"
 )
@@ -51,7 +52,7 @@ const (
 
 // Service answers the calls on [wire.Path].
 type Service struct {
-	PKI         *tls.Server
+	authn.Users
 	Policy      *policy.Store
 	Invitations Invitations
 	// Life is how long a certificate lasts. For Grace after that, a person can still renew it.
