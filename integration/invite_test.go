@@ -78,6 +78,14 @@ func TestALeadOnlyBindsAUserWhoExists(t *testing.T) {
 		t.Errorf("the lead has moved him to %q", self.Namespace)
 	}
 	dan.Docker(t, "--context", contextOf(g, team), "ps")
+
+	// The right to invite adds members, and changes none.
+	g.Run(t, "grant", name, "create", "invitations", "--namespace", team)
+	dan.Docker(t, "context", "use", contextOf(g, team))
+	dan.dockgate("invite", "friend", "--role", "view").OK(t)
+	dan.dockgate("invite", "lead-"+team, "--role", "view").Fails(t, `cannot update resource "members"`)
+	lead.dockgate("invite", name, "--role", "edit").OK(t)
+	dan.Docker(t, "volume", "create", "promoted")
 }
 
 func TestAnInvitationIsCheckedAgainWhenItIsUsed(t *testing.T) {

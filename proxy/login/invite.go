@@ -142,15 +142,12 @@ func (i *Invitation) mayBind(ctx context.Context, snapshot *policy.Snapshot) err
 	return snapshot.MayBind(ctx, i.By.checker(snapshot, i.Namespace), i.Role)
 }
 
-// admit binds a user who exists.
+// admit binds a user who exists. To change the role of one who is a member takes the right that "grant" does.
 func (v Invitations) admit(ctx context.Context, o Order, i *Invitation) (outcome wire.Outcome, err error) {
 	if i.Role == edit.NoRole || len(i.Groups) > 0 {
 		return outcome, conflict("%q exists, and can only be given a role: leave out --group and --role none", i.User)
 	}
-	if i.Role == "" && i.isMember(o.Policy) {
-		return outcome, conflict("%q is in the namespace %q already: --role gives them another role, "+
-			"and an administrator's 'dockgate invite --again' another login", i.User, i.Namespace)
-	}
+	chosen := i.Role != ""
 	i.Role = cmp.Or(i.Role, defaultRole)
 	if err := i.mayBind(ctx, o.Policy); err != nil {
 		return outcome, err
@@ -163,7 +160,16 @@ func (v Invitations) admit(ctx context.Context, o Order, i *Invitation) (outcome
 		outcome.Notes = append(outcome.Notes, fmt.Sprintf("If you meant someone else, remove this user again, and invite %s.",
 			TeamName(i.Namespace, i.User)))
 	}
-	return outcome, edit.AddUser(v.PolicyDir, i.User, i.Role, i.Namespace, i.checkNamespace)
+	return outcome, edit.AddUser(v.PolicyDir, i.User, i.Role, i.Namespace, func(files *policy.Snapshot) error {
+		if err := i.checkNamespace(files); err != nil || !i.isMember(files) {
+			return err
+		}
+		if !chosen {
+			return conflict("%q is in the namespace %q already: --role gives them another role, "+
+				"and an administrator's 'dockgate invite --again' another login", i.User, i.Namespace)
+		}
+		return i.By.checker(o.Policy, i.Namespace).Ask(ctx, attributesOf(engine.UpdateMembers, i.User)).Refusal()
+	})
 }
 
 // issue stores the invitation, in the place of any earlier one for the name.
