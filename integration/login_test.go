@@ -406,6 +406,20 @@ func TestCallsBeforeAuthenticationAreBounded(t *testing.T) {
 			t.Errorf("%s %s %.20q: got %v, want %d", c.method, c.path, c.body, reply, c.want)
 		}
 	}
+
+	// Enough addresses to take every place send a header, and then no body.
+	for i := range 9 * 32 {
+		from := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2+i%9))}}
+		conn, err := tls.DialWithDialer(from, "tcp", g.Addr, stranger.TLS)
+		testbed.Check(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		_, err = io.WriteString(conn, "POST "+path+" HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n")
+		testbed.Check(t, err)
+	}
+	if reply := stranger.Do(t, "GET", path, ""); reply.Status != http.StatusOK {
+		t.Errorf("beside slow calls: got %v", reply)
+	}
+
 	limited := false
 	for range 2000 {
 		if limited = stranger.Do(t, "GET", path, "").Status == http.StatusTooManyRequests; limited {

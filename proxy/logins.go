@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,11 +31,12 @@ const (
 	loginTime = 45 * time.Second
 )
 
-// loginLimits bounds the calls before authentication, for which no user pays.
+// loginLimits bounds the calls before authentication, for which no user pays. When they are at their
+// limit, the oldest of the address that has the most gives way, so slow calls cannot keep users out.
 type loginLimits struct {
 	mu        sync.Mutex
 	addresses *lru.Cache[netip.Prefix, *loginAddress]
-	open      int
+	calls     []*loginCall // the oldest first
 }
 
 type loginAddress struct {
@@ -42,8 +44,16 @@ type loginAddress struct {
 	open int
 }
 
-// enter counts a call, and returns the function that ends it, or nil if there is no room.
-func (l *loginLimits) enter(from netip.Prefix) (leave func()) {
+type loginCall struct {
+	from    *loginAddress
+	giveWay func()
+}
+
+var errLoginLimit = engine.Errorf(http.StatusTooManyRequests, "too many requests: the gateway is at its limit of logins; try again later")
+
+// enter counts a call, and returns the function that ends it, or nil if its address is at a limit.
+// giveWay is called if a later call takes its place, and must not block.
+func (l *loginLimits) enter(from netip.Prefix, giveWay func()) (leave func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.addresses == nil {
@@ -54,16 +64,28 @@ func (l *loginLimits) enter(from netip.Prefix) (leave func()) {
 		address = &loginAddress{rate: rate.NewLimiter(loginRate, loginBurst)}
 		l.addresses.Add(from, address)
 	}
-	if l.open == loginsAtOnce || address.open == loginsAtOnceEach || !address.rate.Allow() {
+	if address.open == loginsAtOnceEach || !address.rate.Allow() {
 		return nil
 	}
-	l.open++
+	call := &loginCall{address, giveWay}
+	l.calls = append(l.calls, call)
 	address.open++
+	if len(l.calls) > loginsAtOnce {
+		surplus := slices.MaxFunc(l.calls, func(a, b *loginCall) int { return a.from.open - b.from.open })
+		l.remove(surplus)
+		surplus.giveWay()
+	}
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.open--
-		address.open--
+		l.remove(call)
+	}
+}
+
+func (l *loginLimits) remove(call *loginCall) {
+	if i := slices.Index(l.calls, call); i >= 0 {
+		l.calls = slices.Delete(l.calls, i, i+1)
+		call.from.open--
 	}
 }
 
@@ -78,19 +100,16 @@ func (g *Gateway) serveLogin(x *exchange) error {
 	x.w.Header().Set("Connection", "close")
 	x.w.Header().Set("Cache-Control", "no-store")
 	_ = x.conn.SetWriteDeadline(time.Now().Add(loginTime + anonymousReply)) // deadlines fail only on a closed connection
-	leave := g.loginLimits.enter(prefixOf(x.conn.RemoteAddr()))
+	ctx, cancel := context.WithTimeout(x.ctx, loginTime)
+	defer cancel()
+	leave := g.loginLimits.enter(prefixOf(x.conn.RemoteAddr()), cancel)
 	if leave == nil {
-		return x.retryLater(engine.Errorf(http.StatusTooManyRequests, "too many requests: the gateway is at its limit of logins; try again later"))
+		return x.retryLater(errLoginLimit)
 	}
 	defer leave()
-	if x.r.ContentLength < 0 || x.r.ContentLength > wire.MaxRequest {
-		return engine.Errorf(http.StatusRequestEntityTooLarge, "%s takes a body with a Content-Length of at most %d", wire.Path, wire.MaxRequest)
-	}
-	_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Header))
-	body, err := io.ReadAll(x.r.Body)
-	_ = x.conn.SetReadDeadline(time.Time{})
+	body, err := g.readLogin(ctx, x)
 	if err != nil {
-		return &engine.Error{Status: http.StatusBadRequest, Message: "the request's body did not arrive", Cause: err}
+		return err
 	}
 	x.login = &login.Call{Method: x.r.Method, Body: body, Chain: x.r.TLS.PeerCertificates, Audit: func() error {
 		if g.Audit == nil {
@@ -103,13 +122,29 @@ func (g *Gateway) serveLogin(x *exchange) error {
 		g.markStarted(x, event)
 		return nil
 	}}
-	ctx, cancel := context.WithTimeout(x.ctx, loginTime)
-	defer cancel()
 	answer, err := g.Logins.Serve(ctx, x.login)
 	if err != nil {
 		return err
 	}
 	return json.NewEncoder(x.beginAnswer()).Encode(answer)
+}
+
+// readLogin returns the body of a call. It gives up when ctx ends.
+func (g *Gateway) readLogin(ctx context.Context, x *exchange) ([]byte, error) {
+	if x.r.ContentLength < 0 || x.r.ContentLength > wire.MaxRequest {
+		return nil, engine.Errorf(http.StatusRequestEntityTooLarge, "%s takes a body with a Content-Length of at most %d", wire.Path, wire.MaxRequest)
+	}
+	_ = x.conn.SetReadDeadline(time.Now().Add(g.Limits.Header))
+	stop := context.AfterFunc(ctx, func() { _ = x.conn.SetReadDeadline(time.Now()) })
+	body, err := io.ReadAll(x.r.Body)
+	if !stop() {
+		return nil, x.retryLater(errLoginLimit)
+	}
+	_ = x.conn.SetReadDeadline(time.Time{})
+	if err != nil {
+		return nil, &engine.Error{Status: http.StatusBadRequest, Message: "the request's body did not arrive", Cause: err}
+	}
+	return body, nil
 }
 
 // describeLogin adds what the service has learnt of a call.
