@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"golang.org/x/oauth2"
 
 	"dockgate/integration/testbed"
 )
@@ -124,6 +126,30 @@ func TestOIDCBadTokensAreRefused(t *testing.T) {
 		t.Errorf("a refused token has left a record:\n%s", list)
 	}
 	c.byToken(t, good).OK(t)
+}
+
+func TestOIDCTokenLogsInOnlyTheMachineThatAskedForIt(t *testing.T) {
+	t.Parallel()
+	c := newCompany(t, "1h")
+	alice := c.hire(t, "staff")
+	login, nextPage := withBrowser(t, alice.paste(c.line, "--no-background"))
+	page, err := url.Parse(nextPage())
+	testbed.Check(t, err)
+	bound := c.people.Token(t, "dockgate", alice.account, oauth2.SetAuthURLParam("nonce", page.Query().Get("nonce")))
+	unbound := c.people.Token(t, "dockgate", alice.account)
+	c.byToken(t, bound).Fails(t, "sign-in of another machine")
+
+	text, err := os.ReadFile(c.PolicyFile("company.yaml"))
+	testbed.Check(t, err)
+	c.WritePolicy(t, "company.yaml", strings.Replace(string(text), ", acceptUnboundTokens: true", "", 1))
+	c.byToken(t, bound).Fails(t, "sign-in of another machine")
+	c.byToken(t, unbound).Fails(t, "acceptUnboundTokens")
+	c.byToken(t, c.jobToken(t, "main", "true")).OK(t)
+
+	comeBack(t, c.people.SignIn(t, page.String(), alice.account))
+	wantEnd(t, login.Wait(t), 0, "Logged in")
+	alice.dockgate("login").OK(t) // a refreshed token need not have the nonce
+	alice.Docker(t, "ps")
 }
 
 func TestOIDCProviderGoesDownAndChangesKeys(t *testing.T) {

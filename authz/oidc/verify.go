@@ -35,6 +35,9 @@ type Identity struct {
 	// Expires is the latest end of a certificate. It counts from the token's issue, so using a token
 	// again gains no time.
 	Expires time.Time
+	// Nonce is the token's. MustBeBound says that it starts a login only for the key that this names.
+	Nonce       string
+	MustBeBound bool
 }
 
 // Verifier checks ID tokens. It keeps the providers' keys from one policy to the next. The zero
@@ -99,7 +102,8 @@ func (v *Verifier) keysOf(issuer *Issuer, current Issuers) *keySet {
 }
 
 func (i *Issuer) identify(token *gooidc.IDToken) (Identity, error) {
-	id := Identity{Issuer: i.URL, Subject: token.Subject, SignedIn: token.IssuedAt, Expires: token.IssuedAt.Add(i.ttl)}
+	id := Identity{Issuer: i.URL, Subject: token.Subject, SignedIn: token.IssuedAt, Expires: token.IssuedAt.Add(i.ttl), Nonce: token.Nonce}
+	id.MustBeBound = i.Client != nil && !i.Client.AcceptUnboundTokens
 	if !slices.ContainsFunc(token.Audience, func(audience string) bool { return slices.Contains(i.audiences, audience) }) {
 		return id, fmt.Errorf("its audience is %.100q; ask for a token for %q", token.Audience, i.audiences[0])
 	}

@@ -1,9 +1,7 @@
 package login
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -156,7 +154,7 @@ func (h Home) forget(l *Login) error {
 	if err := h.removeContexts(l.Contexts, l.Previous); err != nil {
 		return err
 	}
-	if err := os.Remove(h.file(l.Address, keySuffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := h.dropNextKey(l.Address); err != nil {
 		return err
 	}
 	return os.Remove(h.file(l.Address, loginSuffix))

@@ -177,6 +177,13 @@ func (h Home) nextKey(address string) (der []byte, err error) {
 	return der, client.WriteJSON(path, der)
 }
 
+func (h Home) dropNextKey(address string) error {
+	if err := os.Remove(h.file(address, keySuffix)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // Has reports whether there is a login for the gateway.
 func (h Home) Has(gateway Gateway) bool {
 	_, err := os.Stat(h.file(gateway.Address, loginSuffix))

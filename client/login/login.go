@@ -2,12 +2,12 @@ package login
 
 import (
 	"context"
+	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 
 	"dockgate/engine"
 	"dockgate/proxy/login/wire"
@@ -59,9 +59,21 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 	}
 	gateway.Fingerprint = hello.fingerprint
 	l = &Login{Gateway: gateway, Previous: current, Background: options.Background}
+	// The lock is not held while the person signs in, or the old login could not be renewed meanwhile.
+	err = h.locked(ctx, gateway.Address, func(*Login) (err error) {
+		l.Key, err = h.nextKey(l.Address)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	key, err := parseKey(l.Key)
+	if err != nil {
+		return nil, err
+	}
 	if options.Code == "" {
 		l.Source = new(Source)
-		request.Token, *l.Source, err = firstToken(ctx, hello.Info, options.Token)
+		request.Token, *l.Source, err = firstToken(ctx, hello.Info, options.Token, wire.NewNonce(key.Public()))
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +86,7 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 				l.Previous = old.Previous
 			}
 		}
-		grant, err := h.start(ctx, l, request)
+		grant, err := l.start(ctx, key, request)
 		if err != nil {
 			return err
 		}
@@ -90,20 +102,12 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 		if old != nil && old.User != l.User {
 			_ = old.revoke(ctx) // failing that it lapses too, and its key is gone
 		}
-		return os.Remove(h.file(l.Address, keySuffix))
+		return h.dropNextKey(l.Address)
 	})
 }
 
-// start gives the login a key, and asks for its first certificates.
-func (h Home) start(ctx context.Context, l *Login, request wire.Request) (grant wire.Grant, err error) {
-	l.Key, err = h.nextKey(l.Address)
-	if err != nil {
-		return grant, err
-	}
-	key, err := parseKey(l.Key)
-	if err != nil {
-		return grant, err
-	}
+// start asks for the login's first certificates.
+func (l *Login) start(ctx context.Context, key crypto.Signer, request wire.Request) (grant wire.Grant, err error) {
 	request.CSR, err = x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 	if err != nil {
 		return grant, err

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 
 	"dockgate/engine"
@@ -39,8 +40,8 @@ type TokenOptions struct {
 
 var errNoProvider = errors.New("this gateway has no OIDC provider for people: ask for an invitation, or give a job's token with --token-file")
 
-// firstToken gets an ID token from a file, or by having the person sign in.
-func firstToken(ctx context.Context, info wire.Info, options TokenOptions) (string, Source, error) {
+// firstToken gets an ID token from a file, or by having the person sign in with the nonce.
+func firstToken(ctx context.Context, info wire.Info, options TokenOptions, nonce string) (string, Source, error) {
 	if options.File != "" {
 		return tokenFromFile(options.File)
 	}
@@ -51,7 +52,8 @@ func firstToken(ctx context.Context, info wire.Info, options TokenOptions) (stri
 	if err != nil {
 		return "", Source{}, err
 	}
-	var parameters []oauth2.AuthCodeOption
+	p.nonce = nonce
+	parameters := []oauth2.AuthCodeOption{oidc.Nonce(nonce)}
 	if options.again {
 		parameters = append(parameters, oauth2.SetAuthURLParam("prompt", "login"), oauth2.SetAuthURLParam("max_age", "0"))
 	}

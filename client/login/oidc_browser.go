@@ -16,7 +16,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 )
 
@@ -69,8 +68,8 @@ func (p *provider) byBrowser(ctx context.Context, out io.Writer, parameters []oa
 
 	config := p.config
 	config.RedirectURL = redirect
-	nonce, proof := rand.Text(), oauth2.GenerateVerifier()
-	page := config.AuthCodeURL(back.state, append(parameters, oidc.Nonce(nonce), oauth2.S256ChallengeOption(proof))...)
+	proof := oauth2.GenerateVerifier()
+	page := config.AuthCodeURL(back.state, append(parameters, oauth2.S256ChallengeOption(proof))...)
 	if err := p.checkPage(page); err != nil {
 		return nil, err
 	}
@@ -94,10 +93,10 @@ func (p *provider) byBrowser(ctx context.Context, out io.Writer, parameters []oa
 	if err != nil {
 		return nil, p.explain(err)
 	}
-	return tokens, p.checkNonce(ctx, tokens, nonce)
+	return tokens, p.checkNonce(ctx, tokens)
 }
 
-func (p *provider) checkNonce(ctx context.Context, tokens *oauth2.Token, nonce string) error {
+func (p *provider) checkNonce(ctx context.Context, tokens *oauth2.Token) error {
 	text, err := p.idToken(tokens)
 	if err != nil {
 		return err
@@ -106,7 +105,7 @@ func (p *provider) checkNonce(ctx context.Context, tokens *oauth2.Token, nonce s
 	if err != nil {
 		return fmt.Errorf("cannot verify the ID token of %s: %w", p.Issuer, err)
 	}
-	if token.Nonce != nonce {
+	if token.Nonce != p.nonce {
 		return fmt.Errorf("the ID token of %s is from another sign-in: run the command again", p.Issuer)
 	}
 	return nil

@@ -32,6 +32,8 @@ type provider struct {
 	config oauth2.Config
 	// verifier leaves the time to the gateway, whose clock is the one that counts.
 	verifier *oidc.IDTokenVerifier
+	// nonce is that of the sign-in, if there is one.
+	nonce string
 }
 
 func discover(ctx context.Context, named wire.Provider) (*provider, error) {

@@ -130,12 +130,12 @@ func (p *Provider) AnswerDevice(t testing.TB, page, user, action string) {
 }
 
 // Token returns an ID token whose audience is the client.
-func (p *Provider) Token(t testing.TB, client, user string) string {
+func (p *Provider) Token(t testing.TB, client, user string, options ...oauth2.AuthCodeOption) string {
 	t.Helper()
 	config := oauth2.Config{ClientID: client, RedirectURL: "http://127.0.0.1/callback", Scopes: []string{"openid"}}
 	config.Endpoint.AuthURL = p.URL + "/auth"
 	proof := oauth2.GenerateVerifier()
-	end := p.SignIn(t, config.AuthCodeURL("state", oauth2.S256ChallengeOption(proof)), user)
+	end := p.SignIn(t, config.AuthCodeURL("state", append(options, oauth2.S256ChallengeOption(proof))...), user)
 	text, _ := visit(t, p.browser(), p.URL+"/oauth/token", url.Values{
 		"grant_type": {"authorization_code"}, "code": {end.Query().Get("code")}, "code_verifier": {proof},
 		"client_id": {client}, "redirect_uri": {config.RedirectURL},

@@ -1,5 +1,31 @@
 package wire
 
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"strings"
+)
+
+const noncePrefix = "dockgate."
+
+// NewNonce returns the nonce for a sign-in. The provider puts it into the ID token, which is then
+// bound to the login's key. So a gateway that is given the token cannot log in with it at another.
+func NewNonce(key crypto.PublicKey) string { return nonceStart(key) + rand.Text() }
+
+func nonceStart(key crypto.PublicKey) string {
+	der, _ := x509.MarshalPKIXPublicKey(key) // both sides take only P-256 keys
+	sum := sha256.Sum256(der)
+	return fmt.Sprintf("%s%x.", noncePrefix, sum[:16])
+}
+
+// ReadNonce reports whether a token's nonce binds it to any key, and whether to this one.
+func ReadNonce(nonce string, key crypto.PublicKey) (bound, toKey bool) {
+	return strings.HasPrefix(nonce, noncePrefix), strings.HasPrefix(nonce, nonceStart(key))
+}
+
 // SignInAgain ends the refusal of a token that stems from a sign-in before a revocation.
 const SignInAgain = "sign in at the provider again"
 
