@@ -2,8 +2,10 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -119,6 +121,11 @@ func TestCoreDockersHabitsSurviveInANamespace(t *testing.T) {
 	if usage := alice.Docker(t, "system", "df", "-v"); !strings.Contains(usage, "store") || strings.Contains(usage, "ns-") {
 		t.Errorf("system df shows:\n%s", usage)
 	}
+	var reports sync.WaitGroup // Engine 20.10 makes one at a time
+	for range 3 {
+		reports.Go(func() { wantReply(t, ask(alice.Client, "GET", "/system/df", ""), http.StatusOK, "made") })
+	}
+	reports.Wait()
 }
 
 func TestNamespacesCannotReachEachOthersContainers(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
@@ -99,7 +101,7 @@ func (s *Scope) measureVolumes(ctx context.Context, usage *diskUsage) (err error
 // measuredVolumes lists the namespace's local volumes with their sizes. The daemon gives those only
 // in its report, for everyone's volumes at once.
 func (s Space) measuredVolumes(ctx context.Context) ([]volume.Volume, error) {
-	reply, err := s.imageStore.OpenList(ctx, "/system/df", url.Values{"type": {"volume"}, "verbose": {"1"}})
+	reply, err := s.openVolumeReport(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -119,6 +121,23 @@ func (s Space) measuredVolumes(ctx context.Context) ([]volume.Volume, error) {
 		report.Volumes = report.VolumeUsage.Items
 	}
 	return append([]volume.Volume{}, report.Volumes...), err
+}
+
+// openVolumeReport waits its turn on engines before 23, which make one report at a time and refuse
+// whoever asks meanwhile.
+func (s Space) openVolumeReport(ctx context.Context) (*http.Response, error) {
+	const pause = 100 * time.Millisecond
+	for {
+		reply, err := s.imageStore.OpenList(ctx, "/system/df", url.Values{"type": {"volume"}, "verbose": {"1"}})
+		if err == nil || !strings.Contains(engine.AsError(err).Message, "disk usage operation is already running") {
+			return reply, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
 }
 
 func measureVolume(v volume.Volume) (size int64, inUse bool) {
