@@ -28,7 +28,7 @@ func TestCoreCleanLeavesTheNextHolderNoBuildData(t *testing.T) {
 		return strings.Count(raw.Do(t, "GET", "/system/df?type=build-cache", "").Body, part)
 	}
 	stages := func(user *testbed.Client) string {
-		return raw.Docker(t, "images", "-aq", "--filter", "label=by="+user.Name)
+		return listImages(t, raw, "-aq", "--filter", "label=by="+user.Name)
 	}
 	for _, user := range []*testbed.Client{erin, bob} {
 		wantBuilt(t, "the first build", use(user, "old"), "old,old")

@@ -55,7 +55,7 @@ func TestAKilledGatewayLeavesNoBuiltImageWithoutAnOwner(t *testing.T) {
 				} else if result.Code != 0 || point < 3 {
 					t.Fatalf("at change %d: %v", point, result)
 				}
-				for id := range strings.FieldsSeq(raw.Docker(t, "images", "-aq", "--no-trunc", "--filter", "label=by="+user.Name)) {
+				for id := range strings.FieldsSeq(listImages(t, raw, "-aq", "--no-trunc", "--filter", "label=by="+user.Name)) {
 					own := "dockgate.invalid/" + user.Name + "/"
 					testbed.Eventually(t, "the image to have only its lasting names", func() bool {
 						tags := strings.Fields(raw.Docker(t, "image", "inspect", "-f", `{{join .RepoTags " "}}`, id))

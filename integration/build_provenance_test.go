@@ -79,7 +79,7 @@ func TestCoreProvenanceHasPlainNamesAndAPushIsOneImage(t *testing.T) {
 	wantPlain("the pushed provenance", pushedStatements(t, registry, "team/app", id()), "/team/app@1")
 	wantBuilt(t, "the image", builtFile(t, user, name, "/copied"), user.Name)
 	wantBuilt(t, "the tags", user.Docker(t, "image", "inspect", "-f", "{{.RepoTags}}", name), "["+name+" "+name+"b]")
-	wantBuilt(t, "what is left over", gate.Engine.Raw(t).Docker(t, "images", "-q", "dockgate.invalid/"+user.Name+"/*/team/app:1-*"), "")
+	wantBuilt(t, "what is left over", listImages(t, gate.Engine.Raw(t), "-q", "dockgate.invalid/"+user.Name+"/*/team/app:1-*"), "")
 	gate.Engine.Raw(t).Refused(t, "No such image", "image", "inspect", name)
 
 	withBuildKit.build(t, user, dockerfile, "-t", name).OK(t)

@@ -168,7 +168,7 @@ func TestCoreBuildKitByPost(t *testing.T) {
 	// This CLI sends its context over a session.
 	withBuildKit.build(t, user.WithCLI(t, "20.10"), markedImage, "-t", tag+":session").OK(t)
 	wantBuilt(t, "the image", builtFile(t, user, tag+":session", "/mark"), user.Name)
-	wantBuilt(t, "the host's tags", raw.Docker(t, "images", "-q", tag), "")
+	wantBuilt(t, "the host's tags", listImages(t, raw, "-q", tag), "")
 }
 
 func TestBuildKitCancelsOnlyOwnBuilds(t *testing.T) {

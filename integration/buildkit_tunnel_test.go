@@ -129,7 +129,7 @@ func TestCoreBuildKitChecksHandWrittenJobs(t *testing.T) {
 	old.ExporterDeprecated, old.ExporterAttrsDeprecated = "moby", named(tag+":only")
 	testbed.Check(t, solve(old))
 	user.Docker(t, "image", "inspect", tag+":new", tag+":only")
-	wantBuilt(t, "the host's tags", gate.Engine.Raw(t).Docker(t, "images", "-q", tag), "")
+	wantBuilt(t, "the host's tags", listImages(t, gate.Engine.Raw(t), "-q", tag), "")
 
 	unknown := &control.SolveRequest{}
 	unknown.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 999, protowire.BytesType), "x"))

@@ -50,7 +50,7 @@ func TestCoreAJobBindsItsOwnPathsIntoASibling(t *testing.T) {
 		j.sibling("--name "+name+" "+flags, "true").Fails(t, want)
 	}
 	alice.Refused(t, "read on the server", "create", "--name", name, "-v", "/work:/x", testbed.Image)
-	gate.Engine.NeverSaw(t, "/containers/create", name)
+	gate.Engine.NeverSaw(t, "name=ns-"+alice.Name+"__"+name) // the plain name is in the bodies of the test's own execs
 }
 
 func TestAJobPassesOnOnlyItsPartOfAMirror(t *testing.T) {

@@ -65,7 +65,10 @@ func TestCoreTeamLeadRunsTheirTeam(t *testing.T) {
 	shell := member.Command("exec", "-i", box, "sh", "-c", "echo ready; cat").Start(t)
 	shell.WaitFor(t, "ready")
 	events := member.Command("events", "--since", "1h").Start(t)
-	events.WaitFor(t, "exec_start")
+	events.Until(t, "an event", func() bool { // other tests' events may have pushed the exec out of the replay
+		team.lead.Docker(t, "exec", box, "true")
+		return strings.Contains(events.Stdout(), "exec_start")
+	})
 	asLead("grant", member.Name, "--role", "cluster-admin").Fails(t, `cannot hand out the role "cluster-admin"`)
 	asLead("grant", other.member.Name, "--role", "view").Fails(t, "has no member")
 	expectLines(t, asLead("grant", member.Name, "--role", "view").OK(t), "now has the role view", "!"+gate.Dir)
@@ -172,7 +175,10 @@ func TestRemovalReachesSocketsAndUsersWithoutCertificates(t *testing.T) {
 	inSandbox.WaitFor(t, "volume create")
 	for name, socket := range map[string]*testbed.Client{team.member.Name: membersSocket, "tool": toolsSocket} {
 		events := socket.Command("events", "--since", "1h").Start(t)
-		events.WaitFor(t, "create")
+		events.Until(t, "an event", func() bool { // other tests' events push earlier ones out of the replay
+			socket.Docker(t, "volume", "create", testbed.Name("marker"))
+			return strings.Contains(events.Stdout(), "marker")
+		})
 		fromLaptop(gate, team.lead, "user", "remove", name, "--yes").OK(t)
 		socket.Refused(t, "", "ps")
 		events.Wait(t)

@@ -19,6 +19,8 @@ func TestCoreRepliesAreTheDaemonsOwn(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	user, raw := hostOperator(t, gate), gate.Engine.Raw(t)
 	box := user.Sleeper(t, "--network", "none", "--env", "NOTE=<é> & \"more\"")
+	image := testbed.Name("image") + ":latest" // a history has the image's tags, and other tests tag the shared one
+	loadImage(t, raw, image, image)
 	for _, c := range []struct{ method, path, body string }{
 		{"HEAD", "/_ping", ""},
 		{"GET", "/_ping", ""},
@@ -28,7 +30,7 @@ func TestCoreRepliesAreTheDaemonsOwn(t *testing.T) {
 		{"GET", "/containers/" + box + "/changes", ""},
 		{"HEAD", "/containers/" + box + "/archive?path=/etc/passwd", ""},
 		{"GET", "/containers/" + box + "/archive?path=/etc/passwd", ""},
-		{"GET", "/images/docker.io/library/busybox:latest/history", ""},
+		{"GET", "/images/docker.io/library/" + image + "/history", ""},
 		{"POST", "/containers/" + box + "/start", ""}, // 304
 
 		{"GET", "/v9.99/containers/json", ""},

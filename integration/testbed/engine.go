@@ -235,6 +235,7 @@ var (
 
 // Requests lists what reached the engine's handlers, as "METHOD /path?query", from its debug log.
 // A JSON body under 4 KiB follows on the same line, with its keys sorted and its secrets masked.
+// Engines before 28 do not say whose a body is, so there it can follow another test's POST.
 // A request is listed before the engine acts on it.
 func (e *Engine) Requests() []string {
 	var requests []string
