@@ -40,7 +40,7 @@ func TestCoreClassicCacheIsTheNamespaces(t *testing.T) {
 		wantBuilt(t, "a cached build after a newer commit", withClassic.build(t, alice, stages, "-q", "--network", "none").OK(t), first)
 
 		// What a failed build got done is kept as well.
-		failing := "FROM busybox\nRUN : " + alice.Name + "\nRUN echo oops$? && false"
+		failing := "FROM busybox\nRUN : " + alice.Name + "\nRUN echo oops$? && sleep 0.5 && false" // the output of a step that ends at once can be lost
 		withClassic.build(t, alice, failing, "-q", "--network", "none").Fails(t, "oops0")
 		withClassic.build(t, alice, failing, "--network", "none").Fails(t, "Using cache")
 	})

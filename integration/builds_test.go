@@ -233,12 +233,13 @@ func TestBuildsByComposeStayApart(t *testing.T) {
 			dir := testbed.Files(t, map[string]string{"mark": user.Name, "Dockerfile": markedImage + "ARG WHO\nLABEL who=$WHO\n", "compose.yaml": `
 name: shop
 services:
-  web: {build: {context: ., args: {WHO: web}}, command: cat /mark, network_mode: none}
-  job: {build: {context: ., args: {WHO: job}}, command: cat /mark, network_mode: none}
+  web: {build: {context: ., args: {WHO: web}}, command: "grep . /mark", network_mode: none}
+  job: {build: {context: ., args: {WHO: job}}, command: "grep . /mark", network_mode: none}
 `})
 			out := user.Command("compose", "up", "--build").In(dir).WithEnv("DOCKER_BUILDKIT=" + string(builder)).OK(t)
-			if strings.Count(out, "| "+user.Name) != 2 || strings.Contains(out, "dockgate.invalid") {
-				t.Errorf("want both services to print the user's own file:\n%s", out)
+			logs := user.Command("compose", "logs").In(dir).OK(t) // up can end before it prints a container's last line
+			if strings.Count(logs, "| "+user.Name) != 2 || strings.Contains(out+logs, "dockgate.invalid") {
+				t.Errorf("want both services to print the user's own file:\n%s\n%s", out, logs)
 			}
 			user.Command("compose", "down", "--rmi", "local").In(dir).OK(t)
 		}

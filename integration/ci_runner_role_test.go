@@ -35,7 +35,7 @@ func TestAWholeJobRunsUnderCIRunner(t *testing.T) {
 			wantAll(t, user.Docker(t, "exec", web, "env"), "RELEASE=2")
 			user.Docker(t, "restart", web)
 			wantAll(t, user.Docker(t, "top", web), "sleep 600")
-			wantAll(t, user.Docker(t, "stats", "--no-stream", web), web)
+			wantAll(t, namesInStats(t, user, web), web)
 			user.Docker(t, "pause", web)
 			user.Docker(t, "unpause", web)
 			user.Docker(t, "diff", web)

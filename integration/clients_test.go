@@ -119,7 +119,7 @@ func TestCoreHostWideComposeProject(t *testing.T) {
 	user, project := hostOperator(t, testbed.SharedGateway(t)), testbed.Name("shop")
 	dir := testbed.Files(t, map[string]string{
 		"Dockerfile": "FROM busybox\nCOPY page /www/index.html\n",
-		"page":       "from the db",
+		"page":       "from the db\n", // Compose can end before it prints an unfinished line
 		"compose.yaml": `
 name: ` + project + `
 services:
@@ -198,7 +198,5 @@ func TestTraefikRoutesAsAViewer(t *testing.T) {
 	raw := gate.Engine.Raw(t)
 	box := raw.Sleeper(t, "--expose", "80", "--label", "traefik.enable=true", "--label", "traefik.http.routers."+site+".rule=Path(`/passwd`)")
 	raw.Docker(t, "exec", box, "httpd", "-h", "/etc")
-	traefik.Until(t, "route to the container", func() bool {
-		return strings.HasPrefix(testbed.Command("busybox", "wget", "-qO-", "http://"+address+"/passwd").Run(t).Stdout, "root:")
-	})
+	awaitRoute(t, traefik, raw, "http://"+address+"/passwd", "root:")
 }

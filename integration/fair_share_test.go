@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -71,10 +72,10 @@ func TestCoreQuotaCapsRealUse(t *testing.T) {
 	alice.Refused(t, "can't fork", shellRun(takeProcesses(80), "--pids-limit", "-1")...)
 
 	for _, builder := range []dockerBuilder{withClassic, withBuildKit} {
-		build := builder.build(t, alice.Client, "FROM busybox\nRUN "+takeMemory(48)+" && echo fits$?\nRUN "+takeMemory(128), "--network", "none")
+		build := builder.build(t, alice.Client, "FROM busybox\nRUN "+takeMemory(48)+"\nRUN "+takeMemory(128), "--network", "none")
 		if builder == withBuildKit && testbed.EngineVersion() == "20.10" {
 			build.Fails(t, "before Engine 23")
-		} else if result := build.Run(t); !strings.Contains(result.Output(), "fits0") || !strings.Contains(result.Output(), "code: 137") {
+		} else if result := build.Run(t); !regexp.MustCompile(takeMemory(128) + ".* code: 137").MatchString(result.Output()) {
 			t.Errorf("want only the second step to be killed: %v", result)
 		}
 	}

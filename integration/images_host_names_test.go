@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -134,7 +136,13 @@ func TestAPullOrPushThatIsCutShortLeavesTheHostsNames(t *testing.T) {
 
 func TestPushesAndPullsOfOneRepositoryAtOnce(t *testing.T) {
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
-		alice, bob, repository := gate.AddUser(t, testbed.Name("alice")), gate.AddUser(t, testbed.Name("bob")), testbed.NewRegistry(t, nil).Host+"/app"
+		alice, bob := gate.AddUser(t, testbed.Name("alice")), gate.AddUser(t, testbed.Name("bob"))
+		// The registry rewrites its records in place, and fails a request that reads one meanwhile.
+		var turn sync.Mutex
+		repository := inFrontOf(t, testbed.NewRegistry(t, nil), func(r *http.Request) {
+			turn.Lock()
+			context.AfterFunc(r.Context(), turn.Unlock)
+		}) + "/app"
 		gate.Run(t, "grant", alice.Name, "use", "repositories", repository)
 		id := loadImage(t, alice, alice.Name, repository+":1", repository+":2")
 		alice.Docker(t, "push", repository+":1")

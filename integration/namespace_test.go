@@ -33,6 +33,21 @@ func wantLines(t testing.TB, what, output string, want ...string) {
 	}
 }
 
+// namesInStats asks again if the CLI got no sample. It waits two seconds for one, of which the daemon
+// needs up to two. It then reports a time-out, or shows "--".
+func namesInStats(t *testing.T, c *testbed.Client, containers ...string) string {
+	t.Helper()
+	var result testbed.Result
+	testbed.Eventually(t, "a sample", func() bool {
+		result = c.Try(t, append([]string{"stats", "--no-stream", "--format", "{{.Name}}"}, containers...)...)
+		return !strings.Contains(result.Stderr, "timeout waiting for stats") && !strings.Contains(result.Stdout, "--")
+	})
+	if result.Code != 0 {
+		t.Fatal(result)
+	}
+	return result.Stdout
+}
+
 const shopProject = `
 services:
   db:
@@ -102,9 +117,7 @@ func TestCoreDockersHabitsSurviveInANamespace(t *testing.T) {
 
 	alice.Docker(t, "rename", "db", "store")
 	alice.Docker(t, "run", "--rm", testbed.Image, "sh", "-c", "wget -qO- store/hostname")
-	if stats := alice.Docker(t, "stats", "--no-stream", "--format", "{{.Name}}"); stats != "store" {
-		t.Errorf("stats names %q", stats)
-	}
+	wantLines(t, "the names in stats", namesInStats(t, alice.Client), "store")
 	alice.Refused(t, `The container name "/store" is already in use`, "create", "--name", "store", testbed.Image)
 	alice.Refused(t, "Invalid container name (-x)", "create", "--name", "-x", testbed.Image)
 	alice.Refused(t, "bridge is a pre-defined network", "network", "rm", "bridge")

@@ -32,6 +32,16 @@ func wantNoRefusal(t *testing.T, gate *testbed.Gateway, user string) {
 	}
 }
 
+// awaitRoute waits until a page holds text. Traefik lists the containers before it asks for events,
+// and misses a start in between. So the owner of the container makes more events meanwhile.
+func awaitRoute(t *testing.T, traefik *testbed.Process, owner *testbed.Client, url, text string) {
+	t.Helper()
+	traefik.Until(t, "route a request", func() bool {
+		owner.Docker(t, runWith("", "true")...)
+		return pageHas(url, text)
+	})
+}
+
 // routeThroughTraefik starts the real Traefik as user, then a container that it can only learn
 // of by an event, and waits until a request reaches that container.
 func routeThroughTraefik(t *testing.T, gate *testbed.Gateway, user *testbed.Client) {
@@ -55,7 +65,7 @@ func routeThroughTraefik(t *testing.T, gate *testbed.Gateway, user *testbed.Clie
 	raw.Docker(t, "run", "-d", "--name", site, "-l", "site="+site,
 		"-l", "traefik.http.routers."+site+".rule=PathPrefix(`/`)", "-l", "traefik.http.services."+site+".loadbalancer.server.port=8080",
 		testbed.Image, "sh", "-c", "mkdir /www && echo "+site+" >/www/index.html && exec httpd -f -p 8080 -h /www")
-	traefik.Until(t, "a routed request", func() bool { return pageHas("http://"+address+"/", site) })
+	awaitRoute(t, traefik, raw, "http://"+address+"/", site)
 	traefik.Kill()
 	raw.Docker(t, "rm", "-f", site)
 }

@@ -75,7 +75,7 @@ func TestALabelKeepsTraefikFromRunningContainers(t *testing.T) {
 		"-l", "traefik.http.services.web.loadbalancer.server.port=8080",
 		testbed.Image, "sh", "-c", "mkdir /www && echo "+site+" >/www/index.html && exec httpd -f -p 8080 -h /www")
 	t.Cleanup(func() { tenant.Try(t, "rm", "-f", "web") })
-	traefik.Until(t, "a routed request", func() bool { return pageHas("http://"+address+"/", site) })
+	awaitRoute(t, traefik, tenant, "http://"+address+"/", site)
 	wantNoRefusal(t, gate, tenant.Name)
 
 	refused := testbed.Name("refused")

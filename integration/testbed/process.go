@@ -199,8 +199,13 @@ func (p *Process) WaitFor(t testing.TB, text string) {
 // Until polls a condition, and fails the test with the program's output if the program ends first.
 func (p *Process) Until(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	poll(func() bool { return !p.Running() || condition() })
-	if !condition() {
+	met := false
+	poll(func() bool {
+		ended := !p.Running() // first, so that the condition sees all that the program did
+		met = condition()
+		return met || ended
+	})
+	if !met {
 		t.Fatalf("%s: did not %s\n%s", p.name, what, tail(p.Stdout()+p.Stderr()))
 	}
 }
