@@ -154,6 +154,7 @@ func TestAsAPluginOfTheDaemon(t *testing.T) {
 	t.Run("the local socket has only what it is granted", func(t *testing.T) {
 		local.Docker(t, "ps")
 		testbed.Check(t, os.Remove(gate.PolicyFile("local.yaml")))
+		testbed.Eventually(t, "the removal to count", func() bool { return local.Try(t, "ps").Code != 0 })
 		local.Refused(t, "dockgate grant system:anonymous list containers", "ps")
 		gate.Run(t, "grant", "system:anonymous", "list", "containers")
 		local.Docker(t, "ps")

@@ -135,6 +135,7 @@ func TestTheAuditFileRotatesAndNothingHappensOffTheRecord(t *testing.T) {
 		volume := testbed.Name("audited")
 		admin.Docker(t, "volume", "rm", "--force", volume)
 		follower.WaitFor(t, volume)
+		awaitEvent(t, func() string { return textOf(path) }, "the removal's end", ended("delete", "volumes"))
 		if log, err := os.ReadFile(path); err != nil || strings.Count(string(log), "\n") != 2 || !strings.Contains(string(log), volume) {
 			t.Errorf("want only the two events of %s: %v\n%s", volume, err, log)
 		}

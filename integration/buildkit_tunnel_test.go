@@ -87,8 +87,9 @@ func TestBuildKitHistoryIsItsOwners(t *testing.T) {
 		}
 		brief, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 		progress, err := control.NewControlClient(tunnel).Status(brief, &control.StatusRequest{Ref: stored})
-		testbed.Check(t, err)
-		_, err = progress.Recv()
+		if err == nil {
+			_, err = progress.Recv()
+		}
 		cancel()
 		wantCallRefused(t, "progress", err, "DeadlineExceeded")
 		_, err = content.NewContentClient(tunnel).Info(t.Context(), logs)

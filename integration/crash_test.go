@@ -170,13 +170,20 @@ func (s *crashSite) command(line, name string) *testbed.Cmd {
 func (s *crashSite) state(t *testing.T, c crashCase) (lines []string) {
 	t.Helper()
 	add := func(parts ...any) { lines = append(lines, strings.TrimSpace(fmt.Sprintln(parts...))) }
-	var containers []container.Summary
-	s.raw.Do(t, "GET", "/containers/json?all=1", "").Decode(t, &containers)
-	for _, c := range containers {
-		if c.State != "running" || !strings.Contains(fmt.Sprint(c.Names), host.HelperPrefix) {
-			add("container", c.Names, c.State, slices.Sorted(maps.Keys(c.NetworkSettings.Networks)))
+	awaitNone(t, "helpers that do not run", func() (ended []string) { // the engine takes a moment to remove one
+		lines = nil
+		var containers []container.Summary
+		s.raw.Do(t, "GET", "/containers/json?all=1", "").Decode(t, &containers)
+		for _, c := range containers {
+			switch {
+			case !strings.Contains(fmt.Sprint(c.Names), host.HelperPrefix):
+				add("container", c.Names, c.State, slices.Sorted(maps.Keys(c.NetworkSettings.Networks)))
+			case c.State != "running":
+				ended = append(ended, c.Names...)
+			}
 		}
-	}
+		return ended
+	})
 	var volumes volume.ListResponse
 	s.raw.Do(t, "GET", "/volumes", "").Decode(t, &volumes)
 	for _, v := range volumes.Volumes {
@@ -261,7 +268,7 @@ func (s *crashSite) crashAt(t *testing.T, c crashCase, n int, done string) bool 
 	change := s.changeSince(t, c, before, name)
 	whole := []string{"", c.undone, done}
 	// The engine takes a moment to remove a container that has ended.
-	for deadline := time.Now().Add(10 * time.Second); !slices.Contains(whole, change) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(testbed.Patience); !slices.Contains(whole, change) && time.Now().Before(deadline); {
 		time.Sleep(100 * time.Millisecond)
 		change = s.changeSince(t, c, before, name)
 	}

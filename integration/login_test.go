@@ -322,6 +322,8 @@ func (n newcomer) awaitExpiry(t *testing.T) {
 func TestLoginsRenewThemselves(t *testing.T) {
 	t.Parallel()
 	g := newSocketGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_LOGIN_TTL=12s"}})
+	// The first container waits for a helper, which on a slow machine could outlast such a certificate.
+	startJob(t, g, g.AddUser(t, testbed.Name("first")), "-v", socketBind)
 	stock := joinBy(t, g, g.Run(t, "invite", "stock"))
 	events := stock.Command("events").Start(t)
 	connected := joinBy(t, g, g.Run(t, "invite", "connected"), "--no-background")

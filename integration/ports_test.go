@@ -168,10 +168,12 @@ func TestNobodyElseReachesAPrivatePort(t *testing.T) {
 
 	address := alice.Docker(t, "inspect", "-f", "{{.NetworkSettings.Networks.bridge.IPAddress}}", "private")
 	router := alice.Docker(t, "inspect", "-f", "{{.NetworkSettings.Networks.bridge.Gateway}}", "private")
+	// The others have until two seconds after the public port has answered.
 	probe := func(targets ...string) string {
-		return "for target in " + strings.Join(targets, " ") + "; do timeout 2 wget -qO- http://$target 2>/dev/null & done; wait"
+		return "for target in " + strings.Join(targets, " ") + "; do wget -qO- http://$target 2>/dev/null & probes=\"$probes $!\"; done; " +
+			"wget -qO- http://" + engine.IP + ":" + public + "; sleep 2; kill $probes 2>/dev/null; wait"
 	}
-	onHost := []string{engine.IP + ":" + public, engine.IP + ":" + private, engine.IP + ":8080"}
+	onHost := []string{engine.IP + ":" + private, engine.IP + ":8080"}
 	inside := probe(append(onHost, address+":80", router+":"+private, router+":8080", "127.0.0.1:"+private)...)
 
 	wantLines(t, "another machine", testbed.Command("busybox", "sh", "-c", probe(onHost...)).OK(t), "open")

@@ -279,7 +279,11 @@ func TestAuditShowsRunsAndBuilds(t *testing.T) {
 	for tag, builder := range map[string]string{"classic": "DOCKER_BUILDKIT=0", "buildkit": "DOCKER_BUILDKIT=1"} {
 		team.member.Command("build", "--build-arg", "KEY=hidden-argument", "-t", tag+":1", "-t", tag+":2", dir).WithEnv(builder).OK(t)
 	}
-	table := fromLaptop(gate, team.lead, "audit").OK(t)
+	var table string
+	testbed.Eventually(t, "the ends of both builds", func() bool { // an event may follow its reply
+		table = fromLaptop(gate, team.lead, "audit").OK(t)
+		return len(regexp.MustCompile(`ended 200 +-t `).FindAllString(table, -1)) >= 2
+	})
 	expectLines(t, table, "-p 53/udp -p 8080:80 "+regexp.QuoteMeta(testbed.Image)+" serve --password REDACTED",
 		"-t classic:1 -t classic:2", "ended 200 +-t buildkit:1 -t buildkit:2")
 	expectLines(t, fromLaptop(gate, team.lead, "audit", "-o", "json").OK(t), `"tags":\["buildkit:1"`, "!hidden-")
