@@ -185,8 +185,9 @@ func TestAFloodQueuesBehindItself(t *testing.T) {
 	}
 }
 
-func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
-	const short = 300 * time.Millisecond
+func TestSlowRequestsEndButQuietStreamsDoNot(t *testing.T) {
+	t.Parallel()
+	const short = 1500 * time.Millisecond // the prompt requests must beat it on a busy machine
 	r := newRig(t, func(l *Limits) { l.Header, l.Body, l.Idle = short, short, short })
 	alice := r.listenAs("alice")
 	stream, hijacked := alice().send("GET /containers/a/logs"), alice().send("POST /containers/a/attach", "Upgrade: tcp")
@@ -197,7 +198,6 @@ func TestSlowAndOversizedRequestsEndButQuietStreamsDoNot(t *testing.T) {
 
 	expect(t, "no header", alice().answer(), "closed")
 	expect(t, "no body", alice().send("POST /volumes/create", "Content-Type: application/json", "Content-Length: 2").answer(), "408")
-	expect(t, "large header", alice().send(ping, "X: "+strings.Repeat("a", 2*DefaultLimits.HeaderBytes)).answer(), "431")
 
 	_, _ = io.WriteString(hijacked, "still here\n")
 	echoed, _ := hijacked.in.ReadString('\n')

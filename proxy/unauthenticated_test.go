@@ -53,6 +53,8 @@ func TestOnlyUsersMaySendLargeHeaders(t *testing.T) {
 	large := "X-Registry-Config: " + strings.Repeat("a", 100<<10)
 	expect(t, "anybody", r.anonymousPort()("127.0.0.1").send(ping, large).answer(), "431")
 	expect(t, "a user", r.listenAs("alice")().send(ping, large).answer(), "200")
+	tooLarge := "X: " + strings.Repeat("a", 2*DefaultLimits.HeaderBytes)
+	expect(t, "a user, past the limit", r.listenAs("alice")().send(ping, tooLarge).answer(), "431")
 }
 
 func TestOneNetworkOfIPv6IsOneAddress(t *testing.T) {

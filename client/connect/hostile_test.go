@@ -98,16 +98,22 @@ func (s *scripted) status(t *testing.T) Status {
 	return status
 }
 
-func freePort(t *testing.T) int {
+// freePortAfter keeps below the range that the kernel hands out, where another program could get the port meanwhile.
+func freePortAfter(t *testing.T, port int) int {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
+	for port++; port < 32768; port++ {
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+			check(t, listener.Close())
+			return port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
 }
 
 func TestAHostileServerNamesNoPortAndNoPath(t *testing.T) {
-	asked, wanted := freePort(t), freePort(t)
+	asked := freePortAfter(t, 10000+os.Getpid()%10000*2) // apart from that of another run
+	wanted := freePortAfter(t, asked)
 	project, secrets := t.TempDir(), t.TempDir()
 	missing := filepath.Join(secrets, "missing")
 	own, stranger := strings.Repeat("a", 64), strings.Repeat("b", 64)
@@ -147,7 +153,7 @@ func TestAHostileServerNamesNoPortAndNoPath(t *testing.T) {
 		t.Fatal(status, text)
 	}
 	for range 2 { // the second is a new connect, which has only its own files to go by
-		for len(s.status(t).Ports) == 0 {
+		for deadline := time.Now().Add(time.Minute); len(s.status(t).Ports) < 2 && time.Now().Before(deadline); {
 			time.Sleep(10 * time.Millisecond)
 		}
 		status := s.status(t)

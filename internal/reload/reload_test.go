@@ -30,8 +30,8 @@ func (w *watchedFile) load(whole WholeFunc) error {
 	if err := whole(w.path); err != nil {
 		return err
 	}
+	w.reloads.Add(1) // first, as tests wait for the content
 	w.content.Store(string(data))
-	w.reloads.Add(1)
 	return nil
 }
 
