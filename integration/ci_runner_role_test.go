@@ -12,10 +12,14 @@ import (
 // refusals, and meet others only after they have pushed or removed something.
 func TestAWholeJobRunsUnderCIRunner(t *testing.T) {
 	t.Parallel()
-	gate, registry := testbed.SharedGateway(t), testbed.NewRegistry(t, nil)
+	registry := testbed.NewRegistry(t, nil)
 	for _, place := range []string{"--host-wide", "--namespace=" + testbed.Name("jobs")} {
 		t.Run(strings.Split(place, "=")[0], func(t *testing.T) {
 			t.Parallel()
+			gate := testbed.SharedGateway(t)
+			if place == "--host-wide" { // the daemon runs one prune at a time, and every gateway reacts to one of images
+				gate = testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{})})
+			}
 			job := testbed.Name("job")
 			user := gate.AddUser(t, job, "--role", "ci-runner", place)
 			image := registry.Host + "/" + job
@@ -42,7 +46,6 @@ func TestAWholeJobRunsUnderCIRunner(t *testing.T) {
 			user.Docker(t, "commit", web, job)
 			user.Docker(t, "stop", web)
 
-			// The label keeps the prunes off other tests' objects.
 			for _, kind := range []string{"container", "network", "volume", "image"} {
 				user.Docker(t, kind, "prune", "-f", "--filter", "label=job="+job)
 			}

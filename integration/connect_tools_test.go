@@ -18,7 +18,7 @@ func connectedToolUser(t *testing.T) (toolUser, *testbed.Laptop) {
 func TestTestcontainersWorksThroughConnect(t *testing.T) {
 	t.Parallel()
 	user, laptop := connectedToolUser(t)
-	program := laptop.On(user.node(t, "testcontainers.js")).WithEnv("RYUK_CONTAINER_IMAGE=" + user.registry.reaper)
+	program := laptop.On(user.testcontainers(t))
 	wantLines(t, "the program's output", program.OK(t), "done")
 	testbed.Eventually(t, "the reaper removes the container", func() bool {
 		return user.Docker(t, "ps", "-aq", "--filter", "label=program="+user.Name) == ""

@@ -13,6 +13,12 @@ func (u toolUser) node(t *testing.T, program string) *testbed.Cmd {
 	return u.command(t, "node", testbed.RepoFile("integration/testdata/node/"+program), u.registry.busybox, u.Name)
 }
 
+// testcontainers prepares that program. Without the label, a host-wide run would share another run's reaper.
+func (u toolUser) testcontainers(t *testing.T) *testbed.Cmd {
+	t.Helper()
+	return u.node(t, "testcontainers.js").WithEnv("RYUK_CONTAINER_IMAGE="+u.registry.reaper, "TESTCONTAINERS_RYUK_TEST_LABEL=true")
+}
+
 func TestDockerodeDoesEverydayWork(t *testing.T) {
 	inBothScopes(t, "edit", func(t *testing.T, user toolUser) {
 		wantLines(t, "the program's output", user.node(t, "dockerode.js").OK(t), "done")
@@ -21,10 +27,7 @@ func TestDockerodeDoesEverydayWork(t *testing.T) {
 
 func TestTestcontainersForNodeRunsAndIsReaped(t *testing.T) {
 	inBothScopes(t, "ci-runner", func(t *testing.T, user toolUser) {
-		// Without the label, the host-wide run would share the reaper of the namespace's.
-		program := user.node(t, "testcontainers.js").
-			WithEnv("RYUK_CONTAINER_IMAGE="+user.registry.reaper, "TESTCONTAINERS_RYUK_TEST_LABEL=true")
-		wantLines(t, "the program's output", program.OK(t), "done")
+		wantLines(t, "the program's output", user.testcontainers(t).OK(t), "done")
 
 		testbed.Eventually(t, "the reaper removes the container, the network and the image", func() bool {
 			containers := user.Docker(t, "ps", "-aq", "--filter", "label=program="+user.Name)

@@ -35,7 +35,7 @@ async function demultiplex(stream) {
 async function run(image, command, options = {}) {
   const output = new PassThrough();
   const [result, container] = await docker.run(image, command, output, { Labels, ...options });
-  const printed = (await text(output.end())).trim();
+  const printed = (await text(output)).trim(); // which can end after the container
   await container.remove();
   assert.equal(result.StatusCode, 0, printed);
   return printed;
