@@ -103,7 +103,9 @@ func TestANamespacesImagesBehaveLikeADaemonsOwn(t *testing.T) {
 	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
 		user := gate.AddUser(t, testbed.Name("alice"))
 		t.Cleanup(func() { gate.Run(t, "namespace", "clean", user.Name, "--yes") })
-		raw, marks := testbed.NewEngine(t, testbed.EngineOptions{}).Raw(t), []string{user.Name + "a", user.Name + "b", user.Name + "c"}
+		// A namespace has the classic store's wording and rules on either store.
+		raw := testbed.NewEngine(t, testbed.EngineOptions{ClassicStore: true}).Raw(t)
+		marks := []string{user.Name + "a", user.Name + "b", user.Name + "c"}
 		raw.Docker(t, "rmi", testbed.Image)
 		bare, alice := newImageSide(t, raw, marks), newImageSide(t, user, marks)
 		for next, choices := range walk(imageSteps, 1, 160) {

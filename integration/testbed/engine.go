@@ -24,7 +24,8 @@ const HostIP = "198.18.0.1"
 // EngineOptions describe a private engine. The zero value is one like the shared engine.
 type EngineOptions struct {
 	Version         string   // "29", "28", "26" or "20.10"; by default EngineVersion()
-	ContainerdStore bool     // use the containerd image store, which Engine 29 always does, as on a new install
+	ContainerdStore bool     // use the containerd image store, which Engine 29 does by default, as on a new install
+	ClassicStore    bool     // keep the classic image store on Engine 29 too
 	Remap           bool     // run with userns-remap, and so with the classic image store
 	Rootless        bool     // run as an unprivileged account, with no cgroups and a network behind slirp4netns
 	StockPools      bool     // keep Docker's own address pools, which end at about 31 networks
@@ -111,7 +112,7 @@ func SharedEngine(t testing.TB) *Engine {
 
 // ContainerdStore reports whether the engine uses the containerd image store.
 func (e *Engine) ContainerdStore() bool {
-	return e.options.ContainerdStore || e.Version >= "29" && !e.options.Remap
+	return e.options.ContainerdStore || e.Version >= "29" && !e.options.Remap && !e.options.ClassicStore
 }
 
 var machines atomic.Int64
