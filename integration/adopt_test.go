@@ -15,13 +15,16 @@ func TestAnAdoptedProjectKeepsItsDataWhenComposeRecreatesIt(t *testing.T) {
 	gate := testbed.SharedGateway(t)
 	raw := gate.Engine.Raw(t)
 	user, project, port := testbed.Name("alice"), testbed.Name("shop"), testbed.Port()
-	alice := gate.AddUser(t, user)
+	alice, edge := gate.AddUser(t, user), testbed.Name("edge")
+	raw.Docker(t, "network", "create", edge)
+	raw.Docker(t, "create", "--network", edge, testbed.Image)
 	file := filepath.Join(testbed.Files(t, map[string]string{"compose.yaml": `
 services:
   db:
     image: ` + testbed.Image + `
     pull_policy: never
-    command: httpd -f -p 80 -h /data
+    command: sh -c "rm -f /data/ready; sleep 0.5; touch /data/ready; exec httpd -f -p 80 -h /data"
+    healthcheck: {test: wget -qO- http://127.0.0.1/ready, interval: 200ms, retries: 1000}
     stop_signal: SIGKILL
     ports: ["` + port + `:80"]
     volumes: [data:/data, /scratch]
@@ -29,32 +32,46 @@ services:
   web:
     image: ` + testbed.Image + `
     pull_policy: never
-    command: sleep 600
+    command: sh -c "wget -qO- http://db/ready && exec sleep 600"
     stop_signal: SIGKILL
-    networks: [back]
+    depends_on: {db: {condition: service_healthy}}
+    networks: {back: {priority: 1}, edge: {}}
+  backup:
+    image: ` + testbed.Image + `
+    pull_policy: never
+    profiles: [tools]
+    volumes_from: [db]
+    network_mode: none
 volumes: {data: }
-networks: {back: {internal: true}}
+networks: {back: {internal: true}, edge: {external: true, name: ` + edge + `}}
 `}), "compose.yaml")
 	compose := func(c *testbed.Client, args ...string) string {
 		return c.Docker(t, append([]string{"compose", "-f", file, "-p", project}, args...)...)
 	}
 	compose(raw, "up", "-d")
+	compose(raw, "up", "-d", "--force-recreate", "--no-deps", "db") // so it is younger than web, and names its anonymous volume
+	compose(raw, "create", "--no-recreate", "backup")
+	anonymous := raw.Docker(t, "inspect", "-f", `{{range .Mounts}}{{if eq .Destination "/scratch"}}{{.Name}}{{end}}{{end}}`, project+"-db-1")
 	compose(raw, "exec", "db", "sh", "-c", "echo rows >/data/table; echo anonymous >/scratch/a; echo layer >/note; "+
 		"ln /data/table /data/link; chown 999:998 /data /data/table; chmod 750 /data; chmod 4644 /data/table")
 
 	gate.Command("namespace", "adopt", user, project).Fails(t, "nothing was moved")
 	gate.Command("namespace", "adopt", user, project+"x", "--yes").Fails(t, `did you mean "`+project+`"`)
-	gate.Command("namespace", "adopt", user, project+"_data", "--yes").Fails(t, "also used by container/"+project+"-db-1")
+	gate.Command("namespace", "adopt", user, project+"_data", "--yes").Fails(t, "container/"+project+"-db-1")
 	gate.Engine.NeverSaw(t, "POST", "ns-"+user)
 
 	printed := gate.Run(t, "namespace", "adopt", user, project, "--yes")
-	if !strings.Contains(printed, "dockgate grant USER use hostports "+port) {
-		t.Errorf("no word of the public port in:\n%s", printed)
+	if !strings.Contains(printed, "dockgate grant USER use hostports "+port) || !strings.Contains(printed, "use hostnetworks "+edge) {
+		t.Errorf("no word of the public port and the shared network in:\n%s", printed)
 	}
 	wantLines(t, "the host's containers", compose(raw, "ps", "-aq"))
 	raw.Refused(t, "no such volume", "volume", "inspect", project+"_data")
+	raw.Refused(t, "no such volume", "volume", "inspect", anonymous)
 	wantLines(t, "the port", compose(alice, "port", "db", "80"), "0.0.0.0:"+port)
 	gate.Run(t, "grant", user, "use", "hostports", port)
+	gate.Run(t, "grant", user, "use", "hostnetworks", edge)
+	compose(alice, "exec", "web", "wget", "-qO-", "http://db/ready")
+	compose(alice, "rm", "--force", "backup")
 
 	before := compose(alice, "ps", "-q")
 	compose(alice, "up", "-d")
@@ -146,6 +163,30 @@ func TestAdoptingRefusesWhatWouldLoseOrBreakSomething(t *testing.T) {
 	wantLines(t, "the member's file", raw.Docker(t, runWith("-v ns-"+team+"__"+data+":/data", "cat /data/file")...), "own")
 }
 
+func TestUndoingAnAdoptionSparesWhatAMemberMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	gate := testbed.SharedGateway(t)
+	raw := gate.Engine.Raw(t)
+	member, team := tenantWithQuota(t, gate, "{}")
+	remade, mounted := testbed.Name("remade"), testbed.Name("mounted")
+	slow := raw.Sleeper(t, "--network", "none", "-v", remade+":/a", "-v", mounted+":/b", "--stop-signal", "SIGCONT", "--stop-timeout", "600")
+
+	command := gate.Command("namespace", "adopt", team, slow, "-y").Start(t)
+	command.WaitFor(t, "stopping "+slow)
+	testbed.Eventually(t, "the stop to begin", func() bool {
+		return len(gate.Engine.Saw("POST", raw.Docker(t, "inspect", "-f", "{{.Id}}", slow), "stop")) > 0
+	})
+	member.Docker(t, "volume", "rm", remade)
+	member.Docker(t, runWith("-v "+remade+":/a", "echo own >/a/file")...)
+	member.Docker(t, "create", "--name", slow, "--network", "none", "-v", mounted+":/b", testbed.Image)
+	raw.Try(t, "kill", slow)
+	command.WaitFor(t, "Nothing was moved")
+
+	wantLines(t, "the member's file", member.Docker(t, runWith("-v "+remade+":/a", "cat /a/file")...), "own")
+	member.Docker(t, "rm", slow)
+	raw.Docker(t, "exec", slow, "true")
+}
+
 func TestATemplateGivesEachMemberOfAGroupANamespace(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
@@ -164,7 +205,10 @@ func TestATemplateGivesEachMemberOfAGroupANamespace(t *testing.T) {
 	gate.Engine.NeverSaw(t, "POST", data+"-2")
 
 	old := testbed.Name("old")
-	gate.Engine.Raw(t).Docker(t, "create", "--name", old, testbed.Image)
+	raw, image := gate.Engine.Raw(t), testbed.Name("entry")
+	raw.Docker(t, "commit", "--change", `ENTRYPOINT ["false"]`, raw.Docker(t, "create", testbed.Image), image)
+	raw.Docker(t, "create", "--name", old, "--network", "none", "--entrypoint", "", image, "true")
 	gate.Run(t, "namespace", "adopt", authz.PersonalNamespace(alice.Name), old, "-y")
 	wantLines(t, "alice's containers", alice.Docker(t, "ps", "-a", "--format", "{{.Names}}"), old)
+	alice.Docker(t, "start", "--attach", old)
 }

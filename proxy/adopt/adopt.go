@@ -6,8 +6,9 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,12 +18,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+
 	"dockgate/authz"
+	"dockgate/authz/host"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
 	"dockgate/internal/journal"
 	"dockgate/internal/records"
 	"dockgate/proxy/helper"
+	"dockgate/proxy/images"
 	"dockgate/proxy/namespace"
 	"dockgate/proxy/usage"
 )
@@ -60,13 +66,19 @@ func New(gateway Gateway, client *daemon.Client, helpers *helper.Runner, namespa
 	return a
 }
 
+// copyLabel holds the ID of the move that made an object. A member may take any name meanwhile, so
+// only this tells a copy. It is not under "dockgate.", where a container with a socket may have no other labels.
+const copyLabel = "io.dockgate.adoption"
+
 // move is the journal's entry for one adoption.
 type move struct {
 	ID        string
 	Namespace string
 	// Objects are in the order in which they are made: networks, volumes, containers.
 	Objects []Object
-	Rights  rights
+	// Anonymous has the originals' anonymous volumes. The daemon leaves one that a container names, as Compose's do.
+	Anonymous []string
+	Rights    rights
 }
 
 // Object is one of the host's that moves.
@@ -76,12 +88,14 @@ type Object struct {
 	// Address is the original's ID, or a volume's name.
 	Address string
 	Running bool `json:",omitempty"`
+	// Awaits names the containers that must be healthy before this one starts.
+	Awaits []string `json:",omitempty"`
 }
 
 func (o Object) String() string { return strings.TrimSuffix(string(o.Kind), "s") + "/" + o.Name }
 
 func (o Object) path(address string) string {
-	return "/" + string(o.Kind) + "/" + url.PathEscape(address)
+	return "/" + string(o.Kind) + "/" + address
 }
 
 // Run carries out a plan. If that fails or is cut off, the host's objects are as they were, or the
@@ -90,13 +104,14 @@ func (a *Adopter) Run(ctx context.Context, plan *Plan, progress func(step string
 	if err := a.checkNamesAreFree(ctx, plan); err != nil { // again, as the plan may have waited for an answer
 		return err
 	}
-	work := move{ID: rand.Text(), Namespace: plan.namespace, Objects: plan.Objects(), Rights: plan.rights}
+	work := move{ID: plan.id, Namespace: plan.namespace, Objects: plan.Objects(), Rights: plan.rights}
+	work.Anonymous = slices.DeleteFunc(slices.Clone(plan.copied), func(name string) bool { return !isAnonymous(name) })
 	entry, err := a.moves.Begin(work)
 	if err != nil {
 		return err
 	}
 	defer entry.Abandon()
-	failure := a.copy(ctx, plan, progress)
+	failure := a.copy(ctx, plan, work, progress)
 	if failure == nil {
 		failure = a.copied.Put(work.ID, true)
 	}
@@ -126,55 +141,101 @@ func (a *Adopter) settle(ctx context.Context, work move) error {
 	return a.finish(ctx, work)
 }
 
-func (a *Adopter) finish(ctx context.Context, work move) error {
+// finish starts the copies even if an original cannot go yet, as that is tried again.
+func (a *Adopter) finish(ctx context.Context, work move) (err error) {
 	for _, o := range slices.Backward(work.Objects) {
-		if err := a.remove(ctx, o, o.Address); err != nil {
-			return err
-		}
+		err = errors.Join(err, a.remove(ctx, work, o, o.Address))
 	}
-	return startAll(ctx, a.member(work.Namespace, work.Rights), work.Objects, func(o Object) string { return o.Name })
+	for _, name := range work.Anonymous {
+		err = errors.Join(err, a.remove(ctx, work, Object{Kind: engine.Volume}, name))
+	}
+	return errors.Join(err, startAll(ctx, a.member(work.Namespace, work.Rights), work.Objects, func(o Object) string { return o.Name }))
 }
 
-// undo removes a copy only while its original is there, so it can never take the last of the data.
-func (a *Adopter) undo(ctx context.Context, work move) error {
-	space := a.namespaces.Space(work.Namespace)
+// undo starts the originals even if a copy cannot go yet.
+func (a *Adopter) undo(ctx context.Context, work move) (err error) {
 	for _, o := range slices.Backward(work.Objects) {
-		_, err := a.daemon.Inspect(ctx, o.Kind, o.Address)
-		if err == nil {
-			err = a.remove(ctx, o, space.Stored(o.Name))
-		}
-		if err != nil && !engine.IsNotFound(err) {
-			return err
+		if failure := a.removeCopy(ctx, work, o); !engine.IsNotFound(failure) {
+			err = errors.Join(err, failure)
 		}
 	}
-	return startAll(ctx, a.daemon, work.Objects, func(o Object) string { return o.Address })
+	return errors.Join(err, startAll(ctx, a.daemon, work.Objects, func(o Object) string { return o.Address }))
 }
 
-// remove takes a container's anonymous volumes with it. Those of an original have been copied.
-func (a *Adopter) remove(ctx context.Context, o Object, address string) error {
+// removeCopy does so only while the original is there, so it can never take the last of the data.
+func (a *Adopter) removeCopy(ctx context.Context, work move, o Object) error {
+	if _, err := a.daemon.Inspect(ctx, o.Kind, o.Address); err != nil {
+		return err
+	}
+	address, err := a.findCopy(ctx, work, o)
+	if address != "" {
+		err = a.remove(ctx, work, o, address)
+	}
+	if err != nil && !engine.IsNotFound(err) || o.Kind != engine.Container {
+		return err
+	}
+	committed, err := images.Namespace(work.Namespace).Stored(commitName(o.Name, o.Address))
+	if err != nil {
+		return nil //nolint:nilerr // So no image has that name.
+	}
+	return a.remove(ctx, work, Object{Kind: engine.Image}, committed)
+}
+
+// findCopy returns the address of the copy that a move made of o, or "" if another object has the name.
+func (a *Adopter) findCopy(ctx context.Context, work move, o Object) (string, error) {
+	var found struct {
+		ID     string
+		Labels map[string]string
+		Config struct{ Labels map[string]string }
+	}
+	stored := a.namespaces.Space(work.Namespace).Stored(o.Name)
+	description, err := a.daemon.Inspect(ctx, o.Kind, stored)
+	if err == nil {
+		err = json.Unmarshal(description, &found)
+	}
+	if err != nil || cmp.Or(found.Labels[copyLabel], found.Config.Labels[copyLabel]) != work.ID {
+		return "", err
+	}
+	return cmp.Or(found.ID, stored), nil
+}
+
+// remove takes a container's anonymous volumes with it. Those of an original have been copied. Any
+// other object stays if someone's container has taken it up.
+func (a *Adopter) remove(ctx context.Context, work move, o Object, address string) error {
 	var query url.Values
 	if o.Kind == engine.Container {
 		query = url.Values{"force": {"1"}, "v": {"1"}}
 	}
-	if err := a.daemon.Call(ctx, http.MethodDelete, o.path(address), query, nil, nil); !engine.IsNotFound(err) {
+	err := a.daemon.Call(ctx, http.MethodDelete, o.path(address), query, nil, nil)
+	if err == nil || engine.IsNotFound(err) {
+		return nil
+	}
+	if o.Kind == engine.Container {
 		return err
 	}
-	return nil
+	if user, _ := a.stranger(ctx, work, o.Kind, address); user != "" { // failing that, err stands
+		return nil
+	}
+	return err
 }
 
-// startAll starts the containers that were running. It fails only if a call was not answered: a
-// container that cannot start must not keep the move in the journal, to be started at any later time.
-func startAll(ctx context.Context, client *daemon.Client, objects []Object, address func(Object) string) error {
-	for _, o := range objects {
-		if !o.Running {
-			continue
-		}
-		err := client.Call(ctx, http.MethodPost, o.path(address(o))+"/start", nil, nil, nil)
-		if err != nil && !engine.AsError(err).Relayed && engine.AsError(err).Status >= http.StatusInternalServerError {
-			return err
+// usedBy has the filter of the containers that use an object.
+var usedBy = map[engine.Kind]string{engine.Volume: "volume", engine.Network: "network", engine.Image: "ancestor"}
+
+// stranger names a container that uses an object and has no part in the move, or returns "".
+func (a *Adopter) stranger(ctx context.Context, work move, kind engine.Kind, address string) (string, error) {
+	query := engine.FilterQuery(filters.NewArgs(filters.Arg(usedBy[kind], address)))
+	query.Set("all", "1")
+	var users []container.Summary
+	err := a.daemon.Get(ctx, "/containers/json", query, &users)
+	for _, row := range users {
+		isOriginal := slices.ContainsFunc(work.Objects, func(o Object) bool { return o.Address == row.ID })
+		isHelper := strings.HasPrefix(containerKey(row), "container/"+host.HelperPrefix)
+		if !isOriginal && !isHelper && row.Labels[copyLabel] != work.ID {
+			return containerKey(row), nil
 		}
 	}
-	return nil
+	return "", err
 }
 
 // stopped names the containers of a finished move that ran before it and do not now.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -24,8 +23,7 @@ import (
 func (p *Plan) checkSidecars(host *inventory) error {
 	for _, c := range p.containers {
 		_, staying := host.users(func(row container.Summary) bool {
-			other := container.NetworkMode(row.HostConfig.NetworkMode).ConnectedContainer()
-			return other == nameOf(c) || len(other) >= shortID && strings.HasPrefix(c.ID, other)
+			return isCalled(c, container.NetworkMode(row.HostConfig.NetworkMode).ConnectedContainer())
 		})
 		if len(staying) > 0 {
 			return fmt.Errorf("%s uses the network of the container %q: adopt that too, or remove it", staying[0], nameOf(c))
@@ -86,36 +84,45 @@ func (a *Adopter) checkNamesAreFree(ctx context.Context, plan *Plan) error {
 	return nil
 }
 
-// rehearse judges each container's create before anything is stopped, and notes the grants that it takes.
+// rehearse judges each network's and container's create before anything is stopped, and notes the grants that it takes.
 func (a *Adopter) rehearse(ctx context.Context, plan *Plan) error {
+	for _, n := range plan.networks {
+		if err := a.rehearseCreate(ctx, plan, "/networks/create", plan.networkLike(n)); err != nil {
+			return fmt.Errorf("the network %q: %w", n.Name, err)
+		}
+	}
 	for _, c := range plan.containers {
-		body, err := json.Marshal(plan.createLike(c))
-		if err != nil {
-			return err
-		}
-		r, err := http.NewRequestWithContext(ctx, http.MethodPost, "/containers/create?name="+url.QueryEscape(nameOf(c)), bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		r.Header.Set("Content-Type", "application/json")
-		answers, err := a.gateway.Rehearse(plan.namespace, plan.rights, r)
-		for _, answer := range answers {
-			switch {
-			case answer.Verb != authz.Use:
-			case answer.Allowed():
-				plan.addGrant(answer.Attributes)
-			case answer.Root():
-				return rootError(nameOf(c), answer.Attributes)
-			}
-		}
-		if err != nil {
+		if err := a.rehearseCreate(ctx, plan, "/containers/create?name="+url.QueryEscape(nameOf(c)), plan.createLike(c)); err != nil {
 			return fmt.Errorf("the container %q: %w", nameOf(c), err)
 		}
 	}
 	return nil
 }
 
-func rootError(name string, uses authz.Attributes) error {
-	return fmt.Errorf("the container %q uses %s %q, which is root on the host, and the namespace's members could take it over.\n"+
-		"Remove the container, and adopt its volumes", name, uses.FullResource(), uses.Name)
+func (a *Adopter) rehearseCreate(ctx context.Context, plan *Plan, target string, create any) error {
+	body, err := json.Marshal(create)
+	if err != nil {
+		return err
+	}
+	r, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	r.Header.Set("Content-Type", "application/json")
+	answers, err := a.gateway.Rehearse(plan.namespace, plan.rights, r)
+	for _, answer := range answers {
+		switch {
+		case answer.Verb != authz.Use:
+		case answer.Allowed():
+			plan.addGrant(answer.Attributes)
+		case answer.Root():
+			return rootError(answer.Attributes)
+		}
+	}
+	return err
+}
+
+func rootError(uses authz.Attributes) error {
+	return fmt.Errorf("it uses %s %q, which is root on the host, and the namespace's members could take it over.\n"+
+		"Remove it, and adopt the rest with its volumes", uses.FullResource(), uses.Name)
 }

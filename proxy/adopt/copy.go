@@ -1,8 +1,10 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,18 +21,16 @@ import (
 )
 
 // copy stops the originals, and makes their copies in the namespace. It starts none.
-func (a *Adopter) copy(ctx context.Context, plan *Plan, progress func(string)) error {
+func (a *Adopter) copy(ctx context.Context, plan *Plan, work move, progress func(string)) error {
 	member := a.member(plan.namespace, plan.rights)
 	for _, n := range plan.networks {
-		options := network.CreateOptions{
-			Driver: n.Driver, EnableIPv6: &n.EnableIPv6, Internal: n.Internal, Attachable: n.Attachable, Options: n.Options, Labels: n.Labels,
-		}
-		if err := member.Call(ctx, http.MethodPost, "/networks/create", nil, network.CreateRequest{Name: n.Name, CreateOptions: options}, nil); err != nil {
+		if err := member.Call(ctx, http.MethodPost, "/networks/create", nil, plan.networkLike(n), nil); err != nil {
 			return err
 		}
 	}
 	for _, v := range plan.volumes {
-		if err := member.Call(ctx, http.MethodPost, "/volumes/create", nil, volume.CreateOptions{Name: v.Name, Labels: v.Labels}, nil); err != nil {
+		options := volume.CreateOptions{Name: v.Name, Labels: plan.marked(v.Labels)}
+		if err := member.Call(ctx, http.MethodPost, "/volumes/create", nil, options, nil); err != nil {
 			return err
 		}
 	}
@@ -43,24 +43,35 @@ func (a *Adopter) copy(ctx context.Context, plan *Plan, progress func(string)) e
 			return err
 		}
 	}
+	lastStarts, err := a.lastStarts(ctx, plan)
+	if err != nil {
+		return err
+	}
 	for _, v := range plan.volumes {
 		progress("copying the volume " + v.Name)
+		if err := a.checkVolumeIsOurs(ctx, work, v.Name); err != nil {
+			return err
+		}
 		if err := a.copyVolume(ctx, v.Name, a.namespaces.Space(plan.namespace).Stored(v.Name)); err != nil {
 			return err
 		}
 	}
+	filled := map[string]string{}
 	for _, c := range plan.containers {
 		progress("copying the container " + nameOf(c))
-		if err := a.copyContainer(ctx, plan, member, c); err != nil {
+		if err := a.copyContainer(ctx, plan, member, c, filled); err != nil {
 			return fmt.Errorf("the container %q: %w", nameOf(c), err)
 		}
 	}
-	return a.checkUntouched(ctx, plan)
+	return a.checkUntouched(ctx, plan, work, lastStarts)
 }
 
-func (a *Adopter) copyContainer(ctx context.Context, plan *Plan, member *daemon.Client, c container.InspectResponse) (err error) {
+// copyContainer notes in filled the copy of each anonymous volume, by the original's name.
+func (a *Adopter) copyContainer(
+	ctx context.Context, plan *Plan, member *daemon.Client, c container.InspectResponse, filled map[string]string,
+) (err error) {
 	request := plan.createLike(c)
-	request.Image, err = a.giveImage(ctx, images.Namespace(plan.namespace), c)
+	request.Image, err = a.giveImage(ctx, plan, c)
 	if err != nil {
 		return err
 	}
@@ -74,7 +85,7 @@ func (a *Adopter) copyContainer(ctx context.Context, plan *Plan, member *daemon.
 			continue
 		}
 		connect := network.ConnectOptions{Container: created.ID, EndpointConfig: endpointLike(c, name)}
-		if err := member.Call(ctx, http.MethodPost, "/networks/"+url.PathEscape(name)+"/connect", nil, connect, nil); err != nil {
+		if err := member.Call(ctx, http.MethodPost, "/networks/"+name+"/connect", nil, connect, nil); err != nil {
 			return err
 		}
 	}
@@ -91,7 +102,15 @@ func (a *Adopter) copyContainer(ctx context.Context, plan *Plan, member *daemon.
 		if i < 0 {
 			return fmt.Errorf("its copy has no volume at %s", old.Destination)
 		}
-		if err := a.copyVolume(ctx, old.Name, made.Mounts[i].Name); err != nil {
+		target := made.Mounts[i].Name
+		if filled[old.Name] == target { // it has the volumes of another container
+			continue
+		}
+		if filled[old.Name] != "" || slices.Contains(slices.Collect(maps.Values(filled)), target) {
+			return fmt.Errorf("its copy would not share the anonymous volume at %s as it does: give it a named one", old.Destination)
+		}
+		filled[old.Name] = target
+		if err := a.copyVolume(ctx, old.Name, target); err != nil {
 			return err
 		}
 	}
@@ -101,13 +120,14 @@ func (a *Adopter) copyContainer(ctx context.Context, plan *Plan, member *daemon.
 // giveImage gives the namespace the container's image, unless it has one of that name, and returns
 // the name to create the copy from. For a container that has changed its own files, or whose image
 // has no name there, that is a commit.
-func (a *Adopter) giveImage(ctx context.Context, space images.Namespace, c container.InspectResponse) (string, error) {
+func (a *Adopter) giveImage(ctx context.Context, plan *Plan, c container.InspectResponse) (string, error) {
+	space := images.Namespace(plan.namespace)
 	var named struct{ ID string }
 	if stored, err := space.Stored(engine.ImageName(c.Config.Image, false)); err == nil && !engine.MayBeID(c.Config.Image) {
 		err := a.daemon.Get(ctx, "/images/"+stored+"/json", nil, &named)
 		if engine.IsNotFound(err) {
-			named.ID = c.Image
-			err = a.daemon.Call(ctx, http.MethodPost, "/images/"+c.Image+"/tag", tagQuery(stored), nil, nil)
+			named.ID = plan.latestImage(c.Config.Image)
+			err = a.daemon.Call(ctx, http.MethodPost, "/images/"+named.ID+"/tag", tagQuery(stored), nil, nil)
 		}
 		if err != nil {
 			return "", err
@@ -125,7 +145,7 @@ func (a *Adopter) giveImage(ctx context.Context, space images.Namespace, c conta
 		return c.Config.Image, nil
 	}
 
-	name := "adopted/" + authz.OwnNamespace(nameOf(c)) + ":" + c.ID[:shortID] // any container's name fits a repository's that way
+	name := commitName(nameOf(c), c.ID)
 	stored, err := space.Stored(name)
 	if err != nil {
 		return "", err
@@ -135,30 +155,75 @@ func (a *Adopter) giveImage(ctx context.Context, space images.Namespace, c conta
 	return name, a.daemon.Call(ctx, http.MethodPost, "/commit", query, nil, nil)
 }
 
+// latestImage is the ID that a name had for the youngest container. With an older one, Compose would downgrade that container.
+func (p *Plan) latestImage(name string) string {
+	others := func(c container.InspectResponse) bool { return c.Config.Image != name }
+	return slices.MaxFunc(slices.DeleteFunc(slices.Clone(p.containers), others), oldestFirst).Image
+}
+
+// commitName is the image of a container's own files.
+func commitName(name, id string) string {
+	return "adopted/" + authz.OwnNamespace(name) + ":" + id[:shortID] // any container's name fits a repository's that way
+}
+
 func tagQuery(stored string) url.Values {
 	colon := strings.LastIndex(stored, ":")
 	return url.Values{"repo": {stored[:colon]}, "tag": {stored[colon+1:]}}
 }
 
-// checkUntouched fails if one of the host's containers has run on the data since it was copied.
-func (a *Adopter) checkUntouched(ctx context.Context, plan *Plan) error {
-	host, err := a.readInventory(ctx)
-	if err != nil {
-		return err
-	}
+// lastStarts gives the time of each original's latest start, and fails if one runs.
+func (a *Adopter) lastStarts(ctx context.Context, plan *Plan) (times []string, err error) {
 	for _, c := range plan.containers {
 		var now container.InspectResponse
 		if err := a.daemon.Get(ctx, "/containers/"+c.ID+"/json", nil, &now); err != nil {
-			return err
+			return nil, err
 		}
-		if now.State.Running || now.State.StartedAt != c.State.StartedAt {
-			return fmt.Errorf("the container %q was started again meanwhile: stop it, and try again", nameOf(c))
+		if now.State.Running {
+			return nil, startedMeanwhile(c)
 		}
-		host.chosen["container"+c.Name] = true
+		times = append(times, now.State.StartedAt)
+	}
+	return times, nil
+}
+
+func startedMeanwhile(c container.InspectResponse) error {
+	return fmt.Errorf("the container %q was started again meanwhile: stop it, and try again", nameOf(c))
+}
+
+// checkVolumeIsOurs fails if a member has made or mounted the volume of that name, as a create passes for one that exists.
+func (a *Adopter) checkVolumeIsOurs(ctx context.Context, work move, name string) error {
+	address, err := a.findCopy(ctx, work, Object{Kind: engine.Volume, Name: name})
+	if err != nil {
+		return err
+	}
+	if address == "" {
+		return fmt.Errorf("a member made the volume %q meanwhile: remove it there first", name)
+	}
+	return a.checkUnused(ctx, work, name, address)
+}
+
+func (a *Adopter) checkUnused(ctx context.Context, work move, name, address string) error {
+	user, err := a.stranger(ctx, work, engine.Volume, address)
+	if user != "" {
+		return fmt.Errorf("%s took up the volume %q meanwhile", user, name)
+	}
+	return err
+}
+
+// checkUntouched fails if a container may have run on the data, or on its copy, since the originals stopped.
+func (a *Adopter) checkUntouched(ctx context.Context, plan *Plan, work move, before []string) error {
+	after, err := a.lastStarts(ctx, plan)
+	if err != nil {
+		return err
+	}
+	for i, c := range plan.containers {
+		if after[i] != before[i] {
+			return startedMeanwhile(c)
+		}
 	}
 	for _, v := range plan.volumes {
-		if _, others := host.users(mounting(v.Name)); len(others) > 0 {
-			return fmt.Errorf("%s took up the volume %q meanwhile", others[0], v.Name)
+		if err := cmp.Or(a.checkUnused(ctx, work, v.Name, v.Name), a.checkVolumeIsOurs(ctx, work, v.Name)); err != nil {
+			return err
 		}
 	}
 	return nil

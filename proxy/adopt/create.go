@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -23,9 +24,13 @@ func (p *Plan) createLike(c container.InspectResponse) container.CreateRequest {
 		config.Hostname = ""
 	}
 	config.MacAddress = "" //nolint:staticcheck // Inspect fills it in.
+	config.Labels = p.marked(config.Labels)
+	if config.Entrypoint == nil { // it was cleared, and must not be the image's again
+		config.Entrypoint = []string{}
+	}
 	host.CgroupParent = ""
 	host.ContainerIDFile = ""
-	host.NetworkMode = container.NetworkMode(p.byName(string(host.NetworkMode)))
+	host.NetworkMode = container.NetworkMode(p.byName(firstNetwork(c)))
 	host.PidMode = container.PidMode(p.byName(string(host.PidMode)))
 	host.IpcMode = container.IpcMode(p.byName(string(host.IpcMode)))
 	host.VolumesFrom = mapped(host.VolumesFrom, p.byName)
@@ -52,6 +57,37 @@ func (p *Plan) createLike(c container.InspectResponse) container.CreateRequest {
 		request.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{first: endpointLike(c, first)}}
 	}
 	return request
+}
+
+// networkLike is the create that makes a network like n, but for its addresses, which n still has.
+func (p *Plan) networkLike(n network.Summary) network.CreateRequest {
+	return network.CreateRequest{Name: n.Name, CreateOptions: network.CreateOptions{
+		Driver: n.Driver, EnableIPv6: &n.EnableIPv6, Internal: n.Internal, Attachable: n.Attachable, Options: n.Options, Labels: p.marked(n.Labels),
+	}}
+}
+
+// marked returns an original's labels for its copy.
+func (p *Plan) marked(original map[string]string) map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, original)
+	labels[copyLabel] = p.id
+	return labels
+}
+
+// firstNetwork is the container's network mode, unless that is a network's ID or one that it has left.
+func firstNetwork(c container.InspectResponse) string {
+	mode, joined := c.HostConfig.NetworkMode, c.NetworkSettings.Networks
+	name := string(mode)
+	if mode.IsDefault() {
+		name = network.NetworkBridge
+	}
+	switch {
+	case joined[name] != nil, mode.IsContainer(), mode.IsHost():
+		return string(mode)
+	case len(joined) == 0:
+		return network.NetworkNone
+	}
+	return slices.Min(slices.Collect(maps.Keys(joined)))
 }
 
 func endpointLike(c container.InspectResponse, networkName string) *network.EndpointSettings {

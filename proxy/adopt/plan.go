@@ -3,6 +3,7 @@ package adopt
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"net/url"
@@ -25,11 +26,12 @@ type Plan struct {
 	// Grants are what the containers use of the host. A member needs them to start, enter or recreate one.
 	Grants []authz.Attributes
 
+	id         string // the move's
 	namespace  string
 	rights     rights
 	networks   []network.Summary
 	volumes    []*volume.Volume
-	containers []container.InspectResponse // oldest first, as one can refer only to an older one
+	containers []container.InspectResponse // each after those that it needs
 	// copied names the volumes whose data is copied, the anonymous ones too.
 	copied []string
 }
@@ -43,7 +45,7 @@ func (p *Plan) Objects() (objects []Object) {
 		objects = append(objects, Object{Kind: engine.Volume, Name: v.Name, Address: v.Name})
 	}
 	for _, c := range p.containers {
-		objects = append(objects, Object{Kind: engine.Container, Name: nameOf(c), Address: c.ID, Running: c.State.Running})
+		objects = append(objects, Object{Kind: engine.Container, Name: nameOf(c), Address: c.ID, Running: c.State.Running, Awaits: p.awaitedBy(c)})
 	}
 	return objects
 }
@@ -73,7 +75,7 @@ func (a *Adopter) Plan(ctx context.Context, into string, names []string) (*Plan,
 			return nil, err
 		}
 	}
-	plan := &Plan{namespace: into, rights: rights{Kept: map[string][]string{}}}
+	plan := &Plan{id: rand.Text(), namespace: into, rights: rights{Kept: map[string][]string{}}}
 	for _, row := range host.containers {
 		if !host.chosen[containerKey(row)] {
 			continue
@@ -88,7 +90,7 @@ func (a *Adopter) Plan(ctx context.Context, into string, names []string) (*Plan,
 		plan.containers = append(plan.containers, c)
 		plan.addPublicPorts(c)
 	}
-	slices.SortFunc(plan.containers, func(a, b container.InspectResponse) int { return cmp.Compare(a.Created, b.Created) })
+	plan.containers = inStartOrder(plan.containers)
 	if err := plan.addStorage(host); err != nil {
 		return nil, err
 	}
@@ -193,7 +195,7 @@ func (p *Plan) addStorage(host *inventory) error {
 			}
 		case len(staying) > 0:
 			return fmt.Errorf("the volume %q is also used by %s: adopt that too, or remove it", v.Name, strings.Join(staying, ", "))
-		case isAnonymous(v.Name) && len(moving) > 1:
+		case isAnonymous(v.Name) && p.mountsOfTheirOwn(moving) > 1:
 			return fmt.Errorf("%s share an anonymous volume, which cannot move with both: give them a named one", strings.Join(moving, " and "))
 		default:
 			p.copied = append(p.copied, v.Name)
@@ -212,6 +214,16 @@ func (p *Plan) addStorage(host *inventory) error {
 	return nil
 }
 
+// mountsOfTheirOwn counts those of the containers that take no volumes from another.
+func (p *Plan) mountsOfTheirOwn(keys []string) (count int) {
+	for _, c := range p.containers {
+		if slices.Contains(keys, "container"+c.Name) && len(c.HostConfig.VolumesFrom) == 0 {
+			count++
+		}
+	}
+	return count
+}
+
 // keepVolume lets the moving containers borrow a volume whose data the daemon does not hold.
 func (p *Plan) keepVolume(v *volume.Volume, moving []string) error {
 	if isAnonymous(v.Name) { // its copy would be a second volume on the same data
@@ -220,7 +232,7 @@ func (p *Plan) keepVolume(v *volume.Volume, moving []string) error {
 	// A borrowed volume is not judged by what it binds.
 	binds := authz.Attributes{Verb: authz.Use, Resource: hostPaths, Name: v.Options["device"]}
 	if len(moving) > 0 && strings.Contains(v.Options["o"], "bind") && binds.Root() {
-		return rootError(strings.TrimPrefix(moving[0], "container/"), binds)
+		return fmt.Errorf("the container %q: %w", strings.TrimPrefix(moving[0], "container/"), rootError(binds))
 	}
 	p.rights.Kept[hostVolumes] = append(p.rights.Kept[hostVolumes], v.Name)
 	p.addGrant(authz.Attributes{Verb: authz.Use, Resource: hostVolumes, Name: v.Name})
@@ -238,6 +250,7 @@ func (p *Plan) addNetworks(host *inventory) error {
 		}
 		if len(staying) > 0 || n.Driver != "bridge" {
 			p.rights.Kept[hostNetworks] = append(p.rights.Kept[hostNetworks], n.Name)
+			p.addGrant(authz.Attributes{Verb: authz.Use, Resource: hostNetworks, Name: n.Name})
 			continue
 		}
 		p.networks = append(p.networks, n)
