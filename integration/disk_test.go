@@ -205,10 +205,10 @@ func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {
 	metrics := "127.0.0.1:" + testbed.Port()
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine, Env: []string{"DOCKGATE_METRICS_LISTEN=" + metrics}})
 	alice, bob := newTenant(t, gate, "alice"), newTenant(t, gate, "bob")
-	bob.Docker(t, "run", "-d", "--name", "small", "--network", "none", testbed.Image, "sleep", "600")
+	bob.Docker(t, "run", "-d", "--name", "small", "--stop-timeout", "0", "--network", "none", testbed.Image, "sleep", "600")
 	share := int64(usageOf(t, alice.Client).Limits[usage.Disk])
-	alice.Docker(t, "run", "-d", "--name", "hog", "--network", "none", "-v", "data:/data", testbed.Image, "sh", "-c",
-		fmt.Sprintf("fallocate -l %d /data/start; %s", share, strings.Replace(writer("/data/big"), "4194304", "2097152", 1)))
+	alice.Docker(t, "run", "-d", "--name", "hog", "--restart", "always", "--network", "none", "-v", "data:/data", testbed.Image, "sh", "-c",
+		fmt.Sprintf("test -f /data/start && exec sleep 600; fallocate -l %d /data/start; %s", share, strings.Replace(writer("/data/big"), "4194304", "2097152", 1)))
 	testbed.Eventually(t, "the writer to be stopped", func() bool { return strings.Contains(gate.Log(), "stopped a namespace") })
 	alice.Refused(t, "its share of the host's disk is", "create", testbed.Image)
 	alice.Refused(t, "as it kept writing", "start", "hog")
@@ -233,10 +233,27 @@ func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {
 			strings.Contains(string(page), `dockgate_namespace_limit{namespace="`+alice.Name+`",resource="disk"}`)
 	})
 
-	// What a running build writes has no owner yet.
-	alice.Docker(t, inData("rm", "/data/big")...)
-	dockerfile := "FROM " + testbed.Image + "\nRUN fallocate -l $(($(stat -f -c '%a*%S' /) - 10*1024*1024)) /big && sleep 600"
-	bob.Command("buildx", "build", "--network", "none", testbed.Files(t, map[string]string{"Dockerfile": dockerfile})).Fails(t, "disk is nearly full")
+	// The daemon's own restart does not lift the stop, though the container writes no more.
+	engine.Stop(t)
+	engine.Start(t)
+	testbed.Eventually(t, "the writer to be stopped again", func() bool { return strings.Contains(gate.Log(), "the daemon restarted them") })
+	wantLines(t, "its state", alice.Docker(t, "inspect", "-f", "{{.State.Status}}", "hog"), "exited")
+	bob.Docker(t, "start", "small")
+
+	// Build cache has no owner, and neither has what a running build writes. The disk is low at 51 MiB, and nearly full at 20.
+	alice.Docker(t, inData("rm", "/data/big", "/data/start")...)
+	leaving := func(mebibytes int, file string) string {
+		return fmt.Sprintf("fallocate -l $(($(stat -f -c '%%a*%%S' /) - %d*1024*1024)) %s", mebibytes, file)
+	}
+	build := func(command string) *testbed.Cmd {
+		return bob.Command("buildx", "build", "--network", "none", "--output", "type=cacheonly",
+			testbed.Files(t, map[string]string{"Dockerfile": "FROM " + testbed.Image + "\nRUN " + command}))
+	}
+	build(leaving(100, "/big")).OK(t)
+	alice.Docker(t, inData("sh", "-c", leaving(10, "/data/more"))...)
+	usageOf(t, alice.Client)
+	alice.Docker(t, "create", testbed.Image)
+	build(leaving(35, "/big")+" && sleep 600").Fails(t, "disk filled up while it ran")
 	engine.NeverSaw(t, "/system/df")
 }
 

@@ -82,7 +82,15 @@ func testGPUQuota(t *testing.T, gate *testbed.Gateway) {
 	if used := usageOf(t, user.Client); used.Name != team || used.Cell(usage.GPUs) != "1/1" || used.Cell(usage.Containers) != "3" {
 		t.Errorf("the use is %+v", used)
 	}
+	user.Docker(t, "update", "--restart", "always", "first")
+	user.Docker(t, "update", "--restart", "on-failure", "same")
 	user.Docker(t, "stop", "first", "same")
+	user.Refused(t, "as first, same, or stop them", "start", "other") // the daemon's next start would bring them back
+	user.Docker(t, "update", "--restart", "no", "first", "same")
+	user.Refused(t, "Start the container first", "update", "--restart", "always", "first")
+	user.Docker(t, "start", "same")
+	user.Docker(t, "update", "--restart", "unless-stopped", "same")
+	user.Docker(t, "stop", "same")
 	gate.Run(t, "grant", user.Name, "use", "gpus", "all")
 	user.Refused(t, `requested ["all"]`, runWith("--gpus all", "true")...)
 	user.Docker(t, "start", "other")

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/moby/sys/atomicwriter"
@@ -63,6 +64,15 @@ func (s *State) NextTenant(namespace string) error {
 
 // No namespace's name has an underscore.
 func stagesFile(t Tenant) string { return cmp.Or(string(t), "_host") + ".stages" }
+
+// WithStages lists the tenants of namespaces that have any.
+func (s *State) WithStages() (tenants []Tenant, err error) {
+	files, err := fs.Glob(os.DirFS(s.dir), stagesFile("[^_]*"))
+	for _, file := range files {
+		tenants = append(tenants, Tenant(strings.TrimSuffix(file, filepath.Ext(file))))
+	}
+	return tenants, err
+}
 
 // Stages lists what the tenant has built with the classic builder, the newest first.
 func (s *State) Stages(t Tenant) (stages []Stage, err error) {

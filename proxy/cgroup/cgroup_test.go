@@ -1,10 +1,13 @@
 package cgroup
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestEachNamespaceHasACgroupOfItsOwn(t *testing.T) {
@@ -69,5 +72,23 @@ func TestAMissingControllerSpoilsOnlyItsOwnLimit(t *testing.T) {
 	}
 	if err := (Place{quota: Limits{1 << 30, None, None}}).check(found); err == nil || !strings.Contains(err.Error(), "no memory.max") {
 		t.Errorf("a quota on memory: %v", err)
+	}
+}
+
+func TestAReportOnAnIdleNamespaceReadsNoOtherAndDoesNotWait(t *testing.T) {
+	cgroups := tree{root: t.TempDir(), driver: cgroupfs, unified: true}
+	for namespace, count := range map[string]string{"idle": "0", "busy": "3"} {
+		file := cgroups.file(namespace, "pids", "current")
+		if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(count), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	ended, end := context.WithCancel(t.Context()) // so a wait fails
+	end()
+	if report, err := cgroups.report(ended, "idle", time.Hour); err != nil || len(report.Namespaces) != 1 {
+		t.Errorf("got %+v, %v", report, err)
+	}
+	if _, err := cgroups.report(ended, "busy", time.Hour); err == nil {
+		t.Error("the use of CPUs was not sampled")
 	}
 }

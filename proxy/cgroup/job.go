@@ -40,7 +40,7 @@ const (
 	opWatch operation = "watch"
 	// opApply makes a namespace's cgroup and sets its limits. The result is [faults].
 	opApply operation = "apply"
-	// opRead gives a [Report].
+	// opRead gives a [Report], on every namespace if the request names none.
 	opRead operation = "read"
 	// opRemove removes a namespace's cgroup, in which nothing may run.
 	opRemove operation = "remove"
@@ -70,7 +70,7 @@ func serve(ctx context.Context, r request, _ *helper.Stream) (any, error) {
 	case opApply:
 		return t.apply(ctx, r.Namespace, r.Quota)
 	case opRead:
-		return t.report(ctx, r.Sample)
+		return t.report(ctx, r.Namespace, r.Sample)
 	case opRemove:
 		return nil, t.remove(ctx, r.Namespace)
 	}

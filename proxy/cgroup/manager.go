@@ -26,6 +26,8 @@ type Manager struct {
 	quotaOf func(namespace string) policy.Quota
 	// records is a folder with an empty file for each namespace that has a cgroup.
 	records string
+	// Returned, if set before the first call, is told when a helper starts, as it does after each start of the daemon.
+	Returned func()
 
 	session    atomic.Pointer[session]
 	connecting sync.Mutex
@@ -130,14 +132,15 @@ func (m *Manager) driver(ctx context.Context) (driver, error) {
 	return h.CgroupDriver, h.unfit()
 }
 
-// Read returns what each namespace uses. It takes as long as sample, over which it measures the use of CPUs.
-func (m *Manager) Read(ctx context.Context, sample time.Duration) (*Report, error) {
+// Read returns what one namespace uses, or each if only is empty. If any has a process, that takes as
+// long as sample, over which it measures the use of CPUs.
+func (m *Manager) Read(ctx context.Context, only string, sample time.Duration) (*Report, error) {
 	d, err := m.driver(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var report *Report
-	err = m.call(ctx, d, request{Operation: opRead, Sample: sample}, &report)
+	err = m.call(ctx, d, request{Operation: opRead, Namespace: only, Sample: sample}, &report)
 	return report, err
 }
 
@@ -151,7 +154,7 @@ func (m *Manager) Remove(ctx context.Context, namespace string) error {
 		return err
 	}
 	var report Report
-	if err := m.call(ctx, d, request{Operation: opRead}, &report); err != nil || report.Namespaces[namespace].Pids > 0 {
+	if err := m.call(ctx, d, request{Operation: opRead, Namespace: namespace}, &report); err != nil || report.Namespaces[namespace].Pids > 0 {
 		return err
 	}
 	// First, so that a gateway neither counts on the cgroup nor makes it again.

@@ -102,6 +102,9 @@ func (m *Manager) connect(retry bool) (*session, error) {
 		time.AfterFunc(failureLasts, s.end)
 	}
 	m.session.Store(s)
+	if s.err == nil && m.Returned != nil {
+		m.Returned()
+	}
 	return s, nil
 }
 

@@ -31,24 +31,26 @@ type Use struct {
 	Limits Limits
 }
 
-func (t tree) report(ctx context.Context, sample time.Duration) (*Report, error) {
+// report reads one namespace, or every one if only is empty.
+func (t tree) report(ctx context.Context, only string, sample time.Duration) (*Report, error) {
 	host, err := readMachine()
 	if err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(filepath.Join(t.hierarchy("pids"), t.topPath()))
+	names, err := t.namespaces(only)
 	if err != nil {
 		return nil, err
 	}
 	report := &Report{Default: host.allow(noLimits).Limits, Namespaces: map[string]Use{}}
 	read := map[string]time.Time{}
-	for _, entry := range entries {
-		if name, ok := t.namespace(entry.Name()); ok {
-			report.Namespaces[name] = t.use(name)
+	for _, name := range names {
+		use := t.use(name)
+		report.Namespaces[name] = use
+		if use.Pids > 0 { // the others use no CPU, and are not worth a wait
 			read[name] = time.Now()
 		}
 	}
-	if sample <= 0 {
+	if sample <= 0 || len(read) == 0 {
 		return report, nil
 	}
 	select {
@@ -56,12 +58,29 @@ func (t tree) report(ctx context.Context, sample time.Duration) (*Report, error)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	for name, before := range report.Namespaces {
-		use := t.use(name)
-		use.NanoCPUs = int64(max(use.CPUTime-before.CPUTime, 0).Seconds() / time.Since(read[name]).Seconds() * 1e9)
+	for name, at := range read {
+		before, use := report.Namespaces[name], t.use(name)
+		use.NanoCPUs = int64(max(use.CPUTime-before.CPUTime, 0).Seconds() / time.Since(at).Seconds() * 1e9)
 		report.Namespaces[name] = use
 	}
 	return report, nil
+}
+
+// namespaces lists those that have a cgroup, or of them just only.
+func (t tree) namespaces(only string) (names []string, err error) {
+	if only != "" {
+		if exists(filepath.Join(t.hierarchy("pids"), t.path(only))) {
+			names = append(names, only)
+		}
+		return names, nil
+	}
+	entries, err := os.ReadDir(filepath.Join(t.hierarchy("pids"), t.topPath()))
+	for _, entry := range entries {
+		if name, ok := t.namespace(entry.Name()); ok {
+			names = append(names, name)
+		}
+	}
+	return names, err
 }
 
 func (t tree) use(namespace string) Use {

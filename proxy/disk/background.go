@@ -29,6 +29,16 @@ func (m *Meter) Start(ctx context.Context, quota func(namespace string) *int64) 
 	go m.run(ctx)
 }
 
+// Wake has the running containers listed at once, as the daemon may have started some by their restart policies.
+func (m *Meter) Wake() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, a := range m.accounts {
+		a.due = a.due || len(a.running) > 0 // the same containers may be running anew
+	}
+	m.woken.Store(true)
+}
+
 func (m *Meter) run(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -42,7 +52,7 @@ func (m *Meter) run(ctx context.Context) {
 			return
 		}
 		active := m.anyActive()
-		if now := time.Now(); !now.Before(idlePoll) || active && !now.Before(activePoll) {
+		if now := time.Now(); m.woken.Swap(false) || !now.Before(idlePoll) || active && !now.Before(activePoll) {
 			idlePoll, activePoll = now.Add(pollIdle), now.Add(pollActive)
 			m.poll(ctx)
 		}
@@ -53,6 +63,9 @@ func (m *Meter) run(ctx context.Context) {
 				}
 				spaceFailed = time.Now()
 			}
+		}
+		if active {
+			m.guardSpace(ctx)
 		}
 		m.startDue(ctx)
 	}

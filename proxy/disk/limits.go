@@ -36,6 +36,9 @@ func keptFree(room int64) int64 { return min(room/5, 20*gibibyte) }
 // tight reports whether any namespace could be over its share. Until then, those without a quota are not measured.
 func (s Space) tight() bool { return s.Free < keptFree(s.Total) }
 
+// low reports whether unused build cache must go, though no namespace is over its share.
+func (s Space) low() bool { return s.Free < keptFree(s.Total)/4 }
+
 // nearlyFull reports whether builds and uploads must end. What they write has no owner until they finish.
 func (s Space) nearlyFull() bool { return s.Free < keptFree(s.Total)/10 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"dockgate/engine"
@@ -24,6 +25,11 @@ type Host interface {
 	// Stop ends the writing of a namespace's containers, and deletes nothing. It records that, if there
 	// were any or the Meter has ended transfers.
 	Stop(ctx context.Context, namespace, reason string, endedTransfers bool) error
+	// KeepStopped stops again what the daemon has restarted since a Stop. Once farOver is false, that Stop is over.
+	KeepStopped(ctx context.Context, namespace string, farOver bool) error
+	// TrimCache deletes unused build cache, the least used first, to free about that many bytes. It
+	// leaves what a build could still need in a namespace that is building.
+	TrimCache(ctx context.Context, bytes int64, building func(namespace string) bool) error
 }
 
 const (
@@ -41,12 +47,18 @@ const (
 type Meter struct {
 	host  Host
 	slots chan struct{}
+	// trimTurn is held while the build cache is trimmed, and guards trimmed.
+	trimTurn chan struct{}
+	trimmed  trim
+	// woken asks for a poll, and guarding says that [Meter.guardSpace] is at work.
+	woken, guarding atomic.Bool
 
 	mu sync.Mutex
 	// quota is nil until [Meter.Start]. Such a Meter measures when asked, and refuses and stops nothing.
 	quota    func(namespace string) *int64
 	accounts map[string]*account
 	space    Space
+	spaceAt  time.Time
 	// written adds up each fall of the free space. No namespace has grown by more than it has.
 	written  int64
 	polledAt time.Time
@@ -77,7 +89,7 @@ type account struct {
 
 // NewMeter returns a Meter that makes no call until it is asked or started.
 func NewMeter(host Host) *Meter {
-	return &Meter{host: host, slots: make(chan struct{}, atOnce), accounts: map[string]*account{}}
+	return &Meter{host: host, slots: make(chan struct{}, atOnce), trimTurn: make(chan struct{}, 1), accounts: map[string]*account{}}
 }
 
 // account needs the mutex.
@@ -151,11 +163,19 @@ func (m *Meter) Measure(ctx context.Context, namespace string, quota *int64, sin
 	return standingOf(*a.last, quota, m.space), nil
 }
 
-// refresh measures as the gateway's own work, so that no user's budget holds up what others wait for.
-func (m *Meter) refresh(caller context.Context, a *account, since time.Time) error {
+// ownWork ends with its caller, but is charged to nobody, so that no user's budget holds up what others wait for.
+func ownWork(caller context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(context.Background(), longestMeasuring)
+	stop := context.AfterFunc(caller, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+func (m *Meter) refresh(caller context.Context, a *account, since time.Time) error {
+	ctx, cancel := ownWork(caller)
 	defer cancel()
-	defer context.AfterFunc(caller, cancel)()
 	select {
 	case a.turn <- struct{}{}:
 		defer func() { <-a.turn }()
@@ -180,7 +200,11 @@ func (m *Meter) refresh(caller context.Context, a *account, since time.Time) err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return m.measure(ctx, a, since)
+	if err := m.measure(ctx, a, since); err != nil {
+		return err
+	}
+	m.enforce(ctx, a)
+	return nil
 }
 
 func (m *Meter) measure(ctx context.Context, a *account, since time.Time) error {
@@ -212,10 +236,31 @@ func (m *Meter) measure(ctx context.Context, a *account, since time.Time) error 
 	if first {
 		a.baseline = a.last.Used
 	}
-	if m.quota != nil {
-		m.stopIfWriting(a)
-	}
 	return nil
+}
+
+// enforce follows each measurement. The build cache gives way before anyone is over their share.
+func (m *Meter) enforce(ctx context.Context, a *account) {
+	m.mu.Lock()
+	started, measured := m.quota != nil, *a.last
+	overShare := standingOf(measured, nil, m.space).Over()
+	m.mu.Unlock()
+	if !started {
+		return
+	}
+	if overShare {
+		m.makeRoom(ctx, keptFree(measured.Used*5/4)*5/4, measured.At) // a quarter more than it must leave, so that this is rare
+	}
+	m.mu.Lock()
+	m.stopIfWriting(a)
+	farOver, stopping := standingOf(measured, m.quota(a.name), m.space).FarOver(), a.stopping
+	m.mu.Unlock()
+	if stopping {
+		return
+	}
+	if err := m.host.KeepStopped(ctx, a.name, farOver); err != nil && ctx.Err() == nil {
+		slog.Error("cannot keep a namespace stopped that is filling the disk", "namespace", a.name, "error", err)
+	}
 }
 
 func (m *Meter) readSpace(ctx context.Context) error {
@@ -226,7 +271,12 @@ func (m *Meter) readSpace(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.written += max(m.space.Free-space.Free, 0)
-	m.space = space
+	m.space, m.spaceAt = space, time.Now()
+	for _, a := range m.accounts {
+		for t := range a.transfers {
+			m.noteRoom(a, t)
+		}
+	}
 	return nil
 }
 

@@ -13,8 +13,10 @@ import (
 
 // fakeHost has one namespace, "a", on a disk of 100 GiB.
 type fakeHost struct {
-	mu                           sync.Mutex
-	used                         int64
+	mu   sync.Mutex
+	used int64
+	// cache is unused build cache, and building what a running build has written.
+	cache, building              int64
 	running                      bool
 	broken                       error
 	spaces, polls, walks, halted int
@@ -29,7 +31,7 @@ func (h *fakeHost) with(use func()) {
 func (h *fakeHost) FileSystem(context.Context) (space Space, _ error) {
 	h.with(func() {
 		h.spaces++
-		space = Space{Total: 100 * gibibyte, Free: 100*gibibyte - h.used}
+		space = Space{Total: 100 * gibibyte, Free: 100*gibibyte - h.used - h.cache - h.building}
 	})
 	return space, nil
 }
@@ -54,6 +56,13 @@ func (h *fakeHost) Items(context.Context, string, time.Time) (items []usage.Item
 
 func (h *fakeHost) Stop(context.Context, string, string, bool) error {
 	h.with(func() { h.halted, h.running = h.halted+1, false })
+	return nil
+}
+
+func (h *fakeHost) KeepStopped(context.Context, string, bool) error { return nil }
+
+func (h *fakeHost) TrimCache(_ context.Context, bytes int64, _ func(string) bool) error {
+	h.with(func() { h.cache = max(h.cache-bytes, 0) })
 	return nil
 }
 
@@ -156,6 +165,79 @@ func TestOnlyAQuotaRefusesWhenNothingCanBeMeasured(t *testing.T) {
 			if _, err := m.Exceeded(t.Context(), "a", Standing.Over); (err != nil) != (quota != nil) {
 				t.Errorf("with a quota: %t, the error is %v", quota != nil, err)
 			}
+		})
+	}
+}
+
+func TestBuildCacheGivesWayBeforeAnyoneIsRefused(t *testing.T) {
+	for name, c := range map[string]struct{ used, cache, least, most int64 }{
+		"plenty of room":    {used: 10, cache: 70, least: 70, most: 70},
+		"tight, none over":  {used: 10, cache: 80, least: 80, most: 80},
+		"over by the cache": {used: 60, cache: 30, least: 20, most: 25},
+		"nearly full":       {cache: 99, least: 90, most: 90},
+	} {
+		h := &fakeHost{running: true, used: c.used * gibibyte, cache: c.cache * gibibyte}
+		on(t, h, nil, func(t *testing.T, m *Meter) {
+			_, err := m.Measure(t.Context(), "a", nil, time.Now())
+			over, failure := m.Exceeded(t.Context(), "a", Standing.Over)
+			if err := errors.Join(err, failure, m.Transfer(t.Context(), "a", func(error) {})); err != nil || over != nil {
+				t.Errorf("%s: refused with %v, %v", name, over, err)
+			}
+			time.Sleep(time.Hour)
+			h.with(func() {
+				if h.cache < c.least*gibibyte || h.cache > c.most*gibibyte {
+					t.Errorf("%s: %s of cache is left", name, usage.Bytes(h.cache))
+				}
+			})
+		})
+	}
+}
+
+func TestABuildThatFillsTheDiskEndsBeforeOthersDo(t *testing.T) {
+	h := &fakeHost{cache: 30 * gibibyte}
+	on(t, h, nil, func(t *testing.T, m *Meter) {
+		begin := func(namespace string) context.Context {
+			ctx, cancel := context.WithCancelCause(t.Context())
+			if err := m.Transfer(ctx, namespace, cancel); err != nil {
+				t.Fatal(err)
+			}
+			return ctx
+		}
+		hog := begin("hog")
+		var other context.Context
+		for step := 0; step < 400 && hog.Err() == nil; step++ {
+			if step == 370 {
+				other = begin("other")
+			}
+			h.with(func() { h.building += gibibyte / 4 })
+			time.Sleep(time.Second)
+		}
+		h.with(func() {
+			if h.cache > 0 || h.building < 95*gibibyte || h.building > 97*gibibyte || other.Err() != nil {
+				t.Fatalf("it ended at %s, beside %s of cache", usage.Bytes(h.building), usage.Bytes(h.cache))
+			}
+			h.building = 99 * gibibyte
+		})
+		time.Sleep(2 * time.Second)
+		if other.Err() == nil || m.Transfer(t.Context(), "other", func(error) {}) == nil {
+			t.Error("builds go on though the disk is nearly full")
+		}
+	})
+}
+
+func TestTheDaemonsReturnIsMeasuredAtOnce(t *testing.T) {
+	for _, ranBefore := range []bool{false, true} {
+		h := &fakeHost{running: ranBefore}
+		on(t, h, new(int64(gibibyte)), func(t *testing.T, m *Meter) {
+			time.Sleep(15500 * time.Millisecond)
+			h.with(func() { h.running, h.walks = true, 0 })
+			m.Wake()
+			time.Sleep(2 * time.Second)
+			h.with(func() {
+				if h.walks == 0 {
+					t.Errorf("no measurement; a container ran before: %t", ranBefore)
+				}
+			})
 		})
 	}
 }

@@ -14,13 +14,17 @@ type transfer struct {
 	cancel context.CancelCauseFunc
 	// measured says that what it writes shows in its namespace's use meanwhile.
 	measured bool
+	// room is its namespace's when it began. Any other than a measured one is taken to have written
+	// all that the disk has lost since.
+	room int64
 }
 
 // Transfer admits a build, a pull or an upload that lasts until ctx ends. The Meter calls cancel if
-// the namespace is stopped, or the host's disk is nearly full.
+// the namespace is stopped, most of its room goes meanwhile, or the host's disk is nearly full.
 func (m *Meter) Transfer(ctx context.Context, namespace string, cancel context.CancelCauseFunc) error {
 	if m.checkFull() != nil {
 		_ = m.readSpace(ctx) // failing that, the earlier reading stands
+		m.relieve(ctx, time.Now())
 	}
 	if err := m.checkFull(); err != nil {
 		return err
@@ -48,6 +52,9 @@ func (m *Meter) track(ctx context.Context, namespace string, t *transfer) {
 	defer m.mu.Unlock()
 	a := m.account(namespace)
 	a.transfers[t] = true
+	if time.Since(m.spaceAt) < pollActive { // otherwise the next reading does it
+		m.noteRoom(a, t)
+	}
 	context.AfterFunc(ctx, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -71,6 +78,15 @@ func fullError(space Space) error {
 		usage.Bytes(space.Free), usage.Bytes(space.Total))
 }
 
+// noteRoom needs the mutex. Room that is made while the transfer lasts counts too.
+func (m *Meter) noteRoom(a *account, t *transfer) {
+	room := m.space.Free
+	if a.last != nil && t.room == 0 {
+		room += a.last.Used
+	}
+	t.room = max(t.room, min(room, m.space.Total))
+}
+
 // endTransfersIfFull needs the mutex.
 func (m *Meter) endTransfersIfFull(a *account) {
 	if !m.space.nearlyFull() {
@@ -81,4 +97,26 @@ func (m *Meter) endTransfersIfFull(a *account) {
 			t.cancel(fullError(m.space))
 		}
 	}
+}
+
+// overran reports whether the transfer has left too little of its room. The line lies past the one at
+// which a namespace's containers are stopped, so that their writing ends nobody else's build.
+func (t *transfer) overran(space Space) bool { return !t.measured && space.Free < keptFree(t.room)/4 }
+
+// overruns lists the transfers that [transfer.overran]. It needs the mutex.
+func (m *Meter) overruns() (found []*transfer) {
+	for _, a := range m.accounts {
+		for t := range a.transfers {
+			if t.overran(m.space) {
+				found = append(found, t)
+			}
+		}
+	}
+	return found
+}
+
+func overrunError(space Space) error {
+	return engine.Errorf(http.StatusForbidden, "this was ended, as the host's disk filled up while it ran (%s free of %s).\n"+
+		"Write less, remove what you no longer need, as with docker system prune, or ask an administrator to make room.",
+		usage.Bytes(space.Free), usage.Bytes(space.Total))
 }

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
-	"net/url"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,7 +22,9 @@ import (
 	"dockgate/authz"
 	"dockgate/engine"
 	"dockgate/internal/records"
+	"dockgate/proxy/build"
 	"dockgate/proxy/build/buildkit"
+	"dockgate/proxy/build/classic"
 	"dockgate/proxy/disk"
 	"dockgate/proxy/images"
 	"dockgate/proxy/usage"
@@ -32,21 +33,23 @@ import (
 // diskHost implements [disk.Host].
 type diskHost struct {
 	*Manager
-	files disk.Files
+	files      disk.Files
+	buildState *build.State
 	// The daemon lists these only for the whole host.
 	volumes     sharedList[Item]
 	images      sharedList[heldImage]
 	cacheMounts sharedList[buildkit.CacheMount]
 	// layers is by image ID.
 	layers *lru.Cache[string, []disk.Layer]
-	// stops is by namespace.
-	stops records.Folder[usage.Stop]
+	// stops is by namespace. changingStops is held to write one.
+	stops         records.Folder[diskStop]
+	changingStops sync.Mutex
 	// report is told of each stop.
 	report func(namespace string, stop usage.Stop)
 }
 
 func newDiskHost(m *Manager, o Options) *diskHost {
-	h := &diskHost{Manager: m, files: disk.Files{Lookups: o.Lookups, Helpers: o.Helpers}}
+	h := &diskHost{Manager: m, files: disk.Files{Lookups: o.Lookups, Helpers: o.Helpers}, buildState: build.NewState(o.StateDir)}
 	h.layers, _ = lru.New[string, []disk.Layer](1 << 14) // fails only for a size below 1
 	h.stops.Dir = filepath.Join(o.StateDir, "disk-stops")
 	return h
@@ -247,47 +250,20 @@ func (h *diskHost) cacheSizes(ctx context.Context, owner string, since time.Time
 	return items, err
 }
 
-// Stop implements [disk.Host].
-func (h *diskHost) Stop(ctx context.Context, owner, reason string, endedTransfers bool) error {
-	var running []Item
-	err := h.eachCounted(ctx, owner, func(item Item, c container.Summary) {
-		if c.State != container.StatePaused {
-			running = append(running, item)
-		}
-	})
-	stop := usage.Stop{Time: time.Now().UTC(), Reason: reason}
-	stopped, failures := make([]bool, len(running)), make([]error, len(running))
-	var stopping sync.WaitGroup
-	for i, item := range running {
-		stopping.Go(func() { stopped[i], failures[i] = h.stopWriter(ctx, item.address) })
+// TrimCache implements [disk.Host]. The classic builder's stages go last and whole, as they have no size of their own.
+func (h *diskHost) TrimCache(ctx context.Context, bytes int64, building func(namespace string) bool) error {
+	freed, err := buildkit.Trim(ctx, h.writer, bytes)
+	if freed > 0 {
+		slog.Info("deleted unused build cache, as the daemon's disk is filling", "size", usage.Bytes(freed))
 	}
-	stopping.Wait()
-	for i, item := range running {
-		if stopped[i] {
-			stop.Containers = append(stop.Containers, countedName(item.owner, item.Name))
+	if freed >= bytes {
+		return err
+	}
+	tenants, failure := h.buildState.WithStages()
+	for _, tenant := range tenants {
+		if !building(authz.QuotaOwner(string(tenant))) {
+			err = errors.Join(err, classic.RemoveStages(ctx, h.writer, h.buildState, tenant))
 		}
 	}
-	slices.Sort(stop.Containers)
-	if len(stop.Containers) > 0 || endedTransfers {
-		failures = append(failures, h.stops.Put(owner, stop))
-		h.report(owner, stop)
-	}
-	return errors.Join(err, errors.Join(failures...))
-}
-
-// stopWriter only pauses a container with --rm, as the daemon would delete it and its anonymous volumes.
-func (h *diskHost) stopWriter(ctx context.Context, id string) (stopped bool, err error) {
-	var c struct{ HostConfig container.HostConfig }
-	err = h.inspect(ctx, engine.Container, id, &c)
-	switch {
-	case err != nil:
-	case c.HostConfig.AutoRemove:
-		err = h.writer.Call(ctx, http.MethodPost, "/containers/"+id+"/pause", nil, nil, nil)
-	default:
-		err = h.writer.Call(ctx, http.MethodPost, "/containers/"+id+"/stop", url.Values{"t": {"1"}}, nil, nil)
-	}
-	if err != nil && (engine.IsNotFound(err) || engine.AsError(err).Status == http.StatusConflict) { // it has ended meanwhile
-		return false, nil
-	}
-	return err == nil, err
+	return errors.Join(err, failure)
 }

@@ -106,13 +106,17 @@ func cannotWrite(config *container.HostConfig) bool {
 }
 
 // admitStart lets what exists run again until the namespace is far past its quota. Others can
-// push it far past its share, so that counts only once it has been stopped.
+// push it far past its share, so that counts only while a stop holds.
 func (s *Scope) admitStart(ctx context.Context, _ *api.Plan) error {
 	standing, err := s.exceeded(ctx, func(standing disk.Standing) bool {
-		return standing.FarOverQuota || standing.FarOver() && s.diskHost.recentStop(s.quotaOwner()) != nil
+		return standing.FarOverQuota || standing.FarOver() && s.diskHost.lastStop(s.quotaOwner()).Holds
 	})
-	if standing == nil {
+	if err != nil {
 		return err
+	}
+	if standing == nil {
+		_ = s.diskHost.KeepStopped(ctx, s.quotaOwner(), false) // failing that, the next measurement ends the stop
+		return nil
 	}
 	c, err := describe[startable](ctx, s, s.Target())
 	if err != nil || cannotWrite(&c.HostConfig) || !c.isStartedBy(s.Route) {

@@ -14,14 +14,16 @@ import (
 	"dockgate/internal/keylock"
 )
 
-// A container holds its GPUs while it runs, and a device that several have counts once.
+// A container holds its GPUs while it runs, or the daemon could start it without a request. A device
+// that several have counts once.
 
 // startable is what the quota needs to know of a container.
 type startable struct {
-	ID         string
-	State      struct{ Running, Paused bool }
-	Config     struct{ Env []string }
-	HostConfig container.HostConfig
+	ID           string
+	State        container.State
+	RestartCount int
+	Config       struct{ Env []string }
+	HostConfig   container.HostConfig
 }
 
 // starts has the routes that give a container its devices.
@@ -30,6 +32,36 @@ var starts = engine.Table(map[string]bool{"POST /containers/{*}/start": true, "P
 // isStartedBy is false for a start of a container that runs, which the daemon answers with a 304.
 func (c *startable) isStartedBy(route *engine.Route) bool {
 	return !c.State.Running || c.State.Paused || route.Has(engine.Restarts)
+}
+
+// comesBack reports whether the daemon, at its own next start, starts a container that has exited.
+// Only unless-stopped remembers that a user stopped it.
+func (c *startable) comesBack() bool {
+	switch policy := c.HostConfig.RestartPolicy; {
+	case policy.IsOnFailure():
+		return c.State.ExitCode != 0 && (policy.MaximumRetryCount == 0 || c.RestartCount < policy.MaximumRetryCount)
+	case policy.IsUnlessStopped():
+		return c.State.Error != "" // its last start failed
+	default:
+		return policy.IsAlways()
+	}
+}
+
+// checkRestartPolicy refuses to give one to a stopped container with GPUs, which the daemon could then start uncounted.
+func (s *Scope) checkRestartPolicy(ctx context.Context, policy container.RestartPolicy) error {
+	if s.limits.Quota.GPUs == nil || policy.IsNone() {
+		return nil
+	}
+	c, err := describe[startable](ctx, s, s.Target())
+	if err != nil || c.State.Running {
+		return err
+	}
+	devices, err := host.GPUsOf(ctx, s.lookups, &c.HostConfig, c.Config.Env)
+	if err != nil || len(devices) == 0 {
+		return err
+	}
+	return engine.Errorf(http.StatusForbidden, "User %q cannot give a stopped container with GPUs a restart policy, as the daemon could then "+
+		"start it past the quota.gpus of the namespace %q.\nStart the container first.", s.User.Name, s.quotaOwner())
 }
 
 // reserveGPUs checks a start against quota.gpus. It returns a lock if the container has any, under
@@ -58,12 +90,11 @@ func (s *Scope) reserveGPUs(ctx context.Context) (*keylock.Lock, error) {
 }
 
 func (s *Scope) checkGPUs(ctx context.Context, asked []string) error {
-	var running []Item
-	err := s.eachCounted(ctx, s.quotaOwner(), func(item Item, _ container.Summary) { running = append(running, item) })
+	candidates, err := s.mayHoldGPUs(ctx, s.quotaOwner())
 	if err != nil {
 		return err
 	}
-	held, holders, err := s.heldGPUs(ctx, running)
+	held, holders, err := s.heldGPUs(ctx, candidates)
 	if err != nil {
 		return err
 	}
@@ -75,7 +106,8 @@ func (s *Scope) checkGPUs(ctx context.Context, asked []string) error {
 	advice := "Name fewer devices, as with --gpus device=0."
 	holders = slices.DeleteFunc(holders, func(name string) bool { return !s.mayName(name) })
 	if len(holders) > 0 {
-		advice = "Use the same devices as " + strings.Join(holders, ", ") + ", or stop them: a stopped container holds none."
+		advice = "Use the same devices as " + strings.Join(holders, ", ") + ", or stop them. A stopped container holds none, " +
+			"unless the daemon could restart it: docker update --restart no CONTAINER"
 	}
 	switch {
 	case slices.Contains(after, host.AllGPUs):
@@ -87,31 +119,50 @@ func (s *Scope) checkGPUs(ctx context.Context, asked []string) error {
 		"%s\nOr ask an administrator to raise spec.quota.gpus of the Namespace.", s.User.Name, s.quotaOwner(), asked, held, limit, advice)
 }
 
-// heldGPUs returns the devices of running containers, and the names of those that have any.
-func (m *Manager) heldGPUs(ctx context.Context, running []Item) (devices, holders []string, err error) {
-	for _, item := range running {
-		own, known := m.gpus.Get(item.address)
-		if !known {
-			var c startable
-			err = m.inspect(ctx, engine.Container, item.address, &c)
-			if engine.IsNotFound(err) {
-				continue
-			}
-			if err == nil {
-				own, err = host.GPUsOf(ctx, m.lookups, &c.HostConfig, c.Config.Env)
-			}
-			if err != nil {
-				return nil, nil, err
-			}
-			m.gpus.Add(item.address, own)
+// mayHoldGPUs lists the containers of an owner's, or of all, that have ever started. Those that run are kept.
+func (m *Manager) mayHoldGPUs(ctx context.Context, owner string) (items []Item, err error) {
+	err = m.eachCounted(ctx, owner, func(item Item, c container.Summary) {
+		if item.kept = isRunning(c); item.kept || c.State == container.StateExited {
+			items = append(items, item)
+		}
+	}, "all")
+	return items, err
+}
+
+// heldGPUs returns the devices that the items of [Manager.mayHoldGPUs] hold, and the names of those that hold any.
+func (m *Manager) heldGPUs(ctx context.Context, candidates []Item) (devices, holders []string, err error) {
+	for _, item := range candidates {
+		own, err := m.gpusHeldBy(ctx, item)
+		if err != nil && !engine.IsNotFound(err) {
+			return nil, nil, err
 		}
 		if len(own) > 0 {
 			devices = append(devices, own...)
 			holders = append(holders, countedName(item.owner, item.Name))
 		}
 	}
+	slices.Sort(holders)
 	devices, err = m.distinctGPUs(ctx, devices)
 	return devices, holders, err
+}
+
+func (m *Manager) gpusHeldBy(ctx context.Context, item Item) ([]string, error) {
+	if devices, known := m.gpus.Get(item.address); known && (len(devices) == 0 || item.kept) {
+		return devices, nil
+	}
+	var c startable
+	if err := m.inspect(ctx, engine.Container, item.address, &c); err != nil {
+		return nil, err
+	}
+	devices, err := host.GPUsOf(ctx, m.lookups, &c.HostConfig, c.Config.Env)
+	if err != nil {
+		return nil, err
+	}
+	m.gpus.Add(item.address, devices)
+	if !c.State.Running && !c.comesBack() {
+		return nil, nil
+	}
+	return devices, nil
 }
 
 // distinctGPUs puts the host's numbered devices in the place of [host.AllGPUs], if the daemon lists them.

@@ -98,6 +98,7 @@ func NewManager(o Options) *Manager {
 	m.gpus, _ = lru.New[string, []string](1 << 14)
 	m.diskHost = newDiskHost(m, o)
 	m.meter = disk.NewMeter(m.diskHost)
+	m.cgroups.Returned = m.meter.Wake
 	return m
 }
 

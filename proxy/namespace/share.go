@@ -66,7 +66,11 @@ func (s *Scope) checkShare(ctx context.Context) error {
 }
 
 func (s *Scope) updateContainer(ctx context.Context) (*api.Plan, error) {
-	change := s.Body.(*container.UpdateConfig).Resources
+	update := s.Body.(*container.UpdateConfig)
+	if err := s.checkRestartPolicy(ctx, update.RestartPolicy); err != nil {
+		return nil, err
+	}
+	change := update.Resources
 	changesLimits := change.Memory|change.MemorySwap|change.NanoCPUs|change.CPUQuota|change.CPUPeriod != 0 || change.PidsLimit != nil
 	if !changesLimits || !cgroup.Limited(s.limits.Quota) {
 		return s.forward(ctx)

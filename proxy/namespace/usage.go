@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
 
 	"dockgate/authz"
@@ -25,13 +24,18 @@ func (m *Manager) Usage(ctx context.Context, snapshot *policy.Snapshot, only str
 	for _, defined := range snapshot.Namespaces() {
 		r.of(defined.Name)
 	}
+	var cgroups *cgroup.Report
+	var sampling errgroup.Group
+	sampling.Go(func() (err error) { // beside the rest, as it mostly waits
+		cgroups, err = r.Cgroups().Read(ctx, only, cpuSample)
+		return err
+	})
 	if err := r.countObjects(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.countGPUs(ctx); err != nil {
 		return nil, err
 	}
-	r.readCgroups(ctx)
 	var measuring errgroup.Group
 	measuring.SetLimit(2) // which leaves the meter room for its own
 	list := []*usage.Namespace{}
@@ -42,7 +46,12 @@ func (m *Manager) Usage(ctx context.Context, snapshot *policy.Snapshot, only str
 			return ctx.Err()
 		})
 	}
-	return list, measuring.Wait()
+	if err := measuring.Wait(); err != nil {
+		return nil, err
+	}
+	err := sampling.Wait()
+	r.addCgroups(cgroups, err)
+	return list, nil
 }
 
 // usageReport is one call of [Manager.Usage].
@@ -99,14 +108,15 @@ func (r usageReport) countObjects(ctx context.Context) error {
 }
 
 func (r usageReport) countGPUs(ctx context.Context) error {
-	running := map[*usage.Namespace][]Item{}
-	err := r.eachCounted(ctx, r.only, func(item Item, _ container.Summary) {
-		running[r.of(item.owner)] = append(running[r.of(item.owner)], item)
-	})
+	candidates, err := r.mayHoldGPUs(ctx, r.only)
 	if err != nil {
 		return err
 	}
-	for n, containers := range running {
+	byOwner := map[*usage.Namespace][]Item{}
+	for _, item := range candidates {
+		byOwner[r.of(item.owner)] = append(byOwner[r.of(item.owner)], item)
+	}
+	for n, containers := range byOwner {
 		devices, _, err := r.heldGPUs(ctx, containers)
 		if err != nil {
 			return err
@@ -123,12 +133,8 @@ func (r usageReport) countGPUs(ctx context.Context) error {
 // cpuSample is the time over which the use of CPUs is measured.
 const cpuSample = 250 * time.Millisecond
 
-// readCgroups gives the limits that the kernel holds, or would hold for a namespace that has run nothing.
-func (r usageReport) readCgroups(ctx context.Context) {
-	if len(r.byName) == 0 {
-		return
-	}
-	report, err := r.Cgroups().Read(ctx, cpuSample)
+// addCgroups gives the limits that the kernel holds, or would hold for a namespace that has run nothing.
+func (r usageReport) addCgroups(report *cgroup.Report, err error) {
 	for name, n := range r.byName {
 		if err != nil {
 			n.Problems = append(n.Problems, "memory, CPUs and pids cannot be measured: "+r.meter.Reason(err))
@@ -165,13 +171,4 @@ func (r usageReport) measureDisk(ctx context.Context, n *usage.Namespace, since 
 	if standing.Limit < math.MaxInt64 {
 		n.Limits[usage.Disk] = float64(standing.Limit)
 	}
-}
-
-// recentStop returns nil if there was none within a week, or its record cannot be read.
-func (h *diskHost) recentStop(owner string) *usage.Stop {
-	stop, _ := h.stops.Get(owner) // the next stop replaces a damaged one
-	if stop == nil || time.Since(stop.Time) > 7*24*time.Hour {
-		return nil
-	}
-	return stop
 }

@@ -100,6 +100,29 @@ func (d Data) Remove(ctx context.Context, upstream *daemon.Client) error {
 	})
 }
 
+// Trim deletes records that no build and no image uses, the least used first, until it has freed that
+// many bytes or none is left. It returns how many it freed.
+func Trim(ctx context.Context, upstream *daemon.Client, bytes int64) (freed int64, err error) {
+	err = withControl(ctx, upstream, func(builder control.ControlClient) error {
+		usage, err := builder.DiskUsage(ctx, &control.DiskUsageRequest{}, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+		if err != nil || len(usage.Record) == 0 {
+			return err
+		}
+		kept := -bytes
+		for _, record := range usage.Record {
+			if !record.Shared {
+				kept += record.Size
+			}
+		}
+		removed, err := builder.Prune(ctx, &control.PruneRequest{ReservedSpace: max(kept, 0)})
+		if err != nil {
+			return err
+		}
+		return drain(removed, func(record *control.UsageRecord) { freed += record.Size })
+	})
+	return freed, err
+}
+
 func withControl(ctx context.Context, upstream *daemon.Client, use func(control.ControlClient) error) error {
 	upgraded, err := upgrade(ctx, upstream)
 	if err != nil {

@@ -1,0 +1,103 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// Most of the build cache has no owner, and counts against no limit. So it gives way: what no build
+// uses is deleted before anyone is refused for want of space, and a build ends that takes too much.
+
+// trim is one deletion of build cache.
+type trim struct {
+	began, ended time.Time
+	// wanted is the free space that it was to make.
+	wanted int64
+}
+
+// guardSpace keeps a disk that is low from filling. It returns at once.
+func (m *Meter) guardSpace(ctx context.Context) {
+	m.mu.Lock()
+	low, overrun := m.space.low(), len(m.overruns()) > 0
+	m.mu.Unlock()
+	if !low || m.guarding.Swap(true) {
+		return
+	}
+	since := time.Now()
+	if !overrun {
+		since = since.Add(-pollActive)
+	}
+	go func() {
+		defer m.guarding.Store(false)
+		m.relieve(ctx, since)
+		if !overrun {
+			return
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, t := range m.overruns() {
+			t.cancel(overrunError(m.space))
+		}
+	}()
+}
+
+// relieve makes twice the room that a disk needs not to be low.
+func (m *Meter) relieve(ctx context.Context, since time.Time) {
+	m.mu.Lock()
+	wanted := keptFree(m.space.Total) / 2
+	m.mu.Unlock()
+	m.makeRoom(ctx, wanted, since)
+}
+
+// makeRoom deletes unused build cache until wanted bytes are free, unless that was tried after since.
+// It only logs a failure, as its callers go by the free space.
+func (m *Meter) makeRoom(caller context.Context, wanted int64, since time.Time) {
+	ctx, cancel := ownWork(caller)
+	defer cancel()
+	select {
+	case m.trimTurn <- struct{}{}:
+		defer func() { <-m.trimTurn }()
+	case <-ctx.Done():
+		return
+	}
+	last := m.trimmed
+	if !last.began.Before(since) && last.wanted >= wanted || m.lacks(wanted) <= 0 {
+		return
+	}
+	select {
+	case <-time.After(time.Until(last.ended.Add(min(last.ended.Sub(last.began), tick)))):
+	case <-ctx.Done():
+		return
+	}
+	began := time.Now()
+	err := m.readSpace(ctx)
+	if lacking := m.lacks(wanted); err == nil && lacking > 0 {
+		err = errors.Join(m.host.TrimCache(ctx, lacking, m.building), m.readSpace(ctx))
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	m.trimmed = trim{began: began, ended: time.Now(), wanted: wanted}
+	if err != nil {
+		slog.Warn("cannot delete build cache to make room on the daemon's disk", "error", err)
+	}
+}
+
+func (m *Meter) lacks(wanted int64) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return wanted - m.space.Free
+}
+
+func (m *Meter) building(namespace string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for t := range m.account(namespace).transfers {
+		if !t.measured {
+			return true
+		}
+	}
+	return false
+}
