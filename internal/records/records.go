@@ -13,6 +13,30 @@ import (
 	"github.com/moby/sys/atomicwriter"
 )
 
+// Read decodes the record in one file. If there is none, the error is [fs.ErrNotExist].
+func Read[T any](path string) (record T, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return record, err
+	}
+	if err := json.Unmarshal(data, &record); err != nil {
+		return record, fmt.Errorf("%s: %w", path, err)
+	}
+	return record, nil
+}
+
+// Write replaces the file in one step, and makes its folder. Only this account can read them.
+func Write(path string, record any) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(path, append(data, '\n'), 0o600)
+}
+
 // Folder has one JSON file for each key. It is made with the first record.
 type Folder[T any] struct{ Dir string }
 
@@ -24,31 +48,18 @@ func (r Folder[T]) path(key string) string {
 func (r Folder[T]) Get(key string) (*T, error) { return r.read(r.path(key)) }
 
 func (r Folder[T]) read(path string) (*T, error) {
-	data, err := os.ReadFile(path)
+	record, err := Read[T](path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	record := new(T)
-	if err := json.Unmarshal(data, record); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return record, nil
+	return &record, nil
 }
 
 // Put replaces the record in one step.
-func (r Folder[T]) Put(key string, record T) error {
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(r.Dir, 0o700); err != nil {
-		return err
-	}
-	return atomicwriter.WriteFile(r.path(key), data, 0o600)
-}
+func (r Folder[T]) Put(key string, record T) error { return Write(r.path(key), record) }
 
 // Remove succeeds if there is no record.
 func (r Folder[T]) Remove(key string) error {

@@ -2,7 +2,6 @@ package build
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/moby/sys/atomicwriter"
+	"dockgate/internal/records"
 )
 
 // Tenant is a namespace from one "dockgate namespace clean" to the next: first its name, then
@@ -44,8 +43,7 @@ func (s *State) Tenant(namespace string) (Tenant, error) {
 
 // Tenants returns all that the namespace has had, the current one last.
 func (s *State) Tenants(namespace string) ([]Tenant, error) {
-	var cleaned int
-	err := s.read(namespace+".cleaned", &cleaned)
+	cleaned, err := readState[int](s, namespace+".cleaned")
 	all := []Tenant{Tenant(namespace)}
 	for i := range cleaned {
 		all = append(all, Tenant(namespace+"."+strconv.Itoa(i+1)))
@@ -75,9 +73,8 @@ func (s *State) WithStages() (tenants []Tenant, err error) {
 }
 
 // Stages lists what the tenant has built with the classic builder, the newest first.
-func (s *State) Stages(t Tenant) (stages []Stage, err error) {
-	err = s.read(stagesFile(t), &stages)
-	return stages, err
+func (s *State) Stages(t Tenant) ([]Stage, error) {
+	return readState[[]Stage](s, stagesFile(t))
 }
 
 // AddStage puts a stage first among the tenant's.
@@ -97,24 +94,15 @@ func (s *State) ForgetStages(t Tenant) error {
 	return os.RemoveAll(filepath.Join(s.dir, stagesFile(t)))
 }
 
-// read leaves into as it is if there is no file.
-func (s *State) read(name string, into any) error {
-	data, err := os.ReadFile(filepath.Join(s.dir, name))
+// readState returns the zero value if there is no file.
+func readState[T any](s *State, name string) (T, error) {
+	value, err := records.Read[T](filepath.Join(s.dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+		return value, nil
 	}
-	return json.Unmarshal(data, into)
+	return value, err
 }
 
 func (s *State) write(name string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(s.dir, 0o755); err != nil {
-		return err
-	}
-	return atomicwriter.WriteFile(filepath.Join(s.dir, name), data, 0o644)
+	return records.Write(filepath.Join(s.dir, name), value)
 }

@@ -14,6 +14,7 @@ import (
 
 	"dockgate/authz"
 	"dockgate/engine"
+	"dockgate/internal/records"
 )
 
 // Label with the value "true" gives a container's Docker socket a sandbox.
@@ -38,7 +39,7 @@ func (m *Manager) Load() error {
 	m.byName = map[string]*Sandbox{}
 	var unreadable []*Sandbox
 	for name, file := range found {
-		r, err := m.read(file)
+		r, err := records.Read[record](filepath.Join(m.Dir, file))
 		s := newSandbox(name, r)
 		s.opened = true
 		s.traces = Traces{Objects: true, Builds: true}

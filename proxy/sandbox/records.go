@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"dockgate/authz"
+	"dockgate/internal/records"
 )
 
 // A record is the file NAME.json. Any process ends the sandbox by renaming that to NAME.ended, which
@@ -36,22 +34,7 @@ type record struct {
 func Dir(stateDir string) string { return filepath.Join(stateDir, "sandboxes") }
 
 func (m *Manager) write(name string, r record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(m.Dir, 0o700); err != nil {
-		return err
-	}
-	return atomicwriter.WriteFile(filepath.Join(m.Dir, name+liveSuffix), append(data, '\n'), 0o600)
-}
-
-func (m *Manager) read(file string) (r record, err error) {
-	data, err := os.ReadFile(filepath.Join(m.Dir, file))
-	if err == nil {
-		err = json.Unmarshal(data, &r)
-	}
-	return r, err
+	return records.Write(filepath.Join(m.Dir, name+liveSuffix), r)
 }
 
 func (m *Manager) forget(name string) error {

@@ -1,14 +1,10 @@
 package workload
 
 import (
-	"encoding/json"
-	"fmt"
-	"os"
 	"path/filepath"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"dockgate/authz"
+	"dockgate/internal/records"
 	"dockgate/tls"
 )
 
@@ -54,21 +50,8 @@ type record struct {
 
 func (w *Workloads) recordPath(id string) string { return filepath.Join(w.Records, id+recordSuffix) }
 
-func (w *Workloads) readRecord(id string) (r record, err error) {
-	data, err := os.ReadFile(w.recordPath(id))
-	if err != nil {
-		return r, err
-	}
-	if err := json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%s: %w", w.recordPath(id), err)
-	}
-	return r, nil
+func (w *Workloads) readRecord(id string) (record, error) {
+	return records.Read[record](w.recordPath(id))
 }
 
-func (w *Workloads) writeRecord(id string, r record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	return atomicwriter.WriteFile(w.recordPath(id), append(data, '\n'), 0o600)
-}
+func (w *Workloads) writeRecord(id string, r record) error { return records.Write(w.recordPath(id), r) }
