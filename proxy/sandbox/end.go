@@ -24,7 +24,9 @@ const (
 	tendEvery = time.Second
 	// containersEvery is how often the daemon is asked for containers that have gone by themselves.
 	containersEvery = 2 * time.Second
-	// stuckAfter is how long a removal may fail before it is reported.
+	// patientFor is how long a removal waits for requests to end, and stuckAfter how long it may fail before
+	// it is reported. Both count only the pauses between its tries, so a slow daemon does not use them up.
+	patientFor = time.Second
 	stuckAfter = 10 * time.Second
 )
 
@@ -189,9 +191,9 @@ func (m *Manager) remove(s *Sandbox, inner []*Sandbox) {
 	for _, other := range inner { // their containers may use this one's volumes
 		_ = m.awaitRemoval(context.Background(), other) // if one is stuck, this one still gives up what it can
 	}
-	began, reported := time.Now(), false
+	waited, reported := time.Duration(0), false
 	for pause := shortest; ; pause = min(2*pause, longest) {
-		err := m.tryToRemove(s, time.Since(began) < time.Second)
+		err := m.tryToRemove(s, waited < patientFor)
 		m.mu.Lock()
 		s.failure = err
 		if err == nil {
@@ -202,12 +204,13 @@ func (m *Manager) remove(s *Sandbox, inner []*Sandbox) {
 			s.vacate()
 			return
 		}
-		if !reported && time.Since(began) > stuckAfter {
+		if !reported && waited > stuckAfter {
 			slog.Warn("cannot yet remove all of a sandbox", "sandbox", s.Name, "error", err)
 			close(s.stuck)
 			reported = true
 		}
 		time.Sleep(pause)
+		waited += pause
 	}
 }
 
