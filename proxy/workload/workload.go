@@ -78,6 +78,7 @@ func (s *workload) amend(change func(*record)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.state.Load().record
+	r.Revoked = r.Revoked || s.ended() // another process may have marked the file
 	change(&r)
 	if err := s.all.writeRecord(s.id, r); err != nil {
 		return err
