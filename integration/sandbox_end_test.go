@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bufio"
 	"fmt"
 	"net/http"
 	"os"
@@ -24,6 +25,17 @@ func openSandbox(t *testing.T, user *testbed.Client, seconds int) string {
 	var opened connectwire.Sandbox
 	reply.Decode(t, &opened)
 	return opened.Name
+}
+
+// holdSandbox keeps a sandbox for as long as the test runs, however slowly.
+func holdSandbox(t *testing.T, user *testbed.Client, name string) {
+	t.Helper()
+	conn := user.Dial(t)
+	_, err := fmt.Fprintf(conn, "GET %s?name=%s HTTP/1.1\r\nHost: localhost\r\n\r\n", connectwire.HoldPath, name)
+	testbed.Check(t, err)
+	status, err := bufio.NewReader(conn).ReadString('\n')
+	testbed.Check(t, err)
+	wantAll(t, status, " 200 ")
 }
 
 // addVolume uses a connection of its own, as that stays in the sandbox.
@@ -141,19 +153,12 @@ func TestManySandboxesAreLimitedAndLeaveNothing(t *testing.T) {
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
 	ci := gate.AddUser(t, testbed.Name("ci"))
 	var names []string
-	for { // nobody holds them, so on a slow machine the first have gone before the limit is reached
-		reply := ci.Do(t, "POST", connectwire.SandboxesPath, `{"seconds": 600}`)
-		if reply.Status != http.StatusOK || len(names) > 4*sandbox.MaxPerUser {
-			wantReply(t, reply, http.StatusTooManyRequests, "limit of 256 sandboxes")
-			break
-		}
-		var opened connectwire.Sandbox
-		reply.Decode(t, &opened)
-		names = append(names, opened.Name)
+	for range sandbox.MaxPerUser {
+		name := openSandbox(t, ci, 3600)
+		names = append(names, name)
+		holdSandbox(t, ci, name)
 	}
-	if len(names) < sandbox.MaxPerUser {
-		t.Fatalf("only %d sandboxes opened", len(names))
-	}
+	wantReply(t, ci.Do(t, "POST", connectwire.SandboxesPath, `{"seconds": 600}`), http.StatusTooManyRequests, "limit of 256 sandboxes")
 	for _, bad := range []string{`{}`, `{"seconds": -1}`, `{"seconds": 9223372036854775807}`, `{"seconds": 1, "roles": ["view"]}`} {
 		wantReply(t, ci.Do(t, "POST", connectwire.SandboxesPath, bad), http.StatusBadRequest, "")
 	}
@@ -166,7 +171,7 @@ func TestManySandboxesAreLimitedAndLeaveNothing(t *testing.T) {
 				if i >= len(names)-2*atOnce {
 					wantReply(t, addVolume(t, ci, names[i]), http.StatusCreated, "")
 				}
-				ci.Do(t, "DELETE", connectwire.SandboxesPath+"?name="+names[i], "") // on a slow machine it has ended by itself
+				wantReply(t, ci.Do(t, "DELETE", connectwire.SandboxesPath+"?name="+names[i], ""), http.StatusOK, "")
 			}
 		})
 	}
