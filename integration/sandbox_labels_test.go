@@ -46,6 +46,15 @@ func TestALabelGivesEachJobOfARunnerASandbox(t *testing.T) {
 	wantLines(t, "what a job's container sees", seen, "db", "nested")
 	one.docker("create", "-v", two.folder(t)+":/other", cliImage, "true").Fails(t, "needs sockets")
 
+	// Some versions label a job's service only under their own prefix. The job chooses its image, and so that one's labels.
+	runner.Docker(t, "commit", "--pause=false", "--change", "LABEL dockgate.sandbox=false", "one", "service")
+	var service struct{ ID string }
+	runner.Do(t, "POST", "/containers/create", `{"Image": "service", "Labels": {"com.gitlab.gitlab-runner.dockgate.sandbox": "true"},
+		"HostConfig": {"NetworkMode": "none", "Binds": ["`+socketBind+`"]}}`).Decode(t, &service)
+	services := testbed.NewClient(t, "unix://"+job{service.ID, one.raw}.folder(t)+"/docker.sock", "")
+	wantLines(t, "what a service sees", services.Docker(t, "ps", "-aq"))
+	runner.Docker(t, "rm", service.ID)
+
 	runner.Docker(t, "rm", "-f", "-v", "one")
 	runner.Docker(t, "volume", "rm", "one-builds")
 	wantLines(t, "the other job's containers", two.docker("ps", "--format", "{{.Names}}").OK(t), "db")

@@ -133,7 +133,7 @@ func (m *Manager) endOrphans(ctx context.Context, chosen func(name string) bool)
 		return nil, err
 	}
 	for id, s := range orphans {
-		// A container can lack the label after all, if its image's tag moved during the create.
+		// A container can lack the label after all, if it has another spelling or its image's tag moved during the create.
 		if _, err := m.Lookups.Inspect(ctx, engine.Container, id); !engine.IsNotFound(err) {
 			delete(orphans, id)
 			continue

@@ -24,6 +24,10 @@ const RoleLabel = "dockgate.role"
 // knownLabels are all of the gateway's that a container with a socket may have.
 var knownLabels = []string{RoleLabel, sandbox.Label, sites.Label}
 
+// servicePrefix is what GitLab Runner puts before the keys of its container_labels on a job's services.
+// Some versions set no plain ones there, and a service gets the socket as its job does.
+const servicePrefix = "com.gitlab.gitlab-runner."
+
 // wishes are what a container's labels ask of its socket. They can only take rights away.
 type wishes struct {
 	role    string
@@ -43,7 +47,13 @@ func readWishes(ctx context.Context, call *api.Call, snapshot *policy.Snapshot) 
 	for _, image := range images {
 		maps.Copy(labels, image.Config.Labels)
 	}
-	maps.Copy(labels, call.Body.(*engine.ContainerCreate).Labels)
+	asked := call.Body.(*engine.ContainerCreate).Labels
+	for _, key := range []string{RoleLabel, sandbox.Label} {
+		if value, set := asked[servicePrefix+key]; set {
+			labels[key] = value
+		}
+	}
+	maps.Copy(labels, asked)
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		if looksOurs(key) && !slices.Contains(knownLabels, key) {
 			return w, engine.Errorf(http.StatusBadRequest, "%v", suggest.Unknown("label", key[:min(len(key), 80)], knownLabels))
