@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [dist]
+  build-tags: [dist, gitlab]
 linters:
   default: standard
   enable:
