@@ -126,7 +126,7 @@ func wantAbsent(t testing.TB, what, output string, secrets ...string) {
 }
 
 func TestCoreEachNamespaceHasImagesOfItsOwn(t *testing.T) {
-	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, containerd bool) {
 		raw, alice, bob, app := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), testbed.Name("app")+":1"
 		hosts, first := loadImage(t, raw, "host"+app, app), loadImage(t, alice.Client, alice.Name, app)
 		loadImage(t, bob.Client, bob.Name, app)
@@ -142,6 +142,13 @@ func TestCoreEachNamespaceHasImagesOfItsOwn(t *testing.T) {
 		imported := alice.Command("import", "-").WithStdin(tarOf(t, "file", "text")).OK(t)
 		alice.Command("import", "-", "Odd.Example:5000/files").WithStdin(tarOf(t, "file", "other")).OK(t)
 		alice.Docker(t, "tag", second[7:19], "copy")
+		if containerd { // GitLab Runner names an image by the first digest that an inspect shows
+			for _, repository := range []string{"copy", strings.TrimSuffix(app, ":1")} {
+				wantLines(t, "by its digest", imageID(t, alice.Client, repository+"@"+second), second)
+			}
+			alice.Refused(t, "No such image", "image", "inspect", "other@"+second)
+			bob.Refused(t, "No such image", "image", "inspect", "copy@"+second)
+		}
 		wantLines(t, "images", tagsOf(t, alice.Client), app, "copy:latest", "Odd.Example:5000/files:latest", testbed.Image, "<none>:<none>", "<none>:<none>", "<none>:<none>")
 		wantLines(t, "info", alice.Docker(t, "info", "-f", "{{.Images}}"), "6")
 		wantLines(t, "df", alice.Docker(t, "system", "df", "--format", `{{if eq .Type "Images"}}{{.TotalCount}},{{.Active}}{{end}}`), "6,1")

@@ -234,10 +234,12 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 	if !digested && !engine.MayBeID(prefix) {
 		return Match{}, missing
 	}
-	if !digested {
-		if match, found := v.ownByPrefix(ctx, prefix); found {
-			return match, nil
+	if digested {
+		if match, err := v.byDerivedDigest(ctx, name); !engine.IsNotFound(err) {
+			return match, err
 		}
+	} else if match, found := v.ownByPrefix(ctx, prefix); found {
+		return match, nil
 	}
 	all, err := v.List(ctx)
 	all = slices.DeleteFunc(all, func(i *Image) bool {
@@ -252,6 +254,21 @@ func (v View) Find(ctx context.Context, typed string) (Match, error) {
 		return Match{all[0], name, all[0].ID}, nil
 	}
 	return Match{all[0], "", all[0].ID}, nil
+}
+
+// byDerivedDigest finds a name that the containerd store derives from a tag and the image's ID. An inspect
+// has one for each of the image's repositories, and the list for only one of them, which may be another's.
+func (v View) byDerivedDigest(ctx context.Context, name string) (Match, error) {
+	_, id, _ := strings.Cut(name, "@")
+	match, err := v.first(ctx, "", id)
+	if err != nil {
+		return Match{}, err
+	}
+	if !slices.Contains(match.Digests, name) {
+		return Match{}, noSuchImage(name)
+	}
+	match.Name = name
+	return match, nil
 }
 
 // ownByPrefix spares the list in the usual case: only one image on the daemon has an ID that starts
