@@ -20,7 +20,10 @@ func TestALeadInvitesToTheirTeamOnly(t *testing.T) {
 	t.Parallel()
 	g, name := testbed.SharedGateway(t), testbed.Name("carol")
 	team, lead := teamWithLead(t, g)
-	carol := joinBy(t, g, lead.dockgate("invite", name).OK(t))
+	line := lead.dockgate("invite", name).OK(t)
+	lead.paste(line).Fails(t, "send it to that person")
+	carol := joinBy(t, g, line)
+	carol.paste(line).OK(t) // which only renews
 	if self := carol.self(t); self.User != team+"/"+name || self.Namespace != team {
 		t.Errorf("logged in as %+v", self)
 	}

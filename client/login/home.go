@@ -62,6 +62,8 @@ type Login struct {
 	Key         []byte  `json:"key"`              // in PKCS #8
 	Certificate []byte  `json:"certificate"`      // the latest, which a renewal presents
 	Source      *Source `json:"source,omitempty"` // nil after an invitation
+	// CodeHash is that of the invitation, if it began with one.
+	CodeHash string `json:"codeHash,omitempty"`
 
 	// Due is when to renew, and Retry when to try again after a failure.
 	Due   time.Time `json:"due"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -46,8 +47,15 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 			return nil, err
 		}
 	}
-	if old, unknown := readLogin(h.file(gateway.Address, loginSuffix)); unknown == nil && gateway.Fingerprint == "" {
+	codeHash := fmt.Sprintf("%x", sha256.Sum256([]byte(options.Code)))
+	switch old, unknown := readLogin(h.file(gateway.Address, loginSuffix)); {
+	case unknown != nil:
+	case old.CodeHash == codeHash: // the gateway would take the line for a stolen one
+		return h.Renew(ctx, gateway.Address)
+	case gateway.Fingerprint == "":
 		gateway = old.Gateway
+	case gateway.Fingerprint == old.Fingerprint:
+		request.Holder = old.User
 	}
 	current, err := h.config.CurrentContext() // a config.json that is damaged must not cost the invitation
 	if err != nil {
@@ -78,6 +86,8 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 			return nil, err
 		}
 		request.Refreshable = l.Source.RefreshToken != ""
+	} else {
+		l.CodeHash = codeHash
 	}
 	return l, h.locked(ctx, gateway.Address, func(old *Login) error {
 		if old != nil {

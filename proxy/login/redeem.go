@@ -45,16 +45,16 @@ func (v Invitations) find(secret string, key []byte) (*Invitation, error) {
 
 // redeem starts a login by an invitation. Each step is on disk before the next: the key's claim, the
 // binding, the login. So one key wins a race, and that key can finish what a crash or a lost reply cut off.
-func (s *Service) redeem(ctx context.Context, call *Call, secret string, key crypto.PublicKey) (grant *wire.Grant, err error) {
+func (s *Service) redeem(ctx context.Context, call *Call, request wire.Request, key crypto.PublicKey) (grant *wire.Grant, err error) {
 	claimant, err := x509.MarshalPKIXPublicKey(key)
 	if err != nil {
 		return nil, err
 	}
-	if i, err := s.Invitations.find(secret, claimant); i == nil { // a guess never gets as far as the lock
+	if i, err := s.Invitations.find(request.Invitation, claimant); i == nil { // a guess never gets as far as the lock
 		return nil, err
 	}
 	err = s.locked(ctx, func() error {
-		i, err := s.Invitations.find(secret, claimant)
+		i, err := s.Invitations.find(request.Invitation, claimant)
 		if i != nil {
 			call.Name = i.User
 			call.Namespace = i.Namespace
@@ -62,6 +62,10 @@ func (s *Service) redeem(ctx context.Context, call *Call, secret string, key cry
 		}
 		if err != nil {
 			return err
+		}
+		if request.Holder != "" && request.Holder != i.User { // as when its maker runs the line
+			return conflict("this line is for %q, and this machine is logged in as %.200q: send it to that person, "+
+				"or give up this machine's login with 'dockgate logout' first", i.User, request.Holder)
 		}
 		if i.Serial == "" {
 			i.Serial = tls.NewSerial()

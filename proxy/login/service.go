@@ -142,7 +142,7 @@ func (s *Service) post(ctx context.Context, call *Call) (*wire.Grant, error) {
 		return s.startByToken(ctx, call, request, key)
 	}
 	call.Facts[ProofKey] = "invitation"
-	return s.redeem(ctx, call, request.Invitation, key)
+	return s.redeem(ctx, call, request, key)
 }
 
 // provenKey returns the key that has signed a CSR. Nothing else in it counts.

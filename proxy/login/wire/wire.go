@@ -40,6 +40,8 @@ type Request struct {
 	CSR        []byte `json:"csr,omitempty"`
 	Invitation string `json:"invitation,omitempty"` // the secret
 	Token      string `json:"token,omitempty"`      // an OIDC ID token
+	// Holder is the user whose login on this machine an invitation would replace. Another's is refused.
+	Holder string `json:"holder,omitempty"`
 	// Refreshable says that the client can get later tokens without the person.
 	Refreshable bool `json:"refreshable,omitempty"`
 }
