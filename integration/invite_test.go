@@ -52,6 +52,13 @@ func TestALeadInvitesToTheirTeamOnly(t *testing.T) {
 		t.Errorf("refusals have left %s", listed)
 	}
 
+	for _, args := range [][]string{{"user", "revoke", name}, {"invite", name, "--again"}} {
+		g.Command(args...).Fails(t, `did you mean "`+team+"/"+name)
+	}
+	lead.dockgate("user", "revoke", name).Fails(t, "only on the gateway's machine")
+	expectLines(t, lead.dockgate("audit", "--user", name).OK(t), "create +logins")
+	expectLines(t, lead.dockgate("audit", "--resource", "invitations").OK(t), "invited "+team+"/"+name+" with the role edit")
+
 	// What the plain name is given later is somebody else's.
 	g.AddUser(t, name, "--role", "cluster-admin", "--host-wide")
 	carol.dockgate("login").OK(t)
@@ -177,6 +184,18 @@ authorizers: [{type: RBAC}, {type: ABAC, abac: {policyFile: %s}}]
 	ops.dockgate("invite", "web").Fails(t, "is in the policy already")
 	ops.dockgate("invite", "root", "--group", "system:masters").Fails(t, "only a member of")
 	joinBy(t, g, ops.dockgate("invite", "erin", "--again").OK(t)).Docker(t, "ps")
+
+	// A new laptop gets what only the old one's certificate said.
+	for _, user := range [][2]string{{"frank", "web"}, {"ops", ""}} {
+		name, want := user[0], user[1]
+		g.Run(t, "user", "revoke", name)
+		ops = joinBy(t, g, g.Run(t, "invite", name, "--again"), "--no-background")
+		if self := ops.self(t); self.Namespace != want {
+			t.Errorf("logged in again as %+v", self)
+		}
+	}
+	wantEnd(t, ops.dockgate("invite", "frank", "--again", "--group", "").Run(t), 0, "has the groups: none")
+	wantEnd(t, ops.dockgate("invite", "gina", "--namespace", "webb").Run(t), 0, `webb is new; did you mean "web"?`)
 
 	// The role admin for the whole host leads every team, and is no administrator.
 	desk := joinBy(t, g, ops.dockgate("invite", "desk", "--host-wide", "--role", "admin").OK(t))

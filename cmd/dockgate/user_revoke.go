@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dockgate/internal/reload"
-	"dockgate/internal/suggest"
+	"dockgate/proxy/login"
 	"dockgate/tls"
 )
 
@@ -62,7 +62,7 @@ func (o *userRevoke) run(s *settings, user string, all []tls.Record) error {
 func (o *userRevoke) revokeUnrecorded(s *settings, user string, known []string) error {
 	const noRecord = "the built-in CA has no record of a certificate of %q"
 	const ifLost = "\nIf its record was lost in a restore, add --force"
-	switch nearest := suggest.Nearest(user, known); {
+	switch nearest := login.NearestUser(user, known); {
 	case o.force:
 	case nearest != "":
 		return fmt.Errorf(noRecord+"; did you mean %q?"+ifLost, user, nearest)

@@ -67,7 +67,7 @@ func (m *Members) checkUnrecordedUser(snapshot *policy.Snapshot, name string, ou
 	}
 	advice := fmt.Sprintf("; add the user first: dockgate user add %s", shellescape.Quote(name))
 	others := slices.DeleteFunc(m.knownUsers(snapshot, records), func(other string) bool { return other == name })
-	if nearest := nearestUser(name, others); nearest != "" {
+	if nearest := login.NearestUser(name, others); nearest != "" {
 		advice = fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	group, prefixed := cutGroupPrefix(name)
@@ -85,14 +85,6 @@ func (m *Members) checkUnrecordedUser(snapshot *policy.Snapshot, name string, ou
 		return fmt.Errorf("there is no user %q%s", name, advice)
 	}
 	return nil
-}
-
-// nearestUser prefers someone whom a team lead has invited under the same name.
-func nearestUser(name string, known []string) string {
-	if i := slices.IndexFunc(known, func(other string) bool { return strings.HasSuffix(other, "/"+name) }); i >= 0 {
-		return known[i]
-	}
-	return suggest.Nearest(name, known)
 }
 
 // checkGroup is checkUser for a group.

@@ -229,7 +229,7 @@ func (r *removal) checkKnown() error {
 		return err
 	}
 	var hint string
-	if nearest := nearestUser(r.User, r.knownUsers(r.after, all)); nearest != "" && nearest != r.User {
+	if nearest := login.NearestUser(r.User, r.knownUsers(r.after, all)); nearest != "" && nearest != r.User {
 		hint = fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	return engine.Errorf(http.StatusNotFound, "no certificate, invitation or policy file names the user %q%s", r.User, hint)

@@ -17,6 +17,7 @@ import (
 	"dockgate/authz/rbac"
 	"dockgate/engine"
 	"dockgate/engine/daemon"
+	"dockgate/internal/suggest"
 	"dockgate/proxy/login/wire"
 	"dockgate/tls"
 )
@@ -73,6 +74,11 @@ func (v Invitations) Invite(ctx context.Context, o Order) (i *Invitation, outcom
 		if err != nil {
 			return err
 		}
+		if i.Again {
+			if err := v.inherit(folder.Snapshot, o, i); err != nil {
+				return err
+			}
+		}
 		decide := v.decideForLead
 		if i.By.Administrator {
 			decide = v.decideForAdministrator
@@ -93,6 +99,7 @@ func (v Invitations) Invite(ctx context.Context, o Order) (i *Invitation, outcom
 
 // draft checks all that does not depend on who has the name.
 func (v Invitations) draft(ctx context.Context, o Order) (i *Invitation, err error) {
+	o.Groups = slices.DeleteFunc(slices.Clone(o.Groups), func(group string) bool { return o.Again && group == "" })
 	i = &Invitation{
 		Claims: tls.Claims{User: o.Name, Groups: slices.Compact(slices.Sorted(slices.Values(o.Groups))), Namespace: o.Namespace},
 		Role:   o.Role, HostWide: o.HostWide, Again: o.Again, Expires: time.Now().Add(cmp.Or(o.TTL, defaultTTL)).UTC(),
@@ -214,11 +221,30 @@ func (i *Invitation) notes(snapshot *policy.Snapshot, replaces bool) []string {
 	}
 	_, undefined := snapshot.NamespaceFor(i.AsUser(), i.Namespace)
 	note(replaces, "The earlier invitation for this name no longer works.")
-	note(i.Namespace != "" && !i.Own && undefined != nil, "The namespace "+i.Namespace+" is new.")
+	if i.Namespace != "" && !i.Own && undefined != nil {
+		var defined []string
+		for _, namespace := range snapshot.Namespaces() {
+			defined = append(defined, namespace.Name)
+		}
+		notes = append(notes, "The namespace "+i.Namespace+" is new"+didYouMean(i.Namespace, defined))
+	}
 	note(i.Role != edit.NoRole && namesUser(snapshot, i.User), "The policy names this user already, and those rights count too.")
 	note(fromProvider(snapshot, i.By.User), "It works only while your own login is renewed, so not once this machine has been off for long.")
-	note(i.Again, "Their other logins and bundles keep working: see 'dockgate user list'. This one has only the groups given here.")
+	note(i.Again, "Their other logins and bundles keep working: see 'dockgate user list'.")
+	note(i.Again, "This login has the groups: "+cmp.Or(strings.Join(i.Groups, ", "), "none")+".")
+	known := append(snapshot.Subjects(rbac.KindGroup), authz.Masters)
+	for _, group := range i.Groups {
+		note(!slices.Contains(known, group), fmt.Sprintf("No binding or template names the group %q%s", group, didYouMean(group, known)))
+	}
 	return notes
+}
+
+// didYouMean ends a sentence about a name that may be misspelt.
+func didYouMean(name string, known []string) string {
+	if nearest := suggest.Nearest(name, known); nearest != "" {
+		return fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	return "."
 }
 
 func (i *Invitation) access() string {

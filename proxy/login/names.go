@@ -1,6 +1,7 @@
 package login
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"dockgate/authz/policy/edit"
 	"dockgate/authz/rbac"
 	"dockgate/engine"
+	"dockgate/internal/suggest"
 	"dockgate/tls"
 )
 
@@ -124,6 +126,46 @@ func (v Invitations) checkPending(i *Invitation) error {
 	return nil
 }
 
+// inTeam returns the known user whom a team lead has invited under a name, or nothing.
+func inTeam(name string, known []string) string {
+	if i := slices.IndexFunc(known, func(other string) bool { return strings.HasSuffix(other, "/"+name) }); i >= 0 {
+		return known[i]
+	}
+	return ""
+}
+
+// NearestUser returns the known user who may be meant by a name that nobody has, or nothing.
+func NearestUser(name string, known []string) string {
+	return cmp.Or(inTeam(name, known), suggest.Nearest(name, known))
+}
+
+// inherit gives another login of a person what only their latest certificate says, unless the
+// order says otherwise: their groups, and a place that no binding of theirs names.
+func (v Invitations) inherit(snapshot *policy.Snapshot, o Order, i *Invitation) error {
+	records, err := v.CA.RecordsOf(i.User)
+	if err != nil {
+		return err
+	}
+	if len(records) == 0 {
+		if meant := inTeam(i.User, snapshot.Subjects(rbac.KindUser)); meant != "" {
+			return badOrder("%q has had no certificate; did you mean %q? For a new person, leave --again out", i.User, meant)
+		}
+		return nil
+	}
+	last := records[len(records)-1]
+	if len(o.Groups) == 0 { // the group that is above the policy is only ever given by name
+		i.Groups = slices.DeleteFunc(last.Groups, func(group string) bool { return group == authz.Masters })
+	}
+	// Only a binding of their own shows that a user who was revoked has not been removed too.
+	stays := !last.Revoked || namesUser(snapshot, i.User)
+	if last.Login != nil && len(last.Login.Fixed) > 0 && stays && i.Namespace == "" && !i.HostWide && i.Role == "" {
+		i.Namespace = last.Login.Fixed[0]
+		i.HostWide = i.Namespace == ""
+		i.Role = edit.NoRole
+	}
+	return nil
+}
+
 // decideForAdministrator also chooses the place, where the administrator has named none. What the
 // policy gives a name that never had a certificate is meant for the person who is now invited.
 func (v Invitations) decideForAdministrator(snapshot *policy.Snapshot, i *Invitation) (exists bool, err error) {
@@ -172,7 +214,7 @@ func (v Invitations) checkFree(snapshot *policy.Snapshot, i *Invitation) error {
 			i.User)
 	case h.issued && !i.Again:
 		return conflict("%q has had a certificate: choose another name, or add --again if this is the same person, "+
-			"who then has all the rights of that name", i.User)
+			"who then has all the rights of that name. To change their role, use 'dockgate grant'", i.User)
 	case i.Own && snapshot.Taken(i.Namespace) && !snapshot.HasJoined(i.User, i.Namespace):
 		return conflict("the namespace %q is in the policy already, and %q would share all that it holds: "+
 			"choose another with --namespace NAME, or join it with --namespace %[1]s", i.Namespace, i.User)
