@@ -83,6 +83,7 @@ func TestALeadOnlyBindsAUserWhoExists(t *testing.T) {
 			t.Errorf("%s: the lead got %q", user, line)
 		}
 	}
+	expectLines(t, lead.dockgate("user", "list").OK(t), "^"+name+" .* view .* logged in")
 	dan.dockgate("login").OK(t)
 	if self := dan.self(t); self.Namespace != name {
 		t.Errorf("the lead has moved him to %q", self.Namespace)

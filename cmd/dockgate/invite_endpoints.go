@@ -6,12 +6,12 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"dockgate/engine"
 	"dockgate/proxy"
 	"dockgate/proxy/admin"
+	adminwire "dockgate/proxy/admin/wire"
 	"dockgate/proxy/authn"
 	"dockgate/proxy/login"
 	"dockgate/proxy/login/wire"
@@ -85,11 +85,7 @@ func (s *settings) invite(ctx context.Context, g *proxy.Gateway, call *admin.Cal
 	if err != nil {
 		return nil, err
 	}
-	call.Annotate("dockgate/user", invitation.User)
-	call.Annotate("dockgate/role", invitation.Role)
-	if len(invitation.Groups) > 0 {
-		call.Annotate("dockgate/groups", strings.Join(invitation.Groups, ","))
-	}
+	call.Annotate(adminwire.ChangeKey, invitation.Summary())
 	if outcome.Command != "" {
 		outcome.Notes = append(outcome.Notes, notes...)
 	}

@@ -103,7 +103,8 @@ func (m *Members) list(ctx context.Context, call *Call) (*wire.Members, error) {
 	}
 	list := &wire.Members{Rows: []wire.Member{}}
 	snapshot, err := call.Policy()
-	if err != nil {
+	loads := err == nil
+	if !loads {
 		list.Warnings = append(list.Warnings, "no roles are shown, as the policy does not load: see 'dockgate policy check'")
 		snapshot = &policy.Snapshot{}
 	}
@@ -121,13 +122,19 @@ func (m *Members) list(ctx context.Context, call *Call) (*wire.Members, error) {
 		if !counts && call.Query.Get("all") != "true" || call.Confined && !r.Current() {
 			continue
 		}
-		for _, place := range placesOf(snapshot, r) {
+		places := placesOf(snapshot, r)
+		if r.Login != nil && r.Current() && loads { // its record is behind the policy until its next renewal
+			places = slices.DeleteFunc(slices.Clone(places), func(place string) bool { return place != "" })
+			places = slices.Concat(places, r.Login.Fixed, snapshot.NamespacesOf(r.AsUser()))
+			if places = slices.Compact(slices.Sorted(slices.Values(places))); len(places) == 0 && !call.Confined {
+				list.Rows = append(list.Rows, wire.Member{User: r.User, Groups: r.Groups, Serial: r.Serial, Issued: r.Issued, Expires: r.Expires,
+					Status: "in no namespace"})
+			}
+		}
+		for _, place := range places {
 			row := wire.Member{
 				User: r.User, Groups: r.Groups, Namespace: place, Roles: seats.rolesOf(r.AsUser(), place),
 				Serial: r.Serial, Issued: r.Issued, Expires: r.Expires, Bundle: r.Bundle, Replaces: r.Replaces, Status: certificateStatus(r),
-			}
-			if r.Login != nil && len(row.Roles) == 0 && place != "" && !slices.Contains(r.Login.Fixed, place) && r.Current() {
-				continue // they have left it since the last renewal
 			}
 			list.Rows = append(list.Rows, row)
 			delete(unlisted, seat{userRef(r.User), place})

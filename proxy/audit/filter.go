@@ -10,6 +10,7 @@ import (
 
 // Filter picks events. A field that is not set lets every event pass.
 type Filter struct {
+	// User also finds the NAMESPACE/User whom a team lead has invited.
 	User string
 	// Namespace includes its sandboxes.
 	Namespace string
@@ -27,7 +28,9 @@ func (f *Filter) Matches(e *Event) bool {
 	}
 	inPlace := is(f.Namespace, e.ObjectRef.Namespace) || strings.HasPrefix(e.ObjectRef.Namespace, f.Namespace+".")
 	inTime := !e.StageTime.Before(f.Since) && (f.Until.IsZero() || e.StageTime.Before(f.Until))
-	return is(f.User, e.User.Username) && inPlace && inTime && (!f.Refused || e.Refused()) &&
+	team, _, _ := strings.Cut(e.ObjectRef.Namespace, ".")
+	byUser := is(f.User, e.User.Username) || e.User.Username == team+"/"+f.User
+	return byUser && inPlace && inTime && (!f.Refused || e.Refused()) &&
 		(asked(Question{Verb: e.Verb, ObjectRef: e.ObjectRef}) || slices.ContainsFunc(e.Questions, asked))
 }
 

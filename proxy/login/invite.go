@@ -239,6 +239,15 @@ func (i *Invitation) notes(snapshot *policy.Snapshot, replaces bool) []string {
 	return notes
 }
 
+// Summary says what the invitation gives, for the audit log.
+func (i *Invitation) Summary() string {
+	text := "invited " + i.User + " with " + i.access()
+	if len(i.Groups) > 0 {
+		text += ", and the groups " + strings.Join(i.Groups, ",")
+	}
+	return text
+}
+
 // didYouMean ends a sentence about a name that may be misspelt.
 func didYouMean(name string, known []string) string {
 	if nearest := suggest.Nearest(name, known); nearest != "" {

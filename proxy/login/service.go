@@ -175,6 +175,7 @@ func (s *Service) grant(ctx context.Context, call *Call, r *tls.Record, key cryp
 	}
 	r.Login.Namespaces = places
 	r.Namespace = places[0]
+	call.Namespace = r.Namespace // an invitation may have named none
 	if err := call.begin(r); err != nil {
 		return nil, err
 	}
