@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"dockgate/proxy/admin/wire"
@@ -44,10 +46,14 @@ func (o *grantCommand) checkOperands(cmd *cobra.Command, args []string) error {
 	if cmd.Flags().Changed("group") {
 		names = 0
 	}
+	least, most := names+2, names+3
 	if cmd.Flags().Changed("role") {
-		return cobra.ExactArgs(names)(cmd, args)
+		least, most = names, names
 	}
-	return cobra.RangeArgs(names+2, names+3)(cmd, args)
+	if len(args) < least || len(args) > most {
+		return errors.New("give a user or --group GROUP, and then either --role ROLE or a right: VERB RESOURCE [NAME]")
+	}
+	return nil
 }
 
 func (o *grantCommand) run(cmd *cobra.Command, args []string) error {

@@ -199,7 +199,7 @@ func withSettings(run func(cmd *cobra.Command, s *settings, args []string) error
 		if err != nil {
 			return err
 		}
-		return run(cmd, s, args)
+		return s.explainOnLaptop(cmd, run(cmd, s, args))
 	}
 }
 

@@ -61,7 +61,7 @@ func findGateway() (client.Endpoint, error) {
 	endpoint, err := config.Endpoint()
 	if err == nil && endpoint.Host == client.DefaultHost && os.Getenv("DOCKER_HOST") == "" {
 		return client.Endpoint{}, errors.New("DOCKER_HOST is not set, and no Docker context names a gateway: " +
-			"run 'dockgate login', or source the env.sh of your bundle")
+			"run 'dockgate login', or source the env.sh of your bundle. On a gateway's own machine, set DOCKGATE_DIR or run 'dockgate init'")
 	}
 	return endpoint, err
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/url"
@@ -11,10 +12,12 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"dockgate/authz/policy"
+	"dockgate/client/login"
 	"dockgate/proxy"
 	"dockgate/proxy/admin"
 )
@@ -39,10 +42,14 @@ func localTarget(cmd *cobra.Command, host string) (*target, error) {
 		_, set := os.LookupEnv(envPrefix + setting.Tag.Get("env"))
 		return set || cmd.Flags().Changed(flagName(setting))
 	}
-	if host != "" && !slices.ContainsFunc(settingFields, given) {
+	if !slices.ContainsFunc(settingFields, given) {
 		switch dir, err := defaultDir(); {
 		case err == nil && holdsGateway(dir):
-			warnf("this acts on %s; for %s, add --remote", dir, host)
+			if host != "" {
+				warnf("this acts on %s; for %s, add --remote", dir, host)
+			}
+		case holdsGateway(systemDir) && host == "":
+			return nil, usagef("this machine has a gateway in %s: add sudo, or run 'dockgate login' first", systemDir)
 		case holdsGateway(systemDir) && !onThisMachine(host): // sudo may have been forgotten
 			return nil, usagef("this machine has a gateway in %s, and the docker CLI uses %s: "+
 				"add sudo for the first, or --remote for the second", systemDir, host)
@@ -60,6 +67,23 @@ func localTarget(cmd *cobra.Command, host string) (*target, error) {
 		return policy.Load(policy.Options{Dir: s.policyDir(), LookupUser: s.LookupUser})
 	}
 	return &target{caller: admin.Local{Table: table, Load: load}, auditLog: s.AuditLog}, nil
+}
+
+// serverOnly lists the commands that change a gateway and have no endpoint.
+var serverOnly = []string{"user add", "user renew", "user revoke", "namespace clean", "namespace adopt"}
+
+// explainOnLaptop replaces the failure of such a command on a machine that has a login and no gateway.
+func (s *settings) explainOnLaptop(cmd *cobra.Command, failure error) error {
+	if failure == nil || !slices.Contains(serverOnly, strings.TrimPrefix(cmd.CommandPath(), "dockgate ")) || holdsGateway(s.Dir) {
+		return failure
+	}
+	if home, err := login.FindHome(); err == nil {
+		if logins, _ := home.List(); len(logins) > 0 { // a damaged one is reported elsewhere
+			return fmt.Errorf("'%s' works only on the gateway's machine, as root. From here, 'dockgate invite' and "+
+				"'dockgate user remove' add and remove people", cmd.CommandPath())
+		}
+	}
+	return failure
 }
 
 // holdsGateway reports whether dir is a state folder, or is closed to this account and so may be one.

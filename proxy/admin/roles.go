@@ -27,7 +27,7 @@ func bindRole(ctx context.Context, e *edit.Editor, call *Call, subject rbac.Ref,
 		return edit.Change{}, err
 	}
 	if call.Namespace != "" && !call.Confined {
-		if e.CheckNamespace(call.Namespace) != nil {
+		if e.CheckNamespace(call.Namespace) != nil && call.Namespace != authz.PersonalNamespace(subject.Name) {
 			out.warn("the namespace %s is new", call.Namespace)
 		}
 		if err := e.Define(call.Namespace); err != nil {
