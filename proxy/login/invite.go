@@ -75,7 +75,7 @@ func (v Invitations) Invite(ctx context.Context, o Order) (i *Invitation, outcom
 			return err
 		}
 		if i.Again {
-			if err := v.inherit(folder.Snapshot, o, i); err != nil {
+			if err := v.inherit(ctx, folder.Snapshot, o, i); err != nil {
 				return err
 			}
 		}

@@ -2,6 +2,7 @@ package login
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -141,7 +142,7 @@ func NearestUser(name string, known []string) string {
 
 // inherit gives another login of a person what only their latest certificate says, unless the
 // order says otherwise: their groups, and a place that no binding of theirs names.
-func (v Invitations) inherit(snapshot *policy.Snapshot, o Order, i *Invitation) error {
+func (v Invitations) inherit(ctx context.Context, snapshot *policy.Snapshot, o Order, i *Invitation) error {
 	records, err := v.CA.RecordsOf(i.User)
 	if err != nil {
 		return err
@@ -156,14 +157,20 @@ func (v Invitations) inherit(snapshot *policy.Snapshot, o Order, i *Invitation) 
 	if len(o.Groups) == 0 { // the group that is above the policy is only ever given by name
 		i.Groups = slices.DeleteFunc(last.Groups, func(group string) bool { return group == authz.Masters })
 	}
-	// Only a binding of their own shows that a user who was revoked has not been removed too.
-	stays := !last.Revoked || namesUser(snapshot, i.User)
-	if last.Login != nil && len(last.Login.Fixed) > 0 && stays && i.Namespace == "" && !i.HostWide && i.Role == "" {
-		i.Namespace = last.Login.Fixed[0]
-		i.HostWide = i.Namespace == ""
+	if last.Login == nil || len(last.Login.Fixed) == 0 || i.Namespace != "" || i.HostWide || i.Role != "" {
+		return nil
+	}
+	place := last.Login.Fixed[0]
+	stays := !last.Revoked
+	if !stays && place == "" { // only the policy shows that they were not removed too
+		stays, err = worksHostWide(ctx, snapshot, i.AsUser())
+	}
+	if stays {
+		i.Namespace = place
+		i.HostWide = place == ""
 		i.Role = edit.NoRole
 	}
-	return nil
+	return err
 }
 
 // decideForAdministrator also chooses the place, where the administrator has named none. What the
