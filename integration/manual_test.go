@@ -79,5 +79,6 @@ func TestTheManualsExamplesRun(t *testing.T) {
 	if alice.Try(t, "ps").Code == 0 {
 		t.Error("a removed user is served")
 	}
+	gate.Command("invite", user, "--again").Fails(t, "was closed")
 	says(onServer(examples("operations.md", "Watch the machine")[0]), "NET_ADMIN")
 }

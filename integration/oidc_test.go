@@ -322,6 +322,8 @@ func TestOIDCNamesAreNeverThoseOfBundlesOrInvitations(t *testing.T) {
 	alice := c.hire(t, "staff")
 	c.Command("user", "add", alice.user).Fails(t, "OIDC provider")
 	c.Command("user", "add", "bob", "--group", "oidc:staff").Fails(t, "OIDC provider")
+	c.Command("grant", "zed@example.com", "--role", "edit", "-n", shopNamespace).Fails(t, `"oidc:zed@example.com"`)
+	c.Command("grant", "--group", "web", "--role", "edit", "-n", shopNamespace).Fails(t, `"oidc:web"`)
 	c.Command("invite", alice.user).Fails(t, "OIDC provider")
 	c.Command("invite", "bob", "--group", "oidc:staff").Fails(t, "OIDC provider")
 	if line := c.Run(t, "invite", alice.user, "--namespace", shopNamespace); strings.Contains(line, "--invite") {

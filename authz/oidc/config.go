@@ -192,6 +192,14 @@ func (all Issuers) ForPeople() *Issuer {
 	return all.find(func(issuer *Issuer) bool { return issuer.Client != nil })
 }
 
+// Prefixes are those of the users and groups of [Issuers.ForPeople]. Each is empty if there are none.
+func (all Issuers) Prefixes() (user, group string) {
+	if issuer := all.ForPeople(); issuer != nil {
+		return issuer.username.prefix, issuer.groups.prefix
+	}
+	return "", ""
+}
+
 // Owner is the URL of the issuer whose prefix a user's or group's name has, or empty.
 func (all Issuers) Owner(name string) string {
 	prefix := prefixOf(name)

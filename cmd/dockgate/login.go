@@ -71,7 +71,7 @@ func (o *loginCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	printLogin(home, l)
+	printLogin(ctx, home, l)
 	if os.Getenv("DOCKER_HOST")+os.Getenv("DOCKER_CONTEXT") != "" {
 		fmt.Println("This shell's variables override the context. To use it here, run:\n  " + unsetCommand())
 	}
@@ -94,12 +94,12 @@ func (o *loginCommand) renewAll(ctx context.Context, home login.Home) error {
 			failures = errors.Join(failures, err)
 			continue
 		}
-		printLogin(home, l)
+		printLogin(ctx, home, l)
 	}
 	return failures
 }
 
-func printLogin(home login.Home, l *login.Login) {
+func printLogin(ctx context.Context, home login.Home, l *login.Login) {
 	fmt.Printf("Logged in to %s as %s.\n", l.Address, tableCell(l.User))
 	current := home.CurrentContext()
 	for _, context := range l.Contexts {
@@ -112,7 +112,10 @@ func printLogin(home login.Home, l *login.Login) {
 			fmt.Printf("To work %s: docker context use %s\n", tableCell(context.Place()), context.Name)
 		}
 	}
-	if l.Undecided && !slices.ContainsFunc(l.Contexts, func(c login.Context) bool { return c.Name == current }) {
+	if connectedTo(ctx, l.Gateway) {
+		fmt.Println("'dockgate connect' stays in the namespace where it began. To change that, run 'dockgate disconnect', " +
+			"choose a context, and connect again.")
+	} else if l.Undecided && !slices.ContainsFunc(l.Contexts, func(c login.Context) bool { return c.Name == current }) {
 		warnf("none of these contexts is selected, as none is your usual one: choose one, " +
 			"or an administrator can with 'dockgate grant NAME --role R -n NAMESPACE --default'")
 	}

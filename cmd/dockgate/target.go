@@ -46,7 +46,7 @@ func openTarget(cmd *cobra.Command) (*target, error) {
 		}
 	}
 	if missing != nil {
-		return nil, missing
+		return nil, fmt.Errorf("%w; on a gateway's own machine, set DOCKGATE_DIR or run 'dockgate init'", missing)
 	}
 	fmt.Fprintf(os.Stderr, "Gateway: %s\n", printable(endpoint.Host))
 	return &target{caller: endpoint, remote: endpoint.Host}, nil
@@ -61,7 +61,7 @@ func findGateway() (client.Endpoint, error) {
 	endpoint, err := config.Endpoint()
 	if err == nil && endpoint.Host == client.DefaultHost && os.Getenv("DOCKER_HOST") == "" {
 		return client.Endpoint{}, errors.New("DOCKER_HOST is not set, and no Docker context names a gateway: " +
-			"run 'dockgate login', or source the env.sh of your bundle. On a gateway's own machine, set DOCKGATE_DIR or run 'dockgate init'")
+			"run 'dockgate login', or source the env.sh of your bundle")
 	}
 	return endpoint, err
 }

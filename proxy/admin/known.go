@@ -66,6 +66,9 @@ func (m *Members) checkUnrecordedUser(snapshot *policy.Snapshot, name string, ou
 		return err
 	}
 	advice := fmt.Sprintf("; add the user first: dockgate user add %s", shellescape.Quote(name))
+	if prefix, _ := snapshot.Issuers.Prefixes(); prefix != "" {
+		advice = fmt.Sprintf("; someone who logs in by OIDC is named %q. Otherwise%s", prefix+name, strings.TrimPrefix(advice, ";"))
+	}
 	others := slices.DeleteFunc(m.knownUsers(snapshot, records), func(other string) bool { return other == name })
 	if nearest := login.NearestUser(name, others); nearest != "" {
 		advice = fmt.Sprintf("; did you mean %q?", nearest)
@@ -109,6 +112,9 @@ func (m *Members) checkGroup(snapshot *policy.Snapshot, group string, out *repor
 		out.warn("the group %q is new to dockgate, and counts only if another CA issues it%s", group, suggest.Hint(group, groups))
 	default:
 		err = fmt.Errorf("no user is in the group %q%s", group, cmp.Or(suggest.Hint(group, groups), "; add one first, with user add --group"))
+		if _, prefix := snapshot.Issuers.Prefixes(); prefix != "" {
+			err = fmt.Errorf("%w; the OIDC provider's group is named %q", err, prefix+group)
+		}
 	}
 	return err
 }

@@ -187,6 +187,9 @@ func (v Invitations) decideForAdministrator(snapshot *policy.Snapshot, i *Invita
 	case provided || h.issued && h.active && placed && !i.Again:
 		return true, nil
 	case !placed && (i.Role == "" || i.Role == edit.NoRole) && hasPlace(snapshot, i.AsUser()):
+		if _, err := openPlaces(snapshot, i.AsUser(), snapshot.NamespacesOf(i.AsUser())); err != nil {
+			return false, conflict("%v", err)
+		}
 		i.Role = edit.NoRole
 	case !placed && i.Role == edit.NoRole:
 		return false, badOrder("the policy has no namespace for %q: add --namespace or --host-wide, or give a role", i.User)

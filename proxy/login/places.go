@@ -73,6 +73,22 @@ func (s *Service) CheckPlace(ctx context.Context, snapshot *policy.Snapshot, id 
 		Message: fmt.Sprintf("forbidden: User %q %s: 'dockgate login' gets the Docker contexts that they have now", id.User, left)}
 }
 
+// openPlaces returns those of the places where the user's requests would act. If that leaves none
+// because one is missing or closed, the error says so.
+func openPlaces(snapshot *policy.Snapshot, user authz.User, places []string) (open []string, shut error) {
+	for _, name := range places {
+		if found, err := snapshot.NamespaceFor(user, name); err != nil {
+			shut = err
+		} else if name != "" || found == nil {
+			open = append(open, name)
+		}
+	}
+	if len(open) > 0 {
+		return open, nil
+	}
+	return nil, shut
+}
+
 // placesOf lists the namespaces for which a login gets a certificate now. The empty name is
 // host-wide. The first is the usual one, which stays so while the user is in it.
 //
@@ -86,10 +102,9 @@ func placesOf(ctx context.Context, snapshot *policy.Snapshot, r *tls.Record) (pl
 			places = append(places, "")
 		}
 	}
-	places = slices.DeleteFunc(places, func(name string) bool {
-		found, err := snapshot.NamespaceFor(user, name)
-		return err != nil || name == "" && found != nil
-	})
+	if places, err = openPlaces(snapshot, user, places); err != nil {
+		return nil, false, engine.Errorf(http.StatusForbidden, "forbidden: %v", err)
+	}
 	if len(places) == 0 {
 		return nil, false, engine.Errorf(http.StatusForbidden, "forbidden: User %q is in no namespace: "+
 			"a team lead or an administrator can add them with 'dockgate invite'", r.User)
