@@ -49,7 +49,7 @@ func init() {
 	o.where.addFlags(cmd, "a team lead's own; for an administrator, a new one named after the user")
 	flags.StringArrayVar(&o.Groups, "group", nil, "a group of the user (repeatable)")
 	flags.Var(&o.ttl, "ttl", "how long the line can be used, such as 1h; at most 30d (default: 3d)")
-	flags.BoolVar(&o.Again, "again", false, "give another login to the person who has this name, with their groups unless --group is given; --group '' gives none")
+	flags.BoolVar(&o.Again, "again", false, "give this name's holder another login; it has their groups, unless --group gives others or ''")
 	flags.BoolVar(&o.list, "list", false, "list the invitations that can still be used")
 	flags.BoolVar(&o.withdraw, "withdraw", false, "withdraw the invitation for NAME")
 	flags.BoolVar(&o.oidc, "oidc", false, "print the line for everybody who logs in by OIDC; it holds no secret")
