@@ -1,32 +1,12 @@
 package integration
 
 import (
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"dockgate/integration/testbed"
 )
-
-var codeBlock = regexp.MustCompile("(?s)```\\w+\n(.*?)```")
-
-// examplesOf returns the code blocks under a heading of a page, with pairs of old and new text replaced.
-func examplesOf(t *testing.T, page, heading string, replacements ...string) (blocks []string) {
-	t.Helper()
-	text, err := os.ReadFile(testbed.RepoFile(page))
-	testbed.Check(t, err)
-	_, section, found := strings.Cut(string(text), "# "+heading+"\n")
-	if !found {
-		t.Fatalf("%s has no heading %q", page, heading)
-	}
-	section, _, _ = strings.Cut(section, "\n## ")
-	for _, match := range codeBlock.FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, strings.NewReplacer(replacements...).Replace(match[1]))
-	}
-	return blocks
-}
 
 // The manual's examples run in its order and as they are written, but for the names. The package's
 // are in integration/dist, and the tools' for CI in tools_examples_test.go.
@@ -35,7 +15,7 @@ func TestTheManualsExamplesRun(t *testing.T) {
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
 	team, project, user, port := testbed.Name("team"), testbed.Name("web"), testbed.Name("alice"), testbed.Port()
 	examples := func(page, heading string) []string {
-		return examplesOf(t, "docs/"+page, heading, "docker.example.com", "localhost", "webshop", project, "shop", team, "alice", user)
+		return testbed.Examples(t, "docs/"+page, heading, "docker.example.com", "localhost", "webshop", project, "shop", team, "alice", user)
 	}
 	shell := func(script string) *testbed.Cmd {
 		return testbed.Command("sh", "-ec", "PATH=$0:$PATH\n"+script, filepath.Dir(gate.Binary))

@@ -20,7 +20,7 @@ const (
 // but with the test's own user and registry, and with the other pairs of old and new text replaced.
 func (u toolUser) examples(t *testing.T, page, heading string, replacements ...string) []string {
 	t.Helper()
-	return examplesOf(t, page, heading, append(replacements,
+	return testbed.Examples(t, page, heading, append(replacements,
 		"registry.example.com/shop", u.registry.Host+"/"+u.Name, "registry.example.com", u.registry.Host, "shop-ci", u.Name)...)
 }
 
