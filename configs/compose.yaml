@@ -12,6 +12,7 @@ services:
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
     group_add: ["${DOCKER_GID:?set it to the ID of the group that owns the Docker socket}"]
     userns_mode: host # under userns-remap, the socket's group would not count otherwise
+    user: ${GATEWAY_UID:-65532}:65532 # the volume's owner, which userns-remap shifts
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

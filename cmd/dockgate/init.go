@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
@@ -66,7 +67,7 @@ func (s *settings) setUp(hosts ...string) error {
 		return fmt.Errorf("%w; DOCKGATE_DIR chooses another state folder", err)
 	}
 	ca := s.authority()
-	return ca.Locked(func() error {
+	return s.explainOwner(ca.Locked(func() error {
 		// A policy folder that goes missing after the first start must stop the gateway.
 		if _, err := os.Stat(lastStartFile(s.Dir)); errors.Is(err, fs.ErrNotExist) {
 			if err := edit.EnsureDir(s.policyDir()); err != nil {
@@ -102,7 +103,17 @@ func (s *settings) setUp(hosts ...string) error {
 			"To add a user with a Docker of their own:\n\n  dockgate user add alice\n\n",
 			s.Dir, connectHelp(ca.BundleDir(record.User, record.Bundle)))
 		return nil
-	})
+	}))
+}
+
+// explainOwner adds the likely cause to a denied write: the state folder is another user's, as a
+// container's volume is under userns-remap.
+func (s *settings) explainOwner(err error) error {
+	var folder syscall.Stat_t
+	if !errors.Is(err, fs.ErrPermission) || syscall.Stat(s.Dir, &folder) != nil || int(folder.Uid) == os.Geteuid() {
+		return err
+	}
+	return fmt.Errorf("%w; %s belongs to user %d, so run dockgate as that user and not as %d", err, s.Dir, folder.Uid, os.Geteuid())
 }
 
 func (s *settings) ensureServerCertificate(hosts []string) error {
