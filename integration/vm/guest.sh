@@ -2,7 +2,7 @@
 # Runs inside the virtual machine of run.sh, at each of its two boots.
 set -u
 exec >/dev/ttyS1 2>&1 </dev/null
-export PATH=/test:/usr/sbin:/usr/bin HOME=/root DOCKGATE_DIR=/root/state DOCKGATE_LISTEN=127.0.0.1:2376 DOCKER_HOST=unix:///run/docker.sock
+export PATH=/test:/usr/sbin:/usr/bin HOME=/root DOCKGATE_DIR=/var/lib/dockgate DOCKGATE_LISTEN=127.0.0.1:2376 DOCKER_HOST=unix:///run/docker.sock
 failures=/root/failures
 
 # check WHAT COMMAND... runs a command that must succeed.
@@ -41,8 +41,12 @@ take() { echo "dd if=/dev/zero of=/dev/null bs=$1 count=1"; }
 forks='for i in $(seq 80); do sleep 600 & done'
 spin='while :; do :; done'
 
+# serve starts the package's units. They are not enabled, so the second boot begins with no gateway.
 serve() {
-	systemd-run --quiet --unit gateway --collect --setenv DOCKGATE_DIR --setenv DOCKGATE_LISTEN /test/dockgate serve
+	ln -sf /test/dockgate /usr/bin
+	cp /test/dockgate.{service,socket} /etc/systemd/system
+	systemctl daemon-reload
+	systemctl start dockgate
 	eventually as admin version
 }
 
@@ -115,7 +119,7 @@ first_boot() {
 
 	caps $team
 	check "a service starts" run alice "sleep 3600" -d --init --name service --restart always
-	systemctl stop gateway
+	systemctl stop dockgate.socket dockgate
 }
 
 second_boot() {
@@ -130,11 +134,13 @@ second_boot() {
 	check "a namespace is cleaned" dockgate namespace clean team-a --yes
 	check "its slice is gone" test ! -e $team -a ! -e /etc/systemd/system.control/dockgate-team_a.slice.d
 
-	echo "      with the cgroupfs driver and userns-remap, in a cgroup namespace as on the testbed:"
+	check "doctor --fix finds the file of a daemon that systemd started" dockgate doctor --fix --yes
+	echo "      with that file and the cgroupfs driver, in a cgroup namespace as on the testbed:"
 	systemctl stop docker.socket docker containerd
 	systemd-run --quiet --unit daemon --property Delegate=yes --property PrivateMounts=yes \
-		/test/cgroups.sh /test/engine dockerd --exec-opt native.cgroupdriver=cgroupfs --userns-remap default
+		/test/cgroups.sh /test/engine dockerd --exec-opt native.cgroupdriver=cgroupfs
 	eventually docker version
+	check "the daemon remaps user IDs" sh -c 'docker info -f "{{.SecurityOptions}}" | grep userns'
 	busybox.sh busybox >/dev/null
 	caps /sys/fs/cgroup/test/engine/dockgate/ns-team-a
 	check "a namespace is cleaned" dockgate namespace clean team-a --yes
@@ -145,5 +151,5 @@ second_boot() {
 check "the host has swap" swapon /swap
 eventually docker version
 if [ -e $DOCKGATE_DIR ]; then second_boot; else first_boot && [ ! -e $failures ] && exit 0; fi # which reboots
-if [ -e $failures ]; then journalctl --unit gateway --lines 30 --grep 'WARN|ERROR' --no-pager; else echo PASS; fi
+if [ -e $failures ]; then journalctl --unit dockgate --lines 30 --grep 'WARN|ERROR' --no-pager; else echo PASS; fi
 exit 1 # which powers off
