@@ -14,6 +14,7 @@ type Paths[F any] struct {
 	key      *F     // if the keys of the object here are
 	name     string // as a member, in quotes
 	members  []*Paths[F]
+	lengths  uint64    // has the bit for the length of each member's name
 	each     *Paths[F] // for an object's members that are not in members
 	elements *Paths[F]
 }
@@ -44,6 +45,7 @@ func (s *Paths[F]) child(step string) *Paths[F] {
 		name := `"` + strings.Trim(step, `"`) + `"`
 		if s.member([]byte(name)) == nil {
 			s.members = append(s.members, &Paths[F]{name: name})
+			s.lengths |= lengthBit(len(name))
 		}
 		return s.member([]byte(name))
 	}
@@ -54,6 +56,9 @@ func (s *Paths[F]) child(step string) *Paths[F] {
 }
 
 func (s *Paths[F]) member(key []byte) *Paths[F] {
+	if s.lengths&lengthBit(len(key)) == 0 {
+		return s.each
+	}
 	for _, member := range s.members {
 		if member.name == string(key) {
 			return member
@@ -61,6 +66,8 @@ func (s *Paths[F]) member(key []byte) *Paths[F] {
 	}
 	return s.each
 }
+
+func lengthBit(length int) uint64 { return 1 << (uint(length) % 64) }
 
 // Visit gets the JSON at a field and returns the JSON to put there. It must not change value.
 type Visit[F any] func(field *F, value []byte) ([]byte, error)

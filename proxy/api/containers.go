@@ -56,15 +56,12 @@ func (c *Call) CompleteCreate(ctx context.Context, plan *Plan, record sent.Recor
 	return nil
 }
 
-// ShowContainer puts a container's stored description in the user's view. mapNames, if not nil, is
-// the scope's part of that.
-func (c *Call) ShowContainer(description []byte, mapNames func([]byte) ([]byte, error)) ([]byte, error) {
-	record, err := sent.Find(description, sent.Viewer{User: c.User.Name, Namespace: c.Namespace})
-	if err == nil && mapNames != nil {
-		description, err = mapNames(description)
-	}
+// ShowContainer puts back in a container's description what its create sent. mapped is the stored
+// description with the scope's names mapped.
+func (c *Call) ShowContainer(stored, mapped []byte) ([]byte, error) {
+	record, err := sent.Find(stored, sent.Viewer{User: c.User.Name, Namespace: c.Namespace})
 	if err != nil || record == nil {
-		return description, err
+		return mapped, err
 	}
-	return record.Restore(make([]byte, 0, len(description)), description)
+	return record.Restore(make([]byte, 0, len(mapped)), mapped)
 }

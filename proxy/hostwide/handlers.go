@@ -70,7 +70,7 @@ func (s *Scope) showContainer(_ context.Context, reply *http.Response) error {
 	if err != nil {
 		return err
 	}
-	shown, err := s.call.ShowContainer(stored, nil)
+	shown, err := s.call.ShowContainer(stored, stored)
 	if err != nil || bytes.Equal(shown, stored) {
 		return err
 	}

@@ -47,7 +47,7 @@ func (s *Scope) Describe(ctx context.Context, ref *engine.Ref) (json.RawMessage,
 	if description == nil || ref.Kind != engine.Container && ref.Kind != engine.Exec {
 		return description, err
 	}
-	return s.call.ShowContainer(description, nil)
+	return s.call.ShowContainer(description, description)
 }
 
 // Prepare implements [api.Handler].

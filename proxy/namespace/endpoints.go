@@ -1,7 +1,6 @@
 package namespace
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -66,30 +65,38 @@ func (m *mapper) networkSettings(settings []byte) ([]byte, error) {
 	return mapped, nil
 }
 
-// dnsList undoes withAlias.
+// dnsList undoes withAlias. The names stay JSON strings, as neither the prefix nor a container's name
+// has anything to escape.
 func (m *mapper) dnsList(field *engine.ReplyField, value []byte, ownNetwork bool) ([]byte, error) {
 	if value[0] != '[' {
 		return value, nil
 	}
 	var names []string
-	if err := json.Unmarshal(value, &names); err != nil {
-		return nil, err
+	err := eachRowSchema.Read(value, func(_ *engine.ReplyField, name []byte) ([]byte, error) {
+		names = append(names, string(name))
+		return name, nil
+	})
+	plain := func(name string) string {
+		if rest, stored := strings.CutPrefix(name, `"`+m.prefix); stored {
+			return `"` + rest
+		}
+		return name
 	}
 	switch {
 	case !ownNetwork:
 		for i, name := range names {
-			names[i] = strings.TrimPrefix(name, m.prefix)
+			names[i] = plain(name)
 		}
 	case field.Path == aliasLists:
-		names = withoutAlias(names, m.container)
+		names = withoutAlias(names, `"`+m.container+`"`)
 	case len(names) > 0: // the stored name comes first, and the alias repeats it
-		first, _ := m.plain(names[0])
+		first := plain(names[0])
 		names = append([]string{first}, withoutAlias(names[1:], first)...)
 	}
 	if len(names) == 0 {
-		names = nil
+		return []byte("null"), err
 	}
-	return encode(names), nil
+	return []byte("[" + strings.Join(names, ",") + "]"), err
 }
 
 var endpointSchema = func() *engine.ReplySchema {

@@ -45,7 +45,7 @@ func checkName(t rapid.TB, owner, stranger, name string) {
 	if got := (stub{Name: stored, Labels: map[string]string{ownerLabel: stranger}}).owner(engine.Volume); got != owner {
 		t.Fatalf("a label gave the volume %q to %q", stored, got)
 	}
-	if got, want := space(owner).mention(encode(stored)), encode(name); string(got) != string(want) {
+	if got, want := (&mapper{Scope: &Scope{Space: space(owner)}}).mention(encode(stored)), encode(name); string(got) != string(want) {
 		t.Fatalf("%q is mentioned as %s", name, got)
 	}
 	const message = `The name "/NAME" is in use: remove NAME`

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
+	"dockgate/proxy/sent"
 )
 
 // show gives the reply plain names, and leaves out what is not the namespace's.
@@ -74,17 +74,34 @@ type mapper struct {
 	ctx        context.Context
 	container  string // the plain name of the one being mapped
 	ownNetwork bool   // the one being mapped is the namespace's
+	scratch    []byte // holds a field's new value until the next is made
 }
 
 func (s *Scope) newMapper(ctx context.Context) *mapper { return &mapper{Scope: s, ctx: ctx} }
 
 // document appends a whole reply to out, in the user's view.
 func (m *mapper) document(out, stored []byte) ([]byte, error) {
-	mapNames := func(stored []byte) ([]byte, error) { return m.Route.Reply.EditDocument(out, stored, m.visit) }
 	if m.Route == kindOf(engine.Container).inspect {
-		return m.ShowContainer(stored, mapNames)
+		return m.description(out, stored)
 	}
-	return mapNames(stored)
+	return m.Route.Reply.EditDocument(out, stored, m.visit)
+}
+
+var descriptionSchema = engine.NewReplySchema(slices.Concat(engine.RouteOf("GET /containers/{*}/json").Reply.Fields, sent.ShortcutFields())...)
+
+// description is document for a container's, which also gets back what its create sent.
+func (m *mapper) description(out, stored []byte) ([]byte, error) {
+	shortcut := sent.Shortcut{Namespace: m.Namespace}
+	mapped, err := descriptionSchema.EditDocument(out, stored, func(field *engine.ReplyField, value []byte) ([]byte, error) {
+		if field.Kind == "" {
+			return shortcut.Visit(field, value), nil
+		}
+		return m.visit(field, value)
+	})
+	if err != nil || shortcut.Taken() {
+		return mapped, err
+	}
+	return m.ShowContainer(stored, mapped)
 }
 
 func (m *mapper) visit(field *engine.ReplyField, value []byte) ([]byte, error) {
@@ -122,16 +139,17 @@ func omitUnless(shown bool) error {
 }
 
 // mention takes the prefix off a JSON string that starts with a stored name.
-func (s Space) mention(value []byte) []byte {
-	value = images.Namespace(s.name).Mention(value) // a mount's source may be either
+func (m *mapper) mention(value []byte) []byte {
+	value = images.Namespace(m.name).Mention(value) // a mount's source may be either
 	start := 1
 	if len(value) > 1 && value[1] == '/' {
 		start++
 	}
-	if len(value) < start+len(s.prefix) || string(value[start:start+len(s.prefix)]) != s.prefix {
+	if len(value) < start+len(m.prefix) || string(value[start:start+len(m.prefix)]) != m.prefix {
 		return value
 	}
-	return slices.Concat(value[:start], value[start+len(s.prefix):])
+	m.scratch = append(append(m.scratch[:0], value[:start]...), value[start+len(m.prefix):]...)
+	return m.scratch
 }
 
 // containerName handles one name, or a list's names, among which are the links that lead to it.
@@ -143,12 +161,13 @@ func (m *mapper) containerName(value []byte) ([]byte, error) {
 		stored = stub{Names: names}.storedName()
 	}
 	name, own := m.plain(stored)
-	if !own || strings.Trim(name, engine.NameCharacters) != "" {
+	if !own || !onlyNameCharacters(name) {
 		return nil, engine.ErrOmit
 	}
 	m.container = name
 	if listed {
-		return []byte(`["/` + name + `"]`), nil // none of those characters needs escaping
+		m.scratch = append(append(append(m.scratch[:0], `["/`...), name...), `"]`...) // none of those characters needs escaping
+		return m.scratch, nil
 	}
 	return m.mention(value), nil
 }

@@ -3,6 +3,7 @@ package namespace
 import (
 	"regexp"
 	"strings"
+	"unicode"
 
 	"dockgate/engine"
 	"dockgate/proxy/images"
@@ -61,5 +62,17 @@ func (s Space) namePattern() string { return "/" + regexp.QuoteMeta(s.prefix) }
 
 // validName is the daemon's rule for containers and local volumes, which a prefix would get round.
 func validName(name string) bool {
-	return len(name) >= 2 && strings.Trim(name, engine.NameCharacters) == "" && !strings.ContainsAny(name[:1], "_.-")
+	return len(name) >= 2 && onlyNameCharacters(name) && !strings.ContainsAny(name[:1], "_.-")
 }
+
+// onlyNameCharacters is called for each row of a list, where [strings.Trim] would build its set each time.
+func onlyNameCharacters(name string) bool {
+	return !strings.ContainsFunc(name, func(c rune) bool { return c > unicode.MaxASCII || !inNames[c] })
+}
+
+var inNames = func() (set [unicode.MaxASCII + 1]bool) {
+	for _, c := range engine.NameCharacters {
+		set[c] = true
+	}
+	return set
+}()
