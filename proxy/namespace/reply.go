@@ -57,13 +57,14 @@ func encode(value any) []byte {
 }
 
 // text decodes a JSON string. Anything else is "".
-func text(value []byte) (decoded string) {
+func text(value []byte) string {
 	if len(value) < 2 || value[0] != '"' {
 		return ""
 	}
 	if !bytes.ContainsRune(value, '\\') {
 		return string(value[1 : len(value)-1])
 	}
+	var decoded string
 	_ = json.Unmarshal(value, &decoded)
 	return decoded
 }
@@ -154,11 +155,18 @@ func (m *mapper) mention(value []byte) []byte {
 
 // containerName handles one name, or a list's names, among which are the links that lead to it.
 func (m *mapper) containerName(value []byte) ([]byte, error) {
-	stored, listed := text(value), len(value) > 0 && value[0] == '['
-	if listed && !bytes.ContainsRune(value, ',') {
+	var stored string
+	listed := len(value) > 0 && value[0] == '['
+	switch {
+	case !listed:
+		stored = text(value)
+	case !bytes.ContainsRune(value, ','):
 		stored = text(value[1 : len(value)-1])
-	} else if names := []string(nil); listed && json.Unmarshal(value, &names) == nil {
-		stored = stub{Names: names}.storedName()
+	default:
+		var names []string
+		if json.Unmarshal(value, &names) == nil {
+			stored = stub{Names: names}.storedName()
+		}
 	}
 	name, own := m.plain(stored)
 	if !own || !onlyNameCharacters(name) {
