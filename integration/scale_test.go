@@ -100,7 +100,15 @@ func TestEverydayCommandsListNoMoreThanTheyMust(t *testing.T) {
 		t.Errorf("a create under a quota listed %q", lists)
 	}
 
+	// The daemon's description of an image has everyone's names for it.
 	earlier := len(requestsSoFar(t, engine))
+	bob.Docker(t, "create", "--network", "none", testbed.Image)
+	described := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool { return !strings.HasPrefix(r, "GET /images/"+testbed.Image) })
+	if len(described) != 1 {
+		t.Errorf("a create read the host's image by %q", described)
+	}
+
+	earlier = len(requestsSoFar(t, engine))
 	alice.Docker(t, "container", "inspect", "db")
 	inspects := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool { return !strings.Contains(r, "db/json") })
 	if len(inspects) != 1 || !strings.HasPrefix(inspects[0], "GET /v1.") { // a look-up names no version

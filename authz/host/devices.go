@@ -167,7 +167,11 @@ func (s *collector) newEnvironment(body *engine.ContainerCreate) {
 	}
 	var image struct{ Config struct{ Env []string } }
 	for _, ref := range s.call.Refs {
-		if ref.Kind == engine.Image && ref.Typed == body.Image {
+		switch {
+		case ref.Kind != engine.Image || ref.Typed != body.Image:
+		case ref.Object != nil:
+			s.decode(ref.Object.JSON, &image)
+		default:
 			s.decode(s.inspect(engine.Image, ref.Address), &image)
 		}
 	}

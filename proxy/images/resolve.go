@@ -138,4 +138,8 @@ func (m Match) setOn(ref *engine.Ref) {
 	if !strings.HasSuffix(ref.Typed, ":latest") && !engine.MayBeID(untagged) && !ref.AllTags {
 		ref.Address = untagged
 	}
+	// This spares a create the same look-up, which takes the daemon time for each of everyone's names for the image.
+	if ref.Where == engine.ImageField && m.description != nil {
+		ref.Object = &engine.Object{ID: m.ID, Names: ref.Names, Address: ref.Address, JSON: m.description}
+	}
 }

@@ -84,6 +84,8 @@ type record struct {
 	Config     container.Config
 	Descriptor *ocispec.Descriptor // on the containerd store
 	Metadata   struct{ LastTagTime time.Time }
+
+	description json.RawMessage // the whole of the daemon's reply
 }
 
 // tags leaves out the digests that the containerd store lists among them.
@@ -120,6 +122,7 @@ func (s *Store) inspect(ctx context.Context, name string) (found record, err err
 	if found.ID != name && !slices.Contains(found.RepoTags, name) && !slices.Contains(found.RepoDigests, name) {
 		return record{}, nil
 	}
+	found.description = description
 	return found, nil
 }
 

@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -56,6 +57,8 @@ type Image struct {
 	own    map[string]string // the namespace's part of Addresses
 	lent   map[string]string // its lenders' part
 	hidden []string
+	// description is the daemon's, for an image that was found by an inspect and not in a list.
+	description json.RawMessage
 }
 
 // Own reports whether the namespace holds the image itself, with or without a name.
@@ -294,6 +297,7 @@ func (v View) first(ctx context.Context, name string, addresses ...string) (Matc
 		}
 		if i := v.see(found.names); i != nil && (name == "" || i.Addresses[name] != "") {
 			i.Labels = found.Config.Labels
+			i.description = found.description
 			return Match{i, name, address}, nil
 		} else if name == "" {
 			missing = address
