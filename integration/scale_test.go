@@ -103,7 +103,9 @@ func TestEverydayCommandsListNoMoreThanTheyMust(t *testing.T) {
 	// The daemon's description of an image has everyone's names for it.
 	earlier := len(requestsSoFar(t, engine))
 	bob.Docker(t, "create", "--network", "none", testbed.Image)
-	described := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool { return !strings.HasPrefix(r, "GET /images/"+testbed.Image) })
+	described := slices.DeleteFunc(requestsSoFar(t, engine)[earlier:], func(r string) bool {
+		return !strings.HasPrefix(r, "GET /images/"+testbed.Image)
+	})
 	if len(described) != 1 {
 		t.Errorf("a create read the host's image by %q", described)
 	}

@@ -88,7 +88,10 @@ func (m *mapper) document(out, stored []byte) ([]byte, error) {
 	return m.Route.Reply.EditDocument(out, stored, m.visit)
 }
 
-var descriptionSchema = engine.NewReplySchema(slices.Concat(engine.RouteOf("GET /containers/{*}/json").Reply.Fields, sent.ShortcutFields())...)
+var descriptionSchema = engine.NewReplySchema(slices.Concat(
+	engine.RouteOf("GET /containers/{*}/json").Reply.Fields,
+	sent.ShortcutFields(),
+)...)
 
 // description is document for a container's, which also gets back what its create sent.
 func (m *mapper) description(out, stored []byte) ([]byte, error) {
