@@ -83,9 +83,11 @@ func TestARemovalLeavesNoWayBackAndNoWiderOne(t *testing.T) {
 	leaves := func(user newcomer, want string, change *testbed.Cmd) {
 		t.Helper()
 		made, refused := testbed.Name("made"), testbed.Name("refused")
-		user.Docker(t, "volume", "create", made)
-		events := user.Command("events", "--since", "1h").Start(t)
-		events.WaitFor(t, made)
+		events := user.Command("events").Start(t)
+		events.Until(t, "show an event", func() bool {
+			user.Docker(t, "volume", "rm", user.Docker(t, "volume", "create", made))
+			return strings.Contains(events.Stdout(), made)
+		})
 		change.OK(t)
 		user.Refused(t, want, "volume", "create", refused)
 		c.Engine.NeverSaw(t, refused)
