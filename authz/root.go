@@ -46,7 +46,8 @@ func (a Attributes) Root() bool {
 		a.Covers(Use, "capabilities") && !slices.Contains(limitedCapabilities, a.Name),
 		a.Covers(Use, "hostpaths") && isRootPath(a.Name, true),
 		a.Covers(Use, "hostpaths/readonly") && isRootPath(a.Name, false),
-		a.Covers(Use, "sockets") && a.Name == "": // an administrator's among them
+		a.Covers(Use, "hostvolumes") && a.Name == "", // a privileged container's among them, and the gateway's own
+		a.Covers(Use, "sockets") && a.Name == "":     // an administrator's among them
 		return true
 	}
 	return slices.ContainsFunc(hostWideRoot, func(right string) bool {

@@ -23,12 +23,12 @@ func TestWhichGrantsAreRoot(t *testing.T) {
 			"use hostpaths/readonly /var/run/containerd/containerd.sock", "use hostpaths/readonly /srv/docker.sock",
 			"use hostpaths/readonly /var/lib/dockgate/pki", "create containers/exec web", "create images/tag", "get swarm",
 			"use privileges host-userns", "use privileges shell-and-containers", "use sockets", "* *", "use *", "* containers", "create */exec",
-			"get *", "* hostpaths /etc",
+			"get *", "* hostpaths /etc", "use hostvolumes",
 		},
 		false: {
 			"use privileges low-ports", "use capabilities NET_ADMIN", "use hostpaths /srv/alice", "use hostpaths /etcetera",
 			"use hostpaths/readonly /etc/localtime", "use hostpaths/readonly /var/log", "use registries", "list containers",
-			"update containers/restart web", "list *", "* networks", "get */logs", "* hostpaths /srv", "use sockets bob",
+			"update containers/restart web", "list *", "* networks", "get */logs", "* hostpaths /srv", "use sockets bob", "use hostvolumes datasets",
 		},
 	} {
 		for _, grant := range grants {
