@@ -253,6 +253,19 @@ func TestWithoutAQuotaNoNamespaceFillsTheDisk(t *testing.T) {
 	alice.Docker(t, inData("sh", "-c", leaving(10, "/data/more"))...)
 	usageOf(t, alice.Client)
 	alice.Docker(t, "create", testbed.Image)
+	// The same for the stages that the classic builder leaves.
+	raw := engine.Raw(t)
+	unfinished := testbed.Files(t, map[string]string{"Dockerfile": "FROM " + testbed.Image + "\nRUN " + fill("/stage", 1) + "\nRUN false"})
+	bob.Command("build", "--network", "none", unfinished).WithEnv("DOCKER_BUILDKIT=0").Fails(t, "non-zero code")
+	stage := raw.Docker(t, "images", "--quiet", "--filter", "dangling=true")
+	raw.Docker(t, "image", "inspect", stage)
+	raw.Docker(t, runWith("-v hosts:/data", leaving(35, "/data/big"))...)
+	testbed.Eventually(t, "the stage to be deleted", func() bool {
+		return raw.Do(t, "GET", "/images/"+stage+"/json", "").Status == http.StatusNotFound
+	})
+	raw.Docker(t, "volume", "rm", "hosts")
+	usageOf(t, bob.Client)
+
 	build(leaving(35, "/big")+" && sleep 600").Fails(t, "disk filled up while it ran")
 	engine.NeverSaw(t, "/system/df")
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+
+	"dockgate/proxy/usage"
 )
 
 // Most of the build cache has no owner, and counts against no limit. So it gives way: what no build
@@ -13,8 +15,8 @@ import (
 // trim is one deletion of build cache.
 type trim struct {
 	began, ended time.Time
-	// wanted is the free space that it was to make.
-	wanted int64
+	// missed is the free space that it was to make, if it could not.
+	missed int64
 }
 
 // guardSpace keeps a disk that is low from filling. It returns at once.
@@ -51,7 +53,7 @@ func (m *Meter) relieve(ctx context.Context, since time.Time) {
 	m.makeRoom(ctx, wanted, since)
 }
 
-// makeRoom deletes unused build cache until wanted bytes are free, unless that was tried after since.
+// makeRoom deletes unused build cache until wanted bytes are free, unless that failed after since.
 // It only logs a failure, as its callers go by the free space.
 func (m *Meter) makeRoom(caller context.Context, wanted int64, since time.Time) {
 	ctx, cancel := ownWork(caller)
@@ -63,7 +65,7 @@ func (m *Meter) makeRoom(caller context.Context, wanted int64, since time.Time) 
 		return
 	}
 	last := m.trimmed
-	if !last.began.Before(since) && last.wanted >= wanted || m.lacks(wanted) <= 0 {
+	if !last.began.Before(since) && last.missed >= wanted || m.free() >= wanted {
 		return
 	}
 	select {
@@ -71,24 +73,27 @@ func (m *Meter) makeRoom(caller context.Context, wanted int64, since time.Time) 
 	case <-ctx.Done():
 		return
 	}
-	began := time.Now()
-	err := m.readSpace(ctx)
-	if lacking := m.lacks(wanted); err == nil && lacking > 0 {
-		err = errors.Join(m.host.TrimCache(ctx, lacking, m.building), m.readSpace(ctx))
-	}
+	began, before := time.Now(), m.free()
+	err := errors.Join(m.host.TrimCache(ctx, wanted, m.building), m.readSpace(ctx))
 	if ctx.Err() != nil {
 		return
 	}
-	m.trimmed = trim{began: began, ended: time.Now(), wanted: wanted}
+	m.trimmed = trim{began: began, ended: time.Now()}
+	after := m.free()
+	if after < wanted {
+		m.trimmed.missed = wanted
+	}
 	if err != nil {
 		slog.Warn("cannot delete build cache to make room on the daemon's disk", "error", err)
+	} else if after > before+mebibyte {
+		slog.Info("deleted unused build cache to make room on the daemon's disk", "free", usage.Bytes(after))
 	}
 }
 
-func (m *Meter) lacks(wanted int64) int64 {
+func (m *Meter) free() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return wanted - m.space.Free
+	return m.space.Free
 }
 
 func (m *Meter) building(namespace string) bool {

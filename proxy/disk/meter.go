@@ -27,9 +27,9 @@ type Host interface {
 	Stop(ctx context.Context, namespace, reason string, endedTransfers bool) error
 	// KeepStopped stops again what the daemon has restarted since a Stop. Once farOver is false, that Stop is over.
 	KeepStopped(ctx context.Context, namespace string, farOver bool) error
-	// TrimCache deletes unused build cache, the least used first, to free about that many bytes. It
+	// TrimCache deletes unused build cache, the least used first, until wanted bytes are free. It
 	// leaves what a build could still need in a namespace that is building.
-	TrimCache(ctx context.Context, bytes int64, building func(namespace string) bool) error
+	TrimCache(ctx context.Context, wanted int64, building func(namespace string) bool) error
 }
 
 const (

@@ -61,8 +61,8 @@ func (h *fakeHost) Stop(context.Context, string, string, bool) error {
 
 func (h *fakeHost) KeepStopped(context.Context, string, bool) error { return nil }
 
-func (h *fakeHost) TrimCache(_ context.Context, bytes int64, _ func(string) bool) error {
-	h.with(func() { h.cache = max(h.cache-bytes, 0) })
+func (h *fakeHost) TrimCache(_ context.Context, wanted int64, _ func(string) bool) error {
+	h.with(func() { h.cache = min(h.cache, max(100*gibibyte-h.used-h.building-wanted, 0)) })
 	return nil
 }
 

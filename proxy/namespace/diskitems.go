@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -250,20 +249,29 @@ func (h *diskHost) cacheSizes(ctx context.Context, owner string, since time.Time
 	return items, err
 }
 
-// TrimCache implements [disk.Host]. The classic builder's stages go last and whole, as they have no size of their own.
-func (h *diskHost) TrimCache(ctx context.Context, bytes int64, building func(namespace string) bool) error {
-	freed, err := buildkit.Trim(ctx, h.writer, bytes)
-	if freed > 0 {
-		slog.Info("deleted unused build cache, as the daemon's disk is filling", "size", usage.Bytes(freed))
+// TrimCache implements [disk.Host]. Each way costs later builds more than the one before it.
+func (h *diskHost) TrimCache(ctx context.Context, wanted int64, building func(namespace string) bool) (err error) {
+	for _, free := range []func(lacking int64) error{
+		func(lacking int64) error { return buildkit.Trim(ctx, h.writer, lacking) },
+		func(int64) error { return buildkit.PruneAll(ctx, h.writer) },
+		func(int64) error { return h.removeStages(ctx, building) },
+	} {
+		space, failure := h.FileSystem(ctx)
+		if failure != nil || space.Free >= wanted {
+			return errors.Join(err, failure)
+		}
+		err = errors.Join(err, free(wanted-space.Free))
 	}
-	if freed >= bytes {
-		return err
-	}
-	tenants, failure := h.buildState.WithStages()
+	return err
+}
+
+// removeStages empties the classic builder's cache. A running build may still copy from a stage.
+func (h *diskHost) removeStages(ctx context.Context, building func(namespace string) bool) error {
+	tenants, err := h.buildState.WithStages()
 	for _, tenant := range tenants {
 		if !building(authz.QuotaOwner(string(tenant))) {
 			err = errors.Join(err, classic.RemoveStages(ctx, h.writer, h.buildState, tenant))
 		}
 	}
-	return errors.Join(err, failure)
+	return err
 }

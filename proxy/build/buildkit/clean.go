@@ -92,20 +92,15 @@ func (d Data) Remove(ctx context.Context, upstream *daemon.Client) error {
 		for _, id := range d.Records {
 			request.Filter = append(request.Filter, "id=="+id)
 		}
-		removed, err := builder.Prune(ctx, request)
-		if err != nil {
-			return err
-		}
-		return drain(removed, func(*control.UsageRecord) {})
+		return prune(ctx, builder, request)
 	})
 }
 
-// Trim deletes records that no build and no image uses, the least used first, until it has freed that
-// many bytes or none is left. It returns how many it freed.
-func Trim(ctx context.Context, upstream *daemon.Client, bytes int64) (freed int64, err error) {
-	err = withControl(ctx, upstream, func(builder control.ControlClient) error {
+// Trim deletes records that no build and no image uses, the least used first, until it has freed that many bytes or none is left.
+func Trim(ctx context.Context, upstream *daemon.Client, bytes int64) error {
+	return withControl(ctx, upstream, func(builder control.ControlClient) error {
 		usage, err := builder.DiskUsage(ctx, &control.DiskUsageRequest{}, grpc.MaxCallRecvMsgSize(math.MaxInt32))
-		if err != nil || len(usage.Record) == 0 {
+		if err != nil {
 			return err
 		}
 		kept := -bytes
@@ -114,13 +109,24 @@ func Trim(ctx context.Context, upstream *daemon.Client, bytes int64) (freed int6
 				kept += record.Size
 			}
 		}
-		removed, err := builder.Prune(ctx, &control.PruneRequest{ReservedSpace: max(kept, 0)})
-		if err != nil {
-			return err
-		}
-		return drain(removed, func(record *control.UsageRecord) { freed += record.Size })
+		return prune(ctx, builder, &control.PruneRequest{ReservedSpace: max(kept, 0)})
 	})
-	return freed, err
+}
+
+// PruneAll deletes every record that no build uses. With the containerd store that can free more
+// than [Trim], as a step that was never exported passes for a part of its base image.
+func PruneAll(ctx context.Context, upstream *daemon.Client) error {
+	return withControl(ctx, upstream, func(builder control.ControlClient) error {
+		return prune(ctx, builder, &control.PruneRequest{All: true})
+	})
+}
+
+func prune(ctx context.Context, builder control.ControlClient, request *control.PruneRequest) error {
+	removed, err := builder.Prune(ctx, request)
+	if err != nil {
+		return err
+	}
+	return drain(removed, func(*control.UsageRecord) {})
 }
 
 func withControl(ctx context.Context, upstream *daemon.Client, use func(control.ControlClient) error) error {
