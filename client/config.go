@@ -36,6 +36,10 @@ func FindConfig() (Config, error) {
 // DefaultHost is where the docker CLI goes when nothing names a daemon.
 const DefaultHost = "unix:///var/run/docker.sock"
 
+// ErrNoGateway is for a command that has been left with [DefaultHost], which is a gateway only inside a container.
+var ErrNoGateway = errors.New("DOCKER_HOST is not set, and no Docker context names a gateway: " +
+	"run 'dockgate login', or source the env.sh of your bundle")
+
 const (
 	defaultContext = "default"
 	currentKey     = "currentContext"

@@ -26,7 +26,7 @@ const companyPolicy = `
 kind: AuthenticationConfiguration
 jwt:
 - issuer: {url: %q, certificateAuthority: %q, audiences: [dockgate, expired], audienceMatchPolicy: MatchAny}
-  client: {id: dockgate, acceptUnboundTokens: true}
+  client: {id: dockgate}
   certificateTTL: %s
   claimMappings:
     username: {claim: email, prefix: "oidc:"}

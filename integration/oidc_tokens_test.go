@@ -136,20 +136,21 @@ func TestOIDCTokenLogsInOnlyTheMachineThatAskedForIt(t *testing.T) {
 	page, err := url.Parse(nextPage())
 	testbed.Check(t, err)
 	bound := c.people.Token(t, "dockgate", alice.account, oauth2.SetAuthURLParam("nonce", page.Query().Get("nonce")))
-	unbound := c.people.Token(t, "dockgate", alice.account)
 	c.byToken(t, bound).Fails(t, "sign-in of another machine")
-
-	text, err := os.ReadFile(c.PolicyFile("company.yaml"))
-	testbed.Check(t, err)
-	c.WritePolicy(t, "company.yaml", strings.Replace(string(text), ", acceptUnboundTokens: true", "", 1))
-	c.byToken(t, bound).Fails(t, "sign-in of another machine")
-	c.byToken(t, unbound).Fails(t, "acceptUnboundTokens")
-	c.byToken(t, c.jobToken(t, "main", "true")).OK(t)
 
 	comeBack(t, c.people.SignIn(t, page.String(), alice.account))
 	wantEnd(t, login.Wait(t), 0, "Logged in")
 	alice.dockgate("login").OK(t) // a refreshed token need not have the nonce
 	alice.Docker(t, "ps")
+
+	// Another gateway gets her tokens only for a client of its own.
+	text, err := os.ReadFile(c.PolicyFile("company.yaml"))
+	testbed.Check(t, err)
+	other := testbed.NewGateway(t, testbed.GatewayOptions{Policy: map[string]string{"company.yaml": string(text)}})
+	line := other.Run(t, "invite", "--oidc")
+	alice.paste(line, "--no-background").Fails(t, "could act as you at")
+	other.WritePolicy(t, "company.yaml", strings.NewReplacer("id: dockgate", "id: other", "[dockgate,", "[other,").Replace(string(text)))
+	wantEnd(t, c.signIn(t, alice, alice.paste(line, "--no-background")), 0, "Logged in")
 }
 
 func TestOIDCProviderGoesDownAndChangesKeys(t *testing.T) {

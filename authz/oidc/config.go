@@ -51,8 +51,6 @@ type Client struct {
 	Secret      string   `yaml:"secret"`
 	Scopes      []string `yaml:"scopes"`
 	RedirectURL string   `yaml:"redirectURL"`
-	// AcceptUnboundTokens is for a device flow that drops the nonce, and for tokens in files.
-	AcceptUnboundTokens bool `yaml:"acceptUnboundTokens"`
 }
 
 const (

@@ -35,9 +35,8 @@ type Identity struct {
 	// Expires is the latest end of a certificate. It counts from the token's issue, so using a token
 	// again gains no time.
 	Expires time.Time
-	// Nonce is the token's. MustBeBound says that it starts a login only for the key that this names.
-	Nonce       string
-	MustBeBound bool
+	// Nonce is the token's, if it has one.
+	Nonce string
 }
 
 // Verifier checks ID tokens. It keeps the providers' keys from one policy to the next. The zero
@@ -103,7 +102,6 @@ func (v *Verifier) keysOf(issuer *Issuer, current Issuers) *keySet {
 
 func (i *Issuer) identify(token *gooidc.IDToken) (Identity, error) {
 	id := Identity{Issuer: i.URL, Subject: token.Subject, SignedIn: token.IssuedAt, Expires: token.IssuedAt.Add(i.ttl), Nonce: token.Nonce}
-	id.MustBeBound = i.Client != nil && !i.Client.AcceptUnboundTokens
 	if !slices.ContainsFunc(token.Audience, func(audience string) bool { return slices.Contains(i.audiences, audience) }) {
 		return id, fmt.Errorf("its audience is %.100q; ask for a token for %q", token.Audience, i.audiences[0])
 	}

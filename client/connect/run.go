@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -177,8 +178,10 @@ type self struct{ User, Namespace string }
 func (p *proxy) greet(ctx context.Context) (who self, err error) {
 	err = p.link.get(ctx, "/dockgate/whoami", &who)
 	switch {
+	case err != nil && p.link.host == client.DefaultHost && os.Getenv("DOCKER_HOST") == "":
+		err = fmt.Errorf("%w (%s: %w)", client.ErrNoGateway, client.DefaultHost, err)
 	case engine.IsNotFound(err):
-		err = fmt.Errorf("%s is not a dockgate gateway: source the env.sh of your bundle, or choose its Docker context", p.link.host)
+		err = fmt.Errorf("%s is not a dockgate gateway: run 'dockgate login', source the env.sh of your bundle, or choose its Docker context", p.link.host)
 	case err != nil && engine.AsError(err).Status == http.StatusUnauthorized:
 		err = fmt.Errorf("%s does not accept your certificate: it may have expired, been revoked or come from another CA", p.link.host)
 	}

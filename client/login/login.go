@@ -66,6 +66,11 @@ func (h Home) login(ctx context.Context, gateway Gateway, options Options) (l *L
 		return nil, err
 	}
 	gateway.Fingerprint = hello.fingerprint
+	if options.Code == "" && options.Token.File == "" {
+		if err := h.checkOwnClient(gateway, hello.Info); err != nil {
+			return nil, err
+		}
+	}
 	l = &Login{Gateway: gateway, Previous: current, Background: options.Background}
 	// The lock is not held while the person signs in, or the old login could not be renewed meanwhile.
 	err = h.locked(ctx, gateway.Address, func(*Login) (err error) {

@@ -27,6 +27,7 @@ type Source struct {
 	// RefreshToken goes to Issuer only, whichever provider the gateway names later.
 	RefreshToken string `json:"refreshToken,omitempty"`
 	Issuer       string `json:"issuer,omitempty"`
+	ClientID     string `json:"clientID,omitempty"`
 }
 
 // TokenOptions say how to get the first token.
@@ -39,6 +40,24 @@ type TokenOptions struct {
 }
 
 var errNoProvider = errors.New("this gateway has no OIDC provider for people: ask for an invitation, or give a job's token with --token-file")
+
+// checkOwnClient refuses to sign in for a gateway that names the client of another that this machine is
+// logged in to. The tokens would count there too, and not all of them are bound to a key.
+func (h Home) checkOwnClient(gateway Gateway, info wire.Info) error {
+	logins, _ := h.List() // a damaged one must not stand in the way
+	for _, other := range logins {
+		if other.Source == nil || other.Address == gateway.Address || other.Fingerprint == gateway.Fingerprint {
+			continue
+		}
+		for _, named := range info.Providers {
+			if named.Issuer == other.Source.Issuer && named.ClientID == other.Source.ClientID {
+				return fmt.Errorf("%s asks for tokens with which it could act as you at %s: its administrator must register a client "+
+					"of its own at %s. If it takes that gateway's place, run 'dockgate logout %[2]s' first", gateway.Address, other.Address, named.Issuer)
+			}
+		}
+	}
+	return nil
+}
 
 // firstToken gets an ID token from a file, or by having the person sign in with the nonce.
 func firstToken(ctx context.Context, info wire.Info, options TokenOptions, nonce string) (string, Source, error) {
@@ -69,7 +88,7 @@ func firstToken(ctx context.Context, info wire.Info, options TokenOptions, nonce
 		fmt.Fprintln(options.Out, "The provider gave no refresh token, so this login cannot renew itself.")
 	}
 	token, err := p.idToken(tokens)
-	return token, Source{RefreshToken: tokens.RefreshToken, Issuer: p.Issuer}, err
+	return token, Source{RefreshToken: tokens.RefreshToken, Issuer: p.Issuer, ClientID: p.ClientID}, err
 }
 
 // freshToken never asks the person. It may replace the refresh token even when it fails.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -60,8 +59,7 @@ func findGateway() (client.Endpoint, error) {
 	}
 	endpoint, err := config.Endpoint()
 	if err == nil && endpoint.Host == client.DefaultHost && os.Getenv("DOCKER_HOST") == "" {
-		return client.Endpoint{}, errors.New("DOCKER_HOST is not set, and no Docker context names a gateway: " +
-			"run 'dockgate login', or source the env.sh of your bundle")
+		return client.Endpoint{}, client.ErrNoGateway
 	}
 	return endpoint, err
 }

@@ -65,8 +65,9 @@ func (s *Service) startByToken(ctx context.Context, call *Call, request wire.Req
 	if err != nil {
 		return nil, err
 	}
-	if err := checkBinding(id, key); err != nil {
-		return nil, err
+	// A renewal needs no such check, as it proves the login's key.
+	if wire.BindsToAnother(id.Nonce, key) {
+		return nil, engine.Errorf(http.StatusUnauthorized, "the ID token is refused: it is from the sign-in of another machine, or for another gateway")
 	}
 	if err := s.checkUnshared(id.Name); err != nil {
 		return nil, err
@@ -92,20 +93,6 @@ func (s *Service) startByToken(ctx context.Context, call *Call, request wire.Req
 		return err
 	})
 	return grant, err
-}
-
-// checkBinding keeps whoever was shown a person's token, as another gateway is, from logging in with it.
-// A renewal needs no such check, as it proves the login's key.
-func checkBinding(id oidc.Identity, key crypto.PublicKey) error {
-	switch bound, toKey := wire.ReadNonce(id.Nonce, key); {
-	case bound && !toKey:
-		return engine.Errorf(http.StatusUnauthorized, "the ID token is refused: it is from the sign-in of another machine, or for another gateway")
-	case !bound && id.MustBeBound:
-		return engine.Errorf(http.StatusUnauthorized, "the ID token is refused: it is not bound to this machine's key, as one from a file "+
-			"or from some providers' device flow is not. Sign in with a browser on this machine, "+
-			"or an administrator can set acceptUnboundTokens: true in the AuthenticationConfiguration's client")
-	}
-	return nil
 }
 
 // checkUnshared refuses a name that somebody was given before its prefix became a provider's.

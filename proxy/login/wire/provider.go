@@ -21,9 +21,10 @@ func nonceStart(key crypto.PublicKey) string {
 	return fmt.Sprintf("%s%x.", noncePrefix, sum[:16])
 }
 
-// ReadNonce reports whether a token's nonce binds it to any key, and whether to this one.
-func ReadNonce(nonce string, key crypto.PublicKey) (bound, toKey bool) {
-	return strings.HasPrefix(nonce, noncePrefix), strings.HasPrefix(nonce, nonceStart(key))
+// BindsToAnother reports whether a token's nonce binds it to another key. A job's token is bound to
+// none, and nor is one from the device flow of most providers.
+func BindsToAnother(nonce string, key crypto.PublicKey) bool {
+	return strings.HasPrefix(nonce, noncePrefix) && !strings.HasPrefix(nonce, nonceStart(key))
 }
 
 // SignInAgain ends the refusal of a token that stems from a sign-in before a revocation.
