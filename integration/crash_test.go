@@ -32,6 +32,9 @@ type crashCase struct {
 	undone string
 	// caches is set if the operation leaves images with no name, as the daemon's build cache.
 	caches bool
+	// stages is set for a build. On the containerd store it is exported under a temporary tag, and after
+	// a crash what was exported is a dangling image of the namespace.
+	stages bool
 }
 
 const (
@@ -119,8 +122,8 @@ var crashCases = []crashCase{
 		name: "load", setUp: []string{crashImport + "NAME", "save --output NAME.tar NAME", "rmi NAME"},
 		operation: "load --input NAME.tar", afterwards: []string{"history NAME"},
 	},
-	{name: "build", operation: "buildx build --label NAME=1 --tag NAME .", afterwards: []string{"history NAME"}},
-	{name: "build with no name", operation: "buildx build --label NAME=1 ."},
+	{name: "build", operation: "buildx build --label NAME=1 --tag NAME .", afterwards: []string{"history NAME"}, stages: true},
+	{name: "build with no name", operation: "buildx build --label NAME=1 .", stages: true},
 	{name: "classic build", operation: "build --label NAME=1 --tag NAME .", afterwards: []string{"history NAME"}, caches: true},
 }
 
@@ -134,11 +137,13 @@ type crashSite struct {
 	relay                  *crashRelay
 	user, raw              *testbed.Client
 	dir, granted, registry string
+	containerd             bool
 }
 
 func newCrashSite(t *testing.T) *crashSite {
 	engine := testbed.NewEngine(t, testbed.EngineOptions{Quiet: true})
 	s := &crashSite{relay: newCrashRelay(t, engine), raw: engine.Raw(t), registry: testbed.NewRegistry(t, nil).Host}
+	s.containerd = engine.ContainerdStore()
 	s.dir, s.granted = testbed.Files(t, crashFiles(t)), testbed.Files(t, nil)
 	s.gate = testbed.NewGateway(t, testbed.GatewayOptions{
 		Upstream: "unix://" + s.relay.socket, Env: []string{"DOCKGATE_WORKLOAD_DIR=" + socketDir(t)},
@@ -198,7 +203,8 @@ func (s *crashSite) state(t *testing.T, c crashCase) (lines []string) {
 	s.raw.Do(t, "GET", "/images/json", "").Decode(t, &images)
 	for _, i := range images {
 		for _, tag := range i.RepoTags {
-			if !strings.Contains(tag, "/helper.image:") {
+			staged := c.stages && s.containerd && strings.Contains(tag, "/alice/id:")
+			if !staged && !strings.Contains(tag, "/helper.image:") {
 				add("tag", tag, i.ID)
 			}
 		}

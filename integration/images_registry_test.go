@@ -178,11 +178,15 @@ func TestAPullOutlastsARemovalOfItsImage(t *testing.T) {
 	id := loadImage(t, raw, mark, mark+":1")
 	app := testbed.NewRegistry(t, nil).Seed(t, engine, mark+":1", "app:1")
 	raw.Docker(t, "rmi", mark+":1")
+	arrival := app // by which the gateway looks for what was pulled
+	if engine.ContainerdStore() {
+		arrival = id
+	}
 	var pulls, removals atomic.Int32
 	alice := watchedGateway(t, engine, func(r *http.Request) {
 		if r.URL.Query().Has("fromImage") {
 			pulls.Add(1)
-		} else if n := pulls.Load(); n == 1 && strings.HasSuffix(r.URL.Path, app+"/json") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
+		} else if n := pulls.Load(); n == 1 && strings.HasSuffix(r.URL.Path, arrival+"/json") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
 			if ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK {
 				removals.Add(1)
 			}
