@@ -223,10 +223,13 @@ func TestLogsRotate(t *testing.T) {
 func TestAQuotaThatCannotBeEnforcedRefuses(t *testing.T) {
 	t.Parallel()
 	var creates atomic.Int32
+	var describesItself atomic.Bool
 	socket := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		reply := `{"Id":"sha256:` + strings.Repeat("a", 64) + `","RepoTags":["busybox:latest"]}`
 		switch path := r.URL.Path; {
+		case strings.HasSuffix(path, "/info") && !describesItself.Load():
+			reply = "null" // as after another caller has left
 		case strings.HasSuffix(path, "/info"):
 			reply = `{"CgroupDriver":"none","SecurityOptions":["name=rootless"]}`
 		case strings.HasSuffix(path, "/containers/create"):
@@ -242,11 +245,15 @@ func TestAQuotaThatCannotBeEnforcedRefuses(t *testing.T) {
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket})
 	const body = `{"Image":"busybox","HostConfig":{"NetworkMode":"none"}}`
 	alice, _ := tenantWithQuota(t, gate, "{quota: {pids: 100}}")
+	bob := newTenant(t, gate, "bob")
+	if reply := bob.Do(t, "POST", "/containers/create", body); reply.Status != http.StatusServiceUnavailable {
+		t.Errorf("a create while nothing is known of the cgroups: %v", reply)
+	}
+	describesItself.Store(true)
 	reply := alice.Do(t, "POST", "/containers/create", body)
 	if !strings.Contains(reply.Body, "quota.pids that cannot be enforced: the daemon is rootless") || creates.Load() != 0 {
 		t.Errorf("%d creates reached the daemon: %v", creates.Load(), reply)
 	}
-	bob := newTenant(t, gate, "bob")
 	for range 2 {
 		idOf(t, bob.Do(t, "POST", "/containers/create", body))
 	}

@@ -12,7 +12,8 @@ import (
 // are in integration/dist, and the tools' for CI in tools_examples_test.go.
 func TestTheManualsExamplesRun(t *testing.T) {
 	t.Parallel()
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{})
+	// The examples report on the whole host, so it must hold no other test's namespaces.
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: testbed.NewEngine(t, testbed.EngineOptions{})})
 	team, project, user, port := testbed.Name("team"), testbed.Name("web"), testbed.Name("alice"), testbed.Port()
 	examples := func(page, heading string) []string {
 		return testbed.Examples(t, "docs/"+page, heading, "docker.example.com", "localhost", "webshop", project, "shop", team, "alice", user)

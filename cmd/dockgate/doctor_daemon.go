@@ -65,7 +65,7 @@ func (d *doctor) checkDaemon(ctx context.Context, address string) (*daemon.Clien
 	info := &system.Info{}
 	api, err := upstream.APIVersion(ctx)
 	if err == nil {
-		err = upstream.Get(ctx, "/info", nil, info)
+		err = upstream.Info(ctx, info)
 	}
 	if err != nil {
 		d.fail("daemon", daemonFix(err), "%s: %s", address, strings.ReplaceAll(cmp.Or(errors.Unwrap(err), err).Error(), "\n", ": "))

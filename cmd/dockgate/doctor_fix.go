@@ -94,7 +94,7 @@ func readDaemonFacts(ctx context.Context, address, certPath string) (*daemonFact
 	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 	defer cancel()
 	facts := &daemonFacts{}
-	return facts, (&daemon.Client{Transport: transport}).Get(ctx, "/info", nil, facts)
+	return facts, (&daemon.Client{Transport: transport}).Info(ctx, facts)
 }
 
 // openConfig guesses no file: this machine's /etc/docker may be another daemon's.

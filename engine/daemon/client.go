@@ -94,6 +94,22 @@ func (c *Client) Get(ctx context.Context, path string, query url.Values, out any
 	return c.Call(ctx, http.MethodGet, path, query, nil, out)
 }
 
+// Info decodes the daemon's /info into out. The daemon makes one answer for all who ask at once, and
+// if the first of them leaves, tells the others "null" as a success.
+func (c *Client) Info(ctx context.Context, out any) error {
+	const tries = 3
+	for range tries {
+		var info json.RawMessage
+		if err := c.Get(ctx, "/info", nil, &info); err != nil {
+			return err
+		}
+		if string(bytes.TrimSpace(info)) != "null" {
+			return json.Unmarshal(info, out)
+		}
+	}
+	return engine.Errorf(http.StatusServiceUnavailable, "the daemon does not describe itself just now; try again")
+}
+
 // EachRow hands over each row of a list as it arrives. A row is valid only during the call.
 func (c *Client) EachRow(ctx context.Context, path string, query url.Values, handle func(row []byte) error) error {
 	reply, err := c.Do(ctx, http.MethodGet, path, query, nil)

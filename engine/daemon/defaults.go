@@ -87,7 +87,7 @@ func (c *Client) Defaults(ctx context.Context) (Defaults, error) {
 		return *known, nil
 	}
 	defaults := Defaults{expires: time.Now().Add(defaultsLast)}
-	if err := c.Get(ctx, "/info", nil, &defaults); err != nil {
+	if err := c.Info(ctx, &defaults); err != nil {
 		return Defaults{}, err
 	}
 	if !forAnyManager(ctx) { // another manager's defaults must not be cached, as they would then judge calls on the primary node

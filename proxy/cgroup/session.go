@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"dockgate/engine"
-	"dockgate/engine/daemon"
 )
 
 // host is what the daemon says of itself. Only a restart changes it.
@@ -42,7 +42,7 @@ type unfitError string
 func (e unfitError) Error() string { return string(e) }
 
 func (m *Manager) readHost(ctx context.Context) (h host, err error) {
-	err = m.daemon.Get(ctx, "/info", nil, &h)
+	err = m.daemon.Info(ctx, &h)
 	return h, err
 }
 
@@ -69,8 +69,11 @@ const (
 	callTimeout = 3 * time.Minute
 )
 
+// lastingRefusals are the answers of a daemon that keeps its /info from the gateway, as by a plugin.
+var lastingRefusals = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}
+
 // connect returns the session, and begins one if there is none. With retry, one without a helper
-// counts as none. It fails only if the daemon is unreachable.
+// counts as none. It fails if the daemon gives no answer about itself, unless it never would.
 func (m *Manager) connect(retry bool) (*session, error) {
 	known := m.session.Load()
 	if known != nil && known.life.Err() == nil && (known.err == nil || !retry) {
@@ -89,7 +92,7 @@ func (m *Manager) connect(retry bool) (*session, error) {
 	s.host, s.err = m.readHost(ctx)
 	if s.err != nil { // never remembered, as a container made meanwhile stays outside its cgroup for good
 		s.end()
-		if errors.Is(s.err, daemon.ErrUnreachable) {
+		if !slices.Contains(lastingRefusals, engine.AsError(s.err).Status) {
 			return nil, s.err
 		}
 		return s, nil

@@ -85,7 +85,7 @@ func (f *Files) locate(ctx context.Context) (*location, error) {
 		return known, nil
 	}
 	found := &location{expires: time.Now().Add(5 * time.Minute)}
-	if err := f.Lookups.Get(ctx, "/info", nil, found); err != nil {
+	if err := f.Lookups.Info(ctx, found); err != nil {
 		return nil, err
 	}
 	f.location.Store(found)

@@ -169,7 +169,7 @@ func (m *Manager) gpusHeldBy(ctx context.Context, item Item) ([]string, error) {
 func (m *Manager) distinctGPUs(ctx context.Context, devices []string) ([]string, error) {
 	if slices.Contains(devices, host.AllGPUs) {
 		var info struct{ DiscoveredDevices []struct{ ID string } }
-		if err := m.lookups.Get(ctx, "/info", nil, &info); err != nil {
+		if err := m.lookups.Info(ctx, &info); err != nil {
 			return nil, err
 		}
 		for _, device := range info.DiscoveredDevices {

@@ -13,6 +13,7 @@ import (
 	"dockgate/authz/host"
 	"dockgate/authz/policy"
 	"dockgate/proxy/cgroup"
+	"dockgate/proxy/disk"
 	"dockgate/proxy/usage"
 )
 
@@ -36,18 +37,13 @@ func (m *Manager) Usage(ctx context.Context, snapshot *policy.Snapshot, only str
 	if err := r.countGPUs(ctx); err != nil {
 		return nil, err
 	}
-	var measuring errgroup.Group
-	measuring.SetLimit(2) // which leaves the meter room for its own
 	list := []*usage.Namespace{}
 	for _, name := range slices.Sorted(maps.Keys(r.byName)) {
 		list = append(list, r.byName[name])
-		measuring.Go(func() error {
-			r.measureDisk(ctx, r.byName[name], since)
-			return ctx.Err()
-		})
 	}
-	if err := measuring.Wait(); err != nil {
-		return nil, err
+	r.measureDisks(ctx, list, since)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
 	err := sampling.Wait()
 	r.addCgroups(cgroups, err)
@@ -114,7 +110,10 @@ func (r usageReport) countGPUs(ctx context.Context) error {
 	}
 	byOwner := map[*usage.Namespace][]Item{}
 	for _, item := range candidates {
-		byOwner[r.of(item.owner)] = append(byOwner[r.of(item.owner)], item)
+		n := r.of(item.owner)
+		if _, limited := n.Limits[usage.GPUs]; limited || item.kept { // a stopped one is worth its look-up only under a quota
+			byOwner[n] = append(byOwner[n], item)
+		}
 	}
 	for n, containers := range byOwner {
 		devices, _, err := r.heldGPUs(ctx, containers)
@@ -160,15 +159,51 @@ func (r usageReport) addCgroups(report *cgroup.Report, err error) {
 	}
 }
 
-func (r usageReport) measureDisk(ctx context.Context, n *usage.Namespace, since time.Time) {
-	n.Stopped = r.diskHost.recentStop(n.Name)
-	standing, err := r.meter.Measure(ctx, n.Name, r.snapshot.LimitsOf(n.Name).Quota.Disk, since)
-	if err != nil {
-		n.Problems = append(n.Problems, "disk space cannot be measured: "+r.meter.Reason(err))
-		return
+// diskPatience is how long a report on every namespace waits for disk figures.
+const diskPatience = 10 * time.Second
+
+func (r usageReport) measureDisks(ctx context.Context, list []*usage.Namespace, since time.Time) {
+	waiting := ctx
+	if r.only == "" {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, diskPatience)
+		defer cancel()
+		ctx = context.WithoutCancel(ctx) // what has begun serves the next report, however long it takes
 	}
-	n.Used[usage.Disk], n.Largest = float64(standing.Used), standing.Largest
-	if standing.Limit < math.MaxInt64 {
-		n.Limits[usage.Disk] = float64(standing.Limit)
+	var measuring errgroup.Group
+	measuring.SetLimit(2) // which leaves the meter room for its own
+	for _, n := range list {
+		n.Stopped = r.diskHost.recentStop(n.Name)
+		measuring.Go(func() error {
+			r.measureDisk(ctx, waiting, n, since)
+			return nil
+		})
+	}
+	_ = measuring.Wait() // failures are among each one's problems
+}
+
+// measureDisk begins nothing, and waits no longer, once waiting has ended.
+func (r usageReport) measureDisk(ctx, waiting context.Context, n *usage.Namespace, since time.Time) {
+	var standing disk.Standing
+	measured := make(chan error, 1)
+	if waiting.Err() == nil {
+		go func() {
+			var err error
+			standing, err = r.meter.Measure(ctx, n.Name, r.snapshot.LimitsOf(n.Name).Quota.Disk, since)
+			measured <- err
+		}()
+	}
+	select {
+	case <-waiting.Done():
+		n.Problems = append(n.Problems, "some disk space was not measured in time; --namespace waits for that of one")
+	case err := <-measured:
+		if err != nil {
+			n.Problems = append(n.Problems, "disk space cannot be measured: "+r.meter.Reason(err))
+			return
+		}
+		n.Used[usage.Disk], n.Largest = float64(standing.Used), standing.Largest
+		if standing.Limit < math.MaxInt64 {
+			n.Limits[usage.Disk] = float64(standing.Limit)
+		}
 	}
 }
