@@ -96,7 +96,7 @@ func TestGitLabRunnerIsolatesItsJobs(t *testing.T) {
 	helper := registry.Seed(t, gate.Engine, "gitlab-helper", "helper:1")
 	registry.Seed(t, gate.Engine, "gitlab-job", "job:1")
 	registry.Seed(t, gate.Engine, testbed.Image, "web:1")
-	config := examplesOf(t, "docs/ci.md", "Run GitLab jobs", "tcp://docker.example.com:2376", ci.Host, "/etc/gitlab-runner/shop-ci", ci.CertDir,
+	config := testbed.Examples(t, "docs/ci.md", "Run GitLab jobs", "tcp://docker.example.com:2376", ci.Host, "/etc/gitlab-runner/shop-ci", ci.CertDir,
 		"[runners.docker]", fmt.Sprintf("[runners.docker]\nhelper_image = %q", helper))[0]
 	start := func(id, project int, script string) *gitlabJob {
 		return startGitLabJob(t, config, fmt.Sprintf(gitlabJobJSON, id, project, registry.Host, script))
