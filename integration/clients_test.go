@@ -53,7 +53,7 @@ func TestCoreEverydayCommandsOfEachCLI(t *testing.T) {
 				{"inspect example.com:5000/team/@:2", "@:1"},
 				{"history @:1", "httpd"},
 				{"save -o image.tar @:1", ""},
-				{"rmi @:1 example.com:5000/team/@:2", "Untagged"},
+				{"rmi @:1", "Untagged"}, // the other name stays, as containerd can lose content that is loaded while it is collected
 				{"load -i image.tar", "Loaded image: @:1"},
 				{"export -o files.tar @", ""},
 				{"import files.tar @:3", "sha256:"},
@@ -65,7 +65,7 @@ func TestCoreEverydayCommandsOfEachCLI(t *testing.T) {
 				{"inspect @", "Subnet"}, // tries a container and an image before the network
 				{"network rm @", "@"},
 				{"volume rm @", "@"},
-				{"rmi @:1 @:3", "Deleted"},
+				{"rmi @:1 example.com:5000/team/@:2 @:3", "Deleted"},
 			} {
 				if verb, _, _ := strings.Cut(step.command, " "); gate.Engine.Rootless() && slices.Contains(needCgroups, verb) {
 					continue // it has no cgroups
