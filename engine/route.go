@@ -106,6 +106,9 @@ const (
 	Builds
 	// Unpacks: the daemon unpacks the body, as its own root, into a container and its mounts.
 	Unpacks
+	// Fragile: the daemon can crash if its caller leaves during the reply, so that is always read to its end.
+	// With the classic image store, a goroutine goes on writing a save after its handler has returned.
+	Fragile
 )
 
 // Has reports whether the route has any of the traits.

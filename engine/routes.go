@@ -113,11 +113,11 @@ var imageRoutes = []*Route{
 	},
 	{Endpoint: "GET /images/search", Right: "get images/search", Is: Waits, Query: "filters limit term"},
 	{
-		Endpoint: "GET /images/get", Right: "get images/save", Is: Stream | Sensitive,
+		Endpoint: "GET /images/get", Right: "get images/save", Is: Stream | Sensitive | Fragile,
 		Query: "names[] platform[]", Fields: fields(inQuery("names", Image).main().untaggedMeansAll()),
 	},
 	{
-		Endpoint: "GET /images/{*}/get", Right: "get images/save", Is: Stream | Sensitive,
+		Endpoint: "GET /images/{*}/get", Right: "get images/save", Is: Stream | Sensitive | Fragile,
 		Query: "platform[]", Fields: fields(inPath(Image).untaggedMeansAll()),
 	},
 	{

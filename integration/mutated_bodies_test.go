@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -72,8 +71,6 @@ var mutatedRoutes = map[string]mutatedRoute{
 	},
 }
 
-var daemonPanic = regexp.MustCompile(`(?ms)(panic serving|^panic: |^fatal error: ).*`)
-
 // A call that hangs fails the test by the client's time-out.
 func TestDaemonSurvivesMutatedBodies(t *testing.T) {
 	t.Parallel()
@@ -96,7 +93,7 @@ func TestDaemonSurvivesMutatedBodies(t *testing.T) {
 				if route.send(t, user, fill, body) {
 					admitted++
 				}
-				if stack := daemonPanic.FindString(daemon.Log()[logged:]); stack != "" {
+				if stack := testbed.PanicIn(daemon.Log()[logged:]); stack != "" {
 					t.Errorf("%s\nmade the daemon log %.1500s", body, stack)
 				}
 			}
@@ -109,7 +106,7 @@ func TestDaemonSurvivesMutatedBodies(t *testing.T) {
 	// These take the locks that a panic would have left held.
 	user.Docker(t, "system", "df")
 	user.Docker(t, "rmi", user.Docker(t, "commit", user.Sleeper(t, "--network", "none")))
-	if stack := daemonPanic.FindString(daemon.Log()); stack != "" {
+	if stack := testbed.PanicIn(daemon.Log()); stack != "" {
 		t.Errorf("the daemon logged %.1500s", stack)
 	}
 }

@@ -50,9 +50,22 @@ func (b *replyBody) Close() error {
 	return nil
 }
 
+// cancel runs when the request's context ends.
+func (b *replyBody) cancel() {
+	if !b.fragile() {
+		b.link.close()
+	}
+}
+
+func (b *replyBody) fragile() bool { return (*call)(b.pace.request).fragile() }
+
 func (b *replyBody) finish(whole bool) {
 	if b.done.Swap(true) {
 		return
+	}
+	if !whole && b.Reader != nil && b.fragile() {
+		// The caller waits for this, so the call counts against its user for as long as the daemon works on it.
+		_, _ = io.Copy(io.Discard, b.Reader) // a failure means that the daemon has ended the reply
 	}
 	if b.detach() && whole && b.reusable {
 		b.pool.put(b.link)

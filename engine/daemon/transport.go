@@ -50,6 +50,7 @@ var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10
 // RoundTrip implements [http.RoundTripper]. A call waits for its turn among those of the user whose
 // ledger is in its context. A body without GetBody is an upload, and is sent
 // while the reply is read. If the daemon takes the connection over, [Hijacked] returns it.
+// Once sent, an [engine.Fragile] call cannot be cancelled, and closing its reply reads the rest.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if _, set := r.Header["User-Agent"]; !set {
 		r.Header["User-Agent"] = nil // otherwise Go would send its own User-Agent
@@ -123,7 +124,8 @@ func (t *Transport) handshake(ctx context.Context, conn net.Conn) (net.Conn, err
 }
 
 func (t *Transport) exchange(l *link, r *http.Request) (*http.Response, error) {
-	body := &replyBody{pool: &t.pool, link: l, pace: pace{request: r}, detach: context.AfterFunc(r.Context(), l.close)}
+	body := &replyBody{pool: &t.pool, link: l, pace: pace{request: r}}
+	body.detach = context.AfterFunc(r.Context(), body.cancel)
 	if r.Body == nil || r.GetBody != nil {
 		// If the write fails, the daemon may still have said why.
 		body.reusable = l.send(r) == nil

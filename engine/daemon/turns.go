@@ -33,6 +33,11 @@ func (c *call) Waits() bool {
 	return err == nil && request.Route.Lasts()
 }
 
+func (c *call) fragile() bool {
+	request, err := engine.ParseTarget(c.Method, c.URL)
+	return err == nil && request.Route.Has(engine.Fragile)
+}
+
 // pace makes a user's long replies take turns. The daemon works on a stream only
 // as fast as it is read, so this shares out its time for logs, exports and copies. For a list, which
 // the daemon has finished, it shares out the time that the gateway takes to filter it.

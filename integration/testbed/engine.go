@@ -2,9 +2,12 @@ package testbed
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -221,6 +224,19 @@ func (e *Engine) Raw(t testing.TB) *Client {
 	return NewClient(t, "unix://"+e.Socket, "")
 }
 
+// Relay returns a proxy to the engine, for a test that watches or holds a gateway's calls. [ServeUnix] serves it.
+func (e *Engine) Relay(t testing.TB) *httputil.ReverseProxy {
+	upstream := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", e.Socket)
+	}}
+	t.Cleanup(upstream.CloseIdleConnections)
+	return &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker" },
+		Transport:     upstream,
+		FlushInterval: -1,
+	}
+}
+
 // Log is everything that the engine has logged.
 func (e *Engine) Log() string {
 	if e.process == nil {
@@ -228,6 +244,11 @@ func (e *Engine) Log() string {
 	}
 	return e.oldLog + e.process.Stderr()
 }
+
+var daemonPanic = regexp.MustCompile(`(?ms)(panic serving|^panic: |^fatal error: ).*`)
+
+// PanicIn returns a daemon's log from its first panic on, or "" if it has none.
+func PanicIn(log string) string { return daemonPanic.FindString(log) }
 
 var (
 	logField   = regexp.MustCompile(` ([\w-]+)=("(?:[^"\\]|\\.)*"|\S*)`)

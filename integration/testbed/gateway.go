@@ -96,7 +96,7 @@ var (
 )
 
 // checkLog fails the test if the gateway has logged a data race or a panic. For a test that has
-// failed otherwise, it prints the end of the log.
+// failed otherwise, it prints the end of the log, and any panic of the daemon's.
 func (g *Gateway) checkLog(t testing.TB) {
 	t.Helper()
 	log := g.Log()
@@ -107,6 +107,11 @@ func (g *Gateway) checkLog(t testing.TB) {
 		sinceStart := log[max(0, strings.Index(log, "serving")):]
 		log = reloadLine.ReplaceAllString(sinceStart, "")
 		t.Logf("dockgate's log:\n%s", log[max(0, len(log)-2000):])
+	}
+	if t.Failed() && g.Engine != nil {
+		if stack := PanicIn(g.Engine.Log()); stack != "" {
+			t.Logf("the daemon's log:\n%.3000s", stack)
+		}
 	}
 }
 
