@@ -1,11 +1,7 @@
 package integration
 
 import (
-	"context"
-	"net"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -29,10 +25,7 @@ func TestAKilledGatewayLeavesNoBuiltImageWithoutAnOwner(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			engine := c.store(t).Engine
-			forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "docker"})
-			forward.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return (&net.Dialer{}).DialContext(ctx, "unix", engine.Socket)
-			}}
+			forward := engine.Relay(t)
 			var changesLeft atomic.Int32
 			var victim atomic.Pointer[testbed.Process]
 			upstream := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

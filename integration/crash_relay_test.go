@@ -2,11 +2,8 @@ package integration
 
 import (
 	"bytes"
-	"context"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,17 +32,9 @@ type crashRelay struct {
 
 func newCrashRelay(t *testing.T, engine *testbed.Engine) *crashRelay {
 	r := &crashRelay{}
-	upstream := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", engine.Socket)
-	}}
-	t.Cleanup(upstream.CloseIdleConnections)
-	proxy := &httputil.ReverseProxy{
-		Rewrite:        func(p *httputil.ProxyRequest) { p.Out.URL.Scheme, p.Out.URL.Host = "http", "docker" },
-		Transport:      upstream,
-		FlushInterval:  -1,
-		ModifyResponse: r.answered,
-		ErrorHandler:   func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
-	}
+	proxy := engine.Relay(t)
+	proxy.ModifyResponse = r.answered
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 	r.socket = testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, call *http.Request) {
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 supports it
 		if changesSomething(call) {

@@ -1,11 +1,8 @@
 package integration
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,17 +15,12 @@ func TestACrashAfterAnyCallLeavesNoProbe(t *testing.T) {
 	engine, dir := testbed.SharedEngine(t), testbed.Files(t, nil)
 	var callsLeft atomic.Int32
 	var gateway atomic.Pointer[testbed.Process]
-	relay := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker" },
-		Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", engine.Socket)
-		}},
-		ModifyResponse: func(reply *http.Response) error {
-			if strings.Contains(reply.Request.URL.String(), "dockgate-probe-") && callsLeft.Add(-1) == 0 {
-				gateway.Load().Kill()
-			}
-			return nil
-		},
+	relay := engine.Relay(t)
+	relay.ModifyResponse = func(reply *http.Response) error {
+		if strings.Contains(reply.Request.URL.String(), "dockgate-probe-") && callsLeft.Add(-1) == 0 {
+			gateway.Load().Kill()
+		}
+		return nil
 	}
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, relay)})
 	user, raw := hostWideEditor(t, gate), engine.Raw(t)

@@ -39,8 +39,7 @@ func inFrontOf(t *testing.T, registry *testbed.Registry, first func(*http.Reques
 
 // watchedGateway returns a gateway each of whose calls to the engine is shown to first before it goes on.
 func watchedGateway(t *testing.T, engine *testbed.Engine, first func(*http.Request)) *testbed.Gateway {
-	daemon := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "docker"})
-	daemon.Transport = engine.Raw(t).HTTP.Transport
+	daemon := engine.Relay(t)
 	return testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if first(r); r.Context().Err() == nil {
 			daemon.ServeHTTP(w, r)

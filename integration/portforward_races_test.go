@@ -1,31 +1,15 @@
 package integration
 
 import (
-	"context"
 	"io"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"dockgate/integration/testbed"
 )
-
-// interceptedGateway is a gateway whose calls to the engine each pass before first.
-func interceptedGateway(t *testing.T, engine *testbed.Engine, before func(*http.Request)) *testbed.Gateway {
-	t.Helper()
-	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", engine.Socket) }
-	relay := &httputil.ReverseProxy{
-		Transport: &http.Transport{DialContext: dial}, FlushInterval: -1,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host = "http", "docker"
-			before(r.In)
-		},
-	}
-	return testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + testbed.ServeUnix(t, relay)})
-}
 
 // The helper's start lies between the look-up and the connecting, which lets the test act there.
 func TestPortForwardSendsNothingToWhoeverTookThePort(t *testing.T) {
@@ -35,7 +19,7 @@ func TestPortForwardSendsNothingToWhoeverTookThePort(t *testing.T) {
 	port := testbed.Port()
 	first := raw.Sleeper(t, "-p", "127.0.0.1:"+port+":80")
 	taken := make(chan net.Listener, 1)
-	gate := interceptedGateway(t, engine, func(r *http.Request) {
+	gate := watchedGateway(t, engine, func(r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/attach") {
 			raw.Try(t, "stop", first)
 			listener, _ := net.Listen("tcp", "127.0.0.1:"+port)
@@ -70,7 +54,7 @@ func TestHelperThatNeverStartedIsRemoved(t *testing.T) {
 	var creates atomic.Int32
 	var name atomic.Value
 	var gate atomic.Pointer[testbed.Gateway]
-	gate.Store(interceptedGateway(t, engine, func(r *http.Request) {
+	gate.Store(watchedGateway(t, engine, func(r *http.Request) {
 		switch {
 		case r.URL.Path == "/containers/create":
 			name.Store(r.URL.Query().Get("name"))
