@@ -224,7 +224,7 @@ func (g *Gateway) reload(t testing.TB) (outcome string) {
 		from := len(g.Process.Stderr())
 		g.Process.Signal(t, syscall.SIGHUP)
 		g.Process.Until(t, "reload its policy", func() bool {
-			log := g.Process.Stderr()[from:]
+			log := g.Process.stderrFrom(from)
 			outcome = reloadOutcome.FindString(log)
 			return outcome != "" && containsAll(log, []string{" certificates", " audit log"})
 		})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -159,14 +160,19 @@ func (c *Cmd) launch(t testing.TB) *Process {
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
 // Stdout is what the program has written to standard output so far.
-func (p *Process) Stdout() string { return p.read(".1") }
+func (p *Process) Stdout() string { return p.read(".1", 0) }
 
 // Stderr is what the program has written to standard error so far.
-func (p *Process) Stderr() string { return p.read(".2") }
+func (p *Process) Stderr() string { return p.stderrFrom(0) }
 
-func (p *Process) read(suffix string) string {
-	data, _ := os.ReadFile(p.prefix + suffix) // launch made the file
-	return string(data)
+func (p *Process) stderrFrom(offset int) string { return p.read(".2", offset) }
+
+func (p *Process) read(suffix string, offset int) string {
+	file, _ := os.Open(p.prefix + suffix) // launch made it
+	defer file.Close()
+	var text strings.Builder
+	_, _ = io.Copy(&text, io.NewSectionReader(file, int64(offset), math.MaxInt64))
+	return text.String()
 }
 
 // Running reports whether the program is still there.
