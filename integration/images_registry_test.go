@@ -171,30 +171,33 @@ func TestNamespacesPullAndRemoveOneImageAtOnce(t *testing.T) {
 	})
 }
 
+// The image is removed before each call from the end of the daemon's pull to its first stored name, in turn.
 func TestAPullOutlastsARemovalOfItsImage(t *testing.T) {
-	t.Parallel()
-	engine, mark := testbed.SharedEngine(t), testbed.Name("shared")
-	raw := engine.Raw(t)
-	id := loadImage(t, raw, mark, mark+":1")
-	app := testbed.NewRegistry(t, nil).Seed(t, engine, mark+":1", "app:1")
-	raw.Docker(t, "rmi", mark+":1")
-	arrival := app // by which the gateway looks for what was pulled
-	if engine.ContainerdStore() {
-		arrival = id
-	}
-	var pulls, removals atomic.Int32
-	alice := watchedGateway(t, engine, func(r *http.Request) {
-		if r.URL.Query().Has("fromImage") {
-			pulls.Add(1)
-		} else if n := pulls.Load(); n == 1 && strings.HasSuffix(r.URL.Path, arrival+"/json") || n == 2 && strings.HasSuffix(r.URL.Path, "/tag") {
-			if ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK {
-				removals.Add(1)
+	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
+		raw, mark := gate.Engine.Raw(t), testbed.Name("shared")
+		id := loadImage(t, raw, mark, mark+":1")
+		app := testbed.NewRegistry(t, nil).Seed(t, gate.Engine, mark+":1", "app:1")
+		raw.Docker(t, "rmi", mark+":1")
+		var callsLeft atomic.Int32
+		var pulled, removed, beforeName atomic.Bool
+		alice := watchedGateway(t, gate.Engine, func(r *http.Request) {
+			switch {
+			case r.URL.Query().Has("fromImage"):
+				pulled.Store(true)
+			case pulled.Load() && strings.HasPrefix(r.URL.Path, "/images/") && callsLeft.Add(-1) == 0:
+				beforeName.Store(strings.HasSuffix(r.URL.Path, "/tag"))
+				removed.Store(ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK)
 			}
+		}).AddUser(t, testbed.Name("alice"))
+		for point := int32(1); !beforeName.Load(); point++ {
+			pulled.Store(false)
+			callsLeft.Store(point)
+			alice.Docker(t, "pull", app)
+			if !removed.Swap(false) {
+				t.Fatalf("the image was not removed before call %d", point)
+			}
+			wantLines(t, "the image", alice.Docker(t, "images", "--quiet", "--no-trunc", app), id)
+			alice.Docker(t, "rmi", app)
 		}
-	}).AddUser(t, testbed.Name("alice"))
-	alice.Docker(t, "pull", app)
-	wantLines(t, "the image", alice.Docker(t, "images", "--quiet", "--no-trunc", app), id)
-	if removals.Load() != 2 {
-		t.Errorf("the image was removed %d times, want once before each of the pull's last steps", removals.Load())
-	}
+	})
 }

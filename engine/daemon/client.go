@@ -63,12 +63,23 @@ func (c *Client) Do(ctx context.Context, method, path string, query url.Values, 
 		}
 		request.JSON = data
 	}
-	reply, err := c.Send(ctx, request)
-	if err == nil && reply.StatusCode >= http.StatusMultipleChoices && reply.StatusCode != http.StatusNotModified {
-		return nil, engine.ReadError(reply)
+	for try := 1; ; try++ {
+		reply, err := c.Send(ctx, request)
+		if err != nil || reply.StatusCode < http.StatusMultipleChoices || reply.StatusCode == http.StatusNotModified {
+			return reply, err
+		}
+		err = engine.ReadError(reply)
+		if try == tries || engine.AsError(err).Message != inconsistent {
+			return nil, err
+		}
 	}
-	return reply, err
 }
+
+// inconsistent is the containerd store's answer, before it has done anything, if another call changes an image's names just then.
+const inconsistent = "consistency error: data changed during operation, retry"
+
+// tries bounds the asking again after an answer that another caller has spoilt.
+const tries = 3
 
 // Call is [Client.Do] with the reply decoded into out, unless that is nil.
 func (c *Client) Call(ctx context.Context, method, path string, query url.Values, in, out any) error {
@@ -97,7 +108,6 @@ func (c *Client) Get(ctx context.Context, path string, query url.Values, out any
 // Info decodes the daemon's /info into out. The daemon makes one answer for all who ask at once, and
 // if the first of them leaves, tells the others "null" as a success.
 func (c *Client) Info(ctx context.Context, out any) error {
-	const tries = 3
 	for range tries {
 		var info json.RawMessage
 		if err := c.Get(ctx, "/info", nil, &info); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -179,6 +180,25 @@ func TestNamesCannotSteerALookUp(t *testing.T) {
 	for _, name := range strings.Fields("../info a/logs a//b . ./a") {
 		if _, err := daemon.Inspect(t.Context(), engine.Service, name); !engine.IsNotFound(err) || daemon.requests.Load() != 0 {
 			t.Errorf("%q: %v, after %d requests", name, err, daemon.requests.Load())
+		}
+	}
+}
+
+func TestACallIsRepeatedIfTheDaemonAsksForThat(t *testing.T) {
+	for _, c := range []struct {
+		message  string
+		failures int32
+		want     string
+	}{{inconsistent, 2, "one"}, {inconsistent, 3, "failed"}, {"any other failure", 1, "failed"}} {
+		daemon := script(t, func(n int32, conn net.Conn) {
+			if n > c.failures {
+				say(conn, "one")
+				return
+			}
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 500 Internal Server Error\r\nContent-Length: %d\r\n\r\n%s", len(c.message), c.message)
+		})
+		if got := daemon.ask(t, "GET"); got != c.want {
+			t.Errorf("after %d of %q: %s", c.failures, c.message, got)
 		}
 	}
 }

@@ -255,8 +255,14 @@ func (p *pull) setProved() {
 	p.withheld = nil
 }
 
-// claim gives a pulled image its stored names, and the host its plain ones back.
-func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) error {
+// claim gives a pulled image its stored names, and the host its plain ones back. Until the first
+// of them, the image can vanish during any call.
+func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) (err error) {
+	defer func() {
+		if engine.IsNotFound(err) {
+			err = errVanished
+		}
+	}()
 	repository := before.repository()
 	unlock, err := p.lockRepository(ctx, repository)
 	if err != nil {
@@ -284,9 +290,6 @@ func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) error {
 		}
 		changed, err := p.name(ctx, image, stored)
 		p.changed = p.changed || changed && name == wanted
-		if engine.IsNotFound(err) {
-			return errVanished
-		}
 		if err != nil {
 			return err
 		}
