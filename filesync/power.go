@@ -43,7 +43,16 @@ func (s *session) forgetLostUploads() error {
 	return store.useBoot(s.boot)
 }
 
-// isCutShort reports whether a file has lost its end since it was agreed, though nobody has written to it.
+// isCutShort reports whether the file at p has lost its end since it was agreed, though nobody has written to it.
+// The index alone cannot tell, as it may have seen the file in the middle of the write that was agreed.
+func (t *tree) isCutShort(p string, agreed entry) bool {
+	if !t.get(p).isCutShort(agreed) {
+		return false
+	}
+	now, _, err := t.digest(p)
+	return err != nil || now.isCutShort(agreed)
+}
+
 func (e entry) isCutShort(agreed entry) bool {
 	sameFile := e.inode != 0 && e.inode == agreed.inode
 	return sameFile && e.size < agreed.size && e.modTime == agreed.modTime && e.change <= agreed.change

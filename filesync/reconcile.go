@@ -86,7 +86,7 @@ func (s *session) examine(p string) *job {
 		return nil
 	}
 	local, mirror, base := s.tree.get(p), s.remote[p], s.local.store.get(p)
-	if local.isCutShort(base.local) && mirror.kind == kindFile {
+	if mirror.kind == kindFile && s.tree.isCutShort(p, base.local) {
 		base = record{local: local, mirror: mirror.doubted()}
 	}
 	_, writable := outermost(s.binds, p, true)
