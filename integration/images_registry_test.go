@@ -178,26 +178,37 @@ func TestAPullOutlastsARemovalOfItsImage(t *testing.T) {
 		id := loadImage(t, raw, mark, mark+":1")
 		app := testbed.NewRegistry(t, nil).Seed(t, gate.Engine, mark+":1", "app:1")
 		raw.Docker(t, "rmi", mark+":1")
-		var callsLeft atomic.Int32
-		var pulled, removed, beforeName atomic.Bool
+		var callsLeft, removals atomic.Int32
+		var pulled, beforeName atomic.Bool
 		alice := watchedGateway(t, gate.Engine, func(r *http.Request) {
-			switch {
-			case r.URL.Query().Has("fromImage"):
+			if r.URL.Query().Has("fromImage") {
 				pulled.Store(true)
-			case pulled.Load() && strings.HasPrefix(r.URL.Path, "/images/") && callsLeft.Add(-1) == 0:
-				beforeName.Store(strings.HasSuffix(r.URL.Path, "/tag"))
-				removed.Store(ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK)
+			}
+			// The gateway's background work makes other calls at any time.
+			if !pulled.Load() || !strings.Contains(r.URL.Path, id) && !strings.Contains(r.URL.Path, "/app:1") {
+				return
+			}
+			names := strings.HasSuffix(r.URL.Path, "/tag")
+			if left := callsLeft.Add(-1); left == 0 || left > 0 && names {
+				callsLeft.Store(0)
+				beforeName.Store(names)
+				if ask(raw, "DELETE", "/images/"+id+"?force=1", "").Status == http.StatusOK {
+					removals.Add(1)
+				}
 			}
 		}).AddUser(t, testbed.Name("alice"))
 		for point := int32(1); !beforeName.Load(); point++ {
 			pulled.Store(false)
 			callsLeft.Store(point)
 			alice.Docker(t, "pull", app)
-			if !removed.Swap(false) {
-				t.Fatalf("the image was not removed before call %d", point)
+			if callsLeft.Load() > 0 {
+				t.Fatalf("the pull made fewer than %d calls, and none gave a name", point)
 			}
 			wantLines(t, "the image", alice.Docker(t, "images", "--quiet", "--no-trunc", app), id)
 			alice.Docker(t, "rmi", app)
+		}
+		if removals.Load() < 2 {
+			t.Errorf("the image was removed only %d times", removals.Load())
 		}
 	})
 }
