@@ -71,6 +71,7 @@ func on(t *testing.T, h *fakeHost, quota *int64, test func(*testing.T, *Meter)) 
 	synctest.Test(t, func(t *testing.T) {
 		m := NewMeter(h)
 		m.Start(t.Context(), func(string) *int64 { return quota })
+		time.Sleep(tick / 2) // so that the test never acts at the moment at which the meter does
 		test(t, m)
 	})
 }
@@ -229,7 +230,7 @@ func TestTheDaemonsReturnIsMeasuredAtOnce(t *testing.T) {
 	for _, ranBefore := range []bool{false, true} {
 		h := &fakeHost{running: ranBefore}
 		on(t, h, new(int64(gibibyte)), func(t *testing.T, m *Meter) {
-			time.Sleep(15500 * time.Millisecond)
+			time.Sleep(15 * time.Second)
 			h.with(func() { h.running, h.walks = true, 0 })
 			m.Wake()
 			time.Sleep(2 * time.Second)
