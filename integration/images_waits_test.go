@@ -92,8 +92,6 @@ func TestCoreASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
 	engine, registry := testbed.NewEngine(t, testbed.EngineOptions{}), testbed.NewRegistry(t, nil) // so that it has the slots to itself
 	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine})
 	raw, alice, ci := engine.Raw(t), gate.AddUser(t, "alice"), hostWideEditor(t, gate)
-	var link slowLink
-	stalling := link.inFrontOf(t, registry)
 	gate.Run(t, "grant", "alice", "use", "repositories")
 
 	for i, c := range []struct {
@@ -101,7 +99,9 @@ func TestCoreASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
 		slots      int32
 		slow, fast *testbed.Client
 	}{{"push", 5, alice, ci}, {"push", 5, ci, alice}, {"pull", 3, alice, ci}, {"pull", 3, ci, alice}} {
-		slow, fast := fmt.Sprint(stalling, "/slow:", i%2), fmt.Sprint(registry.Host, "/fast:", i%2)
+		// Each case has a link of its own, as a body that was cancelled can stay under way for a while.
+		var link slowLink
+		slow, fast := fmt.Sprint(link.inFrontOf(t, registry), "/slow:", i%2), fmt.Sprint(registry.Host, "/fast:", i%2)
 		if c.verb == "push" {
 			loadLayers(t, c.slow, slow, int(c.slots), 1<<20, "{}").OK(t)
 			loadLayers(t, c.fast, fast, 1, 16, "{}").OK(t)
@@ -110,8 +110,10 @@ func TestCoreASlowTransferYieldsTheDaemonsSlotsAndStillFinishes(t *testing.T) {
 		stalled := c.slow.Command(c.verb, slow).Start(t)
 		stalled.Until(t, "take every slot", func() bool { return link.bodies.Load() >= c.slots })
 
-		if said := c.fast.Docker(t, c.verb, fast); !strings.Contains(said, "other users' transfers hold the daemon's") && !engine.ContainerdStore() {
-			t.Errorf("the %s did not say why it waited:\n%s", c.verb, said)
+		began := time.Now()
+		said := c.fast.Docker(t, c.verb, fast)
+		if !strings.Contains(said, "other users' transfers hold the daemon's") && !engine.ContainerdStore() {
+			t.Errorf("%s's %s took %v, and did not say why it waited:\n%s", c.fast.Name, c.verb, time.Since(began), said)
 		}
 		link.slow.Store(false)
 		if result := stalled.Wait(t); result.Code != 0 {
