@@ -3,6 +3,7 @@
 package filesync
 
 import (
+	"io"
 	"os"
 	"testing"
 )
@@ -54,4 +55,29 @@ func TestDownloadsThatThisMachineLostAreFetchedAgain(t *testing.T) {
 		must(t, os.Truncate(p.here+"/shortened", 2))
 	})
 	p.wantBoth("result", "whole", "shortened", "by")
+}
+
+func TestAnOldLookAtAFileIsNoPowerCut(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	top, err := os.OpenRoot(dir)
+	must(t, err)
+	defer top.Close()
+	files := &tree{watcher: newWatcher(newNotifier), temp: tempPrefix}
+	files.side = &mirror{dir: dir, top: top, link: newLink(nil, io.Discard), tree: files}
+	defer files.close()
+	const path = FilesDir + "/result"
+	write(t, dir, path, "half")
+	files.setScope(&scope{Roots: []string{path}})
+	files.refresh(true)
+
+	agreed := files.get(path)
+	agreed.size = int64(len("half and the rest"))
+	if !files.isCutShort(path, agreed) {
+		t.Error("a file that lost its end was taken for whole")
+	}
+	write(t, dir, path, "half and the rest")
+	if files.isCutShort(path, agreed) {
+		t.Error("a whole file was taken for cut short, as the index had seen only its first half")
+	}
 }
