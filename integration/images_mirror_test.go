@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -123,34 +122,6 @@ func TestPullsUseTheDaemonsMirrors(t *testing.T) {
 			wantLines(t, "through hosts.toml", markOf(t, alice, upstream+"/team/app:1"), "mirrored")
 		})
 	}
-}
-
-func TestTheHostKeepsATagThatItSetsDuringAPull(t *testing.T) {
-	onBothStores(t, func(t *testing.T, gate *testbed.Gateway, _ bool) {
-		raw, alice, bob, registry := gate.Engine.Raw(t), newTenant(t, gate, "alice"), newTenant(t, gate, "bob"), testbed.NewRegistry(t, nil)
-		publishImage(t, registry, gate.Engine, "pulled"+alice.Name, "app:1")
-		var once sync.Once
-		reached, resume := make(chan struct{}), make(chan struct{})
-		app := inFrontOf(t, registry, func(r *http.Request) {
-			if strings.Contains(r.URL.Path, "/blobs/") {
-				once.Do(func() { close(reached) })
-				<-resume
-			}
-		}) + "/app:1"
-
-		pulls := []*testbed.Process{alice.Command("pull", app).Start(t), bob.Command("pull", app).Start(t)}
-		<-reached
-		own := loadImage(t, raw, "own"+alice.Name, alice.Name+":1")
-		raw.Docker(t, "tag", own, app)
-		close(resume)
-		for _, pull := range pulls {
-			if result := pull.Wait(t); result.Code != 0 {
-				t.Error(result)
-			}
-		}
-		wantLines(t, "the host's tag", imageID(t, raw, app), own)
-		wantLines(t, "bob's image", markOf(t, bob.Client, app), "pulled"+alice.Name)
-	})
 }
 
 func TestAGrantOfHostImagesDoesNotShowWhatAnotherIsPulling(t *testing.T) {

@@ -15,7 +15,7 @@ func (g *Gateway) Recover(ctx context.Context, listening net.Addr) error {
 	if err == nil {
 		g.namespaces.ImageStore().Upgrade(ctx, host+" "+listening.String())
 	}
-	g.namespaces.ImageStore().WatchPrunes(ctx)
+	g.namespaces.ImageStore().WatchHost(ctx)
 	g.recoverJournal(ctx)
 	g.watchDisk(ctx)
 	go g.namespaces.Tend(ctx)

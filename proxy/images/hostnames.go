@@ -3,10 +3,8 @@ package images
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -45,6 +43,8 @@ type hostNames struct {
 	published map[string]bool
 	// pulled maps each digest that one of the pulls got to the ID of its image.
 	pulled map[string]string
+	// heard has the daemon's tag and pull events for the names that Name covers, oldest first.
+	heard []events.Message
 }
 
 func (n *hostNames) repository() string {
@@ -54,8 +54,13 @@ func (n *hostNames) repository() string {
 
 func (n *hostNames) covers(tag string) bool { return tag == n.Name || repositoryOf(tag) == n.Name }
 
+// addedDigests lists the image's plain digests in the repository that the host did not have.
+func (n *hostNames) addedDigests(image record) []string {
+	return slices.DeleteFunc(image.digestsIn(n.repository()), func(name string) bool { return slices.Contains(n.Digests, name) })
+}
+
 // lockRepository keeps the reading and the restoring of one repository's plain names apart.
-// Tags and Pulls change only within [holds.edit].
+// Tags, Pulls and heard change only within [holds.edit].
 func (s *Store) lockRepository(ctx context.Context, repository string) (unlock func(), err error) {
 	return s.lock(ctx, "the host's names in "+repository)
 }
@@ -120,9 +125,9 @@ func (s *Store) listRepository(ctx context.Context, repository string) (rows []r
 // tags back. An image with no other name is deleted. The caller has locked the repository.
 func (s *Store) restore(ctx context.Context, before *hostNames, image record) error {
 	repository := before.repository()
-	tags := slices.DeleteFunc(image.tags(), func(tag string) bool { return repositoryOf(tag) != repository })
+	tags := image.tagsIn(repository)
 	digests := image.digestsIn(repository)
-	added := slices.DeleteFunc(slices.Clone(digests), func(name string) bool { return slices.Contains(before.Digests, name) })
+	added := before.addedDigests(image)
 	left := len(tags)
 	for _, tag := range tags {
 		if !s.isMoved(ctx, before, tag, image.ID) {
@@ -144,15 +149,38 @@ func (s *Store) restore(ctx context.Context, before *hostNames, image record) er
 			return err
 		}
 	}
-	if left > 0 {
-		return nil // the containerd store would take a tag along with a digest
+	if left > 0 || len(added) == 0 {
+		return nil
 	}
-	for _, name := range added {
-		if err := s.dropTag(ctx, image.ID, name); err != nil {
+	return s.dropDigests(ctx, before, image.ID)
+}
+
+// dropDigests takes off an image the plain digests that it did not have before, unless it has a tag
+// in their repository. The containerd store lists a digest for as long as there is such a tag, and
+// takes those tags along with it. So this looks at the image anew.
+func (s *Store) dropDigests(ctx context.Context, before *hostNames, id string) error {
+	image, err := s.inspect(ctx, id)
+	if err != nil || len(image.tagsIn(before.repository())) > 0 {
+		return err
+	}
+	for _, name := range before.addedDigests(image) {
+		if err := s.dropTag(ctx, id, name); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// returnLostTag is for a tag that a pull has just moved, and that the image with that ID lacks. If it
+// names no image at all, it arrived during another pull's [Store.dropDigests], and went with a digest.
+func (s *Store) returnLostTag(ctx context.Context, before *hostNames, tag, id string) error {
+	holder, err := s.inspect(ctx, tag)
+	if err != nil || holder.ID != "" {
+		return err
+	}
+	s.noteHostsTag(ctx, before, tag, id)
+	_, err = s.returnTag(ctx, before, tag)
+	return err
 }
 
 // returnTag puts a tag on the image of the host's that had it. It reports false if there is none.
@@ -175,45 +203,8 @@ func (s *Store) isMoved(ctx context.Context, before *hostNames, tag, id string) 
 	if before.Pushed != "" {
 		return id == before.Pushed
 	}
-	// Nothing stops the host from setting the tag itself during a pull. The daemon's recent events tell.
-	pulls := 0
-	hosts := before.Tags[tag]
-	for _, event := range s.eventsSince(ctx, before.Began) {
-		switch {
-		case event.Action == events.ActionTag && event.Actor.Attributes["name"] == tag:
-			hosts = event.Actor.ID
-		case event.Action == events.ActionPull && event.Actor.ID == tag:
-			pulls++
-		}
-	}
-	s.holds.edit(func() {
-		if pulls > before.Pulls {
-			hosts = id
-		}
-		before.Tags[tag] = hosts
-	})
-	return hosts != id
-}
-
-// eventsSince returns the tag and pull events that the daemon still remembers. A failure only loses some.
-func (s *Store) eventsSince(ctx context.Context, since time.Time) (found []events.Message) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // a daemon whose clock is behind waits for "until"
-	defer cancel()
-	query := engine.FilterQuery(filters.NewArgs(filters.Arg("type", "image"), filters.Arg("event", "tag"), filters.Arg("event", "pull")))
-	query.Set("since", timestamp(since))
-	query.Set("until", timestamp(time.Now()))
-	reply, err := s.Daemon.Do(ctx, http.MethodGet, "/events", query, nil)
-	if err != nil {
-		return nil
-	}
-	defer reply.Body.Close()
-	for stream := json.NewDecoder(reply.Body); ; {
-		var event events.Message
-		if stream.Decode(&event) != nil {
-			return found
-		}
-		found = append(found, event)
-	}
+	s.noteHostsTag(ctx, before, tag, id)
+	return before.Tags[tag] != id
 }
 
 // undo restores the host's names wherever a pull or push stopped.
@@ -236,9 +227,8 @@ func (s *Store) undo(ctx context.Context, before *hostNames) error {
 // undoPull restores one image's names. It deletes the image if it came with the pull and no namespace has it.
 func (s *Store) undoPull(ctx context.Context, before *hostNames, image record) error {
 	moved := func(tag string) bool { return before.covers(tag) && before.Tags[tag] != image.ID }
-	added := func(name string) bool { return !slices.Contains(before.Digests, name) }
 	// A tag that another pull covers, or that the host has added, keeps its digests.
-	if !slices.ContainsFunc(image.tags(), moved) && !slices.ContainsFunc(image.digestsIn(before.repository()), added) {
+	if !slices.ContainsFunc(image.tags(), moved) && len(before.addedDigests(image)) == 0 {
 		return nil
 	}
 	if !slices.Contains(before.Untagged, image.ID) {

@@ -93,6 +93,11 @@ func (r names) tags() []string {
 	return slices.DeleteFunc(slices.Clone(r.RepoTags), isDigest)
 }
 
+// tagsIn lists the image's plain tags in one repository.
+func (r names) tagsIn(repository string) []string {
+	return slices.DeleteFunc(r.tags(), func(tag string) bool { return repositoryOf(tag) != repository })
+}
+
 // digestsIn lists the image's plain names with a digest in one repository.
 func (r names) digestsIn(repository string) []string {
 	found := slices.DeleteFunc(slices.Concat(r.RepoTags, r.RepoDigests), func(name string) bool {
