@@ -159,7 +159,8 @@ func TestALoginSurvivesLeavingOneTeam(t *testing.T) {
 func TestRemovalReachesSocketsAndUsersWithoutCertificates(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(testbed.Files(t, nil), "tool.sock")
-	gate := testbed.NewGateway(t, testbed.GatewayOptions{Env: []string{"DOCKGATE_PINNED=tool=unix://" + path}})
+	engine := testbed.NewEngine(t, testbed.EngineOptions{}) // on the shared one, other tests' events push earlier ones out of the replay
+	gate := testbed.NewGateway(t, testbed.GatewayOptions{Engine: engine, Env: []string{"DOCKGATE_PINNED=tool=unix://" + path}})
 	team := newLedTeam(t, gate)
 	gate.Run(t, "grant", "tool", "--role", "edit", "-n", team.name, "--default")
 	gate.Run(t, "grant", "--group", "system:authenticated", "use", "hostimages", testbed.Image)
@@ -175,10 +176,8 @@ func TestRemovalReachesSocketsAndUsersWithoutCertificates(t *testing.T) {
 	inSandbox.WaitFor(t, "volume create")
 	for name, socket := range map[string]*testbed.Client{team.member.Name: membersSocket, "tool": toolsSocket} {
 		events := socket.Command("events", "--since", "1h").Start(t)
-		events.Until(t, "an event", func() bool { // other tests' events push earlier ones out of the replay
-			socket.Docker(t, "volume", "create", testbed.Name("marker"))
-			return strings.Contains(events.Stdout(), "marker")
-		})
+		marker := socket.Docker(t, "volume", "create", testbed.Name("marker"))
+		events.WaitFor(t, marker)
 		fromLaptop(gate, team.lead, "user", "remove", name, "--yes").OK(t)
 		socket.Refused(t, "", "ps")
 		events.Wait(t)
