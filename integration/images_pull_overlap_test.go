@@ -151,3 +151,30 @@ func TestAPullTakesNoTagThatArrivesAsItRemovesItsDigest(t *testing.T) {
 		wantLines(t, "the host's new tag", imageID(t, raw, other), imageID(t, alice, tag))
 	})
 }
+
+// The containerd store fails to move a tag if a pull sets it just then.
+func TestAPullReturnsTheHostsTagThoughTheDaemonFailsOnce(t *testing.T) {
+	t.Parallel()
+	engine, registry := testbed.SharedEngine(t), testbed.NewRegistry(t, nil)
+	app, daemon := inFrontOf(t, registry, func(*http.Request) {})+"/app:1", engine.Relay(t)
+	var failed atomic.Bool
+	socket := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("repo") == app && !failed.Swap(true) {
+			http.Error(w, "failed to create an image after deleting the existing one", http.StatusInternalServerError)
+			return
+		}
+		daemon.ServeHTTP(w, r)
+	}))
+	raw, alice := engine.Raw(t), testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket}).AddUser(t, testbed.Name("alice"))
+	publishImage(t, registry, engine, "old"+alice.Name, "app:1")
+	raw.Docker(t, "pull", app)
+	hosts := imageID(t, raw, app)
+	publishImage(t, registry, engine, "new"+alice.Name, "app:1")
+
+	alice.Docker(t, "pull", app)
+	if !failed.Load() {
+		t.Error("the pull did not move the host's tag")
+	}
+	wantLines(t, "the host's tag", imageID(t, raw, app), hosts)
+	wantLines(t, "alice's image", markOf(t, alice, app), "new"+alice.Name)
+}

@@ -17,7 +17,8 @@ import (
 // This file is about pulls that could leave a plain tag on a namespace's image.
 
 // publishBroken puts an image in the registry whose configuration names a layer that its manifest lacks.
-func publishBroken(t *testing.T, registry *testbed.Registry, repository, tag string) {
+// It returns the digest of the manifest.
+func publishBroken(t *testing.T, registry *testbed.Registry, repository, tag string) string {
 	send := func(method, address, body string) http.Header {
 		request, err := http.NewRequestWithContext(t.Context(), method, address, strings.NewReader(body))
 		testbed.Check(t, err)
@@ -35,9 +36,9 @@ func publishBroken(t *testing.T, registry *testbed.Registry, repository, tag str
 		runtime.GOARCH, digest.FromString(base+tag))
 	upload := send(http.MethodPost, base+"/blobs/uploads/", "").Get("Location")
 	send(http.MethodPut, upload+"&digest="+digest.FromString(config).String(), config)
-	send(http.MethodPut, base+"/manifests/"+tag,
+	return send(http.MethodPut, base+"/manifests/"+tag,
 		fmt.Sprintf(`{"schemaVersion":2,"mediaType":%q,"config":{"mediaType":%q,"digest":%q,"size":%d},"layers":[]}`,
-			ocispec.MediaTypeImageManifest, ocispec.MediaTypeImageConfig, digest.FromString(config), len(config)))
+			ocispec.MediaTypeImageManifest, ocispec.MediaTypeImageConfig, digest.FromString(config), len(config))).Get("Docker-Content-Digest")
 }
 
 func TestCoreAPullOfABrokenImageLeavesTheHostsNames(t *testing.T) {
@@ -54,8 +55,7 @@ func TestCoreAPullOfABrokenImageLeavesTheHostsNames(t *testing.T) {
 		hosts := loadImage(t, raw, "hosts"+alice.Name, taken)
 		raw.Docker(t, "push", taken)
 		before := namesOf(t, raw, hosts)
-		publishBroken(t, registry, "app", "taken")
-		publishBroken(t, registry, "app", "free")
+		broken := []string{publishBroken(t, registry, "app", "taken"), publishBroken(t, registry, "app", "free")}
 
 		for _, name := range []string{taken, free} {
 			alice.Refused(t, "layers", "pull", name)
@@ -68,6 +68,9 @@ func TestCoreAPullOfABrokenImageLeavesTheHostsNames(t *testing.T) {
 		wantLines(t, "the host's image", markOf(t, raw, taken), "hosts"+alice.Name)
 		raw.Refused(t, "No such image", "image", "inspect", free)
 		raw.Refused(t, "No such image", "rmi", free)
+		for _, id := range broken { // as the containerd store would name them
+			raw.Refused(t, "No such image", "rmi", id)
+		}
 	})
 }
 

@@ -32,6 +32,8 @@ type hold struct {
 	purpose purpose
 	// platform keeps pulls of one tag apart that would yield different images.
 	platform string
+	// pushed is the ID of the image that a push sends.
+	pushed string
 	// before is set once a pull or push has read the host's names. The pulls of one name share it.
 	before *hostNames
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -74,7 +75,7 @@ func (s *Store) readHostNames(ctx context.Context, h *hold) error {
 	}
 	defer unlock()
 	before := &hostNames{
-		Name: reference.FamiliarString(h.name), Tags: map[string]string{}, Began: time.Now(),
+		Name: reference.FamiliarString(h.name), Tags: map[string]string{}, Pushed: h.pushed, Began: time.Now(),
 		published: map[string]bool{}, pulled: map[string]string{},
 	}
 	others := s.holds.underWay(repository)
@@ -152,43 +153,63 @@ func (s *Store) restore(ctx context.Context, before *hostNames, image record) er
 	if left > 0 || len(added) == 0 {
 		return nil
 	}
-	return s.dropDigests(ctx, before, image.ID)
+	return s.dropDigests(ctx, image.ID, repository, added)
 }
 
-// dropDigests takes off an image the plain digests that it did not have before, unless it has a tag
-// in their repository. The containerd store lists a digest for as long as there is such a tag, and
-// takes those tags along with it. So this looks at the image anew.
-func (s *Store) dropDigests(ctx context.Context, before *hostNames, id string) error {
+// dropDigests takes plain digests off an image. The containerd store lists a digest for as long as
+// the image has a tag in its repository, and removes it along with those tags. A pull can set one at
+// any moment, so this looks at the image anew, and afterwards at the tags that are being pulled.
+func (s *Store) dropDigests(ctx context.Context, id, repository string, digests []string) error {
 	image, err := s.inspect(ctx, id)
-	if err != nil || len(image.tagsIn(before.repository())) > 0 {
+	if err != nil || len(image.tagsIn(repository)) > 0 {
 		return err
 	}
-	for _, name := range before.addedDigests(image) {
+	hasOtherNames := len(image.RepoTags) > 0 && len(image.digestsIn(repository)) == 0
+	if hasOtherNames { // without any name, the image itself goes with a digest that it once had
+		return nil
+	}
+	for _, name := range digests {
 		if err := s.dropTag(ctx, id, name); err != nil {
+			return err
+		}
+	}
+	for _, other := range s.holds.underWay(repository) {
+		if err := s.returnLostTag(ctx, other); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// returnLostTag is for a tag that a pull has just moved, and that the image with that ID lacks. If it
-// names no image at all, it arrived during another pull's [Store.dropDigests], and went with a digest.
-func (s *Store) returnLostTag(ctx context.Context, before *hostNames, tag, id string) error {
-	holder, err := s.inspect(ctx, tag)
+// returnLostTag gives the host back the tag of a pull or push, if it names no image. The caller
+// has locked the repository.
+func (s *Store) returnLostTag(ctx context.Context, before *hostNames) error {
+	if isDigest(before.Name) {
+		return nil
+	}
+	holder, err := s.inspect(ctx, before.Name)
 	if err != nil || holder.ID != "" {
 		return err
 	}
-	s.noteHostsTag(ctx, before, tag, id)
-	_, err = s.returnTag(ctx, before, tag)
+	if before.Pushed == "" {
+		s.noteHostsTag(ctx, before, before.Name, before.Tags[before.Name])
+	}
+	_, err = s.returnTag(ctx, before, before.Name)
 	return err
 }
 
 // returnTag puts a tag on the image of the host's that had it. It reports false if there is none.
-func (s *Store) returnTag(ctx context.Context, before *hostNames, tag string) (bool, error) {
+func (s *Store) returnTag(ctx context.Context, before *hostNames, tag string) (returned bool, err error) {
 	if before.Tags[tag] == "" {
 		return false, nil
 	}
-	err := s.tag(ctx, before.Tags[tag], tag)
+	const tries = 5 // the containerd store moves a tag in two steps, and fails if a pull sets it between them
+	for range tries {
+		err = s.tag(ctx, before.Tags[tag], tag)
+		if err == nil || engine.AsError(err).Status != http.StatusInternalServerError {
+			break
+		}
+	}
 	if engine.IsNotFound(err) {
 		return false, nil
 	}

@@ -294,11 +294,6 @@ func (p *pull) claim(ctx context.Context, before *hostNames, a arrival) (err err
 			return err
 		}
 	}
-	if isTag(a.name) && !slices.Contains(plainTags, a.name) {
-		if err := p.returnLostTag(ctx, before, a.name, image.ID); err != nil {
-			return err
-		}
-	}
 	return p.restore(ctx, before, image)
 }
 

@@ -63,7 +63,7 @@ func (v View) push(ctx context.Context, m Match, t Transfer, out *backlog) error
 	if err != nil {
 		return err
 	}
-	h := &hold{name: named, purpose: forPush}
+	h := &hold{name: named, purpose: forPush, pushed: m.ID}
 	if err := v.holds.acquire(ctx, h, out.announce); err != nil {
 		return err
 	}
@@ -71,7 +71,6 @@ func (v View) push(ctx context.Context, m Match, t Transfer, out *backlog) error
 	if err := v.readHostNames(ctx, h); err != nil {
 		return err
 	}
-	h.before.Pushed = m.ID
 	entry, err := v.transfers.Begin(h.before)
 	if err != nil {
 		return err
@@ -125,6 +124,11 @@ func pushMarkers(tag string) (onPushed, onDisplaced string) {
 
 // beginPush gives the image its temporary push tag.
 func (s *Store) beginPush(ctx context.Context, before *hostNames) error {
+	unlock, err := s.lockRepository(ctx, before.repository()) // or a pull could take the tag along with its digest
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	hosts := before.Tags[before.Name]
 	if hosts == before.Pushed {
 		return nil
@@ -151,14 +155,8 @@ func (s *Store) endPush(ctx context.Context, before *hostNames) error {
 	if err != nil {
 		return err
 	}
-	holder, err := s.inspect(ctx, before.Name)
-	if err != nil {
+	if err := s.returnLostTag(ctx, before); err != nil { // a prune on the host may have taken it
 		return err
-	}
-	if holder.ID == "" { // a prune on the host has taken the tag
-		if _, err := s.returnTag(ctx, before, before.Name); err != nil {
-			return err
-		}
 	}
 	if err := s.restore(ctx, before, image); err != nil {
 		return err
