@@ -237,7 +237,7 @@ func TestConnectUploadsNoPrivateKey(t *testing.T) {
 
 func TestConnectLeavesAHostWideUsersPortsOnTheHost(t *testing.T) {
 	t.Parallel()
-	laptop := testbed.NewLaptop(t, remoteGateway(t).AddUser(t, testbed.Name("ops"), "--role", "edit", "--host-wide"))
+	laptop := testbed.NewBareLaptop(t, remoteGateway(t).AddUser(t, testbed.Name("ops"), "--role", "edit", "--host-wide"))
 	laptop.Connect(t)
 	port := testbed.Port()
 	name := laptop.Sleeper(t, "-p", port+":80")

@@ -102,7 +102,7 @@ func (e *Engine) chooseUsers(t testing.TB) {
 var sharedEngine Shared[Engine]
 
 // SharedEngine returns the engine that all tests share. It is on the tests' own loopback.
-// Give objects a Name, and do not prune, restart or start a Swarm there.
+// Give objects a Name, and do not replace [Image], prune, restart or start a Swarm there.
 func SharedEngine(t testing.TB) *Engine {
 	t.Helper()
 	Require(t, "engine-"+EngineVersion())

@@ -45,7 +45,8 @@ func NewLaptop(t testing.TB, user *Client) *Laptop {
 	return NewBareLaptop(t, user)
 }
 
-// NewBareLaptop is [NewLaptop] with no image, and so for a user who has yet to log in.
+// NewBareLaptop is [NewLaptop] with no image. It is for a user who has yet to log in, and for a
+// host-wide one, whose image would replace the host's under the other tests.
 func NewBareLaptop(t testing.TB, user *Client) *Laptop {
 	t.Helper()
 	l := &Laptop{Direct: user, Client: NewClient(t, "unix://"+filepath.Join(user.Config, "dockgate", "docker.sock"), "")}
