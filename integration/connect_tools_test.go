@@ -7,10 +7,15 @@ import (
 	"dockgate/integration/testbed"
 )
 
+// laptopsToolRegistry is apart from that of socketGateway, whose host-wide users would see a tag come and go during a pull through another gateway.
+var laptopsToolRegistry testbed.Shared[toolRegistry]
+
 // connectedToolUser is a user with no grant. Their tools must run on the laptop.
 func connectedToolUser(t *testing.T) (toolUser, *testbed.Laptop) {
 	t.Helper()
-	registry := toolImages(t, socketGateway(t).Engine)
+	testbed.Require(t, "testcontainers")
+	engine := socketGateway(t).Engine
+	registry := laptopsToolRegistry.Get(t, func(t testing.TB) *toolRegistry { return newToolRegistry(t, engine) })
 	laptop := connectedLaptop(t)
 	return toolUser{laptop.Client, remoteGateway(t), registry}, laptop
 }

@@ -138,7 +138,8 @@ async function commitAndPush(server) {
 // build uses the classic builder for version "1", and BuildKit with a session for "2".
 async function build(version) {
   const t = `${name}-built:${version}`;
-  const options = { t, version, buildargs: { IMAGE: image, WORD: name + version }, labels: Labels, networkmode: "none" };
+  // Host-wide users share a cache, and testcontainers.js builds and removes the same stages.
+  const options = { t, version, nocache: true, buildargs: { IMAGE: image, WORD: name + version }, labels: Labels, networkmode: "none" };
   await progress(await docker.buildImage({ context: `${__dirname}/context`, src: ["Dockerfile", "greeting"] }, options));
   assert.equal(await run(t, ["cat", "/greeting"], { HostConfig: { NetworkMode: "none" } }), `hello\r\n${name}${version}`);
   assert.deepEqual((await docker.listImages({ filters: { reference: [t] } })).flatMap((row) => row.RepoTags), [t]);

@@ -31,7 +31,7 @@ async function main() {
   await web.restart({ timeout: 0 });
   assert.equal(await page(), "hello");
 
-  const built = await GenericContainer.fromDockerfile(`${__dirname}/context`).withBuildArgs({ IMAGE: image, WORD: name }).build(name);
+  const built = await GenericContainer.fromDockerfile(`${__dirname}/context`).withBuildArgs({ IMAGE: image, WORD: name }).withCache(false).build(name);
   const client = await built.withLabels({ program: name }).withCommand(["sleep", "600"]).withNetwork(network).start();
   const result = await client.exec(["sh", "-c", "cat /greeting; wget -qO- web:8080; exit 3"]);
   assert.deepEqual([result.stdout, result.exitCode], [`hello\n${name}\nhello`, 3]);
