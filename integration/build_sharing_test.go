@@ -70,7 +70,7 @@ func TestBuildKitSharesNoFetchBetweenUsers(t *testing.T) {
 	t.Parallel()
 	eachBuildStore(t, func(t *testing.T, gate *testbed.Gateway) {
 		registry, secret := testbed.NewRegistry(t, map[string]string{"alice": "secret"}), testbed.Name("private")
-		withClassic.build(t, gate.Engine.Raw(t), "FROM busybox\nENV PASSWORD="+secret, "-t", secret).OK(t)
+		withClassic.build(t, gate.Engine.Raw(t), "FROM busybox\nENV PASSWORD="+secret, "--no-cache", "-t", secret).OK(t)
 		registry.Seed(t, gate.Engine, secret, "private:1")
 
 		// The registry is slow to give alice her first answer.

@@ -44,6 +44,7 @@ const (
 )
 
 // build prepares docker build for a Dockerfile, beside a file "mark" that holds the user's name.
+// On a shared engine's own socket, the classic builder needs --no-cache: another test's rmi can fail its search.
 func (b dockerBuilder) build(t *testing.T, user *testbed.Client, dockerfile string, flags ...string) *testbed.Cmd {
 	t.Helper()
 	dir := testbed.Files(t, map[string]string{"Dockerfile": dockerfile, "mark": user.Name})
@@ -156,7 +157,7 @@ func TestCoreBuildsCannotReadOthersImages(t *testing.T) {
 		registry := testbed.NewRegistry(t, map[string]string{"alice": "secret"})
 		alice, bob, raw := buildUser(t, gate), buildUser(t, gate), gate.Engine.Raw(t)
 		local := testbed.Name("private")
-		withClassic.build(t, raw, "FROM busybox\nENV PASSWORD="+local+"\n", "-t", local).OK(t)
+		withClassic.build(t, raw, "FROM busybox\nENV PASSWORD="+local+"\n", "--no-cache", "-t", local).OK(t)
 		private := registry.Seed(t, gate.Engine, local, "team/private:1")
 		raw.Docker(t, "tag", local, private) // the host has it too
 		registry.Login(t, alice, "alice")

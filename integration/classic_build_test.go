@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"dockgate/integration/testbed"
@@ -104,7 +105,7 @@ func TestCoreClassicBuildsCheckTriggersAndVariables(t *testing.T) {
 	t.Parallel()
 	gate := testbed.SharedGateway(t)
 	user, raw, name := buildUser(t, gate), gate.Engine.Raw(t), testbed.Name("tools")
-	withClassic.build(t, raw, markedImage, "-t", name).OK(t)
+	withClassic.build(t, raw, markedImage, "--no-cache", "-t", name).OK(t)
 	withClassic.build(t, user, markedImage, "-t", name).OK(t)
 	withClassic.build(t, user, "FROM busybox\nONBUILD COPY --from=busybox /bin/sh /lent\nONBUILD COPY --from="+name+" /mark /copied", "-t", "base").OK(t)
 
@@ -187,4 +188,34 @@ func TestAHugeClassicContextTakesNoMemoryAndLeavesNoFile(t *testing.T) {
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Errorf("after kill -9 the folder holds %v (%v)", left, err)
 	}
+}
+
+// The daemon lists the children of a step's image and then reads each, and fails the build if one has just been removed.
+func TestAClassicBuildOutlastsAnothersRemovalOfAnImage(t *testing.T) {
+	t.Parallel()
+	others := "sha256:" + strings.Repeat("e", 64)
+	failure := fmt.Sprintf(`{"errorDetail":{"message":%[1]q},"error":%[1]q}`, `unable to find image "`+others+`"`)
+	var failuresLeft atomic.Int32
+	daemon := testbed.SharedEngine(t).Relay(t)
+	socket := testbed.ServeUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/build") || r.URL.Query().Get("nocache") == "1" || failuresLeft.Add(-1) < 0 {
+			daemon.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		_, _ = fmt.Fprintln(w, failure)
+	}))
+	user := buildUser(t, testbed.NewGateway(t, testbed.GatewayOptions{Upstream: "unix://" + socket}))
+
+	const dockerfile = "FROM busybox\nCOPY mark /"
+	first := withClassic.build(t, user, dockerfile, "-q").OK(t)
+
+	failuresLeft.Store(1)
+	wantBuilt(t, "a cached build after one failure", withClassic.build(t, user, dockerfile, "-q").OK(t), first)
+
+	failuresLeft.Store(100)
+	said := withClassic.build(t, user, dockerfile, "-t", "app").OK(t)
+	wantAll(t, said, "Starting again")
+	wantAbsent(t, "the output", said, others, "Using cache")
+	wantBuilt(t, "the build's file", builtFile(t, user, "app", "/mark"), user.Name)
 }

@@ -39,7 +39,7 @@ func newToolRegistry(t testing.TB, engine *testbed.Engine) *toolRegistry {
 	raw := engine.Raw(t)
 	job := testbed.Name("job")
 	reaper := testbed.Name("ryuk")
-	raw.Command("build", "--network", "none", "--tag", job, "-").WithEnv("DOCKER_BUILDKIT=0").WithStdin(jobDockerfile).OK(t)
+	raw.Command("build", "--no-cache", "--network", "none", "--tag", job, "-").WithEnv("DOCKER_BUILDKIT=0").WithStdin(jobDockerfile).OK(t)
 	testbed.Command("sh", "-euc", importReaper, reaper).In(testbed.CachePath(t, "testcontainers")).WithEnv(raw.Env()...).OK(t)
 	registry := testbed.NewRegistry(t, nil)
 	return &toolRegistry{

@@ -3,6 +3,7 @@ package classic
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"regexp"
 	"strings"
@@ -15,11 +16,8 @@ import (
 // has, or else what the namespace has built. Host-wide users count as one namespace. Left alone, the
 // daemon takes a step from any image that claims to be its result, and anyone can make one with docker commit.
 func (b *Build) confineCache(ctx context.Context) error {
-	var asked, sources []string
-	if err := build.DecodeParameter(b.Request, "cachefrom", &asked); err != nil {
-		return err
-	}
-	for _, name := range asked[:min(len(asked), engine.MaxRefs)] {
+	var sources []string
+	for _, name := range b.cacheFrom[:min(len(b.cacheFrom), engine.MaxRefs)] {
 		if image, _ := b.Find(ctx, name, nil); image != nil { // the daemon too skips what it cannot find
 			sources = append(sources, image.ID)
 		}
@@ -42,6 +40,12 @@ func (b *Build) confineCache(ctx context.Context) error {
 	b.SetQuery("cachefrom", string(text))
 	return nil
 }
+
+// childVanished is how the daemon fails a build if anyone removes a child of a step's image while it
+// searches those for the step's result. The ID may be that of another namespace's image.
+var childVanished = regexp.MustCompile(`^unable to find image "sha256:[0-9a-f]{64}"$`)
+
+var errCacheChanged = errors.New("an image was removed while the daemon searched its cache")
 
 // stepResult is how the daemon names the image that a step ended with.
 var stepResult = regexp.MustCompile(`^ ---> ([0-9a-f]{12})\n$`)

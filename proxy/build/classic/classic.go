@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -37,6 +38,10 @@ type Build struct {
 	bases  map[base]*build.Image
 	script *script
 	result build.Result
+	// archive opens the checked context. It is nil if the daemon fetches the context.
+	archive func() io.Reader
+	// cacheFrom is the images that the client named for the cache.
+	cacheFrom []string
 	// unnamedTag is the temporary tag of a result that has no name, if it needs one.
 	unnamedTag string
 	quiet      bool
@@ -75,7 +80,34 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	})
 }
 
+// send has the daemon build, and again if another's removal of an image has failed it. The last try
+// does without the cache, so that no removal can fail it.
 func (b *Build) send(ctx context.Context) error {
+	const tries = 4
+	for try := 1; ; try++ {
+		if try == tries {
+			b.SetQuery("nocache", "1")
+		}
+		err := b.sendOnce(ctx)
+		if !errors.Is(err, errCacheChanged) {
+			return err
+		}
+		if b.archive == nil || try == tries {
+			return engine.Errorf(http.StatusConflict, "%v; build again", err)
+		}
+		if !b.quiet {
+			b.out.Print("Starting again: " + err.Error() + "\n")
+		}
+	}
+}
+
+func (b *Build) sendOnce(ctx context.Context) error {
+	if err := b.confineCache(ctx); err != nil {
+		return err
+	}
+	if b.archive != nil {
+		b.Upload = b.archive()
+	}
 	reply, err := b.Send(ctx)
 	if err != nil {
 		return err
@@ -116,7 +148,7 @@ func (b *Build) check(ctx context.Context, upload *spool) error {
 		return err
 	}
 	parsing.Shrink(scriptCost * int64(len(source.text))) // the rest goes with the request
-	b.Upload, b.UploadLength, err = upload.with(source, b.script.text)
+	b.archive, b.UploadLength, err = upload.with(source, b.script.text)
 	if err != nil {
 		return err
 	}
@@ -130,7 +162,7 @@ func (b *Build) mapParameters(ctx context.Context) error {
 		b.Version = "1.30"
 	}
 	b.SetQuery("q") // it would hide the IDs of the stages
-	if err := b.confineCache(ctx); err != nil {
+	if err := build.DecodeParameter(b.Request, "cachefrom", &b.cacheFrom); err != nil {
 		return err
 	}
 	var tags []string
@@ -174,6 +206,8 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	err := progress.Each(reply, func(m *progress.Message) error {
 		line := m.Raw
 		switch step := b.script.asTyped(m.Stream); {
+		case childVanished.MatchString(m.Error):
+			return errCacheChanged
 		case m.Error != "":
 			failed = true
 			m.Error = b.Plain(m.Error) + b.hint(ctx, m.Error)

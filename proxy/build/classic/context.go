@@ -225,10 +225,10 @@ func (s *spool) dockerfile(name string) (*entry, error) {
 	return found, err
 }
 
-// with returns the archive for the daemon, and its size. The daemon takes its Dockerfile out of
+// with returns a way to read the archive for the daemon, and its size. The daemon takes its Dockerfile out of
 // the context if .dockerignore lists it. So that comes to list the checked one, and the client's
 // is left out here if it was listed.
-func (s *spool) with(source *entry, checked []byte) (io.Reader, int64, error) {
+func (s *spool) with(source *entry, checked []byte) (open func() io.Reader, size int64, err error) {
 	ignore, err := s.read(ignoreName)
 	if errors.Is(err, fs.ErrNotExist) {
 		ignore, err = &entry{Header: &tar.Header{}, text: []byte(ignoreName)}, nil
@@ -255,6 +255,9 @@ func (s *spool) with(source *entry, checked []byte) (io.Reader, int64, error) {
 	add(ignoreName, append(ignore.text, "\n"+checkedName+"\n"...))
 	add(checkedName, checked)
 	err = out.Close()
-	size := s.size - (cut.end - cut.start) + int64(end.Len())
-	return io.MultiReader(io.NewSectionReader(s.File, 0, cut.start), io.NewSectionReader(s.File, cut.end, s.size-cut.end), &end), size, err
+	size = s.size - (cut.end - cut.start) + int64(end.Len())
+	return func() io.Reader {
+		before, after := io.NewSectionReader(s.File, 0, cut.start), io.NewSectionReader(s.File, cut.end, s.size-cut.end)
+		return io.MultiReader(before, after, bytes.NewReader(end.Bytes()))
+	}, size, err
 }

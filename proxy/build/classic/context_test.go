@@ -59,11 +59,11 @@ func forDaemon(t *testing.T, archive []byte) (found string, entries []string, er
 	if err != nil {
 		return "", nil, err
 	}
-	body, size, err := upload.with(source, []byte("checked"))
+	open, size, err := upload.with(source, []byte("checked"))
 	if err != nil {
 		return "", nil, err
 	}
-	sent, err := io.ReadAll(body)
+	sent, err := io.ReadAll(open())
 	if err != nil || int64(len(sent)) != size || compression.Detect(sent) != compression.None {
 		t.Fatalf("sent %d of %d bytes, taken for %v: %v", len(sent), size, compression.Detect(sent), err)
 	}
