@@ -22,10 +22,16 @@ func TestCoreClassicCacheIsTheNamespaces(t *testing.T) {
 	t.Parallel()
 	eachBuildStore(t, func(t *testing.T, gate *testbed.Gateway) {
 		alice, bob, command := buildUser(t, gate), buildUser(t, gate), "echo >/"+testbed.Name("file")+" && cat /proc/sys/kernel/random/uuid >/out"
-		stages := "FROM busybox\nRUN " + command + "\nLABEL a=b\nFROM busybox\nCOPY --from=0 /out /\n"
+		// Other tests remove children of busybox, which can make a build start again.
+		raw, base := gate.Engine.Raw(t), testbed.Name("base")+":1"
+		withClassic.build(t, raw, "FROM busybox\nCOPY mark /"+testbed.Name("mark"), "--no-cache", "-t", base).OK(t)
+		for _, user := range []*testbed.Client{alice, bob} {
+			gate.Run(t, "grant", user.Name, "use", "hostimages", base)
+		}
+		stages := "FROM " + base + "\nRUN " + command + "\nLABEL a=b\nFROM " + base + "\nCOPY --from=0 /out /\n"
 		// To the daemon, this commit is the newest result of the RUN step.
 		plant := func() {
-			container := bob.Docker(t, "run", "-d", "--network", "none", "busybox", "/bin/sh", "-c", command)
+			container := bob.Docker(t, "run", "-d", "--network", "none", base, "/bin/sh", "-c", command)
 			bob.Docker(t, "wait", container)
 			bob.Command("cp", "-", container+":/").WithStdin(contextArchive(t, map[string]string{"out": "bob's"})).OK(t)
 			bob.Docker(t, "commit", container)
@@ -43,6 +49,20 @@ func TestCoreClassicCacheIsTheNamespaces(t *testing.T) {
 		failing := "FROM busybox\nRUN : " + alice.Name + "\nRUN echo oops$? && sleep 0.5 && false" // the output of a step that ends at once can be lost
 		withClassic.build(t, alice, failing, "-q", "--network", "none").Fails(t, "oops0")
 		withClassic.build(t, alice, failing, "--network", "none").Fails(t, "Using cache")
+	})
+}
+
+// If another's step is the newest, the daemon makes the user's anew from their stage. The containerd store often cannot.
+func TestClassicBuildsOfOneDockerfileByTwoUsersGoOnWorking(t *testing.T) {
+	t.Parallel()
+	eachBuildStore(t, func(t *testing.T, gate *testbed.Gateway) {
+		alice, bob := buildUser(t, gate), buildUser(t, gate)
+		dockerfile := "FROM busybox\nRUN : " + alice.Name + "\nCOPY mark /"
+		for _, user := range []*testbed.Client{alice, bob, alice, alice} {
+			withClassic.build(t, user, dockerfile, "--network", "none", "-t", "app").OK(t)
+		}
+		wantAll(t, withClassic.build(t, alice, dockerfile, "--network", "none", "-t", "app").OK(t), "Using cache")
+		wantBuilt(t, "alice's image", builtFile(t, alice, "app", "/mark"), alice.Name)
 	})
 }
 

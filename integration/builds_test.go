@@ -44,7 +44,6 @@ const (
 )
 
 // build prepares docker build for a Dockerfile, beside a file "mark" that holds the user's name.
-// On a shared engine's own socket, the classic builder needs --no-cache: another test's rmi can fail its search.
 func (b dockerBuilder) build(t *testing.T, user *testbed.Client, dockerfile string, flags ...string) *testbed.Cmd {
 	t.Helper()
 	dir := testbed.Files(t, map[string]string{"Dockerfile": dockerfile, "mark": user.Name})

@@ -151,7 +151,7 @@ func TestCoreHostWideDockerPy(t *testing.T) {
 	got := user.Python(`
 import io
 name = sys.argv[1]
-image, _ = client.images.build(fileobj=io.BytesIO(b"FROM busybox\nENV WORD=" + name.encode()), tag=name)
+image, _ = client.images.build(fileobj=io.BytesIO(b"FROM busybox\nENV WORD=" + name.encode()), tag=name, nocache=True)
 network, volume = client.networks.create(name), client.volumes.create(name)
 box = client.containers.run(name, ["sh", "-c", "echo $WORD"], detach=True, network_mode="none")
 box.wait()  # Engine 20.10 can drop the last line for a client that is following the log at the exit.

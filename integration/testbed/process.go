@@ -71,8 +71,21 @@ func (r Result) String() string {
 	return fmt.Sprintf("exit code %d\nstdout: %s\nstderr: %s", r.Code, tail(r.Stdout), tail(r.Stderr))
 }
 
-// Run waits for the program, whatever its exit code.
+// cacheRace is how the daemon fails a classic build during which another test removes an image. The
+// gateway hides it, except from those whose builds it does not check.
+const cacheRace = `unable to find image "sha256:`
+
+// Run waits for the program, whatever its exit code. It repeats one that ends in [cacheRace] and has no input.
 func (c *Cmd) Run(t testing.TB) Result {
+	t.Helper()
+	r := c.runOnce(t)
+	for try := 0; try < 5 && r.Code != 0 && c.Stdin == nil && strings.Contains(r.Output(), cacheRace); try++ {
+		r = c.runOnce(t)
+	}
+	return r
+}
+
+func (c *Cmd) runOnce(t testing.TB) Result {
 	t.Helper()
 	p := c.Start(t)
 	if p.Stdin != nil {

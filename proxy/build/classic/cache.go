@@ -41,11 +41,25 @@ func (b *Build) confineCache(ctx context.Context) error {
 	return nil
 }
 
-// childVanished is how the daemon fails a build if anyone removes a child of a step's image while it
-// searches those for the step's result. The ID may be that of another namespace's image.
-var childVanished = regexp.MustCompile(`^unable to find image "sha256:[0-9a-f]{64}"$`)
+// Others' images can fail the daemon's search of its cache, and with it the build.
+var (
+	// errCacheChanged is a child of a step's image that was removed during the search.
+	errCacheChanged = errors.New("an image was removed while the daemon searched its cache")
+	// errCacheUnusable is lasting. If another's result of a step is the newest, the daemon makes the
+	// user's anew from their stage, and the containerd store often cannot.
+	errCacheUnusable = errors.New("the daemon cannot restore a step from its cache")
+)
 
-var errCacheChanged = errors.New("an image was removed while the daemon searched its cache")
+// cacheFailure returns which of those a message of the daemon's reports, or nil. The message itself may have the ID of another's image.
+func cacheFailure(message string) error {
+	switch {
+	case strings.HasPrefix(message, `unable to find image "sha256:`):
+		return errCacheChanged
+	case strings.HasPrefix(message, "failed to restore cached image from "):
+		return errCacheUnusable
+	}
+	return nil
+}
 
 // stepResult is how the daemon names the image that a step ended with.
 var stepResult = regexp.MustCompile(`^ ---> ([0-9a-f]{12})\n$`)

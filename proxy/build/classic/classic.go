@@ -80,20 +80,19 @@ func (b *Build) Run(ctx context.Context) (*http.Response, error) {
 	})
 }
 
-// send has the daemon build, and again if another's removal of an image has failed it. The last try
-// does without the cache, so that no removal can fail it.
+// send has the daemon build, and again after a [cacheFailure]. The last try does without the cache.
 func (b *Build) send(ctx context.Context) error {
-	const tries = 4
+	const triesWithCache = 3
 	for try := 1; ; try++ {
-		if try == tries {
-			b.SetQuery("nocache", "1")
-		}
 		err := b.sendOnce(ctx)
-		if !errors.Is(err, errCacheChanged) {
+		if !errors.Is(err, errCacheChanged) && !errors.Is(err, errCacheUnusable) {
 			return err
 		}
-		if b.archive == nil || try == tries {
-			return engine.Errorf(http.StatusConflict, "%v; build again", err)
+		if b.archive == nil || b.Query.Get("nocache") == "1" {
+			return engine.Errorf(http.StatusConflict, "%v; build again with --no-cache", err)
+		}
+		if try == triesWithCache || errors.Is(err, errCacheUnusable) {
+			b.SetQuery("nocache", "1")
 		}
 		if !b.quiet {
 			b.out.Print("Starting again: " + err.Error() + "\n")
@@ -204,10 +203,11 @@ func (b *Build) follow(ctx context.Context, reply *http.Response) error {
 	var unfinished string // the last step of a stage that is under way
 	var failed bool
 	err := progress.Each(reply, func(m *progress.Message) error {
+		if err := cacheFailure(m.Error); err != nil {
+			return err
+		}
 		line := m.Raw
 		switch step := b.script.asTyped(m.Stream); {
-		case childVanished.MatchString(m.Error):
-			return errCacheChanged
 		case m.Error != "":
 			failed = true
 			m.Error = b.Plain(m.Error) + b.hint(ctx, m.Error)
